@@ -1,0 +1,57 @@
+package schedule
+
+import (
+	"errors"
+	"time"
+)
+
+// The reasons for which a ticket is refused.
+var (
+	ErrQueueFull     = errors.New("the queue of waiting requests is full")
+	ErrWaitedTooLong = errors.New("no replica had room before the longest wait ran out")
+)
+
+// ReplicaID is the submitter's own name for a replica.
+type ReplicaID int
+
+// Ticket is one attempt to place one request. The submitter fills in the
+// request's side and must not change it, or reuse Prompt.Blocks, until the
+// ticket is refused, cancelled or finished.
+type Ticket struct {
+	// Caller is who shares the queue fairly with other callers.
+	Caller string
+	// Priority orders waiting requests: higher goes first.
+	Priority  int
+	Prompt    Prompt
+	BodyBytes int
+	// Stream says that FirstToken will be called.
+	Stream bool
+	// Arrived is when the client's request came, which starts its target's clock.
+	Arrived time.Duration
+	// Retry marks a request that was admitted before. It goes first, and is
+	// never refused for a full queue.
+	Retry bool
+	// Resumed marks a continuation. Its client is in the middle of an answer,
+	// so it is not held and ignores the concurrency cap.
+	Resumed bool
+	// Allow limits the replicas that may take the request; nil allows any. It
+	// is called from Dispatch.
+	Allow func(ReplicaID) bool
+	// Owner is the submitter's own.
+	Owner int64
+
+	// Replica is where the request goes, once Dispatch returns it with no Err.
+	Replica ReplicaID
+	// Err is why the request was refused.
+	Err error
+
+	submitted time.Duration
+	on        *replica
+}
+
+// Usage is what an engine reported of a request; zero counts are unknown.
+type Usage struct {
+	InputTokens, CachedTokens, OutputTokens int
+	// Whole says that the answer ended normally, so its timing can be learned from.
+	Whole bool
+}
