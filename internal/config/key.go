@@ -1,0 +1,43 @@
+package config
+
+import (
+	"os"
+	"strings"
+	"unicode"
+)
+
+// KeySource says where the engine's API key is kept. The key itself is never a
+// setting, so that it stays out of process lists, files and the thread.
+type KeySource struct {
+	Env  string // the name of an environment variable
+	File string // the path of a file that holds only the key
+}
+
+// Read returns the key and registers it as a secret. With no source it is empty.
+func (s KeySource) Read() (string, error) {
+	var key, where string
+	switch {
+	case s.Env != "" && s.File != "":
+		return "", Invalid("the engine's key has two sources; give --engine-key-env or --engine-key-file, not both")
+	case s.Env != "":
+		// The name is not repeated: people give the key itself here by mistake.
+		key, where = os.Getenv(s.Env), "the variable that --engine-key-env names"
+	case s.File != "":
+		text, err := readText(s.File)
+		if err != nil {
+			return "", Invalid("cannot read the engine's key: %w; check --engine-key-file", err)
+		}
+		key, where = text, s.File
+	default:
+		return "", nil
+	}
+	key = strings.TrimSpace(key)
+	if key == "" {
+		return "", Invalid("%s is empty or not set; put the engine's key in it", where)
+	}
+	if strings.ContainsFunc(key, unicode.IsControl) {
+		return "", Invalid("%s holds several lines; it should hold the engine's key and nothing else", where)
+	}
+	RegisterSecret(key)
+	return key, nil
+}
