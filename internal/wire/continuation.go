@@ -1,0 +1,69 @@
+package wire
+
+// ContinuedComment starts the SSE comment that marks where a stream moved to
+// another replica. The replica's name follows it.
+const ContinuedComment = "muster continued on "
+
+// UsageStyle is how an engine can be made to report tokens in a stream.
+type UsageStyle string
+
+// The ways to ask for usage. The zero value leaves requests as they are.
+const (
+	FinalUsage   UsageStyle = "final"   // stream_options.include_usage: once, at the end
+	RunningUsage UsageStyle = "running" // also continuous_usage_stats: on every chunk
+	TimingsUsage UsageStyle = "timings" // llama.cpp's timings_per_token: on every chunk
+)
+
+// CountMethod is how delivered text is counted where no running usage says.
+type CountMethod string
+
+// The ways to count. The zero value means that there is none.
+const (
+	ByTokenizer CountMethod = "tokenizer" // the engine's tokenizer route
+	ByPrompt    CountMethod = "prompt"    // the prompt's size with the text, less its size without
+)
+
+// Continuation is what a probe proved about continuing a half-finished answer
+// on one engine and model. The zero value continues nothing.
+type Continuation struct {
+	// Chat and Completions say which routes are continued.
+	Chat        bool `json:"chat"`
+	Completions bool `json:"completions"`
+	// Reason says why a route is not.
+	Reason string `json:"reason,omitempty"`
+	// Model, if set, is the only model of the engine that the proof covers.
+	Model string `json:"model,omitempty"`
+
+	Usage UsageStyle  `json:"usage,omitempty"`
+	Count CountMethod `json:"count,omitempty"`
+	// Flags is set if the engine closes a last assistant message unless it is
+	// sent continue_final_message.
+	Flags bool `json:"flags,omitempty"`
+	// Trims is set if the chat template drops white space at the end of that
+	// message.
+	Trims bool `json:"trims,omitempty"`
+	// Structured is set if the engine resumes a JSON schema where the text ends.
+	Structured bool `json:"structured,omitempty"`
+	// OnlyMaxTokens is set if the engine ignores max_completion_tokens.
+	OnlyMaxTokens bool `json:"only_max_tokens,omitempty"`
+	// CompletionsLimit is the max_tokens of a completion that names none, or
+	// zero if there is no such limit.
+	CompletionsLimit int `json:"completions_limit,omitempty"`
+}
+
+// String says what is continued, and why not more, for an operator.
+func (c Continuation) String() string {
+	text := "none"
+	switch {
+	case c.Chat && c.Completions:
+		return "chat and completions"
+	case c.Chat:
+		text = "chat only"
+	case c.Completions:
+		text = "completions only"
+	}
+	if c.Reason != "" {
+		text += ": " + c.Reason
+	}
+	return text
+}
