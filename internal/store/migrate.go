@@ -1,0 +1,96 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+)
+
+// ErrNewer reports a store or an export written by a newer muster.
+var ErrNewer = errors.New("it was written by a newer muster")
+
+// migrations[i] takes a store from format i to format i+1, in SQL that both
+// databases accept. A released migration is never edited. Times are
+// microseconds since the Unix epoch.
+var migrations = [][]string{{
+	// A public_ column is NULL where the public form equals the full one.
+	`CREATE TABLE entries (
+		id BIGINT PRIMARY KEY,
+		at BIGINT NOT NULL,
+		pool TEXT NOT NULL,
+		kind TEXT NOT NULL,
+		credential TEXT NOT NULL,
+		rests_on TEXT NOT NULL,
+		redacted_by BIGINT NOT NULL,
+		salt TEXT NOT NULL,
+		digest TEXT NOT NULL,
+		public_digest TEXT NOT NULL,
+		hash TEXT NOT NULL,
+		declared TEXT NOT NULL,
+		why TEXT NOT NULL,
+		summary TEXT NOT NULL,
+		public_declared TEXT,
+		public_why TEXT,
+		public_summary TEXT,
+		data TEXT NOT NULL,
+		public_data TEXT)`,
+	`CREATE INDEX entries_by_pool ON entries (pool, id)`,
+	`CREATE INDEX entries_by_kind ON entries (kind, id)`,
+	`CREATE INDEX entries_by_pool_and_kind ON entries (pool, kind, id)`,
+	// links is entries.rests_on read backwards.
+	`CREATE TABLE links (target BIGINT NOT NULL, source BIGINT NOT NULL, PRIMARY KEY (target, source))`,
+	`CREATE TABLE state (pool TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (pool, name))`,
+	`CREATE TABLE demand (pool TEXT NOT NULL, at BIGINT NOT NULL, arrivals BIGINT NOT NULL, PRIMARY KEY (pool, at))`,
+	`CREATE TABLE tokens (
+		id TEXT PRIMARY KEY,
+		name TEXT NOT NULL,
+		hash TEXT NOT NULL UNIQUE,
+		scopes TEXT NOT NULL,
+		pool TEXT NOT NULL,
+		priority BIGINT NOT NULL,
+		concurrency BIGINT NOT NULL,
+		rate_per_s DOUBLE PRECISION NOT NULL,
+		created BIGINT NOT NULL,
+		expires BIGINT NOT NULL,
+		revoked BIGINT NOT NULL)`,
+}}
+
+// tables lists what Move and Backup copy. A migration that adds a table adds it here.
+var tables = []string{"entries", "links", "state", "demand", "tokens"}
+
+// migrate brings the store to the last format in one transaction. It writes
+// nothing to a store that is current or newer.
+func (s *Store) migrate(ctx context.Context, steps [][]string) error {
+	version, err := s.format(ctx, s.db, len(steps))
+	if err != nil || version == len(steps) {
+		return err
+	}
+	if err := s.dialect.prepare(ctx, s.db); err != nil {
+		return err
+	}
+	return s.write(ctx, func(tx *sql.Tx) error {
+		// Another process may have migrated while this one waited for the lock.
+		version, err := s.format(ctx, tx, len(steps))
+		if err != nil || version == len(steps) {
+			return err
+		}
+		for i, step := range steps[version:] {
+			for _, statement := range step {
+				if _, err := tx.ExecContext(ctx, statement); err != nil {
+					return fmt.Errorf("migrate to format %d: %w", version+i+1, err)
+				}
+			}
+		}
+		return s.dialect.setVersion(ctx, tx, len(steps))
+	})
+}
+
+// format returns the store's format version, unless it is past the known one.
+func (s *Store) format(ctx context.Context, q querier, known int) (int, error) {
+	version, err := s.dialect.version(ctx, q)
+	if err == nil && (version > known || version < 0) {
+		err = fmt.Errorf("%w (format %d; this one reads up to %d), and was left as it is; upgrade muster", ErrNewer, version, known)
+	}
+	return version, err
+}

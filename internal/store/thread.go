@@ -1,0 +1,233 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+)
+
+// Thread reads entries, in their full form or in their public one.
+type Thread struct {
+	db     *sql.DB
+	public bool
+}
+
+// Public returns the same thread without addresses, paths and environment.
+func (t Thread) Public() Thread { return Thread{db: t.db, public: true} }
+
+// IsPublic reports whether t reads the public form.
+func (t Thread) IsPublic() bool { return t.public }
+
+// Query selects entries. A zero field selects all.
+type Query struct {
+	Pool  string
+	Kinds []Kind
+	// Actor matches the credential or the declared name.
+	Actor string
+	// Text is looked for in the summary and the why, in either letter case.
+	Text  string
+	Since time.Time
+	// After and Before bound the ids, both exclusive.
+	After, Before int64
+	// RestsOn selects the entries that rest on this one.
+	RestsOn int64
+	// Unredacted leaves out entries whose content was removed.
+	Unredacted bool
+	// OldestFirst reverses the order, which is otherwise newest first.
+	OldestFirst bool
+	// Limit is the most entries returned.
+	Limit int
+}
+
+// Get returns one entry, or ErrNotFound.
+func (t Thread) Get(ctx context.Context, id int64) (Entry, error) {
+	entries, err := collect(ctx, t.db, t.scan, t.selection()+" WHERE id = $1", id)
+	if err == nil && len(entries) == 0 {
+		err = ErrNotFound
+	}
+	if err != nil {
+		return Entry{}, fmt.Errorf("entry %d: %w", id, err)
+	}
+	return entries[0], nil
+}
+
+// Latest returns a pool's newest entry of a kind that is not redacted, or ErrNotFound.
+func (t Thread) Latest(ctx context.Context, pool string, kind Kind) (Entry, error) {
+	entries, err := t.List(ctx, Query{Pool: pool, Kinds: []Kind{kind}, Unredacted: true, Limit: 1})
+	if err != nil {
+		return Entry{}, err
+	}
+	if len(entries) == 0 {
+		return Entry{}, fmt.Errorf("%s of pool %s: %w", kind, pool, ErrNotFound)
+	}
+	return entries[0], nil
+}
+
+// List returns the entries that q selects.
+func (t Thread) List(ctx context.Context, q Query) ([]Entry, error) {
+	where := t.conditions(q)
+	query := t.selection() + " WHERE " + strings.Join(where.terms, " AND ") + " ORDER BY id"
+	if !q.OldestFirst {
+		query += " DESC"
+	}
+	if q.Limit > 0 {
+		query += " LIMIT " + where.arg(q.Limit)
+	}
+	entries, err := collect(ctx, t.db, t.scan, query, where.args...)
+	if err != nil {
+		return nil, fmt.Errorf("read the thread: %w", err)
+	}
+	return entries, nil
+}
+
+// All yields every entry that q selects, holding only a batch in memory.
+// q.Limit is the size of that batch. An error is the last thing yielded.
+func (t Thread) All(ctx context.Context, q Query) iter.Seq2[Entry, error] {
+	if q.Limit == 0 {
+		q.Limit = 256
+	}
+	return func(yield func(Entry, error) bool) {
+		for q := q; ; {
+			entries, err := t.List(ctx, q)
+			if err != nil {
+				yield(Entry{}, err)
+				return
+			}
+			for _, e := range entries {
+				if !yield(e, nil) {
+					return
+				}
+			}
+			if len(entries) < q.Limit {
+				return
+			}
+			if last := entries[len(entries)-1].ID; q.OldestFirst {
+				q.After = last
+			} else {
+				q.Before = last
+			}
+		}
+	}
+}
+
+// Pools lists the pools that have entries, by name.
+func (t Thread) Pools(ctx context.Context) ([]string, error) {
+	// One index seek a pool, where SELECT DISTINCT would read every entry.
+	pools, err := collect(ctx, t.db, scanOne[string], `WITH RECURSIVE pools (name) AS (
+		SELECT MIN(pool) FROM entries UNION ALL
+		SELECT (SELECT MIN(pool) FROM entries WHERE pool > name) FROM pools WHERE name IS NOT NULL)
+		SELECT name FROM pools WHERE name IS NOT NULL`)
+	if err != nil {
+		return nil, fmt.Errorf("list the thread's pools: %w", err)
+	}
+	return pools, nil
+}
+
+// Head is the last entry of a chain. Whoever has noted it can later tell that
+// nothing up to it has changed.
+type Head struct {
+	ID   int64  `json:"id"`
+	Hash string `json:"hash"`
+}
+
+// String gives the form that ParseHead reads.
+func (h Head) String() string { return fmt.Sprintf("%d:%s", h.ID, h.Hash) }
+
+// Head returns the thread's head, which is zero while the thread is empty.
+func (t Thread) Head(ctx context.Context) (Head, error) { return head(ctx, t.db) }
+
+func head(ctx context.Context, q querier) (Head, error) {
+	var h Head
+	err := q.QueryRowContext(ctx, "SELECT id, hash FROM entries ORDER BY id DESC LIMIT 1").Scan(&h.ID, &h.Hash)
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		return Head{}, fmt.Errorf("read the thread's head: %w", err)
+	}
+	return h, nil
+}
+
+// column names a content column in t's form. Filters use it too, or a search
+// of the public thread could test guesses at what is left out.
+func (t Thread) column(name string) string {
+	if t.public {
+		return "COALESCE(public_" + name + ", " + name + ")"
+	}
+	return name
+}
+
+func (t Thread) selection() string {
+	return "SELECT id, at, pool, kind, credential, rests_on, redacted_by, salt, digest, public_digest, hash, " +
+		t.column("declared") + ", " + t.column("why") + ", " + t.column("summary") + ", " + t.column("data") + " FROM entries"
+}
+
+func (t Thread) scan(rows *sql.Rows) (Entry, error) {
+	var e Entry
+	var at int64
+	var restsOn, data string
+	err := rows.Scan(&e.ID, &at, &e.Pool, &e.Kind, &e.Actor.Credential, &restsOn, &e.RedactedBy, &e.Seal.Salt,
+		&e.Seal.Digest, &e.Seal.PublicDigest, &e.Seal.Hash, &e.Actor.Declared, &e.Why, &e.Summary, &data)
+	e.Time, e.RestsOn = fromMicros(at), splitIDs(restsOn)
+	if data != "" {
+		e.Data = []byte(data)
+	}
+	if t.public {
+		e.Seal.Salt = publicSalt(e.Seal.Salt)
+	}
+	return e, err
+}
+
+// conditions is a WHERE clause under construction.
+type conditions struct {
+	terms []string
+	args  []any
+}
+
+// arg binds a value and returns its placeholder.
+func (c *conditions) arg(value any) string {
+	c.args = append(c.args, value)
+	return fmt.Sprintf("$%d", len(c.args))
+}
+
+func (c *conditions) add(term string) { c.terms = append(c.terms, term) }
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
+
+func (t Thread) conditions(q Query) *conditions {
+	c := &conditions{terms: []string{"1 = 1"}}
+	if q.Pool != "" {
+		c.add("pool = " + c.arg(storable(q.Pool)))
+	}
+	if len(q.Kinds) > 0 {
+		places := make([]string, len(q.Kinds))
+		for i, kind := range q.Kinds {
+			places[i] = c.arg(storable(string(kind)))
+		}
+		c.add("kind IN (" + strings.Join(places, ", ") + ")")
+	}
+	if q.Actor != "" {
+		c.add(c.arg(storable(q.Actor)) + " IN (credential, " + t.column("declared") + ")")
+	}
+	if q.Text != "" {
+		pattern := c.arg("%" + likeEscaper.Replace(storable(q.Text)) + "%")
+		c.add("LOWER(" + t.column("summary") + " || ' ' || " + t.column("why") + ") LIKE LOWER(" + pattern + `) ESCAPE '\'`)
+	}
+	if !q.Since.IsZero() {
+		c.add("at >= " + c.arg(q.Since.UnixMicro()))
+	}
+	if q.After != 0 {
+		c.add("id > " + c.arg(q.After))
+	}
+	if q.Before != 0 {
+		c.add("id < " + c.arg(q.Before))
+	}
+	if q.RestsOn != 0 {
+		c.add("id IN (SELECT source FROM links WHERE target = " + c.arg(q.RestsOn) + ")")
+	}
+	if q.Unredacted {
+		c.add("redacted_by = 0")
+	}
+	return c
+}
