@@ -46,12 +46,15 @@ type Prompts struct {
 // NewPrompts starts a series for the model. Give each run a fresh seed: with a
 // fixed one, the second run is served from the engine's prefix cache.
 func NewPrompts(mix Mix, model string, seed uint64) *Prompts {
-	return &Prompts{mix: mix, model: model, random: rand.New(rand.NewPCG(seed, 0x6d7573746572))}
+	random := rand.New(rand.NewPCG(seed, 0x6d7573746572))
+	return &Prompts{mix: mix, model: model, random: random, salt: random.Uint64()}
 }
 
 // Next returns the next request, with its Path and Body.
-func (p *Prompts) Next() Request {
-	r := p.NextLengths()
+func (p *Prompts) Next() Request { return p.For(p.NextLengths()) }
+
+// For gives a request of the mix's trace its Path and Body.
+func (p *Prompts) For(r Request) Request {
 	if r.Body != nil {
 		return p.realBody(r)
 	}
@@ -84,7 +87,7 @@ func (p *Prompts) NextLengths() Request {
 // startLap shuffles, so that every stretch of a run sees the whole mix, unless
 // the order matters because requests build on earlier ones.
 func (p *Prompts) startLap(n int) {
-	if p.salt == 0 || len(p.mix.requests) > 0 {
+	if len(p.mix.requests) > 0 {
 		p.salt = p.random.Uint64()
 	}
 	if len(p.mix.requests) == 0 || p.mix.PrefixShare == 0 && !p.mix.Bodies {
