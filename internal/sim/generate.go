@@ -1,0 +1,163 @@
+package sim
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// inference wraps a handler that generates, with the counting and refusals
+// that all of them share. The handler reports whether its client left early.
+func (s *Server) inference(handle func(http.ResponseWriter, *http.Request) (abandoned bool)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		probe := r.UserAgent() == ProbeAgent
+		if status, message := s.admit(probe); status != http.StatusOK {
+			_, _ = io.Copy(io.Discard, r.Body)
+			writeError(w, status, message)
+			return
+		}
+		s.release(probe, handle(w, r))
+	}
+}
+
+func (s *Server) admit(probe bool) (status int, message string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if probe {
+		s.stats.Probes++
+	} else {
+		s.stats.Seen++
+	}
+	switch {
+	case s.faults.FailRequests && !probe:
+		return http.StatusInternalServerError, "simulated failure"
+	case s.faults.QueueFull && !probe, s.open >= s.options.Slots+s.options.MaxQueue:
+		return http.StatusServiceUnavailable, "the request queue is full"
+	}
+	s.open++
+	if !probe {
+		s.stats.Held++
+		s.stats.MostHeld = max(s.stats.MostHeld, s.stats.Held)
+	}
+	return http.StatusOK, ""
+}
+
+func (s *Server) release(probe, abandoned bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open--
+	if probe {
+		return
+	}
+	s.stats.Held--
+	if abandoned {
+		s.stats.Abandoned++
+	}
+}
+
+// readBody decodes the request's body, or answers 400 and reports false. It
+// reads to the end, which is what lets net/http notice a client that leaves.
+func readBody[T any](w http.ResponseWriter, r *http.Request, into *T) bool {
+	body, err := io.ReadAll(r.Body)
+	if err == nil {
+		err = json.Unmarshal(body, into)
+	}
+	if err != nil {
+		writeError(w, http.StatusBadRequest, "invalid request body: "+err.Error())
+	}
+	return err == nil
+}
+
+func (s *Server) chat(w http.ResponseWriter, r *http.Request) bool {
+	return s.generate(w, r, &request{chat: true})
+}
+
+func (s *Server) completions(w http.ResponseWriter, r *http.Request) bool {
+	return s.generate(w, r, &request{})
+}
+
+func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request) (abandoned bool) {
+	if !readBody(w, r, body) {
+		return false
+	}
+	if s.options.EmbeddingsOnly {
+		writeError(w, http.StatusNotImplemented, "this model only computes embeddings")
+		return false
+	}
+	if err := body.validate(); err != nil {
+		writeError(w, http.StatusBadRequest, err.Error())
+		return false
+	}
+	if s.poisoned(body) {
+		signal(s.crashed)
+		<-r.Context().Done()
+		return false
+	}
+	a, err := s.plan(body)
+	if err != nil {
+		writeError(w, http.StatusBadRequest, err.Error())
+		return false
+	}
+
+	out := newReply(w, body, a, s.options.Model)
+	if body.Stream && s.options.EarlyRole {
+		out.greet()
+		out.flush()
+	}
+	switch {
+	case !s.follow(r.Context(), out):
+		return true
+	case body.Stream:
+		out.end()
+	default:
+		out.whole()
+	}
+	return false
+}
+
+func (s *Server) poisoned(r *request) bool {
+	if s.options.Poison == "" {
+		return false
+	}
+	text, _ := r.render(true)
+	return strings.Contains(text, s.options.Poison)
+}
+
+// follow produces the answer as the pacer allows, streaming it if asked, and
+// reports whether it got to the end. All n choices share one sequence.
+func (s *Server) follow(ctx context.Context, out *reply) bool {
+	a, stream := out.answer, out.request.Stream
+	j := newJob(a.prompt, a.tokens)
+	defer s.pacer.submit(j)()
+
+	var keepAlive <-chan time.Time
+	if stream && s.options.KeepAlive > 0 {
+		keepAlive = time.Tick(s.options.KeepAlive)
+	}
+	for sent := 0; ; out.flush() {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-keepAlive:
+			out.write(": keep-alive\n\n")
+			continue
+		case <-j.wake:
+		}
+		done := j.done.Load()
+		tokens := int(j.tokens.Load())
+		out.cached = int(j.cached.Load())
+		for chunk := s.options.TokensPerChunk; sent+chunk <= tokens || done && sent < tokens; {
+			sent += chunk
+			if a.advance(sent); stream {
+				out.deltas()
+			}
+		}
+		// A stop string ends the work early; otherwise the slot is held to the end.
+		if done || a.finished() && sent < a.tokens {
+			return true
+		}
+	}
+}

@@ -1,0 +1,211 @@
+package sim
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	"net/http"
+	"time"
+)
+
+// completion is a whole reply or one chunk, for chat and for completions.
+type completion struct {
+	ID          string        `json:"id"`
+	Object      string        `json:"object"`
+	Created     int64         `json:"created"`
+	Model       string        `json:"model"`
+	Fingerprint string        `json:"system_fingerprint"`
+	Choices     []replyChoice `json:"choices"`
+	Usage       *usage        `json:"usage,omitempty"`
+}
+
+type replyChoice struct {
+	Index        int           `json:"index"`
+	Delta        *replyMessage `json:"delta,omitempty"`
+	Message      *replyMessage `json:"message,omitempty"`
+	Text         *string       `json:"text,omitempty"`
+	FinishReason *string       `json:"finish_reason"`
+}
+
+type replyMessage struct {
+	Role      string     `json:"role,omitempty"`
+	Content   *string    `json:"content,omitempty"`
+	Reasoning string     `json:"reasoning_content,omitempty"`
+	ToolCalls []toolCall `json:"tool_calls,omitempty"`
+}
+
+type toolCall struct {
+	Index    int    `json:"index"`
+	ID       string `json:"id,omitempty"`
+	Type     string `json:"type,omitempty"`
+	Function struct {
+		Name      string `json:"name,omitempty"`
+		Arguments string `json:"arguments"`
+	} `json:"function"`
+}
+
+type usage struct {
+	PromptTokens     int `json:"prompt_tokens"`
+	CompletionTokens int `json:"completion_tokens"`
+	TotalTokens      int `json:"total_tokens"`
+	Details          struct {
+		CachedTokens int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+// reply writes one answer in the shapes that vLLM uses. Write errors are left
+// to the request's context, which ends when the client has gone.
+type reply struct {
+	w        http.ResponseWriter
+	encoder  *json.Encoder
+	request  *request
+	answer   *answer
+	envelope completion
+	cached   int
+	opened   bool // the stream's headers are set
+	greeted  bool // the role chunks are written
+}
+
+func newReply(w http.ResponseWriter, r *request, a *answer, model string) *reply {
+	id, object := "cmpl-", "text_completion"
+	if r.chat {
+		id, object = "chatcmpl-", "chat.completion"
+		if r.Stream {
+			object += ".chunk"
+		}
+	}
+	return &reply{w: w, encoder: json.NewEncoder(w), request: r, answer: a, envelope: completion{
+		ID: id + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model, Fingerprint: "simulated",
+	}}
+}
+
+func (r *reply) usage() *usage {
+	u := &usage{PromptTokens: r.answer.prompt.tokens, CompletionTokens: r.answer.produced()}
+	u.TotalTokens, u.Details.CachedTokens = u.PromptTokens+u.CompletionTokens, r.cached
+	return u
+}
+
+// take turns what choice i has not sent yet into its wire form.
+func (r *reply) take(i int) replyChoice {
+	out := &r.answer.choices[i].unsent
+	defer func() { *out = output{text: out.text[:0]} }()
+	text := string(out.text)
+	if !r.request.chat {
+		return replyChoice{Index: i, Text: &text}
+	}
+	m := &replyMessage{Reasoning: string(out.reasoning)}
+	if len(out.arguments) > 0 {
+		var call toolCall
+		if out.opensCall {
+			call.ID, call.Type, call.Function.Name = "call_"+rand.Text(), "function", r.answer.tool
+		}
+		call.Function.Arguments = string(out.arguments)
+		m.ToolCalls = []toolCall{call}
+	}
+	if text != "" {
+		m.Content = &text
+	}
+	if r.request.Stream {
+		return replyChoice{Index: i, Delta: m}
+	}
+	m.Role, m.Content = "assistant", &text
+	return replyChoice{Index: i, Message: m}
+}
+
+// whole writes the reply to a request that does not stream.
+func (r *reply) whole() {
+	body := r.envelope
+	for i := range r.answer.choices {
+		c := r.take(i)
+		c.FinishReason = &r.answer.choices[i].finish
+		body.Choices = append(body.Choices, c)
+	}
+	body.Usage = r.usage()
+	writeJSON(r.w, http.StatusOK, body)
+}
+
+// greet writes each choice's role chunk, once.
+func (r *reply) greet() {
+	if r.greeted || !r.request.chat {
+		return
+	}
+	r.greeted = true
+	for i := range r.answer.choices {
+		r.chunk(replyChoice{Index: i, Delta: &replyMessage{Role: "assistant", Content: new("")}})
+	}
+}
+
+// deltas writes the new output of each choice.
+func (r *reply) deltas() {
+	r.greet()
+	for i := range r.answer.choices {
+		if !r.answer.choices[i].unsent.empty() {
+			r.chunk(r.take(i))
+		}
+	}
+}
+
+// end writes the finish chunks, the usage if it was asked for, and [DONE].
+func (r *reply) end() {
+	r.deltas()
+	for i := range r.answer.choices {
+		c := r.take(i)
+		c.FinishReason = &r.answer.choices[i].finish
+		r.chunk(c)
+	}
+	if r.request.StreamOptions.IncludeUsage {
+		body := r.envelope
+		body.Choices, body.Usage = []replyChoice{}, r.usage()
+		r.event(&body)
+	}
+	r.write("data: [DONE]\n\n")
+}
+
+func (r *reply) chunk(c replyChoice) {
+	body := r.envelope
+	body.Choices = []replyChoice{c}
+	if options := r.request.StreamOptions; options.IncludeUsage && options.ContinuousUsage {
+		body.Usage = r.usage()
+	}
+	r.event(&body)
+}
+
+func (r *reply) event(body *completion) {
+	r.write("data: ")
+	_ = r.encoder.Encode(body)
+	r.write("\n")
+}
+
+func (r *reply) write(text string) {
+	if !r.opened {
+		r.opened = true
+		r.w.Header().Set("Content-Type", "text/event-stream")
+		r.w.Header().Set("Cache-Control", "no-cache")
+	}
+	_, _ = io.WriteString(r.w, text)
+}
+
+func (r *reply) flush() {
+	if r.opened {
+		_ = http.NewResponseController(r.w).Flush()
+	}
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body)
+}
+
+func writeError(w http.ResponseWriter, status int, message string) {
+	type detail struct {
+		Message string `json:"message"`
+		Type    string `json:"type"`
+		Code    int    `json:"code"`
+	}
+	kind := "invalid_request_error"
+	if status >= http.StatusInternalServerError {
+		kind = "server_error"
+	}
+	writeJSON(w, status, map[string]detail{"error": {message, kind, status}})
+}
