@@ -1,0 +1,107 @@
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"muster/internal/config"
+)
+
+const exampleCommand = "llama-server -m model.gguf --port {port}"
+
+var (
+	assignment = regexp.MustCompile(`^[A-Za-z_]\w*=`)
+	// misspeltPort matches {PORT}, { port } and the like.
+	misspeltPort = regexp.MustCompile(`(?i)\{\s*port\s*\}`)
+)
+
+// CheckCommand reports, as a config.Invalid error, why argv cannot start a
+// child replica: it lacks {port}, or its program cannot be run.
+func CheckCommand(argv []string) error {
+	if len(argv) == 0 {
+		return config.Invalid("the engine's command is missing; give it after --, as in: -- %s", exampleCommand)
+	}
+	if !holds(argv, "{port}") {
+		if near := misspeltPort.FindString(strings.Join(argv, " ")); near != "" {
+			return config.Invalid("the command holds %s; write it as {port}", near)
+		}
+		return config.Invalid("the command has no {port}, so muster cannot give each replica its own; "+
+			"put {port} where the engine takes its port, as in: %s", exampleCommand)
+	}
+	return CheckProgram(argv)
+}
+
+// CheckProgram reports, as a config.Invalid error, why argv's program cannot be run.
+func CheckProgram(argv []string) error {
+	if len(argv) == 0 || argv[0] == "" {
+		return config.Invalid("the command names no program; check for an empty variable at its start")
+	}
+	program := argv[0]
+	if strings.Contains(program, "{") && !strings.Contains(program, " ") {
+		return nil // Known only once its placeholders are filled.
+	}
+	_, err := exec.LookPath(program)
+	shown := config.MaskText(program)
+	switch {
+	case err == nil:
+		return nil
+	case assignment.MatchString(program):
+		name, _, _ := strings.Cut(program, "=")
+		return config.Invalid("the command starts with the variable %s, but no shell runs it; write: env %s=... PROGRAM", name, name)
+	case strings.Contains(program, " "):
+		return config.Invalid("%q is one word, so it was taken as the program's name; "+
+			"leave out the quotes, or run it with: sh -c 'exec ...'", shown)
+	case errors.Is(err, exec.ErrDot):
+		return config.Invalid("%s is in the current folder and not on PATH; write ./%s", shown, shown)
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return config.Invalid("the program %s was not found; install it, put its folder on PATH, or give its full path", shown)
+	default:
+		return config.Invalid("the program %s cannot be run (%w); check that it is an executable file", shown, errors.Unwrap(err))
+	}
+}
+
+func holds(argv []string, placeholder string) bool {
+	return slices.ContainsFunc(argv, func(arg string) bool { return strings.Contains(arg, placeholder) })
+}
+
+// Expand fills placeholders, given as pairs such as "{port}", "8000". Other
+// braces, as in a JSON argument or a chat template, stay as they are.
+func Expand(argv []string, pairs ...string) []string {
+	replacer := strings.NewReplacer(pairs...)
+	expanded := make([]string, len(argv))
+	for i, arg := range argv {
+		expanded[i] = replacer.Replace(arg)
+	}
+	return expanded
+}
+
+// FreePort returns a port that nothing listens on and that is not among taken.
+//
+// It lies below the range that the kernel gives to outgoing connections. An
+// engine may load for minutes before it binds, and by then one of the router's
+// own connections could be using a port from that range.
+func FreePort(taken ...int) (int, error) {
+	const lowest, span, attempts = 20000, 9999, 200
+	var err error
+	for range attempts {
+		port := lowest + rand.IntN(span)
+		if slices.Contains(taken, port) {
+			continue
+		}
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", loopback(port)); err == nil {
+			return port, listener.Close()
+		}
+	}
+	return 0, fmt.Errorf("find a free port from %d to %d: %w", lowest, lowest+span-1, err)
+}
+
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

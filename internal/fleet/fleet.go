@@ -1,0 +1,146 @@
+// Package fleet is where replicas come from: child processes, fixed URLs with
+// or without the operator's start and stop commands, and DNS names.
+//
+// A fleet is told what is wanted and reports what exists. It never stops a
+// working replica by itself: it reports the replica as Leaving, and waits for
+// Terminate, which the caller sends once the replica is drained.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Fleet keeps a set of replicas in line with what is Desired.
+type Fleet interface {
+	// Run reports the replicas that already exist, then Synced, then every
+	// change until ctx ends. It starts and stops nothing before the first
+	// Apply, and leaves the replicas running when it returns. The events of
+	// one replica arrive in order. report must not block or call the fleet.
+	Run(ctx context.Context, report func(Event)) error
+	// Apply replaces what is wanted. It is idempotent, and does not wait for
+	// its effects, which arrive as events.
+	Apply(ctx context.Context, want Desired) error
+	// Terminate lets a drained, Leaving replica go. Gone follows once its last
+	// process has ended. After an error the replica is still running, and has
+	// been reported as Added again.
+	Terminate(ctx context.Context, name string) error
+	// Restart stops a drained replica and starts another in its place.
+	Restart(ctx context.Context, name string) error
+	// Stop ends every Owned replica, which the caller has drained, and waits
+	// for them. The next Run and Apply bring them back under the same names.
+	Stop(ctx context.Context) error
+	// Traits says what the fleet can do. It never changes.
+	Traits() Traits
+	// Faults returns nil if the fleet cannot inject any.
+	Faults() Faults
+}
+
+// Traits is what differs among fleets, as far as a rollout must know.
+type Traits struct {
+	// Scales is set if Group counts may be chosen freely, up to Slots.
+	Scales bool
+	// Deploys is set if the fleet can start a replica from a Spec.
+	Deploys bool
+	// InPlace is set if each Address is one slot that holds a managed replica,
+	// so that a new version can start only where an old one has stopped.
+	InPlace bool
+	// Slots is how many managed replicas can exist at once; zero is no limit.
+	Slots int
+}
+
+// Desired is the whole of what is wanted from a fleet.
+type Desired struct {
+	// Groups has one member, or more during a deploy. A managed replica whose
+	// version no group names is unwanted.
+	Groups []Group
+	// Victims are the replicas to lose first where a group is too large. A
+	// fleet may have to pick others, so callers drain what is reported Leaving.
+	Victims []string
+	// Addresses are replicas that someone else started.
+	Addresses []Address
+}
+
+// Group is a number of replicas of one version.
+type Group struct {
+	Spec  Spec
+	Count int
+}
+
+// Address is a replica given by URL.
+type Address struct {
+	Name string `json:"name"`
+	URL  string `json:"url"`
+}
+
+// Replica is what a fleet knows about one replica.
+type Replica struct {
+	// Name is unique in the pool, and survives the replica's restarts.
+	Name string
+	URL  string
+	// PID is zero unless the replica is a running child process.
+	PID int
+	// Version is its Spec's, or empty if it is not Managed.
+	Version string
+	// Managed replicas count towards Groups, and can be deployed.
+	Managed bool
+	// Owned replicas are restarted when they hang, and end with Stop.
+	Owned bool
+	// Adopted is set if the replica was found running by Run.
+	Adopted bool
+	// GPUs are the devices that it was given.
+	GPUs []string
+	// Started is when its present process was started, if known.
+	Started time.Time
+}
+
+// EventKind is what happened to a replica.
+type EventKind string
+
+const (
+	// Added is a new process or address, also after a restart. It need not be ready.
+	Added EventKind = "added"
+	// Down is a replica that died or failed to start, and will be started again.
+	Down EventKind = "down"
+	// Leaving is a replica that is no longer wanted, and should be drained.
+	Leaving EventKind = "leaving"
+	// Gone is a replica that has ended for good; its slot is free.
+	Gone EventKind = "gone"
+	// Synced follows the replicas that existed before Run. It names no replica.
+	Synced EventKind = "synced"
+	// Trouble is a problem of the fleet's own, such as a failed look-up. It
+	// names no replica. Empty Evidence means that the problem is over.
+	Trouble EventKind = "trouble"
+)
+
+// Event is one change in a fleet.
+type Event struct {
+	Kind    EventKind
+	Replica Replica
+	// Evidence says why, in a few words without secrets.
+	Evidence string
+	// Log is the end of a Down replica's log, masked.
+	Log string
+	// Planned marks the Down that Restart causes, which is no crash.
+	Planned bool
+	// RetryIn is how long a Down replica waits before its next start.
+	RetryIn time.Duration
+}
+
+// Faults injures replicas for a drill. Every fault is undone by Thaw or a
+// restart, and by the next Run if muster dies first.
+type Faults interface {
+	// Kill ends the replica with no warning. The fleet starts it again.
+	Kill(ctx context.Context, name string) error
+	// Freeze stops the replica from running, and leaves its port open.
+	Freeze(ctx context.Context, name string) error
+	// Slow makes the replica about factor times slower.
+	Slow(ctx context.Context, name string, factor float64) error
+	// Thaw undoes Freeze and Slow. It does nothing to a replica that is gone.
+	Thaw(ctx context.Context, name string) error
+}
+
+// ErrUnsupported is wrapped by what a fleet cannot do to a replica. A drill
+// reports such a scenario as skipped.
+var ErrUnsupported = errors.New("not possible with these replicas")

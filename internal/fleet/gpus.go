@@ -1,0 +1,82 @@
+package fleet
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"muster/internal/config"
+)
+
+// GPUs are the devices that child replicas may use. With none, children see
+// whatever muster itself sees, and their number has no limit.
+type GPUs struct {
+	// Devices are as CUDA_VISIBLE_DEVICES names them: indexes or UUIDs.
+	Devices []string
+	// PerReplica is how many each replica gets; zero means one.
+	PerReplica int
+}
+
+// Check reports a list that cannot be handed out, as a config.Invalid error.
+func (g GPUs) Check() error {
+	for i, device := range g.Devices {
+		if device == "" || strings.ContainsAny(device, ", \t") {
+			return config.Invalid("%q is not a device; write --gpus like 0,1,2,3", device)
+		}
+		if slices.Contains(g.Devices[:i], device) {
+			return config.Invalid("--gpus names device %s twice; give each device once", device)
+		}
+	}
+	switch {
+	case g.PerReplica < 0:
+		return config.Invalid("--gpus-per-replica is %d; give 1 or more", g.PerReplica)
+	case g.PerReplica > 1 && len(g.Devices) == 0:
+		return config.Invalid("--gpus-per-replica needs the devices to hand out; add --gpus, as in --gpus 0,1,2,3")
+	case len(g.Devices) > 0 && g.Slots() == 0:
+		return config.Invalid("--gpus-per-replica is %d, but --gpus names only %d; add devices, or lower it", g.PerReplica, len(g.Devices))
+	}
+	return nil
+}
+
+// Slots is how many replicas the devices can hold; zero if there are no devices.
+func (g GPUs) Slots() int { return len(g.Devices) / max(g.PerReplica, 1) }
+
+// take picks one replica's devices from those not busy. It hands out aligned
+// runs of the list, since neighbouring devices usually share the fastest links.
+func (g GPUs) take(busy []string) (devices []string, ok bool) {
+	if len(g.Devices) == 0 {
+		return nil, true
+	}
+	size := max(g.PerReplica, 1)
+	for run := range slices.Chunk(g.Devices, size) {
+		if len(run) == size && !overlap(run, busy) {
+			return run, true
+		}
+	}
+	return nil, false
+}
+
+func overlap(a, b []string) bool {
+	return slices.ContainsFunc(a, func(item string) bool { return slices.Contains(b, item) })
+}
+
+// checkCommand is CheckCommand, and also refuses {gpus} with no devices.
+func (g GPUs) checkCommand(argv []string) error {
+	if len(g.Devices) == 0 && holds(argv, "{gpus}") {
+		return config.Invalid("the command holds {gpus}, but there are no devices to hand out; add --gpus, as in --gpus 0,1,2,3")
+	}
+	return CheckCommand(argv)
+}
+
+// childLaunch fills in a child's command, and gives it its devices.
+func childLaunch(command []string, name string, index, port int, gpus []string, log string) launch {
+	devices := strings.Join(gpus, ",")
+	l := launch{
+		argv: Expand(command, "{port}", strconv.Itoa(port), "{index}", strconv.Itoa(index), "{name}", name, "{gpus}", devices),
+		log:  log,
+	}
+	if len(gpus) > 0 {
+		l.env = []string{"CUDA_VISIBLE_DEVICES=" + devices}
+	}
+	return l
+}

@@ -1,0 +1,64 @@
+package fleet
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"muster/internal/config"
+)
+
+// Spec says how to start a replica. Its command may hold secrets: show and
+// record only String or Masked.
+type Spec struct {
+	// Command is the engine's command line, with its placeholders.
+	Command []string `json:"command,omitempty"`
+	// Image is a container image, for fleets that start containers.
+	Image string `json:"image,omitempty"`
+	// Revision tells apart two deploys of one command, between which the
+	// program or the weights may have changed on disk.
+	Revision string `json:"revision,omitempty"`
+}
+
+// IsZero reports whether the spec names nothing to start.
+func (s Spec) IsZero() bool { return len(s.Command) == 0 && s.Image == "" }
+
+// Version is a short digest of the spec, or empty for the zero Spec.
+func (s Spec) Version() string {
+	if s.IsZero() {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(strings.Join(append([]string{s.Image, s.Revision}, s.Command...), "\x00")))
+	return hex.EncodeToString(sum[:4])
+}
+
+// SameCommand reports whether two specs differ at most in their revision.
+func (s Spec) SameCommand(other Spec) bool {
+	return s.Image == other.Image && slices.Equal(s.Command, other.Command)
+}
+
+// Masked returns the spec with its secrets hidden.
+func (s Spec) Masked() Spec {
+	s.Command = config.MaskCommand(s.Command)
+	return s
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./{}*-]+$`)
+
+// String is the image or the masked command, quoted as for a shell.
+func (s Spec) String() string {
+	var words []string
+	if s.Image != "" {
+		words = append(words, s.Image)
+	}
+	for _, word := range config.MaskCommand(s.Command) {
+		if !plainWord.MatchString(word) {
+			word = fmt.Sprintf("'%s'", strings.ReplaceAll(word, "'", `'\''`))
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}
