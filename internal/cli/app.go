@@ -19,6 +19,7 @@ import (
 // app is what every command shares: the global flags and the terminal.
 type app struct {
 	dir   string
+	file  string // empty unless --config was given
 	pool  string // empty unless --pool was given; see poolName
 	admin string
 	as    string // empty unless --as was given; see declared

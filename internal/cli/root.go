@@ -54,6 +54,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input.`,
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&app.dir, "dir", cmp.Or(os.Getenv("MUSTER_DIR"), config.DefaultDir), "state `folder` (MUSTER_DIR)")
+	flags.StringVar(&app.file, "config", os.Getenv("MUSTER_CONFIG"), "configuration `file` (MUSTER_CONFIG; default: muster.yaml, if there is one)")
 	flags.StringVar(&app.pool, "pool", "", "`name` of the pool, where there are several")
 	flags.BoolVar(&app.json, "json", false, "print one JSON object on standard output")
 	// The commands that start a server define their own --admin, which hides this one.

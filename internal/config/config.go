@@ -1,0 +1,203 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/schedule"
+	"muster/internal/slo"
+)
+
+// Config is everything that one server runs with. settings.go gives each
+// field's flag, key, default and meaning.
+type Config struct {
+	Dir  string // the state folder
+	File string // the file that was read, or empty
+
+	Listen, Admin string // host:port
+	Store         string // a PostgreSQL URL, or empty for SQLite in Dir
+	TLS, AdminTLS KeyPair
+	Open          bool // the listen port needs no key, even off loopback
+	CORS          []string
+	AdminHosts    []string
+	PublicThread  bool
+	KeepReplicas  bool
+	MaxBody       int64
+	AccessLog     string // a path, "-" for standard error, or empty for none
+	OTLPEndpoint  string
+	OTLPSample    float64 // 0 to 1
+
+	// Pools has at least one pool, in the file's order.
+	Pools []Pool
+
+	origins origins
+}
+
+// Pool is one pool's settings. A zero number or time means "not set": muster
+// measures or learns it, or does without.
+type Pool struct {
+	Name string
+
+	// At most one of Command, Replica and DNS says where replicas come from.
+	Command  []string
+	Replica  []string // base URLs, with no trailing slash
+	DNS      string   // a base URL whose host name resolves to every replica
+	Replicas int      // how many to start from Command
+
+	// Shell commands for replicas that muster does not own.
+	StartCommand, StopCommand, KillCommand string
+
+	StartTimeout   time.Duration
+	GPUs           []string
+	GPUsPerReplica int
+
+	Model      string
+	Aliases    []string
+	EngineKey  KeySource
+	ReplicaTLS ClientTLS
+
+	Target        slo.Target // includes the percentile setting
+	Policy        schedule.Policy
+	Concurrency   int
+	MaxQueue      int
+	MaxQueueBytes int64
+	MaxWait       time.Duration
+	DrainTimeout  time.Duration
+	StallTimeout  time.Duration
+	Continuation  bool
+	AllowFields   []string
+
+	PerReplica      Rate
+	Spare           int
+	Autoscale       Range
+	AutoscaleDryRun bool
+
+	RequireWhy bool
+
+	RecordTrace      string
+	RecordTraceBytes int64
+
+	ResponsesRetention time.Duration
+	ResponsesBytes     int64
+
+	Procedure Procedure
+
+	percentile float64
+	origins    origins
+}
+
+// Procedure is what `up`, `measure`, `size` and `drill` read from the file.
+// `serve` has no flags for it.
+type Procedure struct {
+	Peak                      Rate
+	Zones                     int
+	Growth                    float64 // 0.2 for 20%
+	Budget                    time.Duration
+	Trace                     string
+	InputTokens, OutputTokens int
+	Drill                     DrillLimits
+}
+
+// DrillLimits are the operator's limits for a drill's verdict. A zero limit
+// leaves the drill's own in force.
+type DrillLimits struct {
+	MaxFailed                         int
+	MaxGap, MaxDetection, MaxRecovery time.Duration
+	MinAttainment                     float64 // 0 to 1
+}
+
+// Range bounds an autoscaled pool. The zero Range means autoscaling is off.
+type Range struct{ Min, Max int }
+
+// Enabled reports whether the operator gave a range.
+func (r Range) Enabled() bool { return r.Max > 0 }
+
+// StoreLocation is what store.Open takes: the PostgreSQL URL, else the state folder.
+func (c *Config) StoreLocation() string {
+	if c.Store != "" {
+		return c.Store
+	}
+	return c.Dir
+}
+
+// Pool finds a pool by name, as ChoosePool does.
+func (c *Config) Pool(name string) (*Pool, error) {
+	names := make([]string, len(c.Pools))
+	for i, p := range c.Pools {
+		names[i] = p.Name
+	}
+	name, err := ChoosePool(name, names)
+	if err != nil {
+		return nil, err
+	}
+	return &c.Pools[slices.Index(names, name)], nil
+}
+
+// ChoosePool settles what --pool means among the known pools: no name means
+// the only pool. The error for any other doubt lists the choices.
+func ChoosePool(name string, known []string) (string, error) {
+	switch {
+	case name == "" && len(known) == 1:
+		return known[0], nil
+	case name == "":
+		return "", Invalid("there are several pools (%s); choose one with --pool", strings.Join(known, ", "))
+	case slices.Contains(known, name):
+		return name, nil
+	default:
+		return "", Invalid("there is no pool %q; choose from %s", name, strings.Join(known, ", "))
+	}
+}
+
+// IsLoopback reports whether only this machine can reach a host:port.
+func IsLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address) // a malformed address has no host
+	ip, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}
+
+// KeyPair names the PEM files of a certificate and its private key.
+type KeyPair struct{ Cert, Key string }
+
+// Load reads the pair for a server. It returns nil if the pair is not set.
+func (k KeyPair) Load() (*tls.Config, error) {
+	if k == (KeyPair{}) {
+		return nil, nil
+	}
+	pair, err := tls.LoadX509KeyPair(k.Cert, k.Key)
+	if err != nil {
+		return nil, Invalid("cannot load the certificate %s with the key %s: %w; both must be PEM files", k.Cert, k.Key, err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
+}
+
+// ClientTLS says whom to trust on an https connection, and how to prove who calls.
+type ClientTLS struct {
+	CA string // a PEM file, trusted in place of the system's authorities
+	KeyPair
+}
+
+// Load reads the files. It returns nil, for the system's defaults, if none is set.
+func (c ClientTLS) Load() (*tls.Config, error) {
+	loaded, err := c.KeyPair.Load()
+	if err != nil || c.CA == "" {
+		return loaded, err
+	}
+	if loaded == nil {
+		loaded = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	pem, err := os.ReadFile(c.CA)
+	if err != nil {
+		return nil, Invalid("cannot read the certificate authority: %w", err)
+	}
+	loaded.RootCAs = x509.NewCertPool()
+	if !loaded.RootCAs.AppendCertsFromPEM(pem) {
+		return nil, Invalid("%s holds no certificate; give a PEM file with a BEGIN CERTIFICATE block", c.CA)
+	}
+	return loaded, nil
+}

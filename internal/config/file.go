@@ -1,0 +1,265 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml/ast"
+)
+
+// FileName is the file that muster reads unless --config names another.
+const FileName = "muster.yaml"
+
+const maxPools = 256
+
+// file is what muster.yaml says, before any flag or default.
+type file struct {
+	path  string
+	top   layer // the server's keys, and the pool keys that every pool shares
+	pools []namedLayer
+}
+
+type namedLayer struct {
+	name string
+	layer
+}
+
+// findFile looks in the working folder, then in the state folder.
+func findFile(dir string) string {
+	for _, path := range []string{FileName, "muster.yml", filepath.Join(dir, FileName)} {
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+func readFile(path string) (*file, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, Invalid("cannot read the configuration: %w", err)
+	}
+	return parseFile(path, text)
+}
+
+// fileReader turns a YAML tree into layers, and gathers every mistake on the way.
+type fileReader struct {
+	*document
+	path     string
+	problems []error
+}
+
+func parseFile(path, text string) (*file, error) {
+	doc, err := parseYAML(text)
+	if err != nil {
+		return nil, Invalid("%s %w", path, err)
+	}
+	r := fileReader{document: doc, path: path}
+	f := &file{path: path}
+	var top []entry
+	for _, e := range r.entries(doc.root, "the file") {
+		if normalKey(e.key) == "pools" {
+			f.pools = r.pools(e)
+		} else {
+			top = append(top, e)
+		}
+	}
+	f.top = r.layer(top, allSettings())
+	for _, s := range new(Pool).settings() {
+		if g, ok := f.top[s.key]; ok && s.is(own) && len(f.pools) > 0 {
+			r.problems = append(r.problems, fmt.Errorf("%s: pools cannot share %s; move it under one pool's name", g.Where, s.key))
+		}
+	}
+	if len(r.problems) > 0 {
+		return nil, Invalid("%w", errors.Join(r.problems[:min(len(r.problems), 10)]...))
+	}
+	return f, nil
+}
+
+func (r *fileReader) where(line int) string { return fmt.Sprintf("%s line %d", r.path, line) }
+
+func (r *fileReader) refuse(line int, format string, a ...any) {
+	r.problems = append(r.problems, fmt.Errorf("%s: %w", r.where(line), fmt.Errorf(format, a...)))
+}
+
+// entries lists a mapping's keys, each once.
+func (r *fileReader) entries(node ast.Node, what string) []entry {
+	all, ok := r.mapping(node)
+	if !ok {
+		r.refuse(lineOf(node), "%s should hold lines of the form key: value, with a space after the colon", what)
+	}
+	seen := map[string]int{}
+	return slices.DeleteFunc(all, func(e entry) bool {
+		key := canonicalKey(e.key)
+		first, again := seen[key]
+		if again {
+			r.refuse(e.line, "%s is already given on line %d; keep one", e.key, first)
+		} else {
+			seen[key] = e.line
+		}
+		return again
+	})
+}
+
+func (r *fileReader) pools(section entry) (pools []namedLayer) {
+	entries := r.entries(section.value, "pools (each pool's name, with its keys indented below)")
+	if len(entries) > maxPools {
+		r.refuse(section.line, "there are more than %d pools; run several servers", maxPools)
+		return nil
+	}
+	for _, e := range entries {
+		if err := CheckPoolName(e.key); err != nil {
+			r.refuse(e.line, "%w", err)
+		}
+		pools = append(pools, namedLayer{e.key, r.layer(r.entries(e.value, "pool "+e.key), new(Pool).settings())})
+	}
+	return pools
+}
+
+func (r *fileReader) layer(entries []entry, table []setting) layer {
+	found := layer{}
+	for _, e := range entries {
+		s, ok := findSetting(table, canonicalKey(e.key))
+		if !ok {
+			if len(r.problems) < 10 { // the search for a near key is slow, and the rest are not shown
+				r.refuse(e.line, "%s", unknownKey(e.key))
+			}
+			continue
+		}
+		texts, err := r.texts(e.value, s.field.shape)
+		if err == nil && len(texts) > 0 {
+			err = s.field.set(texts)
+		}
+		switch {
+		case err != nil && s.key == "replicas" && r.isList(e.value):
+			r.refuse(e.line, "replicas is a count; list URLs under the key replica")
+		case err != nil:
+			r.refuse(e.line, "%s: %w", s.key, err)
+		case len(texts) > 0:
+			found[s.key] = given{texts, Origin{Source: FromFile, Where: r.where(e.line)}}
+		}
+	}
+	return found
+}
+
+// texts reads a value as its flag would have it. An empty value gives none.
+func (r *fileReader) texts(node ast.Node, want shape) ([]string, error) {
+	if text, ok := r.scalar(node); ok {
+		switch {
+		case text == "":
+			return nil, nil
+		case want == argv:
+			return splitCommand(text)
+		case want == filePath:
+			return []string{r.locate(text)}, nil
+		default:
+			return []string{text}, nil
+		}
+	}
+	items, ok := r.items(node)
+	switch {
+	case want == limits && ok:
+		return []string{strings.Join(items, ",")}, nil
+	case want == limits:
+		return r.limits(node)
+	case want != several && want != argv:
+		return nil, errors.New("it takes one value, on the same line as its key")
+	case !ok:
+		return nil, errors.New("it takes a list of plain values; put quotes around any that holds a colon or a brace")
+	default:
+		return items, nil
+	}
+}
+
+// limits reads a target written as a mapping, such as {ttft: 2s, tpot: 80ms}.
+func (r *fileReader) limits(node ast.Node) ([]string, error) {
+	entries, _ := r.mapping(node)
+	var parts []string
+	for _, e := range entries {
+		text, _ := r.scalar(e.value) // the target's parser refuses a missing value
+		if normalKey(e.key) == "percentile" {
+			parts = append(parts, "p"+strings.Trim(text, "pP%"))
+		} else {
+			parts = append(parts, e.key+"="+text)
+		}
+	}
+	return []string{strings.Join(parts, ",")}, nil
+}
+
+// locate makes a path in the file independent of where muster is run.
+func (r *fileReader) locate(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if path == "-" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(r.path), path)
+}
+
+var (
+	camelHump = regexp.MustCompile(`([a-z])([A-Z])`)
+	plurals   = map[string]string{"aliases": "alias", "admin-hosts": "admin-host", "allow-fields": "allow-field"}
+)
+
+// normalKey lets drain_timeout, drainTimeout and --drain-timeout name one key.
+func normalKey(key string) string {
+	key = strings.ToLower(camelHump.ReplaceAllString(strings.TrimSpace(key), "$1-$2"))
+	return strings.NewReplacer("_", "-", " ", "-").Replace(strings.TrimPrefix(key, "--"))
+}
+
+func canonicalKey(key string) string {
+	key = normalKey(key)
+	return cmp.Or(plurals[key], key)
+}
+
+func unknownKey(key string) string {
+	normal := canonicalKey(key[:min(len(key), 64)])
+	if _, ok := findSetting(new(Config).settings(), normal); ok || normal == "pools" {
+		return fmt.Sprintf("%s belongs to the whole server; move it to the top level, unindented", key)
+	}
+	switch normal {
+	case "dir":
+		return "the state folder cannot be set in the file; use --dir or MUSTER_DIR"
+	case "<<":
+		return "merge keys are not read; put the keys that pools share at the top level"
+	}
+	nearest, least := "pools", editDistance(normal, "pools")
+	for _, s := range allSettings() {
+		distance := editDistance(normal, s.key)
+		if len(normal) > 3 && strings.Contains(s.key, normal) {
+			distance = min(distance, 2)
+		}
+		if distance < least {
+			nearest, least = s.key, distance
+		}
+	}
+	return fmt.Sprintf("unknown key %q; the nearest known key is %q", key, nearest)
+}
+
+// editDistance counts the insertions, deletions and replacements from a to b.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,211 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// MaxReplicas bounds one pool, so that a slip of the finger cannot start a
+// million processes.
+const MaxReplicas = 4096
+
+var (
+	poolName     = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}$`)
+	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	deviceName   = regexp.MustCompile(`^(\d+|[A-Za-z][\w:/.-]*)$`)
+	hostName     = regexp.MustCompile(`^[\w.:\[\]-]+$`)
+	sizePattern  = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?$`)
+)
+
+// CheckPoolName refuses a name that could not serve in a file name, a URL and
+// a metric's label.
+func CheckPoolName(name string) error {
+	if !poolName.MatchString(name) {
+		return Invalid("%q cannot name a pool; use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
+	}
+	return nil
+}
+
+// ParseReplicaURL reads a replica's base URL into the one form by which muster
+// knows it. It supplies a missing http:// and drops the /v1 that SDKs add.
+func ParseReplicaURL(text string) (string, error) {
+	full := strings.TrimSpace(text)
+	if _, _, err := net.SplitHostPort(full); err == nil && !strings.Contains(full, "://") {
+		full = "http://" + full
+	}
+	u, err := parseHTTP(full)
+	if err != nil {
+		return "", Invalid("%q is not a replica's URL; write it like http://10.0.0.5:8000", MaskURL(text))
+	}
+	if u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return "", Invalid("the URL of %s holds a password or a query; give only its base, and the key with --engine-key-env or --engine-key-file", u.Host)
+	}
+	return u.Scheme + "://" + strings.ToLower(u.Host) + strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/v1"), nil
+}
+
+func parseHTTP(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || (u.Port() != "" && !isPort(u.Port())) {
+		return nil, fmt.Errorf("%q is not an http:// or https:// URL", MaskURL(text))
+	}
+	return u, nil
+}
+
+func isPort(text string) bool {
+	_, err := strconv.ParseUint(text, 10, 16)
+	return err == nil
+}
+
+func parseAny(text string) (string, error) { return text, nil }
+
+// parseAddress takes a bare port to mean loopback, the cautious reading.
+func parseAddress(text string) (string, error) {
+	if isPort(text) {
+		return "127.0.0.1:" + text, nil
+	}
+	address := strings.TrimSuffix(strings.TrimPrefix(text, "http://"), "/")
+	if _, port, err := net.SplitHostPort(address); err != nil || !isPort(port) {
+		return "", fmt.Errorf("%q is not a host and a port; write it like 127.0.0.1:8080, or :8080 for every interface", text)
+	}
+	return address, nil
+}
+
+func parseStore(text string) (string, error) {
+	if text == "" || strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://") {
+		maskPatterns(text, urlPatterns, RegisterSecret)
+		return text, nil
+	}
+	return "", errors.New("it is not a postgres:// URL; leave it out for SQLite, whose folder --dir names")
+}
+
+func parseEndpoint(text string) (string, error) {
+	if _, err := parseHTTP(text); err != nil && text != "" {
+		return "", fmt.Errorf("%w; write it like http://collector:4318", err)
+	}
+	return text, nil
+}
+
+func parseOrigin(text string) (string, error) {
+	if text == "*" {
+		return text, nil
+	}
+	u, err := parseHTTP(text)
+	if err != nil || strings.Trim(u.Path, "/") != "" {
+		return "", fmt.Errorf("%q is not an origin; write it like https://chat.example.com, with no path", text)
+	}
+	return u.Scheme + "://" + strings.ToLower(u.Host), nil
+}
+
+func parseHost(text string) (string, error) {
+	if !hostName.MatchString(text) {
+		return "", fmt.Errorf("%q is not a host name; write it like muster.example.com", text)
+	}
+	return strings.ToLower(text), nil
+}
+
+func parseVariable(text string) (string, error) {
+	if text != "" && !variableName.MatchString(text) {
+		RegisterSecret(text) // most likely the key itself, and the flag parser repeats it
+		return "", errors.New("it is not a variable's name; give the name alone, such as VLLM_API_KEY, and not the key")
+	}
+	return text, nil
+}
+
+func parseDevice(text string) (string, error) {
+	if !deviceName.MatchString(text) {
+		return "", fmt.Errorf("%q is not a device's number or UUID; list them like 0,1,2,3", text)
+	}
+	return text, nil
+}
+
+func parseRange(text string) (Range, error) {
+	if strings.EqualFold(text, "off") || strings.EqualFold(text, "false") {
+		return Range{}, nil
+	}
+	low, high, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), ":")
+	least, lowErr := strconv.Atoi(low)
+	most, highErr := strconv.Atoi(high)
+	if lowErr != nil || highErr != nil || least < 0 || most < max(least, 1) || most > MaxReplicas {
+		return Range{}, fmt.Errorf("%q is not MIN:MAX with MAX from 1 to %d and MIN no larger; write it like 2:8", text, MaxReplicas)
+	}
+	return Range{least, most}, nil
+}
+
+// parseSize reads MB as a million bytes, and MiB or a bare M as 2^20.
+func parseSize(text string) (int64, error) {
+	lower := strings.ToLower(text)
+	if parts := sizePattern.FindStringSubmatch(lower); parts != nil {
+		bytes, _ := strconv.ParseFloat(parts[1], 64) // too large a number fails the range below
+		if parts[2] != "" {
+			base := 1024.0
+			if parts[3] == "" && strings.HasSuffix(lower, "b") {
+				base = 1000
+			}
+			bytes *= math.Pow(base, float64(strings.Index("kmgt", parts[2])+1))
+		}
+		if bytes >= 1000 && bytes <= 1<<50 {
+			return int64(bytes), nil
+		}
+	}
+	return 0, fmt.Errorf("%q is not a size of 1kB or more; write it like 512KiB, 64MB or 2GiB", text)
+}
+
+func formatSize(bytes int64) string {
+	for _, unit := range []struct {
+		bytes int64
+		name  string
+	}{{1 << 30, "GiB"}, {1e9, "GB"}, {1 << 20, "MiB"}, {1e6, "MB"}, {1 << 10, "KiB"}, {1e3, "kB"}} {
+		if bytes > 0 && bytes%unit.bytes == 0 {
+			return strconv.FormatInt(bytes/unit.bytes, 10) + unit.name
+		}
+	}
+	return strconv.FormatInt(bytes, 10) + "B"
+}
+
+// splitCommand splits one line into words as a shell would, with its quotes
+// and backslashes. No shell runs the result, so it refuses what needs one.
+func splitCommand(line string) ([]string, error) {
+	var words []string
+	var word strings.Builder
+	var quote rune
+	inWord, escaped := false, false
+	for _, r := range line + "\n" {
+		switch {
+		case escaped:
+			if escaped = false; r == '\n' {
+				continue
+			}
+			if quote == '"' && !strings.ContainsRune(`"\$`, r) {
+				word.WriteByte('\\')
+			}
+			word.WriteRune(r)
+			inWord = true
+		case r == '\\' && quote != '\'':
+			escaped = true
+		case quote != 0 && r == quote:
+			quote = 0
+		case quote != 0:
+			word.WriteRune(r)
+		case r == '"' || r == '\'':
+			quote, inWord = r, true
+		case strings.ContainsRune("|&;<>$`", r):
+			return nil, fmt.Errorf("%q needs a shell, and muster runs the command without one; write it as sh -c '...'", string(r))
+		case !strings.ContainsRune(" \t\n", r):
+			word.WriteRune(r)
+			inWord = true
+		case inWord:
+			words, inWord = append(words, word.String()), false
+			word.Reset()
+		}
+	}
+	if quote != 0 || inWord {
+		return nil, errors.New("a quote is not closed, or a backslash ends it")
+	}
+	return words, nil
+}
