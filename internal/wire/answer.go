@@ -86,7 +86,7 @@ func (a *Answer) parse(event Event) bool {
 	for _, c := range a.chunk.choices {
 		switch {
 		case a.failure != nil:
-		case string(c.finish) == "abort" || string(c.finish) == "error":
+		case c.gaveUp():
 			a.failure = brokenStream(fmt.Sprintf("the engine gave up the answer, with finish reason %q", c.finish))
 		case c.index < 0 || c.index >= maxChoices:
 			a.failure = brokenStream(fmt.Sprintf("the engine sent a choice with index %d", c.index))

@@ -22,10 +22,14 @@ type choice struct {
 	index  int
 	text   []byte // still escaped
 	finish []byte
-	role   bool
+	// unfinished is set by a finish reason of null.
+	unfinished bool
+	role       bool
 	// extra names output other than text, such as "a tool call".
 	extra string
 }
+
+func (c choice) gaveUp() bool { return string(c.finish) == "abort" || string(c.finish) == "error" }
 
 // read scans an event's data, or the body of a call that does not stream.
 func (c *chunk) read(data []byte) error {
@@ -79,6 +83,7 @@ func readChoice(s *scanner) (c choice) {
 			c.text = escapedText(s.value())
 		case "finish_reason":
 			c.finish = escapedText(s.value())
+			c.unfinished = c.finish == nil
 		case "delta", "message":
 			c.readDelta(s)
 		default:

@@ -1,0 +1,92 @@
+package wire
+
+// A Protocol is the dialect of one or more routes. The router knows requests
+// and answers only through it.
+type Protocol interface {
+	// Read checks a request. The Call keeps body, and never changes it.
+	Read(contentType string, body []byte) (Call, *Error)
+	// AppendError appends a response body that the protocol's clients raise on.
+	AppendError(dst []byte, e *Error) []byte
+}
+
+// Request is what routing needs to know of a call.
+type Request struct {
+	Model  string
+	Stream bool
+	// Prompt holds the parts of the body that an engine's prefix cache sees, in
+	// order. A later turn of a conversation extends the bytes of an earlier one.
+	Prompt [][]byte
+	// Privileged names the fields present that only an operator may allow.
+	Privileged []string
+}
+
+// Engine describes the receiver of a body.
+type Engine struct {
+	// Model, if set, replaces the name that the client gave.
+	Model string
+	Continuation
+}
+
+// Body is a request body in pieces, so that an edit copies nothing.
+type Body [][]byte
+
+// A Call is one client request, through all its attempts.
+type Call interface {
+	Request() *Request
+	// Body returns what to send to an engine, when no output was delivered yet.
+	Body(Engine) Body
+	// ReadReply checks a successful reply that did not stream. An error means
+	// that it is not a whole answer.
+	ReadReply(body []byte) (Usage, error)
+	// Stream returns the follower of a streamed reply, the same one each time,
+	// or nil if the route never streams.
+	Stream() Stream
+}
+
+// Step is what one event meant.
+type Step struct {
+	// Output is set if the engine made progress on the answer.
+	Output bool
+	// Last is set if nothing after this event matters, for good or ill.
+	Last bool
+}
+
+// A Stream turns the events of one or more engines into the one stream that a
+// client sees.
+type Stream interface {
+	Framing() Framing
+	// Relay appends what the client should get for an event. An event that
+	// shows a failure is withheld.
+	Relay(dst []byte, event Event) ([]byte, Step)
+	// Err is nil if the answer is whole. Otherwise it is an *Error for a
+	// failure that an event showed, or ErrUnfinished.
+	Err() error
+	// Usage is for the request that the client sent, and LegUsage for the one
+	// that the current engine got.
+	Usage() Usage
+	LegUsage() Usage
+	// Delivered reports whether the client has output, so that the call cannot
+	// start over.
+	Delivered() bool
+	// CanContinue says why the delivered output cannot be carried on by an
+	// engine, or returns nil.
+	CanContinue(Continuation) error
+	// Continue returns the request that carries on. It returns no body if the
+	// answer has spent its token budget, and so is whole.
+	Continue(Engine, Meter) (Body, error)
+	// AppendMoved appends a mark, which clients ignore, that the stream has moved.
+	AppendMoved(dst []byte, replica string) []byte
+	// AppendEnd appends what a whole answer still lacks. Clean says that the
+	// engine ended its reply itself.
+	AppendEnd(dst []byte, clean bool) []byte
+	// AppendError appends the event that the protocol's clients raise on.
+	AppendError(dst []byte, e *Error) []byte
+}
+
+// A Meter counts tokens on the engine that is to carry on.
+type Meter interface {
+	// CountTokens uses the engine's tokenizer.
+	CountTokens(text string) (int, error)
+	// Call sends a request to the call's route and returns the whole reply.
+	Call(Body) ([]byte, error)
+}
