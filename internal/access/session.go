@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"muster/internal/store"
 )
 
 const (
@@ -23,42 +25,53 @@ var (
 	ErrSessionEnded = fmt.Errorf("%w: the session has ended; sign in again", ErrUnauthorized)
 )
 
-// NewLinkCode returns a code that signs one browser in as the credential with
-// that ID. It works once.
-func (g *Guard) NewLinkCode(credentialID string) string { return g.links.add(credentialID, LinkLife) }
+// Visitor is a browser's credential, with the name that its user declared.
+type Visitor struct {
+	Credential
+	Declared string
+}
 
-// Redeem uses up a link's code and returns its credential.
-func (g *Guard) Redeem(code string) (Credential, error) {
-	id, ok := g.links.find(code, true)
+// Owner returns the owner as a visitor.
+func Owner(declared string) Visitor {
+	return Visitor{Credential{ID: store.Owner, Name: store.Owner, Scopes: []Scope{Admin}}, declared}
+}
+
+// NewLinkCode returns a code that signs one browser in as v. It works once.
+func (g *Guard) NewLinkCode(v Visitor) string { return g.links.add(v, LinkLife) }
+
+// Redeem uses up a link's code and returns its visitor.
+func (g *Guard) Redeem(code string) (Visitor, error) {
+	found, ok := g.links.find(code, true)
 	if !ok {
-		return Credential{}, ErrLinkUsed
+		return Visitor{}, ErrLinkUsed
 	}
-	return g.identifyID(id)
+	return g.visitor(found)
 }
 
 // NewSession returns the cookie value of a browser that has signed in. Sessions
 // live in memory, so they end with the process.
-func (g *Guard) NewSession(c Credential) string { return g.sessions.add(c.ID, SessionLife) }
+func (g *Guard) NewSession(v Visitor) string { return g.sessions.add(v, SessionLife) }
 
-// Session returns a session's credential, as long as that is itself in force.
-func (g *Guard) Session(cookie string) (Credential, error) {
-	id, ok := g.sessions.find(cookie, false)
+// Session returns a session's visitor, as long as its credential is in force.
+func (g *Guard) Session(cookie string) (Visitor, error) {
+	found, ok := g.sessions.find(cookie, false)
 	if !ok {
-		return Credential{}, ErrSessionEnded
+		return Visitor{}, ErrSessionEnded
 	}
-	return g.identifyID(id)
+	return g.visitor(found)
 }
 
 // EndSession signs a browser out.
 func (g *Guard) EndSession(cookie string) { g.sessions.find(cookie, true) }
 
-func (g *Guard) identifyID(id string) (Credential, error) {
+func (g *Guard) visitor(p pass) (Visitor, error) {
 	for _, k := range g.keys.Load().byHash {
-		if k.token.ID == id {
-			return k.identify()
+		if k.token.ID == p.credentialID {
+			credential, err := k.identify()
+			return Visitor{credential, p.declared}, err
 		}
 	}
-	return Credential{}, ErrSessionEnded
+	return Visitor{}, ErrSessionEnded
 }
 
 // passes holds short-lived secrets that each stand for a credential.
@@ -69,10 +82,11 @@ type passes struct {
 
 type pass struct {
 	credentialID string
+	declared     string
 	expires      time.Time
 }
 
-func (p *passes) add(credentialID string, life time.Duration) string {
+func (p *passes) add(v Visitor, life time.Duration) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.held == nil {
@@ -83,7 +97,7 @@ func (p *passes) add(credentialID string, life time.Duration) string {
 	for h, other := range p.held {
 		if !now.Before(other.expires) {
 			delete(p.held, h)
-		} else if other.credentialID == credentialID {
+		} else if other.credentialID == v.ID {
 			if count++; count == 1 || other.expires.Before(p.held[oldest].expires) {
 				oldest = h
 			}
@@ -93,11 +107,11 @@ func (p *passes) add(credentialID string, life time.Duration) string {
 		delete(p.held, oldest)
 	}
 	secret := rand.Text()
-	p.held[hashOf(secret)] = pass{credentialID, now.Add(life)}
+	p.held[hashOf(secret)] = pass{v.ID, v.Declared, now.Add(life)}
 	return secret
 }
 
-func (p *passes) find(secret string, remove bool) (credentialID string, ok bool) {
+func (p *passes) find(secret string, remove bool) (pass, bool) {
 	h := hashOf(secret)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -105,5 +119,5 @@ func (p *passes) find(secret string, remove bool) (credentialID string, ok bool)
 	if remove {
 		delete(p.held, h)
 	}
-	return found.credentialID, ok && time.Now().Before(found.expires)
+	return found, ok && time.Now().Before(found.expires)
 }
