@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"muster/internal/config"
+	"muster/internal/sim"
+)
+
+// Identify asks the engine what it is and which model it serves, and keeps the
+// answer for the other calls. ErrKey and ErrModel are permanent; any other
+// error means that the engine is not up yet. It never returns part of an
+// identity, which would look like drift. On Ollama it loads the model.
+func (c *Client) Identify(ctx context.Context) (Identity, error) {
+	reply, err := c.get(ctx, "/v1/models")
+	if err != nil && !absent(err) {
+		return Identity{}, err
+	}
+	listing := reply.Get("data").Array()
+	kind, err := c.recognise(ctx, listing)
+	if err != nil {
+		return Identity{}, err
+	}
+
+	id := Identity{Kind: kind, Simulated: kind == Sim}
+	for _, entry := range listing {
+		name := entry.Get("id").Str
+		if name == "" {
+			continue
+		}
+		id.Models = append(id.Models, name)
+		if entry.Get("parent").Str != "" {
+			id.Adapters = append(id.Adapters, name)
+		}
+	}
+	slices.Sort(id.Adapters)
+	entry, err := c.chooseModel(&id, listing, reply.Get("data").Exists())
+	if err != nil {
+		return Identity{}, err
+	}
+	if err := c.describe(ctx, &id, entry); err != nil {
+		return Identity{}, err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if id.Fingerprint() != c.identity.Fingerprint() {
+		c.generation = nil
+	}
+	c.identity = id
+	return id, nil
+}
+
+// recognise goes by the listing's owner, and else by a route that only one
+// engine has. SGLang also serves some of Ollama's routes, so it comes first.
+func (c *Client) recognise(ctx context.Context, listing []gjson.Result) (Kind, error) {
+	owners := map[string]Kind{"vllm": VLLM, "sglang": SGLang, "llamacpp": LlamaCpp, sim.Owner: Sim}
+	if len(listing) > 0 {
+		if kind, ok := owners[listing[0].Get("owned_by").Str]; ok {
+			return kind, nil
+		}
+	}
+	for _, mark := range []struct {
+		kind        Kind
+		path, field string
+	}{
+		{SGLang, "/model_info", "model_path"},
+		{SGLang, "/get_model_info", "model_path"},
+		{Ollama, "/api/version", "version"},
+		{TGI, "/info", "model_id"},
+	} {
+		reply, err := c.get(ctx, mark.path)
+		// Servers refuse a route that they do not know in all manner of ways.
+		if status := statusOf(err); err != nil && (status == 0 || status > http.StatusNotImplemented) {
+			return "", err
+		}
+		if reply.Get(mark.field).Str != "" {
+			return mark.kind, nil
+		}
+	}
+	return Generic, nil
+}
+
+// chooseModel sets id.Model and returns the listing's entry for the weights
+// behind it. The name is checked here since llama.cpp would serve any.
+func (c *Client) chooseModel(id *Identity, listing []gjson.Result, listed bool) (gjson.Result, error) {
+	want := c.options.Model
+	switch {
+	case !listed && want == "":
+		return gjson.Result{}, config.Invalid("%w: %s lists none at /v1/models; check that it is an inference engine's URL, or name the model with --model",
+			ErrModel, config.MaskURL(c.base))
+	case !listed:
+		id.Model, id.Models = want, []string{want}
+		return gjson.Result{}, nil
+	case len(id.Models) == 0 && id.Kind == Ollama:
+		return gjson.Result{}, config.Invalid("%w: Ollama has none installed; run `ollama pull %s` first", ErrModel, cmp.Or(want, "NAME"))
+	case len(id.Models) == 0:
+		return gjson.Result{}, errors.New("the engine lists no model yet")
+	}
+
+	if want == "" {
+		bases := baseModels(listing)
+		if len(bases) != 1 {
+			return gjson.Result{}, config.Invalid("%w: the engine lists several (%s); name one with --model", ErrModel, showNames(id.Models))
+		}
+		want = bases[0]
+	}
+	name, ok := id.listedAs(want)
+	if !ok {
+		return gjson.Result{}, config.Invalid("%w: the engine does not list %q; give --model one of those that it lists: %s",
+			ErrModel, want, showNames(id.Models))
+	}
+	id.Model = name
+	entry := findEntry(listing, name)
+	if parent := entry.Get("parent").Str; parent != "" {
+		entry = findEntry(listing, parent)
+	}
+	return entry, nil
+}
+
+// baseModels leaves out adapters, and vLLM's further names for the same weights.
+func baseModels(listing []gjson.Result) []string {
+	var names []string
+	seen := map[string]bool{"": true}
+	for _, entry := range listing {
+		name := entry.Get("id").Str
+		if root := cmp.Or(entry.Get("root").Str, name); entry.Get("parent").Str == "" && !seen[root] {
+			seen[root] = true
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func findEntry(listing []gjson.Result, name string) gjson.Result {
+	for _, entry := range listing {
+		if entry.Get("id").Str == name {
+			return entry
+		}
+	}
+	return gjson.Result{}
+}
+
+func showNames(names []string) string {
+	const most = 20
+	if len(names) > most {
+		names = append(names[:most:most], "and more")
+	}
+	return config.OneLine(strings.Join(names, ", "))
+}

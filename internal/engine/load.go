@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"strings"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+// Load is the engine's own count of its requests, whoever sent them.
+type Load struct {
+	Running int `json:"running"`
+	Waiting int `json:"waiting"`
+	// KV is the share of the KV cache in use, from 0 to 1. It stays 0 on
+	// engines that do not show it.
+	KV float64 `json:"kv"`
+}
+
+type figure int
+
+const (
+	running figure = iota
+	waiting
+	kvShare
+)
+
+// loadMetrics spells each name with "_" where an engine may use ":".
+var loadMetrics = map[string]figure{
+	"vllm_num_requests_running":    running,
+	"vllm_num_requests_waiting":    waiting,
+	"vllm_kv_cache_usage_perc":     kvShare,
+	"vllm_gpu_cache_usage_perc":    kvShare,
+	"sglang_num_running_reqs":      running,
+	"sglang_num_queue_reqs":        waiting,
+	"sglang_token_usage":           kvShare,
+	"llamacpp_requests_processing": running,
+	"llamacpp_requests_deferred":   waiting,
+	"tgi_batch_current_size":       running,
+	"tgi_queue_size":               waiting,
+}
+
+// Load reads the engine's metrics. It fails with ErrNoMetrics where there are
+// none or they are switched off. Call it no more often than
+// Kind.ScrapeInterval, and after the first Generate: some engines show their
+// gauges only once they have run a request.
+func (c *Client) Load(ctx context.Context) (Load, error) {
+	id := c.Identity()
+	if id.Kind.ScrapeInterval() == 0 {
+		return Load{}, ErrNoMetrics
+	}
+	text, err := c.fetch(ctx, http.MethodGet, "/metrics"+modelQuery(id), nil)
+	if absent(err) {
+		hints := map[Kind]string{LlamaCpp: "; start it with --metrics", SGLang: "; start it with --enable-metrics"}
+		return Load{}, fmt.Errorf("%w%s", ErrNoMetrics, hints[id.Kind])
+	}
+	if err != nil {
+		return Load{}, err
+	}
+	return parseLoad(text)
+}
+
+// parseLoad adds up the counts of an engine's data-parallel ranks. Several
+// series of one rank, such as SGLang's tensor-parallel workers, repeat one
+// another, so the highest stands for them all.
+func parseLoad(text []byte) (Load, error) {
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(loadLines(text))
+	if err != nil {
+		return Load{}, fmt.Errorf("read the engine's metrics: %w", err)
+	}
+	ranks := [...]map[string]float64{running: {}, waiting: {}, kvShare: {}}
+	for name, family := range families {
+		byRank := ranks[loadMetrics[strings.ReplaceAll(name, ":", "_")]]
+		for _, series := range family.GetMetric() {
+			rank := ""
+			for _, label := range series.GetLabel() {
+				if label.GetName() == "engine" || label.GetName() == "dp_rank" {
+					rank = label.GetValue()
+				}
+			}
+			if value := series.GetUntyped().GetValue(); value >= 0 && value <= math.MaxInt32 {
+				byRank[rank] = max(byRank[rank], value)
+			}
+		}
+	}
+	if len(ranks[running])+len(ranks[waiting]) == 0 {
+		return Load{}, ErrNoMetrics
+	}
+	var load Load
+	for _, value := range ranks[running] {
+		load.Running += int(value)
+	}
+	for _, value := range ranks[waiting] {
+		load.Waiting += int(value)
+	}
+	for _, value := range ranks[kvShare] {
+		load.KV = max(load.KV, min(value, 1))
+	}
+	return load, nil
+}
+
+// loadLines keeps the few samples wanted out of pages of histograms, so that
+// a scrape is cheap and an odd line elsewhere does not spoil it.
+func loadLines(text []byte) *bytes.Buffer {
+	var kept bytes.Buffer
+	for line := range bytes.Lines(text) {
+		name := line[:max(0, bytes.IndexAny(line, "{ "))]
+		if _, ok := loadMetrics[strings.ReplaceAll(string(name), ":", "_")]; ok {
+			kept.Write(bytes.TrimSpace(line))
+			kept.WriteByte('\n')
+		}
+	}
+	return &kept
+}
