@@ -27,8 +27,9 @@ func commandGroups(app *app) []commandGroup {
 			// log, note, export, token
 		}},
 		{"Tools:", []*cobra.Command{
+			newSimCommand(app),
 			newVersionCommand(app),
-			// sim, gate
+			// gate
 		}},
 	}
 }
