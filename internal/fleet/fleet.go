@@ -31,6 +31,8 @@ type Fleet interface {
 	// Stop ends every Owned replica, which the caller has drained, and waits
 	// for them. The next Run and Apply bring them back under the same names.
 	Stop(ctx context.Context) error
+	// Check reports, as a config.Invalid error, why no replica could start from spec.
+	Check(spec Spec) error
 	// Traits says what the fleet can do. It never changes.
 	Traits() Traits
 	// Faults returns nil if the fleet cannot inject any.
@@ -41,8 +43,6 @@ type Fleet interface {
 type Traits struct {
 	// Scales is set if Group counts may be chosen freely, up to Slots.
 	Scales bool
-	// Deploys is set if the fleet can start a replica from a Spec.
-	Deploys bool
 	// InPlace is set if each Address is one slot that holds a managed replica,
 	// so that a new version can start only where an old one has stopped.
 	InPlace bool
@@ -89,8 +89,13 @@ type Replica struct {
 	Owned bool
 	// Adopted is set if the replica was found running by Run.
 	Adopted bool
+	// Outdated is set if it was started under settings that have since
+	// changed, such as the list of GPUs, and so should be replaced.
+	Outdated bool
 	// GPUs are the devices that it was given.
 	GPUs []string
+	// Slots is how many of the fleet's Slots it keeps from others; zero means one.
+	Slots int
 	// Started is when its present process was started, if known.
 	Started time.Time
 }
@@ -120,6 +125,8 @@ type Event struct {
 	Replica Replica
 	// Evidence says why, in a few words without secrets.
 	Evidence string
+	// Topic says which Trouble this is about.
+	Topic string
 	// Log is the end of a Down replica's log, masked.
 	Log string
 	// Planned marks the Down that Restart causes, which is no crash.

@@ -47,13 +47,27 @@ func (g GPUs) take(busy []string) (devices []string, ok bool) {
 	if len(g.Devices) == 0 {
 		return nil, true
 	}
-	size := max(g.PerReplica, 1)
-	for run := range slices.Chunk(g.Devices, size) {
-		if len(run) == size && !overlap(run, busy) {
-			return run, true
+	for _, slot := range g.slots() {
+		if !overlap(slot, busy) {
+			return slot, true
 		}
 	}
 	return nil, false
+}
+
+func (g GPUs) slots() [][]string {
+	return slices.Collect(slices.Chunk(g.Devices, max(g.PerReplica, 1)))[:g.Slots()]
+}
+
+// fits reports whether take could have handed out these devices.
+func (g GPUs) fits(devices []string) bool {
+	return len(devices)+len(g.Devices) == 0 ||
+		slices.ContainsFunc(g.slots(), func(slot []string) bool { return slices.Equal(slot, devices) })
+}
+
+// blocked counts the slots that a holder of these devices keeps from others.
+func (g GPUs) blocked(devices []string) int {
+	return len(slices.DeleteFunc(g.slots(), func(slot []string) bool { return !overlap(slot, devices) }))
 }
 
 func overlap(a, b []string) bool {

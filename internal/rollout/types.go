@@ -135,10 +135,10 @@ type DeployReport struct {
 	From   Version `json:"from"`
 	To     Version `json:"to"`
 	// Replicas is the pool's strength.
-	Replicas int            `json:"replicas"`
-	Canary   *CanaryReport  `json:"canary,omitempty"`
-	Started  []StartReport  `json:"started,omitempty"`
-	Drains   []DrainReport  `json:"drains,omitempty"`
+	Replicas int           `json:"replicas"`
+	Canary   *CanaryReport `json:"canary,omitempty"`
+	Started  []StartReport `json:"started,omitempty"`
+	Drains   []DrainReport `json:"drains,omitempty"`
 	// Resumed is set if another muster began the deploy.
 	Resumed bool `json:"resumed,omitempty"`
 }

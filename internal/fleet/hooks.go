@@ -1,0 +1,90 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"muster/internal/config"
+)
+
+// DefaultHookTimeout bounds one of the operator's commands. A start may pull an image.
+const DefaultHookTimeout = 15 * time.Minute
+
+// Hooks are the operator's commands for replicas that muster does not own.
+// Each must return once it has done its work, and may hold {host}, {port},
+// {url}, {name} and {index}. The start command is the pool's Spec.
+type Hooks struct {
+	// Stop ends a drained replica. Giving it turns the hooks on.
+	Stop []string
+	// Kill ends a replica with no warning: for drills, and when Stop fails.
+	Kill []string
+	// Timeout bounds each command; zero means DefaultHookTimeout.
+	Timeout time.Duration
+}
+
+func (h Hooks) check() error {
+	if len(h.Stop) == 0 && len(h.Kill) > 0 {
+		return config.Invalid("a kill command needs start and stop commands beside it, to bring the replica back")
+	}
+	for _, command := range [][]string{h.Stop, h.Kill} {
+		if len(command) == 0 {
+			continue
+		}
+		config.RegisterCommand(command)
+		if err := checkHook(command); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkHook refuses a command that would do the same thing for every replica.
+func checkHook(argv []string) error {
+	for _, placeholder := range []string{"{host}", "{port}", "{url}", "{name}", "{index}"} {
+		if holds(argv, placeholder) {
+			return CheckProgram(argv)
+		}
+	}
+	return config.Invalid("the command %s does not say which replica it is for; "+
+		"put {host}, {port}, {url}, {name} or {index} in it, as in: ssh {host} systemctl stop vllm", Spec{Command: argv})
+}
+
+// run carries out one command for a replica, with its output in the replica's log.
+func (h Hooks) run(ctx context.Context, what string, command []string, replica hookRecord, log string) error {
+	u, err := url.Parse(replica.URL)
+	if err != nil {
+		return err
+	}
+	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	argv := Expand(command, "{host}", u.Hostname(), "{port}", port, "{url}", replica.URL,
+		"{name}", replica.Name, "{index}", strconv.Itoa(replica.Index))
+	timeout := cmp.Or(h.Timeout, DefaultHookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Env = inheritedEnv()
+	// Its own session keeps Ctrl-C from it, and makes a password prompt fail rather than hang.
+	cmd.SysProcAttr = sessionAttributes(false)
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	noteStart(log, argv)
+	if file, err := openLog(log); err == nil {
+		defer file.Close()
+		cmd.Stdout, cmd.Stderr = file, file
+	}
+	switch err := cmd.Run(); {
+	case err == nil:
+		return nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("its %s command had not returned after %s, and must not stay in the foreground", what, config.Seconds(timeout))
+	default:
+		return fmt.Errorf("its %s command failed: %w", what, err)
+	}
+}
