@@ -3,8 +3,6 @@ package config
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -152,13 +150,6 @@ func ChoosePool(name string, known []string) (string, error) {
 	default:
 		return "", Invalid("there is no pool %q; choose from %s", name, strings.Join(known, ", "))
 	}
-}
-
-// IsLoopback reports whether only this machine can reach a host:port.
-func IsLoopback(address string) bool {
-	host, _, _ := net.SplitHostPort(address) // a malformed address has no host
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }
 
 // KeyPair names the PEM files of a certificate and its private key.

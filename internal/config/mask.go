@@ -40,7 +40,7 @@ var (
 		regexp.MustCompile(`(?i)\b` + secretName + `=(` + quoted + `|\[[^\]\n]*\]|[^\s&"']+)`),
 		regexp.MustCompile(`(?i)(?:^|[\s"'])--` + secretName + `[ \t]+(` + quoted + `|[^\s"'-][^\s"']*)`),
 		regexp.MustCompile(`(?i)["']` + secretName + `["']\s*:\s*\[?["']([^"'\n]+)["']`),
-		regexp.MustCompile(`\b((?:hf_|gh[pousr]_|github_pat_|nvapi-|sk-)[\w-]{16,}|AKIA[A-Z\d]{16})`),
+		regexp.MustCompile(`\b((?:mst_|hf_|gh[pousr]_|github_pat_|nvapi-|sk-)[\w-]{16,}|AKIA[A-Z\d]{16})`),
 	})
 )
 
