@@ -1,0 +1,74 @@
+package testkit
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"testing"
+)
+
+// LlamaCommand starts llama-server on TinyModel, with {port} left to fill in.
+// It lists the model "tiny", and has 4 slots of 2,048 tokens. An argument
+// appended to it overrides an earlier one.
+func LlamaCommand(t testing.TB) []string {
+	t.Helper()
+	return []string{
+		Need(t, "llama-server"), "-m", TinyModel(t), "--alias", "tiny",
+		"--host", "127.0.0.1", "--port", "{port}", "--metrics",
+		"-c", "8192", "-np", "4", "-t", "1", "--threads-http", "32", "--cache-ram", "0",
+		// Full precision keeps greedy text the same however requests are batched.
+		"-ctk", "f32", "-ctv", "f32", "-fa", "off",
+	}
+}
+
+// StartLlama runs LlamaCommand with more arguments, and returns once the model
+// has loaded.
+func StartLlama(t testing.TB, extraArgs ...string) *Process {
+	t.Helper()
+	return StartServer(t, append(LlamaCommand(t), extraArgs...), "/health")
+}
+
+// openTemplate is ChatML that leaves a last assistant message open.
+const openTemplate = `{{- range $i, $m := .Messages }}{{- $last := eq (len (slice $.Messages $i)) 1 }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if not (and $last (eq .Role "assistant")) }}<|im_end|>
+{{ if $last }}<|im_start|>assistant
+{{ end }}{{ end }}{{- end }}`
+
+// StartOllama runs an Ollama of its own with TinyModel under two names. The
+// template of "open" can continue an answer. "tiny" has the one that Ollama
+// picks on import, which starts a new turn instead.
+func StartOllama(t testing.TB, env ...string) *Process {
+	t.Helper()
+	program, home := Need(t, "ollama"), t.TempDir()
+	p := StartServer(t, []string{program, "serve"}, "/api/version", append([]string{
+		"HOME=" + home, "OLLAMA_MODELS=" + home + "/models", "OLLAMA_HOST=127.0.0.1:{port}", "OLLAMA_NO_CLOUD=1",
+	}, env...)...)
+
+	weights, err := os.ReadFile(TinyModel(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	digest := fmt.Sprintf("sha256:%x", sha256.Sum256(weights))
+	mustPost(t, p.URL+"/api/blobs/"+digest, weights)
+	for name, template := range map[string]string{"open": openTemplate, "tiny": ""} {
+		mustPost(t, p.URL+"/api/create", fmt.Appendf(nil,
+			`{"model":%q,"files":{"tiny.gguf":%q},"template":%q,"parameters":{"num_thread":1},"stream":false}`, name, digest, template))
+	}
+	return p
+}
+
+func mustPost(t testing.TB, url string, body []byte) {
+	t.Helper()
+	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Post(url, "application/json", bytes.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if reply, err := io.ReadAll(response.Body); err != nil || response.StatusCode/100 != 2 {
+		t.Fatalf("POST %s: %s %s (%v)", url, response.Status, reply, err)
+	}
+}

@@ -1,0 +1,103 @@
+// Package testkit gives tests and benchmarks real programs to run against: the
+// muster binary, llama-server and Ollama on a tiny model. Nothing that it
+// starts outlives the test binary, however that ends. It imports no other
+// package of muster, so any test can use it.
+package testkit
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Patience bounds every wait. It is long because it is only ever reached by a
+// failing test, and CI machines can be very slow.
+const Patience = 2 * time.Minute
+
+// Need returns the path of a program on PATH. Without it the test is skipped,
+// or fails if MUSTER_TEST_ALL=1, as it is in CI.
+func Need(t testing.TB, program string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	switch {
+	case err == nil:
+	case os.Getenv("MUSTER_TEST_ALL") == "1":
+		t.Fatalf("%s is not on PATH, and MUSTER_TEST_ALL=1 allows no skips", program)
+	default:
+		t.Skipf("skipped: %s is not on PATH", program)
+	}
+	return path
+}
+
+// Eventually waits until done reports true, and fails the test after Patience.
+// what completes "waiting for ...".
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up after %v waiting for %s", Patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// FreePort returns a loopback port that was free a moment ago.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+// Binary returns the path of muster: MUSTER_TEST_BINARY if that is set, else
+// one built once for this test binary.
+func Binary(t testing.TB) string {
+	t.Helper()
+	if path := os.Getenv("MUSTER_TEST_BINARY"); path != "" {
+		return path
+	}
+	path, err := buildMuster()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// startDir lies inside the module, wherever a test goes later.
+var startDir, _ = os.Getwd()
+
+var buildMuster = sync.OnceValues(func() (string, error) {
+	dir, err := sharedDir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "muster")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", path, "muster/cmd/muster")
+	build.Dir = startDir
+	if out, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build muster: %w\n%s", err, out)
+	}
+	return path, nil
+})
+
+// sharedDirRemover is kept here because collecting it would set it off.
+var sharedDirRemover *atExit
+
+// sharedDir is a folder for what all tests share. It goes when they end.
+var sharedDir = sync.OnceValues(func() (string, error) {
+	dir, err := os.MkdirTemp("", "muster-test-")
+	if err != nil {
+		return "", fmt.Errorf("make a folder for tests: %w", err)
+	}
+	sharedDirRemover, err = newAtExit(`rm -rf "$1"`, dir)
+	return dir, err
+})
