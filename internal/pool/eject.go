@@ -1,0 +1,180 @@
+package pool
+
+import (
+	"fmt"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/slo"
+)
+
+const (
+	// A replica is ejected at strikeLimit. A failure proved against it adds a
+	// whole strike; one in mid-answer, which a request can also cause, adds less.
+	strikeLimit     = 3
+	midAnswerStrike = 0.5
+	strikeForgiven  = 0.25
+
+	firstBackOff = 5 * time.Second
+	maxBackOff   = 5 * time.Minute
+
+	// A replica is slow when its best recent answer took slowFactor times as long
+	// per token as its peers' usual one, and slowMargin more, for slowTime. A
+	// replica that is only busy has some fast answers, and one of half the speed
+	// gets a smaller share instead.
+	slowFactor     = 3.5
+	slowMargin     = 10 * time.Millisecond
+	slowTime       = 3 * time.Second
+	paceSamples    = 4
+	paceMemory     = time.Minute
+	paceMinTokens  = 8
+	speedJudgement = time.Second
+)
+
+// record is what a replica's requests have shown of it. Guarded by Pool.mu.
+type record struct {
+	strikes float64
+	// pace holds the time per output token of recent whole answers.
+	pace      ring[time.Duration]
+	pacedAt   time.Duration
+	slowSince time.Duration
+	// suspected marks an ejection on suspicion, which ends by slow start, and
+	// not before backOffUntil.
+	suspected    bool
+	suspicions   int
+	backOffUntil time.Duration
+	slowStart    time.Duration
+}
+
+func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample) {
+	r := l.replica
+	if l.ending == Whole {
+		r.served++
+		r.progress.Store(int64(now))
+		p.learned.generation.add(now, generationMemory, sample.E2E)
+		p.blameEarlierLocked(now, l)
+	}
+	if l.life != r.life || r.gone {
+		return
+	}
+	switch l.ending {
+	case Whole:
+		r.strikes = max(r.strikes-strikeForgiven, 0)
+		r.notePace(now, sample)
+	case Unreachable:
+		p.ejectDeadLocked(now, r, "could not connect: "+l.evidence)
+	case Cut, MovedOff:
+		// The probe tells a death, or a draining gate, from one broken connection.
+		signal(r.recheck)
+	}
+	if l.firstToken != 0 && (l.ending == Cut || l.ending == Failed) {
+		l.blamed = true
+		p.strikeLocked(now, l, midAnswerStrike)
+	}
+}
+
+func (r *replica) notePace(now time.Duration, s slo.Sample) {
+	if s.OutputTokens < paceMinTokens {
+		return
+	}
+	if now-r.pacedAt > paceMemory {
+		r.pace = ring[time.Duration]{}
+	}
+	pace := s.TPOT
+	if pace == 0 {
+		pace = s.E2E / time.Duration(s.OutputTokens)
+	}
+	r.pace.add(pace)
+	r.pacedAt = now
+}
+
+// blameEarlierLocked runs when a replica serves a request that others failed,
+// which proves that the request was not at fault.
+func (p *Pool) blameEarlierLocked(now time.Duration, served *Lease) {
+	for l := served.request.Previous; l != nil; l = l.request.Previous {
+		if !l.blamed && (l.ending == Failed || l.ending == Cut) {
+			l.blamed = true
+			p.strikeLocked(now, l, 1)
+		}
+	}
+}
+
+func (p *Pool) strikeLocked(now time.Duration, l *Lease, weight float64) {
+	r := l.replica
+	// A cut counts once a probe has shown the replica alive since an earlier
+	// one. The many cuts of one death are the probe's to report.
+	if l.life != r.life || l.ending == Cut && r.life.checkedAt < l.started {
+		return
+	}
+	if r.strikes += weight; r.strikes >= strikeLimit {
+		p.suspectLocked(now, r, "it keeps failing requests, last with: "+l.evidence)
+	}
+}
+
+// ejectDeadLocked takes out a replica that certainly cannot serve. It comes
+// back as soon as it passes.
+func (p *Pool) ejectDeadLocked(now time.Duration, r *replica, evidence string) {
+	r.life.died = true
+	p.ejectLocked(now, r, evidence)
+}
+
+// suspectLocked takes out a replica that seems ill, unless it is the last one
+// serving: a doubtful replica is better than none.
+func (p *Pool) suspectLocked(now time.Duration, r *replica, evidence string) bool {
+	if r.health != HealthPassing {
+		return true
+	}
+	if r.routable && p.routable == 1 || p.routable == 0 {
+		return false
+	}
+	if now-r.changedAt > maxBackOff {
+		r.suspicions = 0
+	}
+	r.suspected, r.backOffUntil = true, now+min(firstBackOff<<min(r.suspicions, 10), maxBackOff)
+	r.suspicions++
+	p.ejectLocked(now, r, evidence)
+	return true
+}
+
+func (p *Pool) ejectLocked(now time.Duration, r *replica, evidence string) {
+	if r.health != HealthPassing {
+		p.announceLocked() // a retry may be waiting for this verdict
+		return
+	}
+	r.health, r.reason, r.changedAt = HealthFailing, evidence, now
+	p.counts.Ejections++
+	p.emitLocked(r, EventEjected, evidence)
+	p.changedLocked(now, r)
+	signal(r.recheck)
+}
+
+// judgeSpeedLocked ejects a replica that is far slower than its peers.
+func (p *Pool) judgeSpeedLocked(now time.Duration) {
+	if now-p.speedJudged < speedJudgement {
+		return
+	}
+	p.speedJudged = now
+	var paced []*replica
+	usual := map[string][]time.Duration{} // by version: a deploy judges the rest
+	for _, r := range p.replicas {
+		if r.routable && r.Name != p.canary.name && r.pace.len() >= paceSamples && now-r.pacedAt <= paceMemory {
+			paced, usual[r.Version] = append(paced, r), append(usual[r.Version], r.pace.percentile(50))
+		} else {
+			r.slowSince = 0
+		}
+	}
+	for _, r := range paced {
+		// The lower median: of two replicas, the slow one is held against the other.
+		peers := slo.Percentile(usual[r.Version], 50)
+		best := r.pace.bestOfLast(paceSamples)
+		switch {
+		case float64(best) < slowFactor*float64(peers) || best < peers+slowMargin:
+			r.slowSince = 0
+		case r.slowSince == 0:
+			r.slowSince = now
+		case now-r.slowSince >= slowTime:
+			p.suspectLocked(now, r, fmt.Sprintf("its last %d answers took at least %v a token, against %v on its peers",
+				paceSamples, config.Seconds(best), config.Seconds(peers)))
+		}
+	}
+}

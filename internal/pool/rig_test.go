@@ -1,0 +1,200 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"muster/internal/engine"
+	"muster/internal/schedule"
+	"muster/internal/wire"
+)
+
+// behaviour is what a fake engine does now.
+type behaviour struct {
+	identity                 engine.Identity
+	down, loading            bool
+	frozen, probeSilent      bool
+	identifyErr              error
+	generations, proofsTaken int
+}
+
+// fakeEngine answers the pool's probes in virtual time.
+type fakeEngine struct {
+	mu sync.Mutex
+	behaviour
+}
+
+func (e *fakeEngine) set(change func(*behaviour)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	change(&e.behaviour)
+}
+
+func (e *fakeEngine) get() behaviour {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.behaviour
+}
+
+func (e *fakeEngine) answer(ctx context.Context, silent func(behaviour) bool) error {
+	for {
+		switch b := e.get(); {
+		case b.down:
+			return fmt.Errorf("dial: %w", syscall.ECONNREFUSED)
+		case b.loading:
+			return errors.New("503 Loading model")
+		case !silent(b):
+			return nil
+		}
+		if !pause(ctx, 50*time.Millisecond, nil) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *fakeEngine) Probe(ctx context.Context) error {
+	return e.answer(ctx, func(b behaviour) bool { return b.probeSilent })
+}
+
+func (e *fakeEngine) Identify(ctx context.Context) (engine.Identity, error) {
+	return e.get().identity, errors.Join(e.Probe(ctx), e.get().identifyErr)
+}
+
+func (e *fakeEngine) Generate(ctx context.Context) error {
+	e.set(func(b *behaviour) { b.generations++ })
+	return e.answer(ctx, func(b behaviour) bool { return b.frozen })
+}
+
+func (e *fakeEngine) ProbeContinuation(context.Context) (wire.Continuation, error) {
+	e.set(func(b *behaviour) { b.proofsTaken++ })
+	return wire.Continuation{Chat: true}, nil
+}
+
+func (e *fakeEngine) Load(context.Context) (engine.Load, error) {
+	return engine.Load{}, engine.ErrNoMetrics
+}
+func (e *fakeEngine) CountTokens(context.Context, string) (int, error) {
+	return 0, engine.ErrNoTokenizer
+}
+func (e *fakeEngine) Close() {}
+
+// rig is a running pool of fake engines, each named as its URL is.
+type rig struct {
+	*Pool
+	t       *testing.T
+	engines map[string]*fakeEngine
+
+	eventsMu sync.Mutex
+	heard    []Event
+}
+
+// inRig runs test in virtual time, on a pool whose named replicas are serving.
+func inRig(t *testing.T, settings Settings, names []string, test func(*rig)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		g := &rig{t: t, engines: map[string]*fakeEngine{}}
+		if settings.Schedule.Policy == "" {
+			settings.Schedule.Policy = schedule.LeastInFlight
+		}
+		g.Pool = New(Options{
+			Name: "test", Settings: settings,
+			Connect: func(url string) Engine { return g.engines[url] },
+			Notify: func(e Event) {
+				g.eventsMu.Lock()
+				defer g.eventsMu.Unlock()
+				g.heard = append(g.heard, e)
+			},
+		})
+		for _, name := range names {
+			g.add(name, "", func(*behaviour) {})
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		var running sync.WaitGroup
+		running.Go(func() { g.Run(ctx) })
+		defer running.Wait()
+		defer cancel()
+		synctest.Wait()
+		test(g)
+	})
+}
+
+var abc = []string{"a", "b", "c"}
+
+func (g *rig) add(name, version string, prepare func(*behaviour)) *fakeEngine {
+	g.t.Helper()
+	e := &fakeEngine{behaviour: behaviour{identity: engine.Identity{Kind: engine.VLLM, Model: "m", ContextLength: 4096}}}
+	prepare(&e.behaviour)
+	g.engines[name] = e
+	if err := g.Add(Member{Name: name, URL: name, Version: version}); err != nil {
+		g.t.Fatal(err)
+	}
+	return e
+}
+
+func (g *rig) pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func (g *rig) replica(name string) ReplicaStatus {
+	r, _ := g.Status().Replica(name)
+	return r
+}
+
+func (g *rig) expect(name string, want State) {
+	g.t.Helper()
+	if r := g.replica(name); r.State != want {
+		g.t.Fatalf("%s is %s (%s), want %s", name, r.State, r.Reason, want)
+	}
+}
+
+func (g *rig) eventsOf(kind EventKind) (events []Event) {
+	synctest.Wait()
+	g.eventsMu.Lock()
+	defer g.eventsMu.Unlock()
+	for _, e := range g.heard {
+		if e.Kind == kind {
+			events = append(events, e)
+		}
+	}
+	return events
+}
+
+func (g *rig) acquire(req Request) *Lease {
+	g.t.Helper()
+	l, err := g.Acquire(g.t.Context(), req)
+	if err != nil {
+		g.t.Fatal(err)
+	}
+	return l
+}
+
+// streamOn opens a stream that has had its first token.
+func (g *rig) streamOn(name string) *Lease {
+	g.t.Helper()
+	l := g.acquire(Request{Pin: name, Stream: true})
+	l.FirstToken()
+	return l
+}
+
+func (g *rig) refused(req Request, want Reason) {
+	g.t.Helper()
+	l, err := g.Acquire(g.t.Context(), req)
+	if err == nil {
+		g.t.Fatalf("it went to %s, want the refusal %s", l.Name(), want)
+	}
+	if refusal, ok := errors.AsType[*Refusal](err); !ok || refusal.Reason != want || refusal.RetryAfter <= 0 {
+		g.t.Fatalf("got %#v, want the refusal %s with a time to retry after", err, want)
+	}
+}
+
+func end(l *Lease, ending Ending) *Lease {
+	l.Release(Result{Ending: ending, Evidence: string(ending)})
+	return l
+}

@@ -1,0 +1,164 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/engine"
+	"muster/internal/wire"
+)
+
+// errKeptOut ends a warm-up whose reason is already on the replica.
+var errKeptOut = errors.New("kept out")
+
+// warm makes one attempt to bring a new or failed replica into rotation. It
+// must pass its probe, be the same as its pool, and generate a token.
+func (p *Pool) warm(ctx context.Context, r *replica) {
+	err := p.prove(ctx, r)
+	if ctx.Err() != nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	now := p.now()
+	r.heard, r.problem = true, nil
+	switch {
+	case r.gone || errors.Is(err, errKeptOut) || errors.Is(err, context.Canceled):
+	case err == nil:
+		p.admitReplicaLocked(now, r)
+	case errors.Is(err, engine.ErrKey) || errors.Is(err, engine.ErrModel):
+		r.problem, r.reason = err, err.Error()
+	case errors.Is(err, syscall.ECONNREFUSED):
+		// Whatever it was suspected of, what listens here next is a new process.
+		r.life.died, r.backOffUntil, r.silence = true, 0, silence{}
+		if r.health == HealthWarming {
+			r.reason = "not listening yet"
+		}
+	case r.health == HealthWarming:
+		r.reason = err.Error()
+	}
+	p.announceLocked()
+}
+
+func (p *Pool) prove(ctx context.Context, r *replica) error {
+	identity, err := identify(ctx, r.engine)
+	if err != nil {
+		return err
+	}
+	if err := p.compare(ctx, r, identity); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	// A back-off is cut short when nothing else serves.
+	waiting := p.routable > 0 && p.now() < r.backOffUntil || r.challenged && len(r.generating) > 0
+	if r.health == HealthWarming {
+		r.reason = "waiting for its first token"
+	}
+	p.unlock()
+	if waiting {
+		return errKeptOut
+	}
+	if err := p.generate(ctx, r, r.engine.Generate); err != nil {
+		return fmt.Errorf("it does not generate: %w", err)
+	}
+	return p.proveContinuation(ctx, r)
+}
+
+func identify(ctx context.Context, e Engine) (engine.Identity, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
+	defer cancel()
+	identity, err := e.Identify(ctx)
+	if err != nil {
+		return identity, err
+	}
+	return identity, e.Probe(ctx)
+}
+
+// proveContinuation probes each lineage once. Its other replicas wait for that
+// result, so that none serves before it is known.
+func (p *Pool) proveContinuation(ctx context.Context, r *replica) error {
+	var proof *proof
+	mine := false
+	err := p.await(ctx, func() bool {
+		if p.settings.NoContinuation {
+			proof = nil
+			return true
+		}
+		proof = p.proofLocked(r.lineage)
+		if mine = !proof.done && !proof.running; mine {
+			proof.running = true
+		}
+		return mine || proof.done
+	})
+	if err != nil || proof == nil {
+		return err
+	}
+	var result wire.Continuation
+	if mine {
+		err = p.generate(ctx, r, func(ctx context.Context) (err error) {
+			result, err = r.engine.ProbeContinuation(ctx)
+			return err
+		})
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	if mine {
+		proof.finish(result, err)
+		p.announceLocked()
+	}
+	if !proof.done {
+		return fmt.Errorf("probing continuation: %w", err)
+	}
+	r.continuation = proof.result
+	return nil
+}
+
+func (p *Pool) continuationLocked(r *replica) wire.Continuation {
+	if p.settings.NoContinuation {
+		return wire.Continuation{Reason: "turned off by the operator"}
+	}
+	return r.continuation
+}
+
+func (p *Pool) admitReplicaLocked(now time.Duration, r *replica) {
+	if r.challenged {
+		p.endSilenceLocked(now, r, now)
+	}
+	if r.startup == 0 {
+		r.startup = max(now-r.addedAt, 1)
+		p.startup = r.startup
+		p.emitLocked(r, EventWarmed, fmt.Sprintf("passed its probe and generated a token after %v", config.Seconds(r.startup)))
+	} else {
+		p.counts.Returns++
+		p.emitLocked(r, EventReturned, fmt.Sprintf("passed its probe and generated a token after %v out", config.Seconds(now-r.changedAt)))
+	}
+	if r.life.died {
+		p.scheduler.Forget(r.id)
+	}
+	fresh := record{suspicions: r.suspicions}
+	if r.suspected {
+		fresh.slowStart = now
+	}
+	r.record, r.life, r.quietFrom = fresh, &life{checkedAt: now}, now
+	r.health, r.reason, r.changedAt = HealthPassing, "", now
+	p.changedLocked(now, r)
+}
+
+// reidentify sends a serving replica back through warm-up if it has changed.
+func (p *Pool) reidentify(ctx context.Context, r *replica) {
+	identity, err := identify(ctx, r.engine)
+	if err != nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.unlock()
+	if identity.Fingerprint() != r.fingerprint {
+		p.ejectDeadLocked(p.now(), r, "it changed while serving: "+describe(r.identity.Differences(identity)))
+	} else {
+		r.identity = identity
+	}
+}
