@@ -42,7 +42,16 @@ func (b *retryBudget) spend(now time.Duration) bool {
 }
 
 // history sums up a request's released attempts.
-type history struct{ attempts, failures, deaths int }
+type history struct {
+	attempts, failures, deaths int
+	// undecided counts cuts whose replica has not been probed since.
+	undecided int
+}
+
+// undecidedLocked reports a cut that may yet prove to have been a death.
+func (l *Lease) undecidedLocked() bool {
+	return l.ending == Cut && !l.life.died && l.life.checkedAt <= l.released
+}
 
 func historyLocked(last *Lease) (h history) {
 	for l := last; l != nil; l = l.request.Previous {
@@ -52,6 +61,9 @@ func historyLocked(last *Lease) (h history) {
 		}
 		if l.ending == Cut && l.life.died {
 			h.deaths++
+		}
+		if l.undecidedLocked() {
+			h.undecided++
 		}
 	}
 	return h
@@ -83,15 +95,14 @@ func (p *Pool) worthWaitingLocked(l *Lease) bool {
 	if was.ending == Failed || was.ending == Busy {
 		return false
 	}
-	comesBack := was.ending == Unreachable || was.ending == Cut && (was.life.died || was.life.checkedAt <= was.released)
+	comesBack := was.ending == Unreachable || was.ending == Cut && was.life.died || was.undecidedLocked()
 	return comesBack && was.replica.lifecycle == LifecycleWanted || slices.ContainsFunc(p.replicas, func(r *replica) bool {
 		return r.lifecycle == LifecycleWanted && r.health == HealthWarming && l.fits(r)
 	})
 }
 
-// awaitVerdict holds a request that has already seen one replica die until a
-// probe shows whether its latest cut was a second death or only a broken
-// connection. No other retry waits.
+// awaitVerdict holds a request that has been cut twice until probes show whether
+// those were deaths or only broken connections. No other retry waits.
 func (p *Pool) awaitVerdict(ctx context.Context, was *Lease) {
 	if was.ending != Cut || was.request.Previous == nil {
 		return
@@ -100,6 +111,7 @@ func (p *Pool) awaitVerdict(ctx context.Context, was *Lease) {
 	defer cancel()
 	// Without a verdict in time, the request gets the benefit of the doubt.
 	_ = p.await(ctx, func() bool {
-		return historyLocked(was.request.Previous).deaths < maxDeaths-1 || was.life.died || was.life.checkedAt > was.released
+		h := historyLocked(was)
+		return h.deaths >= maxDeaths || h.deaths+h.undecided < maxDeaths
 	})
 }
