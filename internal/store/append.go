@@ -23,8 +23,8 @@ const (
 
 // Append adds an entry to the thread and returns it as stored. It is on disk
 // when Append returns. Secrets are masked as a last guard, an empty Pool means
-// the default one, and zeros in RestsOn are dropped. An entry that can never
-// be stored gives an error for which config.IsInvalid holds.
+// the default one, and ids in RestsOn that name no entry are dropped. An entry
+// that can never be stored gives an error for which config.IsInvalid holds.
 func (s *Store) Append(ctx context.Context, e Entry) (Entry, error) {
 	stored, err := s.appendWith(ctx, e, nil)
 	if err != nil {
@@ -112,7 +112,7 @@ func (e Entry) check() error {
 func distinct(ids []int64) []int64 {
 	var kept []int64
 	for _, id := range ids {
-		if id != 0 && !slices.Contains(kept, id) {
+		if id > 0 && !slices.Contains(kept, id) {
 			kept = append(kept, id)
 		}
 	}
@@ -135,11 +135,14 @@ func (d draft) insert(ctx context.Context, tx *sql.Tx) (Entry, error) {
 		e.Time = time.Now()
 	}
 	e.Time = fromMicros(e.Time.UnixMicro())
+	// After a restore, a running server can remember entries that are gone.
+	// The record of what it did matters more than the link.
+	e.RestsOn = slices.DeleteFunc(e.RestsOn, func(id int64) bool { return id > last.ID })
 	e.Seal.Hash = e.chainHash(last.Hash)
+	if _, err := tx.ExecContext(ctx, "UPDATE head SET id = $1, hash = $2", e.ID, e.Seal.Hash); err != nil {
+		return Entry{}, err
+	}
 	for _, id := range e.RestsOn {
-		if id < 1 || id > last.ID {
-			return Entry{}, config.Invalid("the thread has no entry %d; `muster log` lists them", id)
-		}
 		if _, err := tx.ExecContext(ctx, "INSERT INTO links (target, source) VALUES ($1, $2)", id, e.ID); err != nil {
 			return Entry{}, err
 		}

@@ -25,13 +25,14 @@ const (
 	KindNote          Kind = "note"
 	KindToken         Kind = "token"
 	KindRedaction     Kind = "redaction"
+	KindStore         Kind = "store" // a restore or a move
 )
 
 // Kinds lists every kind, the five steps' first.
 func Kinds() []Kind {
 	return []Kind{
 		KindMeasurement, KindSizing, KindConfiguration, KindDrain, KindDrill, KindChange, KindDeploy,
-		KindCheck, KindHealth, KindAutoscale, KindNote, KindToken, KindRedaction,
+		KindCheck, KindHealth, KindAutoscale, KindNote, KindToken, KindRedaction, KindStore,
 	}
 }
 

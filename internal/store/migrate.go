@@ -38,6 +38,9 @@ var migrations = [][]string{{
 	`CREATE INDEX entries_by_pool ON entries (pool, id)`,
 	`CREATE INDEX entries_by_kind ON entries (kind, id)`,
 	`CREATE INDEX entries_by_pool_and_kind ON entries (pool, kind, id)`,
+	// head is one row. It lets Verify notice entries cut off the end.
+	`CREATE TABLE head (id BIGINT NOT NULL, hash TEXT NOT NULL)`,
+	`INSERT INTO head VALUES (0, '')`,
 	// links is entries.rests_on read backwards.
 	`CREATE TABLE links (target BIGINT NOT NULL, source BIGINT NOT NULL, PRIMARY KEY (target, source))`,
 	`CREATE TABLE state (pool TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (pool, name))`,
@@ -56,8 +59,11 @@ var migrations = [][]string{{
 		revoked BIGINT NOT NULL)`,
 }}
 
-// tables lists what Move and Backup copy. A migration that adds a table adds it here.
-var tables = []string{"entries", "links", "state", "demand", "tokens"}
+// Backup, Restore and Move copy these tables. A migration that adds one lists it here.
+var (
+	threadTables = []string{"entries", "head", "links"}
+	otherTables  = []string{"state", "demand", "tokens"}
+)
 
 // migrate brings the store to the last format in one transaction. It writes
 // nothing to a store that is current or newer.

@@ -71,10 +71,15 @@ type sqliteDialect struct{}
 func (sqliteDialect) version(ctx context.Context, q querier) (int, error) {
 	var version int
 	err := q.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version)
-	if hasCode(err, sqlite3.SQLITE_NOTADB) || hasCode(err, sqlite3.SQLITE_CORRUPT) {
-		return 0, fmt.Errorf("it is damaged, or is not a muster store: %w", err)
-	}
 	return version, err
+}
+
+// ErrDamaged reports a file that SQLite cannot read as a store.
+var ErrDamaged = errors.New("it is damaged, or is not a muster store")
+
+// IsDamaged reports whether an error came from a damaged SQLite file.
+func IsDamaged(err error) bool {
+	return errors.Is(err, ErrDamaged) || hasCode(err, sqlite3.SQLITE_NOTADB) || hasCode(err, sqlite3.SQLITE_CORRUPT)
 }
 
 func (sqliteDialect) setVersion(ctx context.Context, tx *sql.Tx, version int) error {

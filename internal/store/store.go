@@ -70,7 +70,11 @@ func newStore(db *sql.DB, d dialect, location string) *Store {
 
 // ready migrates the store, and closes it if that fails.
 func (s *Store) ready(ctx context.Context) (*Store, error) {
-	if err := s.migrate(ctx, migrations); err != nil {
+	err := s.migrate(ctx, migrations)
+	if IsDamaged(err) {
+		err = fmt.Errorf("%w (%w); `muster restore FILE` puts a backup in its place", ErrDamaged, err)
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s: %w", s.location, err), s.Close())
 	}
 	return s, nil

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"iter"
 	"strings"
@@ -135,15 +134,20 @@ type Head struct {
 }
 
 // String gives the form that ParseHead reads.
-func (h Head) String() string { return fmt.Sprintf("%d:%s", h.ID, h.Hash) }
+func (h Head) String() string {
+	if h.ID == 0 {
+		return h.Hash
+	}
+	return fmt.Sprintf("%d:%s", h.ID, h.Hash)
+}
 
 // Head returns the thread's head, which is zero while the thread is empty.
 func (t Thread) Head(ctx context.Context) (Head, error) { return head(ctx, t.db) }
 
 func head(ctx context.Context, q querier) (Head, error) {
 	var h Head
-	err := q.QueryRowContext(ctx, "SELECT id, hash FROM entries ORDER BY id DESC LIMIT 1").Scan(&h.ID, &h.Hash)
-	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+	err := q.QueryRowContext(ctx, "SELECT id, hash FROM head").Scan(&h.ID, &h.Hash)
+	if err != nil {
 		return Head{}, fmt.Errorf("read the thread's head: %w", err)
 	}
 	return h, nil
