@@ -29,9 +29,18 @@ func Need(t testing.TB, program string) string {
 	case os.Getenv("MUSTER_TEST_ALL") == "1":
 		t.Fatalf("%s is not on PATH, and MUSTER_TEST_ALL=1 allows no skips", program)
 	default:
+		noteSkip(program)
 		t.Skipf("skipped: %s is not on PATH", program)
 	}
 	return path
+}
+
+// noteSkip tells scripts/test of a skip, which go test shows only with -v.
+func noteSkip(program string) {
+	if file, err := os.OpenFile(os.Getenv("MUSTER_TEST_SKIPS"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
+		defer file.Close()
+		fmt.Fprintln(file, program)
+	}
 }
 
 // Eventually waits until done reports true, and fails the test after Patience.
