@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -18,14 +17,22 @@ type filter struct {
 	text func(key, value string) string
 	// list, if set, first filters a list of strings, which may be a command.
 	list func([]string) []string
+	// marked hides the values of an object that says "private": true.
+	marked bool
 }
 
-var secretKey = regexp.MustCompile(`(?i)(^|[_-])(password|secret|api[_-]?key|authorization)$`)
+// keyEndsIn reports whether a JSON key is one of words, or ends in "_" and one.
+func keyEndsIn(key string, words ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool {
+		rest, ok := strings.CutSuffix(key, word)
+		return ok && (rest == "" || strings.HasSuffix(rest, "_"))
+	})
+}
 
 // secrets masks what no form of the thread may hold.
 var secrets = filter{
 	text: func(key, value string) string {
-		if value != "" && secretKey.MatchString(key) {
+		if value != "" && keyEndsIn(strings.ToLower(key), "password", "secret", "api_key", "authorization") {
 			return "***"
 		}
 		return config.MaskText(storable(value))
@@ -60,13 +67,14 @@ func (f filter) appendJSON(out []byte, key string, value gjson.Result) []byte {
 func (f filter) appendObject(out []byte, key string, object gjson.Result) []byte {
 	out = append(out, '{')
 	start := len(out)
+	hidden := f.marked && object.Get("private").Type == gjson.True
 	for name, value := range object.ForEach {
 		if len(out) > start {
 			out = append(out, ',')
 		}
 		out = append(appendString(out, f.name(name.Str)), ':')
-		if environmentKey.MatchString(key) {
-			name.Str = key // each variable is judged as part of the environment
+		if isEnvironment(key) || hidden && (name.Str == "value" || name.Str == "from" || name.Str == "to") {
+			name.Str = "env" // the key under which every value is hidden
 		}
 		out = f.appendJSON(out, name.Str, value)
 	}

@@ -16,13 +16,10 @@ const (
 
 // private makes an entry's public form: no addresses, paths or environment.
 // The form is fixed when the entry is written, so that the chain can cover it.
-var private = filter{text: publicValue, list: publicCommand}
+var private = filter{text: publicValue, list: publicCommand, marked: true}
 
 var (
-	environmentKey = regexp.MustCompile(`(?i)^(env|environ|environment)$`)
-	addressKey     = regexp.MustCompile(`(?i)(^|_)(url|address|host|hostname|listen|endpoint)(e?s)?$`)
-	pathKey        = regexp.MustCompile(`(?i)(^|_)(dir|folder|path)s?$`)
-	hostFlag       = regexp.MustCompile(`^--?([a-z]+[-_])*(host|hostname|addr|address)$`)
+	hostFlag = regexp.MustCompile(`^--?([a-z]+[-_])*(host|hostname|addr|address)$`)
 
 	urlText    = regexp.MustCompile(`(?i)\b[a-z][a-z0-9+.-]*://[^\s"'<>]*[^\s"'<>.,;:)]`)
 	variable   = regexp.MustCompile(`\b([A-Z][A-Z0-9_]+|[a-z]+_proxy)=("[^"]*"|'[^']*'|\S+)`)
@@ -40,15 +37,17 @@ var (
 	rooted     = regexp.MustCompile(`^(~\w*|\.\.?|\$\w+)?/`)
 )
 
+func isEnvironment(key string) bool { return key == "env" || key == "environment" }
+
 func publicValue(key, value string) string {
 	switch {
 	case value == "":
 		return ""
-	case environmentKey.MatchString(key):
+	case isEnvironment(key):
 		return hiddenValue
-	case addressKey.MatchString(key):
+	case keyEndsIn(key, "url", "urls", "address", "addresses", "host", "hostname", "listen", "endpoint"):
 		return hiddenAddress
-	case pathKey.MatchString(key) && !route.MatchString(value):
+	case keyEndsIn(key, "dir", "folder", "path", "paths", "file") && !route.MatchString(value):
 		return hidePath(value)
 	case key != "" && rooted.MatchString(value) && !strings.Contains(value, " -") && isPath(value):
 		return hidePath(value) // a whole field, so spaces may be part of it
