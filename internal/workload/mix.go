@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+
+	"muster/internal/config"
 )
 
 // The routes that a mix can be sent to.
@@ -131,6 +133,22 @@ func prefixShare(requests []Request, blockTokens int) float64 {
 		return 0
 	}
 	return math.Round(float64(shared)/float64(total)*1000) / 1000
+}
+
+// Check reports a mix that cannot be sent, as a config.Invalid error.
+func (m Mix) Check() error {
+	const mostTokens = 1 << 24
+	for _, l := range append([]Lengths{{m.InputTokens, m.OutputTokens}}, m.Sample...) {
+		if min(l.Input, l.Output) < 0 || max(l.Input, l.Output) > mostTokens {
+			return config.Invalid("a request of %d tokens in and %d out cannot be sent; lengths go up to %d", l.Input, l.Output, mostTokens)
+		}
+	}
+	for _, r := range append([]Request{{Path: m.Path}}, m.requests...) {
+		if !slices.Contains([]string{"", ChatPath, CompletionsPath, EmbeddingsPath}, r.Path) {
+			return config.Invalid("requests to %s cannot be measured; use those to %s, %s or %s", r.Path, ChatPath, CompletionsPath, EmbeddingsPath)
+		}
+	}
+	return nil
 }
 
 // IsZero reports whether the mix says nothing about lengths.

@@ -1,0 +1,209 @@
+package measure
+
+import (
+	"math"
+	"slices"
+
+	"muster/internal/slo"
+)
+
+// minDepartures is how many departures make one level of a chain.
+const minDepartures = 20
+
+// chain predicts the share of misses at any rate from requests sent at others.
+// It is a birth-death chain over the count in flight: the chance of each count
+// follows from how fast requests left it, and the share of misses from how the
+// arrivals that found it fared.
+//
+// A TPOT or E2E miss also depends on what arrived after the request. Such a miss
+// is weighted by how much likelier those arrivals are at the rate in question.
+type chain struct {
+	stay   []float64 // seconds at each count, per departure from it
+	level  []int     // each count's level
+	levels []level
+	// tailStay stands for the counts never reached, where every arrival is
+	// taken to miss.
+	tailStay float64
+}
+
+// level pools neighbouring counts that are too rare to tell apart.
+type level struct {
+	arrivals   float64
+	misses     float64    // decided by what the request found
+	lateMisses []exposure // decided also by what came during its life
+}
+
+// fit builds a chain from the stretches. It is nil if nothing departed in them.
+func (t *trial) fit(stretches []*stretch) *chain {
+	var seconds, departures []float64
+	for _, s := range stretches {
+		for n, span := range s.seconds {
+			seconds = addAt(seconds, n, span)
+		}
+		for n, count := range s.departures {
+			departures = addAt(departures, n, count)
+		}
+	}
+	if len(departures) == 0 {
+		return nil
+	}
+	top := max(len(seconds), len(departures)) - 1
+	c := &chain{}
+	c.pool(addAt(seconds, top, 0), addAt(departures, top, 0))
+	for _, s := range stretches {
+		for i := s.from; i < s.to; i++ {
+			t.count(c, &t.records[i])
+		}
+	}
+	return c
+}
+
+func (c *chain) pool(seconds, departures []float64) {
+	c.stay, c.level = []float64{0}, []int{0}
+	c.levels = []level{{}}
+	total := sum(departures)
+	for from, left := 1, total; from < len(seconds); {
+		to, departed := from, 0.0
+		for ; to < len(seconds) && (departed < minDepartures || left-departed < minDepartures); to++ {
+			departed += departures[to]
+		}
+		c.addLevel(seconds, from, to, departed)
+		from, left = to, left-departed
+	}
+	var tailSeconds, tailDepartures float64
+	for n := len(seconds) - 1; n > 0 && tailDepartures < max(minDepartures, total/10); n-- {
+		tailSeconds, tailDepartures = tailSeconds+seconds[n], tailDepartures+departures[n]
+	}
+	c.tailStay = tailSeconds / tailDepartures
+}
+
+func (c *chain) addLevel(seconds []float64, from, to int, departed float64) {
+	var span, requestSpan float64
+	for n := from; n < to; n++ {
+		span, requestSpan = span+seconds[n], requestSpan+float64(n)*seconds[n]
+	}
+	for n := from; n < to; n++ {
+		stay := span / departed
+		if from == 1 {
+			// The lowest level reaches down to counts that a busy run never
+			// visits. There, requests do not hold each other up.
+			stay = requestSpan / departed / float64(n)
+		}
+		c.stay, c.level = append(c.stay, max(stay, 1e-9)), append(c.level, len(c.levels))
+	}
+	c.levels = append(c.levels, level{})
+}
+
+func (t *trial) count(c *chain, r *Record) {
+	missed, known := t.verdict(r)
+	if !known && (r.TTFT == 0 || t.target.TTFT == 0) {
+		return
+	}
+	l := &c.levels[c.level[min(r.Found, len(c.level)-1)]]
+	l.arrivals++
+	switch {
+	case !missed:
+	case r.Outcome == slo.Whole && !t.target.Exceeds(r.Sample, slo.TTFT):
+		l.lateMisses = append(l.lateMisses, r.life)
+	default:
+		l.misses++
+	}
+}
+
+// missShares gives each level's share of misses at a rate. More load never
+// helps, so levels that say otherwise are pooled.
+func (c *chain) missShares(rate float64) []float64 {
+	// maxLogWeight keeps one miss from outweighing a whole run.
+	const maxLogWeight = 3
+	misses, arrivals := make([]float64, len(c.levels)), make([]float64, len(c.levels))
+	logRate := math.Log(rate)
+	for i, l := range c.levels {
+		misses[i], arrivals[i] = l.misses, l.arrivals
+		for _, life := range l.lateMisses {
+			logWeight := life.arrivals*logRate - life.logRates - rate*life.seconds + life.expected
+			misses[i] += math.Exp(min(logWeight, maxLogWeight))
+		}
+	}
+	return rising(misses, arrivals)
+}
+
+// rising returns the shares part/whole, with neighbours pooled until they never
+// fall (isotonic regression).
+func rising(parts, wholes []float64) []float64 {
+	type pool struct {
+		part, whole float64
+		size        int
+	}
+	var pools []pool
+	for i := range parts {
+		p := pool{parts[i], wholes[i], 1}
+		for len(pools) > 0 {
+			last := pools[len(pools)-1]
+			if last.part*p.whole < p.part*last.whole {
+				break
+			}
+			p, pools = pool{last.part + p.part, last.whole + p.whole, last.size + p.size}, pools[:len(pools)-1]
+		}
+		pools = append(pools, p)
+	}
+	shares := make([]float64, 0, len(parts))
+	for _, p := range pools {
+		share := 1.0
+		if p.whole > 0 {
+			share = min(p.part/p.whole, 1)
+		}
+		shares = append(shares, slices.Repeat([]float64{share}, p.size)...)
+	}
+	return shares
+}
+
+// missShare is the predicted share of requests that miss at a rate.
+func (c *chain) missShare(rate float64) float64 {
+	shares := c.missShares(rate)
+	chance, total, missed := 1.0, 1.0, shares[0]
+	for n := 1; n < 2*len(c.stay)+10; n++ {
+		stay, share := c.tailStay, 1.0
+		if n < len(c.stay) {
+			stay, share = c.stay[n], shares[c.level[n]]
+		}
+		chance *= rate * stay
+		total, missed = total+chance, missed+chance*share
+		if total > 1e100 {
+			chance, missed, total = chance/total, missed/total, 1
+		}
+	}
+	return missed / total
+}
+
+// rateAt is the rate at which that share of requests miss, sought outward from
+// a rate that was tried. It is zero if even the lightest load misses more.
+func (c *chain) rateAt(share, near float64) float64 {
+	const stride, reach = 1.25, 1000
+	low, high := near, near
+	for c.missShare(low) > share {
+		if low, high = low/stride, low; low < near/reach {
+			return 0
+		}
+	}
+	for high < near*reach && c.missShare(high) <= share {
+		low, high = high, high*stride
+	}
+	for range 8 {
+		if middle := math.Sqrt(low * high); c.missShare(middle) > share {
+			high = middle
+		} else {
+			low = middle
+		}
+	}
+	return low
+}
+
+// floor is the share of misses that no lowering of the rate removes.
+func (c *chain) floor(near float64) float64 { return c.missShare(near / 1000) }
+
+func sum(values []float64) (total float64) {
+	for _, v := range values {
+		total += v
+	}
+	return total
+}

@@ -1,0 +1,212 @@
+package measure
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"gonum.org/v1/gonum/stat"
+	"gonum.org/v1/gonum/stat/distuv"
+
+	"muster/internal/config"
+	"muster/internal/slo"
+)
+
+// The answer is the fitted rate less a margin of marginErrors standard errors,
+// within these bounds.
+const (
+	marginErrors = 1.7
+	leastMargin  = 0.06
+	mostMargin   = 0.35
+)
+
+// ErrTooLittle reports a search that ended before any rate could be estimated.
+var ErrTooLittle = errors.New("too few requests finished to estimate a rate")
+
+// errIdleFails marks a replica that fails requests with no load on it.
+var errIdleFails = errors.New("the replica fails requests that it has to itself")
+
+// Estimate is what a search found, in requests per second.
+type Estimate struct {
+	// Rate is the rate to plan with: Fitted, less a margin for its error.
+	Rate   float64
+	Fitted float64
+	// Error is Fitted's relative standard error.
+	Error float64
+	// Requests and Misses are those that the fit rests on.
+	Requests, Misses int
+	// Held is the time over which they arrived.
+	Held time.Duration
+	// Floor is the share that missed even at the lightest load, if it alone is
+	// more than the target allows but the run is too short to be sure of that.
+	Floor float64
+}
+
+// evidence picks the stretches to fit. The ramp and the first block are not in
+// a steady state, so they count only while there is little else.
+func (s *Search) evidence() []*stretch {
+	var ramp, blocks []*stretch
+	for _, b := range s.stretches {
+		switch b.phase {
+		case PhaseRamp:
+			ramp = append(ramp, b)
+		case PhaseSearch:
+			blocks = append(blocks, b)
+		default:
+		}
+	}
+	switch {
+	case len(blocks) > 1 && departed(blocks[1:]) >= 2*minDepartures:
+		return blocks[1:]
+	case departed(blocks) >= minDepartures/2:
+		return blocks
+	default:
+		return append(ramp, blocks...)
+	}
+}
+
+func departed(stretches []*stretch) (count float64) {
+	for _, s := range stretches {
+		count += sum(s.departures)
+	}
+	return count
+}
+
+// Estimate gives the answer that the requests so far support.
+func (s *Search) Estimate() (Estimate, error) {
+	blocks := s.evidence()
+	c, held := s.fit(blocks), heldRate(blocks)
+	if c == nil || held == 0 {
+		return Estimate{}, ErrTooLittle
+	}
+	records := s.records[blocks[0].from:blocks[len(blocks)-1].to]
+	e := Estimate{Requests: len(records), Misses: s.misses(records), Held: records[len(records)-1].At - records[0].At}
+	share := s.target.MissShare()
+	if floor := c.floor(held); floor >= share {
+		if err := s.judgeFloor(records); err != nil {
+			return Estimate{}, err
+		}
+		e.Floor, share = floor, share+floor
+	}
+	fitted := c.rateAt(share, held)
+	if fitted == 0 {
+		return Estimate{}, ErrTooLittle
+	}
+	// The fit is trusted only as far as the load that was really held.
+	e.Fitted, e.Error = min(fitted, held), s.standardError(blocks, share, fitted)
+	margin := min(max(1-math.Exp(-marginErrors*e.Error), leastMargin), mostMargin)
+	e.Rate = min(fitted*(1-margin), held*(1-leastMargin))
+	return e, nil
+}
+
+// heldRate is the rate that really arrived in the later half of the stretches.
+func heldRate(stretches []*stretch) float64 {
+	var arrivals, length float64
+	for _, s := range stretches[len(stretches)/2:] {
+		arrivals, length = arrivals+float64(s.to-s.from), length+s.length()
+	}
+	if length == 0 {
+		return 0
+	}
+	return arrivals / length
+}
+
+// standardError is the jackknife error of the fitted rate's logarithm. Whole
+// blocks are left out in turn, because misses come in clumps.
+func (s *Search) standardError(blocks []*stretch, share, fitted float64) float64 {
+	var logs []float64
+	for i := range blocks {
+		if c := s.fit(slices.Delete(slices.Clone(blocks), i, i+1)); c != nil {
+			logs = append(logs, math.Log(max(c.rateAt(share, fitted), fitted/2)))
+		}
+	}
+	if len(logs) < 3 {
+		return 1
+	}
+	n := float64(len(logs))
+	return stat.StdDev(logs, nil) * (n - 1) / math.Sqrt(n)
+}
+
+// judgeFloor returns an error if the requests that found the least load missed
+// too often for it to be chance.
+func (s *Search) judgeFloor(records []Record) error {
+	found := make([]int, len(records))
+	for i, r := range records {
+		found[i] = r.Found
+	}
+	lightest := slo.Percentile(found, 25)
+	light := selected(records, func(r Record) bool { return r.Found <= lightest && r.Outcome != "" })
+	misses := s.misses(light)
+	chance := distuv.Binomial{N: float64(len(light)), P: s.target.MissShare()}.Survival(float64(misses - 1))
+	if misses < rampMisses || chance > 1e-4 {
+		return nil
+	}
+	if limit := binding(light, s.target); limit != Errors {
+		return config.Invalid("no rate meets the target %s: at the lightest load, %d of %d requests still missed it, most on %s; "+
+			"raise that limit, lower --percentile, or measure shorter requests", s.target, misses, len(light), limit)
+	}
+	return fmt.Errorf("%w: %d of %d at the lightest load", errIdleFails, misses, len(light))
+}
+
+// judgeIdle returns an error unless at least half of the lone requests met the target.
+func judgeIdle(records []Record, target slo.Target) error {
+	ended := selected(records, func(r Record) bool { return r.Outcome != "" })
+	met := selected(ended, func(r Record) bool { return target.Met(r.Sample) })
+	if len(ended) == 0 {
+		return ErrTooLittle
+	}
+	if 2*len(met) >= len(ended) {
+		return nil
+	}
+	limit := binding(ended, target)
+	if limit == Errors {
+		return errIdleFails
+	}
+	took := percentile(ended, slo.Limit(limit), 50)
+	return config.Invalid("an idle replica already misses the target: %s is %s with no other request in flight, and the limit is %s; "+
+		"raise that limit in --target, or measure shorter requests", limit, took, config.Seconds(target.Of(slo.Limit(limit))))
+}
+
+// Binding names what stops the rate from being higher: a limit of the target, or Errors.
+type Binding string
+
+// Errors binds when most misses were errors, refusals or cut streams.
+const Errors Binding = "errors"
+
+// binding names the commonest cause of the misses among records, or is empty.
+func binding(records []Record, target slo.Target) Binding {
+	causes := map[Binding]int{}
+	for _, r := range records {
+		switch r.Outcome {
+		case "":
+		case slo.Whole, slo.TimedOut:
+			for _, limit := range slo.Limits {
+				if target.Exceeds(r.Sample, limit) {
+					causes[Binding(limit)]++
+				}
+			}
+		default:
+			causes[Errors]++
+		}
+	}
+	var most Binding
+	for _, cause := range []Binding{Binding(slo.TTFT), Binding(slo.TPOT), Binding(slo.E2E), Errors} {
+		if causes[cause] > causes[most] {
+			most = cause
+		}
+	}
+	return most
+}
+
+// percentile is taken over the records that have the timing.
+func percentile(records []Record, limit slo.Limit, percent float64) config.Seconds {
+	var values []config.Seconds
+	for _, r := range records {
+		if value := r.Of(limit); value > 0 && (r.Outcome == slo.Whole || r.Outcome == slo.TimedOut) {
+			values = append(values, config.Seconds(value))
+		}
+	}
+	return slo.Percentile(values, percent)
+}

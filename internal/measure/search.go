@@ -1,0 +1,282 @@
+package measure
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"muster/internal/slo"
+)
+
+const (
+	idleRequests = 5
+	// rampGrowth is the factor between two steps of the ramp.
+	rampGrowth = 1.25
+	// rampMisses among the latest requests end the ramp.
+	rampMisses = 10
+	// searchBlocks is how often the search chooses its rate anew.
+	searchBlocks = 20
+	// maxOpen is the most requests that the search lets pile up.
+	maxOpen = 10_000
+)
+
+// Shares of the budget.
+const (
+	idleShare    = 0.10
+	rampShare    = 0.15 // what the ramp is paced for
+	rampMaxShare = 0.35 // where it stops, even with no miss
+	settleShare  = 0.06
+	endShare     = 0.10 // the most kept back for the last requests to finish
+)
+
+// Budget bounds a search by time and by requests, whichever ends first. Either
+// may be zero, but not both.
+type Budget struct {
+	Time     time.Duration
+	Requests int
+}
+
+// Step is the state of a search after one stretch of load.
+type Step struct {
+	Phase    Phase
+	Rate     float64
+	Sent     int // in all
+	InFlight int
+	// Requests and Misses are the stretch's own.
+	Requests, Misses int
+	// Estimate is the answer so far, or zero.
+	Estimate float64
+}
+
+// Search finds the rate at which a subject meets a target. It does no I/O and
+// reads no clock but the subject's.
+type Search struct {
+	trial
+	budget Budget
+	start  time.Duration
+	report func(Step)
+
+	// service is an idle request's mean duration. reaction is how long overload
+	// takes to show as a miss.
+	service, reaction time.Duration
+	// saturation is the best completion rate of the ramp.
+	saturation float64
+}
+
+// NewSearch prepares a search whose arrivals follow from the seed. report may be nil.
+func NewSearch(subject Subject, target slo.Target, budget Budget, seed uint64, report func(Step)) *Search {
+	budget.Time, budget.Requests = cmp.Or(budget.Time, forever), cmp.Or(budget.Requests, math.MaxInt32)
+	return &Search{
+		trial:  trial{subject: subject, target: target, random: rand.New(rand.NewPCG(seed, 0)), clock: subject.Now()},
+		budget: budget, start: subject.Now(), report: report,
+	}
+}
+
+// Run spends the budget, or stops early at the subject's error. Its own errors
+// say that no rate can be found. Estimate then gives the answer.
+func (s *Search) Run() error {
+	defer s.abandon()
+	if err := s.idle(); err != nil {
+		return err
+	}
+	s.hold(s.ramp())
+	s.waitUntil(s.timeAt(1), 0)
+	return nil
+}
+
+// Records returns every request so far, in order of arrival.
+func (s *Search) Records() []Record { return s.records }
+
+func (s *Search) timeAt(share float64) time.Duration {
+	if s.budget.Time == forever {
+		return forever
+	}
+	return s.start + seconds(share*s.budget.Time.Seconds())
+}
+
+// left is how many more requests fit in that share of the budget.
+func (s *Search) left(share float64) int {
+	return int(share*float64(s.budget.Requests)) - len(s.records)
+}
+
+func (s *Search) within(share float64) bool {
+	return s.clock < s.timeAt(share) && s.left(share) > 0 && s.subject.Err() == nil
+}
+
+// idle sends requests singly. It goes on past its share of the budget only
+// while they miss, so that one slow request does not condemn the target.
+func (s *Search) idle() error {
+	for len(s.records) < idleRequests && s.within(1) {
+		met := len(s.records) - s.misses(s.records)
+		if 2*met > len(s.records) && !s.within(idleShare) {
+			break
+		}
+		s.advance(s.subject.Now())
+		s.send(PhaseIdle, 0, s.clock)
+		s.waitUntil(s.timeAt(1), 0)
+	}
+	s.abandon()
+	if s.subject.Err() != nil {
+		return nil //nolint:nilerr // the subject's error is its owner's to report
+	}
+	if err := judgeIdle(s.records, s.target); err != nil {
+		return err
+	}
+	whole := selected(s.records, isWhole)
+	for _, r := range whole {
+		s.service += r.E2E / time.Duration(len(whole))
+	}
+	s.service = max(s.service, 100*time.Microsecond)
+	s.reaction = max(s.service, cmp.Or(s.target.TTFT, s.target.E2E))
+	s.tell(&stretch{phase: PhaseIdle, to: len(s.records)}, 0)
+	return nil
+}
+
+// ramp raises the load until requests miss, and returns the rate to go on with.
+func (s *Search) ramp() float64 {
+	// A step is cut short to fit the budget, but overload needs time to show.
+	const pacedSteps = 24
+	stepTime := max(seconds(rampShare*s.budget.Time.Seconds()/pacedSteps), s.reaction/6)
+	from, rate := len(s.records), 0.5/s.service.Seconds()
+	for overloaded := false; s.within(rampMaxShare); rate *= rampGrowth {
+		window := 100 + int(2*rate*s.reaction.Seconds())
+		allowed := max(rampMisses, int(2*s.target.MissShare()*float64(min(window, 100))))
+		check := func(*stretch) bool {
+			overloaded = s.inFlight >= maxOpen || s.misses(s.records[max(from, len(s.records)-window):]) >= allowed
+			return overloaded
+		}
+		count := min(max(5, int(rate*s.reaction.Seconds()/2)), s.left(rampMaxShare))
+		step := s.offer(PhaseRamp, rate, count, min(s.clock+stepTime, s.timeAt(rampMaxShare)), sparingly(window/50, check))
+		s.tell(step, 0)
+		if overloaded || check(step) {
+			s.settle(from)
+			s.saturation = bestCompletionRate(s.records[from:])
+			return 0.6 * min(cmp.Or(s.saturation, rate/2), rate)
+		}
+	}
+	return 0.6 * rate
+}
+
+// sparingly makes a costly check only at every nth arrival.
+func sparingly(n int, check func(*stretch) bool) func(*stretch) bool {
+	return func(s *stretch) bool { return (s.to-s.from)%max(n, 1) == 0 && check(s) }
+}
+
+// settle lets the backlog of an overload clear, and drops it if that takes long.
+func (s *Search) settle(from int) {
+	var found []int
+	for i := from; i < len(s.records); i++ {
+		if missed, _ := s.verdict(&s.records[i]); missed {
+			found = append(found, s.records[i].Found)
+		}
+	}
+	calm := slo.Percentile(found, 10) / 2
+	s.waitUntil(min(s.clock+s.timeAt(settleShare)-s.start, s.timeAt(1)), calm)
+	if s.inFlight > max(2*calm, rampMisses) {
+		s.abandon()
+	}
+}
+
+// bestCompletionRate is the highest rate over any quarter of the whole answers.
+func bestCompletionRate(records []Record) (best float64) {
+	var ends []time.Duration
+	for _, r := range selected(records, isWhole) {
+		ends = append(ends, r.At+r.E2E)
+	}
+	slices.Sort(ends)
+	span := max(len(ends)/4, min(len(ends)-1, 8), 1)
+	for i := span; i < len(ends); i++ {
+		if took := ends[i] - ends[i-span]; took > 0 {
+			best = max(best, float64(span)/took.Seconds())
+		}
+	}
+	return best
+}
+
+// hold spends the rest of the budget near the limit, without letting the
+// replica empty.
+func (s *Search) hold(rate float64) {
+	end := s.timeAt(1)
+	if end != forever {
+		end -= min(2*s.reaction, seconds(endShare*s.budget.Time.Seconds()))
+	}
+	for block := 0; s.clock < end && s.within(1); block++ {
+		blocksLeft := max(searchBlocks-block, 1)
+		count, until := max(s.left(1)/blocksLeft, 1), s.clock+(end-s.clock)/time.Duration(blocksLeft)
+		swamped := false
+		check := func(b *stretch) bool {
+			misses := s.misses(s.records[b.from:])
+			swamped = s.inFlight >= maxOpen || misses >= 3*rampMisses && float64(misses) > (0.4+s.target.MissShare()/2)*float64(b.to-b.from)
+			return swamped
+		}
+		b := s.offer(PhaseSearch, rate, count, until, sparingly(16, check))
+		var estimate float64
+		rate, estimate = s.steer(rate, block)
+		s.tell(b, estimate)
+		if swamped {
+			rate = min(rate, 0.9*b.rate)
+			s.settle(b.from)
+		}
+	}
+}
+
+// steer chooses the next block's rate: one at which misses are common enough
+// to count, but near enough to the target's for the chain to reach it.
+func (s *Search) steer(rate float64, block int) (next, estimate float64) {
+	blocks := s.evidence()
+	c := s.fit(blocks)
+	if c == nil {
+		return rate, 0
+	}
+	allowed, floor := s.target.MissShare(), c.floor(rate)
+	at := func(times float64) float64 { return c.rateAt(floor+min(times*allowed, allowed+0.15), rate) }
+	estimate, next = at(1), at(3)
+	// Where misses grow slowly with load, as on a single slot, each one says
+	// little about the rate, so more of them are needed.
+	if estimate > 0 && next > estimate {
+		steepness := math.Log(3) / math.Log(next/estimate)
+		next = at(min(max(10/steepness, 3), 10))
+	}
+	latest := s.records[blocks[max(len(blocks)-3, 0)].from:]
+	if s.misses(latest) == 0 && s.strain(latest) < 0.5 {
+		next = max(next, 1.1*rate)
+	}
+	down, up := 0.8, 1.12
+	if block < searchBlocks/4 {
+		down, up = 0.6, 1.25
+	}
+	return min(max(next, down*rate), up*rate), estimate
+}
+
+// strain is how near the slowest of the ended requests came to a limit.
+func (s *Search) strain(records []Record) (highest float64) {
+	for _, r := range records {
+		if isWhole(r) {
+			highest = max(highest, s.target.Strain(r.Sample))
+		}
+	}
+	return highest
+}
+
+func (s *Search) tell(b *stretch, estimate float64) {
+	if s.report != nil {
+		s.report(Step{
+			Phase: b.phase, Rate: b.rate, Sent: len(s.records), InFlight: s.inFlight,
+			Requests: b.to - b.from, Misses: s.misses(s.records[b.from:b.to]), Estimate: estimate,
+		})
+	}
+}
+
+func isWhole(r Record) bool { return r.Outcome == slo.Whole }
+
+func selected(records []Record, keep func(Record) bool) []Record {
+	var kept []Record
+	for _, r := range records {
+		if keep(r) {
+			kept = append(kept, r)
+		}
+	}
+	return kept
+}
