@@ -17,7 +17,8 @@ type Outcome struct {
 	SteadyRate float64
 	// MeanReplicas counts replicas from their start to the end of their drain.
 	MeanReplicas float64
-	// ForesightReplicas is the same for a policy that knows the future.
+	// ForesightReplicas is the bound that no policy beats: the mean count with
+	// the future known, and starts and drains free.
 	ForesightReplicas float64
 	// OverCapacity is the share of time in which demand exceeded the serving replicas.
 	OverCapacity float64
@@ -65,7 +66,7 @@ func Replay(c Curve, p Policy, drain time.Duration) Outcome {
 		Observed:          observed,
 		SteadyRate:        slo.Percentile(known, 10),
 		MeanReplicas:      paid / steps,
-		ForesightReplicas: foresight(c, p, drain),
+		ForesightReplicas: p.foresight(known),
 		OverCapacity:      over / steps,
 		UsingSpare:        spare / steps,
 		StartsPerDay:      runs / (observed.Hours() / 24),
@@ -81,32 +82,13 @@ func (p Policy) countFor(rate float64) int {
 	return min(max(n, p.Min), p.Max)
 }
 
-// foresight is the mean count paid for when each replica starts just in time
-// and drains as soon as it is not needed.
-func foresight(c Curve, p Policy, drain time.Duration) float64 {
-	var ahead []reading // falling rates from one drain ago to one start-up ahead
-	var steps, paid float64
-	next := 0
-	for now, end := time.Duration(0), c.Duration(); now < end; now += p.Interval() {
-		for ; next < len(c.Rates) && time.Duration(next)*c.Step <= now+p.startUp(); next++ {
-			rate := c.Rates[next]
-			if math.IsNaN(rate) {
-				continue
-			}
-			for len(ahead) > 0 && ahead[len(ahead)-1].rate <= rate {
-				ahead = ahead[:len(ahead)-1]
-			}
-			ahead = append(ahead, reading{time.Duration(next+1) * c.Step, rate})
-		}
-		for len(ahead) > 0 && ahead[0].at <= now-drain {
-			ahead = ahead[1:]
-		}
-		if !math.IsNaN(c.at(now)) {
-			steps++
-			paid += float64(p.countFor(ahead[0].rate))
-		}
+// foresight is the mean count of a pool that always has just what it needs.
+func (p Policy) foresight(rates []float64) float64 {
+	total := 0
+	for _, rate := range rates {
+		total += p.countFor(rate)
 	}
-	return paid / max(steps, 1)
+	return float64(total) / float64(len(rates))
 }
 
 // replayPool counts a replayed pool's replicas by state.

@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"muster/internal/config"
 )
 
 // Request is one request of a trace.
@@ -52,6 +54,19 @@ func (t *Trace) MeanRate() float64 {
 	return float64(len(t.Requests)) / t.Duration().Seconds()
 }
 
-func (t *Trace) sort() {
+// arrange sorts the requests, counts from the first, and spreads those that a
+// coarse clock put at one time.
+func (t *Trace) arrange(notes *notes) {
 	slices.SortStableFunc(t.Requests, func(a, b Request) int { return cmp.Compare(a.At, b.At) })
+	times := make([]time.Duration, len(t.Requests))
+	for i, r := range t.Requests {
+		times[i] = r.At - t.Requests[0].At
+	}
+	if tick := clockTick(times); tick > 0 {
+		spread(times, tick)
+		notes.add("its clock ticks every %s, so the arrivals of each tick were spread across it", config.Seconds(tick))
+	}
+	for i, at := range times {
+		t.Requests[i].At = at
+	}
 }

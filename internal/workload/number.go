@@ -1,0 +1,132 @@
+package workload
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/width"
+)
+
+const (
+	decimalPoint = "point"
+	decimalComma = "comma"
+)
+
+var errNotNumber = errors.New("is not a number")
+
+// groupMarks part thousands and never decimals. \xa0 is Windows-1252's no-break space.
+var groupMarks = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "\u2009", "", "'", "", "’", "", "\xa0", "")
+
+// numberReader reads numbers with a decimal point or comma, and grouped or not.
+type numberReader struct {
+	decimal   convention
+	delimiter byte
+}
+
+// read returns a finite number. whole says that the column holds whole numbers,
+// which settles "1,234".
+func (n *numberReader) read(line int, cell string, whole bool) (float64, error) {
+	if value, ok := plainDigits(cell); ok {
+		return float64(value), nil
+	}
+	text := cell
+	if strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == '\'' || r > '~' }) {
+		text = width.Narrow.String(groupMarks.Replace(text))
+	}
+	if mark := strings.LastIndexAny(text, ".,"); mark >= 0 {
+		var ok bool
+		if text, ok = n.withPoint(line, text, mark, whole); !ok {
+			return 0, errNotNumber
+		}
+	}
+	value, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsNaN(value) || math.IsInf(value, 0) || strings.ContainsAny(text, "xX_") {
+		return 0, errNotNumber
+	}
+	return value, nil
+}
+
+// plainDigits is the quick way for the commonest cell.
+func plainDigits(text string) (value int64, ok bool) {
+	const safeDigits = 18
+	for i := range len(text) {
+		if !isDigit(text[i]) {
+			return 0, false
+		}
+		value = 10*value + int64(text[i]-'0')
+	}
+	return value, len(text) > 0 && len(text) <= safeDigits
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+// withPoint rewrites a number whose last point or comma is at the given index
+// in Go's notation.
+func (n *numberReader) withPoint(line int, text string, at int, whole bool) (_ string, ok bool) {
+	mark, other := ".", ","
+	asDecimal, asGroup := decimalPoint, decimalComma // what the file's decimal is in each case
+	if text[at] == ',' {
+		mark, other, asDecimal, asGroup = other, mark, asGroup, asDecimal
+	}
+	before, after := text[:at], text[at+1:]
+	decimal := ""
+	switch {
+	case strings.Contains(before, mark):
+		decimal = asGroup
+	case strings.Contains(before, other), !isGrouped(text, mark):
+		decimal = asDecimal
+	case n.decimal.settled:
+		decimal = n.decimal.value
+	case mark == "." && (n.delimiter == ',' || n.delimiter == 0):
+		// Whoever writes decimal commas does not part cells with them too.
+		return text, true
+	case whole && after != "000":
+		decimal = asGroup
+	case mark == "." && n.delimiter != ';' && !whole:
+		// A point is the rule in such files, but a later cell may still show otherwise.
+		n.decimal.used = true
+		return text, true
+	default:
+		if n.decimal.guess(line, text) == asGroup {
+			return before + after, true
+		}
+		return before + "." + after, true
+	}
+	if decimal == asGroup {
+		ok, text = isGrouped(text, mark), strings.ReplaceAll(text, mark, "")
+	} else if ok = !strings.Contains(before, other) || isGrouped(before, other); mark == "," || strings.Contains(before, other) {
+		text = strings.ReplaceAll(before, other, "") + "." + after
+	}
+	if ok && !n.decimal.settled {
+		if _, err := strconv.ParseFloat(text, 64); err == nil {
+			n.decimal.show(decimal)
+		}
+	}
+	return text, ok
+}
+
+// isGrouped reports whether text is digits in thousands, as in 12,345,678.
+func isGrouped(text, mark string) bool {
+	head, rest, _ := strings.Cut(strings.TrimLeft(text, "+-"), mark)
+	if _, ok := plainDigits(head); !ok || len(head) > 3 || head[0] == '0' {
+		return false
+	}
+	for group := range strings.SplitSeq(rest, mark) {
+		if _, ok := plainDigits(group); !ok || len(group) != 3 {
+			return false
+		}
+	}
+	return true
+}
+
+// isMissing reports whether a cell is one of the ways of writing "no value".
+func isMissing(cell string) bool {
+	switch strings.ToLower(cell) {
+	case "", "-", "nan", "null", "none", "n/a", "na", "#n/a", "undefined", "no data":
+		return true
+	default:
+		return false
+	}
+}

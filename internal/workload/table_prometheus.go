@@ -1,0 +1,63 @@
+package workload
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+const formatPrometheus = "prometheus"
+
+var prometheusStart = regexp.MustCompile(`^\s*\{(?s:.*)"(resultType"\s*:\s*"(matrix|vector|scalar|string)"|errorType"\s*:\s*"(bad_data|timeout|execution|canceled|unavailable|internal)")|^\s*\{\s*"data"\s*:\s*\{\s*"result"\s*:`)
+
+// prometheusTable reads the reply of /api/v1/query_range. Its rows are numbered
+// as samples, since such a reply is usually one line.
+func prometheusTable(text io.Reader) (*table, error) {
+	data, err := io.ReadAll(io.LimitReader(text, MaxReplyBytes+1))
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("it may be damaged or cut short: %w", err)
+	case len(data) > MaxReplyBytes:
+		return nil, fmt.Errorf("it is a Prometheus reply over the limit of %d MiB; sum the series in the query, or use a longer step", MaxReplyBytes>>20)
+	case !json.Valid(data):
+		return nil, errors.New("it starts as a Prometheus reply but is not whole JSON, so it may be cut short")
+	}
+	reply := gjson.ParseBytes(data)
+	series := reply.Get("data.result").Array()
+	switch {
+	case reply.Get("status").Str == "error":
+		return nil, fmt.Errorf("it is an error from Prometheus: %s; mend the query", quote(reply.Get("error").Str))
+	case reply.Get("data.resultType").Str != "matrix":
+		return nil, errors.New("it is the reply to an instant query, which has no peak; ask /api/v1/query_range")
+	case len(series) == 0:
+		return nil, errors.New("it is a Prometheus reply with no series; check the query's labels and its time range")
+	}
+	// rate() and sum() drop the name, so a name that is left says what the values are.
+	name := series[0].Get("metric.__name__").Str
+	if name == "" {
+		name = "value"
+	}
+	t := &table{format: formatPrometheus, columns: []string{"time (s)", name, "series"}}
+	var samples []gjson.Result
+	var count, current int
+	t.read = func() (row, error) {
+		for len(samples) == 0 {
+			if current == len(series) {
+				return row{}, io.EOF
+			}
+			samples = series[current].Get("values").Array()
+			current++
+		}
+		sample := samples[0]
+		samples, count = samples[1:], count+1
+		value := strings.TrimSpace(sample.Get("1").String())
+		return row{line: count, cells: []string{sample.Get("0").String(), value, "series " + strconv.Itoa(current)}}, nil
+	}
+	return t, nil
+}

@@ -1,0 +1,167 @@
+package workload
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const bufferBytes = 64 << 10
+
+var errLongLine = fmt.Errorf("it is longer than the limit of %d MiB; is this the file you meant?", MaxLineBytes>>20)
+
+// decode returns a file's text as UTF-8 with no byte order mark, whether or not
+// it was gzipped or saved as UTF-16.
+func decode(file io.Reader) (*bufio.Reader, error) {
+	text := bufio.NewReaderSize(file, bufferBytes)
+	if startsWith(text, "\x1f\x8b") {
+		unzipped, err := gzip.NewReader(text)
+		if err != nil {
+			return nil, fmt.Errorf("its gzip header is damaged: %w", err)
+		}
+		text = bufio.NewReaderSize(unzipped, bufferBytes)
+	}
+	for _, binary := range []struct{ magic, fix string }{
+		{"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV"},
+		{"\xd0\xcf\x11\xe0", "an Excel workbook; save the sheet as CSV"},
+		{"PAR1", "a Parquet file; export it as CSV or JSON Lines"},
+		{"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"},
+		{"\xfd7zXZ", "compressed with xz; unpack it, or use gzip"},
+		{"BZh9", "compressed with bzip2; unpack it, or use gzip"},
+	} {
+		if startsWith(text, binary.magic) {
+			return nil, errors.New("it is " + binary.fix)
+		}
+	}
+	head, _ := text.Peek(2) // an error comes again at the first read
+	switch {
+	case startsWith(text, "\ufeff"):
+		_, _ = text.Discard(len("\ufeff")) // cannot fail after the peek
+	case startsWith(text, "\xff\xfe"), len(head) == 2 && head[0] != 0 && head[1] == 0:
+		text = fromUTF16(text, unicode.LittleEndian)
+	case startsWith(text, "\xfe\xff"), len(head) == 2 && head[0] == 0 && head[1] != 0:
+		text = fromUTF16(text, unicode.BigEndian)
+	}
+	if head, _ = text.Peek(512); bytes.IndexByte(head, 0) >= 0 {
+		return nil, errors.New("it is not a text file; give CSV, JSON Lines or an access log")
+	}
+	return text, nil
+}
+
+func startsWith(text *bufio.Reader, prefix string) bool {
+	head, _ := text.Peek(len(prefix))
+	return string(head) == prefix
+}
+
+func fromUTF16(text io.Reader, order unicode.Endianness) *bufio.Reader {
+	return bufio.NewReaderSize(transform.NewReader(text, unicode.UTF16(order, unicode.UseBOM).NewDecoder()), bufferBytes)
+}
+
+// line is one line of a file, without its line end.
+type line struct {
+	number int
+	text   string
+	// unended marks a last line with no line end, which may be half written.
+	unended bool
+}
+
+// lineReader yields lines that end in LF, CRLF or CR, and can look ahead.
+type lineReader struct {
+	scanner *bufio.Scanner
+	count   int
+	unended bool
+	ahead   []line
+	err     error
+}
+
+func newLineReader(text io.Reader) *lineReader {
+	r := &lineReader{scanner: bufio.NewScanner(text)}
+	r.scanner.Buffer(make([]byte, bufferBytes), MaxLineBytes)
+	r.scanner.Split(r.split)
+	return r
+}
+
+func (r *lineReader) split(data []byte, atEOF bool) (advance int, token []byte, err error) {
+	end := bytes.IndexByte(data, '\n')
+	if end < 0 {
+		end = len(data)
+	}
+	switch cr := bytes.IndexByte(data[:end], '\r'); {
+	case cr >= 0 && cr+1 < end:
+		return cr + 1, data[:cr], nil
+	case end < len(data):
+		return end + 1, bytes.TrimSuffix(data[:end], []byte("\r")), nil
+	case atEOF && len(data) > 0:
+		r.unended = cr < 0
+		return end, bytes.TrimSuffix(data, []byte("\r")), nil
+	default:
+		return 0, nil, nil
+	}
+}
+
+// next returns the next line that holds anything but a comment or a Markdown
+// fence, or io.EOF.
+func (r *lineReader) next() (line, error) {
+	if len(r.ahead) == 0 {
+		return r.scan()
+	}
+	l := r.ahead[0]
+	r.ahead = r.ahead[1:]
+	return l, nil
+}
+
+// peek returns up to n of the lines that next will return.
+func (r *lineReader) peek(n int) []line {
+	for size := 0; len(r.ahead) < n && size < MaxLineBytes; {
+		l, err := r.scan()
+		if err != nil {
+			break // next returns it in its turn
+		}
+		r.ahead = append(r.ahead, l)
+		size += len(l.text)
+	}
+	return r.ahead
+}
+
+func (r *lineReader) scan() (line, error) {
+	for r.err == nil && r.scanner.Scan() {
+		if r.count++; r.count > MaxRows {
+			r.err = fmt.Errorf("it has more than the limit of %d lines; keep the busiest weeks, or count requests per minute", MaxRows)
+			break
+		}
+		if text := r.scanner.Text(); !isRemark(text) {
+			// Files that were joined carry a byte order mark each.
+			return line{r.count, strings.TrimPrefix(text, "\ufeff"), r.unended}, nil
+		}
+	}
+	switch err := r.scanner.Err(); {
+	case r.err != nil:
+	case errors.Is(err, bufio.ErrTooLong):
+		r.err = fmt.Errorf("line %d: %w", r.count+1, errLongLine)
+	case err != nil:
+		r.err = fmt.Errorf("it cannot be read past line %d, so it may be damaged or cut short: %w", r.count, err)
+	default:
+		r.err = io.EOF
+	}
+	return line{}, r.err
+}
+
+func isRemark(text string) bool {
+	text = strings.TrimSpace(text)
+	switch {
+	case text == "":
+		return true
+	case text[0] == '#':
+		// "#,time" is a header, and "#N/A,5" a row.
+		return len(text) == 1 || text[1] == ' ' || text[1] == '#' || !strings.ContainsAny(text, ",;\t")
+	default:
+		return strings.HasPrefix(text, "//") || strings.HasPrefix(text, "```")
+	}
+}
