@@ -94,7 +94,7 @@ func StartServer(t testing.TB, argv []string, readyPath string, env ...string) *
 // StartSim runs `muster sim` with the given flags as a separate process.
 func StartSim(t testing.TB, flags ...string) *Process {
 	t.Helper()
-	return StartServer(t, append([]string{Binary(t), "sim", "--port", "{port}"}, flags...), "/health")
+	return StartServer(t, SimCommand(t, flags...), "/health")
 }
 
 // Kill sends SIGKILL to the process group and waits for the program to end. It
