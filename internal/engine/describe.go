@@ -96,52 +96,6 @@ func modelQuery(id Identity) string {
 	return "?model=" + url.QueryEscape(id.Model)
 }
 
-func (c *Client) describeOllama(ctx context.Context, id *Identity) error {
-	version, err := c.get(ctx, "/api/version")
-	if err != nil {
-		return err
-	}
-	id.Version = version.Get("version").Str
-	model := map[string]string{"model": id.Model}
-	shown, err := c.post(ctx, "/api/show", model)
-	if err != nil {
-		return err
-	}
-	id.Template = digest(shown.Get("template").Str)
-
-	// The context length in force shows only while the model is loaded, and a
-	// request without a prompt loads it.
-	loadPath := "/api/generate"
-	if shown.Get(`capabilities.#(=="embedding")`).Exists() {
-		loadPath = "/api/embed"
-	}
-	loaded, err := c.ollamaLoaded(ctx, id.Model)
-	if err == nil && !loaded.Exists() {
-		if _, err = c.post(ctx, loadPath, model); err == nil {
-			loaded, err = c.ollamaLoaded(ctx, id.Model)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	if !loaded.Exists() {
-		return fmt.Errorf("ollama has not kept %s loaded; set OLLAMA_KEEP_ALIVE=-1", id.Model)
-	}
-	id.ContextLength = int(loaded.Get("context_length").Int())
-	id.Weights = shortened(loaded.Get("digest").Str)
-	return nil
-}
-
-func (c *Client) ollamaLoaded(ctx context.Context, model string) (gjson.Result, error) {
-	running, err := c.get(ctx, "/api/ps")
-	for _, entry := range running.Get("models").Array() {
-		if entry.Get("name").Str == model {
-			return entry, nil
-		}
-	}
-	return gjson.Result{}, err
-}
-
 func (c *Client) describeTGI(ctx context.Context, id *Identity) error {
 	info, err := c.get(ctx, "/info")
 	id.Version = info.Get("version").Str

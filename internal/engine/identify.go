@@ -118,9 +118,9 @@ func (c *Client) chooseModel(id *Identity, listing []gjson.Result, listed bool) 
 			ErrModel, want, showNames(id.Models))
 	}
 	id.Model = name
-	entry := findEntry(listing, name)
+	entry := findEntry(listing, "id", name)
 	if parent := entry.Get("parent").Str; parent != "" {
-		entry = findEntry(listing, parent)
+		entry = findEntry(listing, "id", parent)
 	}
 	return entry, nil
 }
@@ -139,9 +139,9 @@ func baseModels(listing []gjson.Result) []string {
 	return names
 }
 
-func findEntry(listing []gjson.Result, name string) gjson.Result {
+func findEntry(listing []gjson.Result, key, name string) gjson.Result {
 	for _, entry := range listing {
-		if entry.Get("id").Str == name {
+		if entry.Get(key).Str == name {
 			return entry
 		}
 	}

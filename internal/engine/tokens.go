@@ -41,7 +41,7 @@ func (c *Client) CountTokens(ctx context.Context, text string) (int, error) {
 		return 0, fmt.Errorf("%w: %w", ErrNoTokenizer, err)
 	case err != nil:
 		return 0, err
-	case !tokens.IsArray():
+	case tokens.Get("#").Int() == 0:
 		return 0, fmt.Errorf("%w: POST /tokenize answered without tokens", ErrNoTokenizer)
 	default:
 		return int(tokens.Get("#").Int()), nil

@@ -149,6 +149,9 @@ func (s *Server) follow(ctx context.Context, out *reply) bool {
 		done := j.done.Load()
 		tokens := int(j.tokens.Load())
 		out.cached = int(j.cached.Load())
+		if stream {
+			out.greet()
+		}
 		for chunk := s.options.TokensPerChunk; sent+chunk <= tokens || done && sent < tokens; {
 			sent += chunk
 			if a.advance(sent); stream {

@@ -133,6 +133,7 @@ func (p *stepPacer) publish(events []Event) {
 			j.cached.Store(int64(e.Sequence.CachedTokens))
 			if e.Done {
 				j.report(e.Sequence.output(), true)
+				delete(p.jobs, e.Sequence)
 			}
 		}
 	}
@@ -144,7 +145,8 @@ func (p *stepPacer) publish(events []Event) {
 func (p *stepPacer) load() (running, waiting int, kv float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.batcher.Running(), p.batcher.Waiting(), p.batcher.KV()
+	// The batcher is a step ahead: it has dropped the jobs that this step ends.
+	return len(p.jobs) - p.batcher.Waiting(), p.batcher.Waiting(), p.batcher.KV()
 }
 
 // slotPacer is the textbook queue: a number of slots, a fixed service time,

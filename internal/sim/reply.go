@@ -137,7 +137,6 @@ func (r *reply) greet() {
 
 // deltas writes the new output of each choice.
 func (r *reply) deltas() {
-	r.greet()
 	for i := range r.answer.choices {
 		if !r.answer.choices[i].unsent.empty() {
 			r.chunk(r.take(i))
@@ -147,7 +146,6 @@ func (r *reply) deltas() {
 
 // end writes the finish chunks, the usage if it was asked for, and [DONE].
 func (r *reply) end() {
-	r.deltas()
 	for i := range r.answer.choices {
 		c := r.take(i)
 		c.FinishReason = &r.answer.choices[i].finish

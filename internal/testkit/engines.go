@@ -47,17 +47,22 @@ func StartOllama(t testing.TB, env ...string) *Process {
 		"HOME=" + home, "OLLAMA_MODELS=" + home + "/models", "OLLAMA_HOST=127.0.0.1:{port}", "OLLAMA_NO_CLOUD=1",
 	}, env...)...)
 
-	weights, err := os.ReadFile(TinyModel(t))
+	AddOllamaModel(t, p, "open", TinyModel(t), openTemplate)
+	AddOllamaModel(t, p, "tiny", TinyModel(t), "")
+	return p
+}
+
+// AddOllamaModel imports a GGUF file. With no template, Ollama picks one.
+func AddOllamaModel(t testing.TB, ollama *Process, name, path, template string) {
+	t.Helper()
+	weights, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	digest := fmt.Sprintf("sha256:%x", sha256.Sum256(weights))
-	mustPost(t, p.URL+"/api/blobs/"+digest, weights)
-	for name, template := range map[string]string{"open": openTemplate, "tiny": ""} {
-		mustPost(t, p.URL+"/api/create", fmt.Appendf(nil,
-			`{"model":%q,"files":{"tiny.gguf":%q},"template":%q,"parameters":{"num_thread":1},"stream":false}`, name, digest, template))
-	}
-	return p
+	mustPost(t, ollama.URL+"/api/blobs/"+digest, weights)
+	mustPost(t, ollama.URL+"/api/create", fmt.Appendf(nil,
+		`{"model":%q,"files":{"model.gguf":%q},"template":%q,"parameters":{"num_thread":1},"stream":false}`, name, digest, template))
 }
 
 func mustPost(t testing.TB, url string, body []byte) {

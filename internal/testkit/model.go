@@ -22,6 +22,8 @@ type ModelOptions struct {
 	Ragged bool
 	// Layers makes it slower, for a test that needs long streams; default 2.
 	Layers int
+	// Embedding marks it as a model for embeddings, with mean pooling.
+	Embedding bool
 }
 
 // TinyModel returns the path of tiny.gguf, written once for this test binary.
@@ -75,6 +77,9 @@ func WriteTinyModel(path string, options ModelOptions) error {
 	g.setCount("llama.rope.dimension_count", modelWidth/modelHeads)
 	g.setCount("llama.vocab_size", len(vocabulary))
 	g.set("llama.attention.layer_norm_rms_epsilon", ggufFloat32, appendFloat(nil, 1e-5))
+	if options.Embedding {
+		g.setCount("llama.pooling_type", 1)
+	}
 	addTokenizer(&g, vocabulary)
 	addWeights(&g, vocabulary, layers, rand.New(rand.NewPCG(options.Seed, 1)))
 

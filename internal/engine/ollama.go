@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+
+	"github.com/tidwall/gjson"
+)
+
+type ollamaModel struct {
+	Model string `json:"model"`
+}
+
+func (c *Client) describeOllama(ctx context.Context, id *Identity) error {
+	version, err := c.get(ctx, "/api/version")
+	if err != nil {
+		return err
+	}
+	tags, err := c.get(ctx, "/api/tags")
+	if err != nil {
+		return err
+	}
+	shown, err := c.post(ctx, "/api/show", ollamaModel{id.Model})
+	if err != nil {
+		return err
+	}
+	id.Version = version.Get("version").Str
+	id.Weights = shortened(findEntry(tags.Get("models").Array(), "name", id.Model).Get("digest").Str)
+	id.Template = digest(shown.Get("template").Str)
+
+	loaded, err := c.loadOllamaModel(ctx, id.Model, shown)
+	id.ContextLength = int(loaded.Get("context_length").Int())
+	return err
+}
+
+// loadOllamaModel returns the model's entry in /api/ps, the only place that
+// shows the context length in force. A request without a prompt loads a model.
+func (c *Client) loadOllamaModel(ctx context.Context, model string, shown gjson.Result) (gjson.Result, error) {
+	running, err := c.get(ctx, "/api/ps")
+	if entry := findEntry(running.Get("models").Array(), "name", model); err != nil || entry.Exists() {
+		return entry, err
+	}
+	path := "/api/generate"
+	if shown.Get(`capabilities.#(=="embedding")`).Exists() {
+		path = "/api/embed"
+	}
+	if _, err := c.post(ctx, path, ollamaModel{model}); err != nil {
+		return gjson.Result{}, err
+	}
+	if running, err = c.get(ctx, "/api/ps"); err != nil {
+		return gjson.Result{}, err
+	}
+	// Models made from the same weights share a runner, which is listed under
+	// the name that loaded it first.
+	for _, entry := range running.Get("models").Array() {
+		other, err := c.post(ctx, "/api/show", ollamaModel{entry.Get("name").Str})
+		if !absent(err) && (err != nil || weightsFile(other) == weightsFile(shown)) {
+			return entry, err
+		}
+	}
+	return gjson.Result{}, fmt.Errorf("ollama has not kept %s loaded; start it with OLLAMA_KEEP_ALIVE=-1", model)
+}
+
+var fromLine = regexp.MustCompile(`(?m)^FROM .*`)
+
+func weightsFile(shown gjson.Result) string { return fromLine.FindString(shown.Get("modelfile").Str) }
