@@ -15,6 +15,9 @@ import (
 type Options struct {
 	Store *store.Store
 	Guard *access.Guard
+	// Control is the running server. Changes runs what is asked of it; its owner closes it.
+	Control Control
+	Changes *Changes
 	// Metrics serves /metrics.
 	Metrics http.Handler
 	// Dir is the state folder, where backups are staged.
@@ -66,6 +69,7 @@ func (s *server) routes() []route {
 	return slices.Concat(
 		s.signInRoutes(),
 		s.threadRoutes(),
+		s.poolRoutes(),
 		[]route{{pattern: "GET /metrics", scope: access.Metrics, allPools: true, handle: s.metrics}},
 	)
 }

@@ -18,10 +18,25 @@ func commandGroups(app *app) []commandGroup {
 			// demo, up
 		}},
 		{"The five steps:", []*cobra.Command{
-			// measure, size, serve, drain, drill
+			// measure, size, serve
+
+			newDrainCommand(app),
+			// drill
 		}},
 		{"A running pool:", []*cobra.Command{
-			// status, add, scale, deploy, check
+			newStatusCommand(app),
+			newAddCommand(app),
+			newResumeCommand(app),
+			newRemoveCommand(app),
+			newScaleCommand(app),
+			newDeployCommand(app),
+			newRollbackCommand(app),
+			newWatchCommand(app),
+			newAbortCommand(app),
+			newAcceptCommand(app),
+			newLogsCommand(app),
+			newConfigCommand(app),
+			newReloadCommand(app),
 		}},
 		{"The thread and its access:", []*cobra.Command{
 			// log, note, export, token

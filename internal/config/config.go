@@ -18,18 +18,18 @@ type Config struct {
 	Dir  string // the state folder
 	File string // the file that was read, or empty
 
-	Listen, Admin string // host:port
-	Store         string // a PostgreSQL URL, or empty for SQLite in Dir
-	TLS, AdminTLS KeyPair
-	Open          bool // the listen port needs no key, even off loopback
-	CORS          []string
-	AdminHosts    []string
-	PublicThread  bool
-	KeepReplicas  bool
-	MaxBody       int64
-	AccessLog     string // a path, "-" for standard error, or empty for none
-	OTLPEndpoint  string
-	OTLPSample    float64 // 0 to 1
+	Listen, Admin  string // host:port
+	Store          string // a PostgreSQL URL, or empty for SQLite in Dir
+	TLS, AdminTLS  KeyPair
+	AllowAnonymous bool // the listen port needs no key, even off loopback
+	CORS           []string
+	AdminHosts     []string
+	PublicThread   bool
+	KeepReplicas   bool
+	MaxBody        int64
+	AccessLog      string // a path, "-" for standard error, or empty for none
+	OTLPEndpoint   string
+	OTLPSample     float64 // 0 to 1
 
 	// Pools has at least one pool, in the file's order.
 	Pools []Pool
@@ -48,8 +48,8 @@ type Pool struct {
 	DNS      string   // a base URL whose host name resolves to every replica
 	Replicas int      // how many to start from Command
 
-	// Shell commands for replicas that muster does not own.
-	StartCommand, StopCommand, KillCommand string
+	// Commands for replicas that muster does not own.
+	StartCommand, StopCommand, KillCommand []string
 
 	StartTimeout   time.Duration
 	GPUs           []string

@@ -26,9 +26,10 @@ const (
 
 // field reads and shows one value of a Config or a Pool.
 type field struct {
-	shape shape
-	set   func(texts []string) error // at least one text; a single value takes the last
-	show  func() string              // unmasked
+	shape  shape
+	set    func(texts []string) error // at least one text; a single value takes the last
+	show   func() string              // unmasked
+	masked func() string              // if MaskText of show is not enough
 }
 
 func value[T any](into *T, parse func(string) (T, error), show func(T) string) field {
@@ -165,7 +166,7 @@ func list(into *[]string, parse func(string) (string, error)) field {
 		}
 		return nil
 	}
-	return field{several, set, func() string { return strings.Join(*into, ", ") }}
+	return field{shape: several, set: set, show: func() string { return strings.Join(*into, ", ") }}
 }
 
 func command(into *[]string) field {
@@ -174,5 +175,9 @@ func command(into *[]string) field {
 		*into = slices.Clone(texts)
 		return nil
 	}
-	return field{argv, set, func() string { return QuoteCommand(*into) }}
+	return field{
+		shape: argv, set: set,
+		show:   func() string { return QuoteCommand(*into) },
+		masked: func() string { return QuoteCommand(MaskCommand(*into)) },
+	}
 }

@@ -16,13 +16,13 @@ func Register(set *pflag.FlagSet) *Flags {
 	f := &Flags{given: layer{}}
 	for _, s := range allSettings() {
 		if existing := set.Lookup(s.key); existing != nil {
-			existing.Value = recorded{existing.Value, f, s.key}
+			existing.Value = recorded{existing.Value, f, s}
 			continue
 		}
 		if s.is(noFlag) {
 			continue
 		}
-		flag := set.VarPF(recorded{&checked{setting: s}, f, s.key}, s.key, "", s.help)
+		flag := set.VarPF(recorded{&checked{setting: s}, f, s}, s.key, "", s.help)
 		if s.field.shape == flagOnOff {
 			flag.NoOptDefVal = "true"
 		}
@@ -45,19 +45,31 @@ func (f *Flags) Set(key string, texts ...string) {
 // recorded notes each text that a flag is given.
 type recorded struct {
 	pflag.Value
-	flags *Flags
-	key   string
+	flags   *Flags
+	setting setting
 }
 
 func (r recorded) Set(text string) error {
-	r.flags.Set(r.key, append(slices.Clone(r.flags.given[r.key].texts), text)...)
+	texts := append(slices.Clone(r.flags.given[r.setting.key].texts), text)
+	if r.setting.field.shape == argv {
+		var err error
+		if texts, err = splitCommand(text); err != nil {
+			return err
+		}
+	}
+	r.flags.Set(r.setting.key, texts...)
 	return r.Value.Set(text)
 }
 
 // checked refuses a bad value while the flags are parsed, and keeps nothing.
 type checked struct{ setting }
 
-func (c *checked) Set(text string) error { return c.field.set([]string{text}) }
+func (c *checked) Set(text string) error {
+	if c.field.shape == argv {
+		return nil // splitting it was the check
+	}
+	return c.field.set([]string{text})
+}
 
 // String is the default that --help shows.
 func (c *checked) String() string {

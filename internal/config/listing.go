@@ -51,11 +51,7 @@ func (c Change) String() string {
 func (c *Config) InForce() InForce {
 	listing := InForce{File: c.File, Settings: listValues("", c.settings(), c.origins)}
 	for _, p := range c.Pools {
-		values := listValues(p.Name, p.settings(), p.origins)
-		if i := slices.IndexFunc(values, func(v Value) bool { return v.Key == "command" }); i >= 0 {
-			values[i].Value = QuoteCommand(MaskCommand(p.Command))
-		}
-		listing.Settings = append(listing.Settings, values...)
+		listing.Settings = append(listing.Settings, listValues(p.Name, p.settings(), p.origins)...)
 	}
 	return listing
 }
@@ -63,7 +59,11 @@ func (c *Config) InForce() InForce {
 func listValues(pool string, table []setting, from origins) (values []Value) {
 	for _, s := range table {
 		if origin, ok := from[s.key]; ok && s.field.show() != "" {
-			values = append(values, Value{pool, s.key, MaskText(s.field.show()), origin, s.private()})
+			shown := MaskText(s.field.show())
+			if s.field.masked != nil {
+				shown = s.field.masked()
+			}
+			values = append(values, Value{pool, s.key, shown, origin, s.private()})
 		}
 	}
 	return values

@@ -113,3 +113,7 @@ func appendString(out []byte, text string) []byte {
 	quoted, _ := json.Marshal(text) // a string always encodes
 	return append(out, quoted...)
 }
+
+// MaskJSON hides the secrets in an artifact as Append would, for one that is
+// shown without passing through the thread.
+func MaskJSON(data json.RawMessage) json.RawMessage { return Entry{Data: data}.filtered(secrets).Data }

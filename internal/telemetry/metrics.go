@@ -17,31 +17,24 @@ type PoolState struct {
 	Desired int
 	// Capacity is the requests a second that the serving replicas were measured
 	// to carry, or zero if there is no measurement.
-	Capacity float64
-	Warnings int
-	Replicas []ReplicaState
+	Capacity                     float64
+	Warnings                     int
+	Ejections, Returns, Restarts int64
+	Replicas                     []ReplicaState
 }
 
-// ReplicaState is one replica at a scrape. The counts run from when it joined the pool.
+// ReplicaState is one replica at a scrape.
 type ReplicaState struct {
-	Name, State                  string
-	InFlight                     int
-	Ejections, Returns, Restarts int
+	Name, State string
+	InFlight    int
 }
 
 var replicaStates = []string{"warming", "serving", "unhealthy", "draining", "drained"}
 
 // Metrics serves every pool's metrics and the process's, in Prometheus's formats.
 func (t *Telemetry) Metrics() http.Handler {
-	return handler(collector{t: t}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-}
-
-// PoolMetrics serves one pool's metrics alone, for a token confined to it.
-func (t *Telemetry) PoolMetrics(pool string) http.Handler { return handler(collector{t, pool}) }
-
-func handler(sources ...prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(sources...)
+	registry.MustRegister(collector{t}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8})
 }
 
@@ -61,10 +54,7 @@ func (t *Telemetry) states() []PoolState {
 	return states
 }
 
-type collector struct {
-	t    *Telemetry
-	only string // a pool's name, or empty for everything
-}
+type collector struct{ t *Telemetry }
 
 // Describe sends nothing, which lets the set of series change between scrapes.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -72,18 +62,11 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out := series{out: metrics, descriptions: map[string]*prometheus.Desc{}}
 	for _, state := range c.t.states() {
-		if c.only == "" || c.only == state.Name {
-			out.with("pool", state.Name).state(state)
-		}
+		out.with("pool", state.Name).state(state)
 	}
 	for name, p := range *c.t.pools.Load() {
-		if c.only == "" || c.only == name {
-			out.with("pool", name).counts(p)
-			out.with("pool", name).live(c.t.Live(name))
-		}
-	}
-	if c.only != "" {
-		return
+		out.with("pool", name).counts(p)
+		out.with("pool", name).live(c.t.Live(name))
 	}
 	out.with("pool", "").counts(c.t.unrouted)
 	out.with("version", c.t.options.Version).gauge("build_info", "Always 1; the label is muster's version.", 1)
@@ -100,6 +83,9 @@ func (s series) state(p PoolState) {
 	s.gauge("queue_length", "Requests waiting in the router.", float64(p.Waiting))
 	s.gauge("desired_replicas", "Replicas that the pool should have.", float64(p.Desired))
 	s.gauge("warnings", "Warnings that muster status shows.", float64(p.Warnings))
+	s.counter("ejections_total", "Times that a replica left the rotation as unhealthy.", uint64(p.Ejections))
+	s.counter("returns_total", "Times that one came back.", uint64(p.Returns))
+	s.counter("restarts_total", "Times that one was started again.", uint64(p.Restarts))
 	if p.Capacity > 0 {
 		s.gauge("capacity_requests_per_second", "Measured rate of one replica times the replicas serving.", p.Capacity)
 	}
@@ -113,9 +99,6 @@ func (s series) state(p PoolState) {
 			s.with("state", state).gauge("replica_state", "1 for the state that the replica is in, 0 for the others.", is)
 		}
 		s.gauge("in_flight", "Requests open on the replica.", float64(r.InFlight))
-		s.counter("ejections_total", "Times that the replica left the rotation as unhealthy.", uint64(r.Ejections))
-		s.counter("returns_total", "Times that it came back.", uint64(r.Returns))
-		s.counter("restarts_total", "Times that it was started again.", uint64(r.Restarts))
 	}
 }
 

@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"strings"
+
+	"muster/internal/access"
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/store"
+)
+
+// client reaches the server that --admin names, or else the one running on the
+// state folder. With neither, its error is api.ErrNoServer.
+func (a *app) client() (*api.Client, error) {
+	token := strings.TrimSpace(os.Getenv("MUSTER_TOKEN"))
+	config.RegisterSecret(token)
+	local, err := api.Find(a.dir)
+	if a.admin != "" {
+		base, parseErr := config.ParseReplicaURL(a.admin)
+		if parseErr != nil {
+			return nil, config.Invalid("--admin takes the admin port's URL, like http://10.0.0.5:8081, with its token in MUSTER_TOKEN")
+		}
+		if err != nil || base != local.AdminURL {
+			return remoteClient(base, token)
+		}
+	}
+	if err == nil && token == "" {
+		token, err = access.OwnerSecret(a.dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return local.Client(token), nil
+}
+
+// remoteClient never uses the owner's credential, which is for its own server alone.
+func remoteClient(base, token string) (*api.Client, error) {
+	if token == "" {
+		return nil, config.Invalid("--admin needs a token in MUSTER_TOKEN; `muster token create` on the server makes one")
+	}
+	trust, err := config.ClientTLS{CA: os.Getenv("MUSTER_CA")}.Load()
+	if err != nil {
+		return nil, err
+	}
+	return api.NewClient(base, token, trust), nil
+}
+
+// openStore opens the store directly: the running server's, else the one that
+// muster.yaml names, else the state folder's. The caller closes it.
+func (a *app) openStore(ctx context.Context) (*store.Store, error) {
+	if a.admin != "" {
+		return nil, config.Invalid("this command works on a state folder, not through --admin; run it where the server is, with --dir")
+	}
+	if server, err := api.Find(a.dir); err == nil {
+		return store.Open(ctx, cmp.Or(server.Store, a.dir))
+	}
+	cfg, err := new(config.Flags).Resolve(config.Inputs{Dir: a.dir, File: a.file})
+	if err != nil {
+		return nil, err
+	}
+	return store.Open(ctx, cfg.StoreLocation())
+}
+
+// actor signs what a command writes to the store itself. Whoever can do that is the owner.
+func (a *app) actor() store.Actor {
+	return store.Actor{Credential: store.Owner, Declared: a.declared()}
+}

@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/rollout"
+)
+
+// rolling is the flags that deploy and rollback share.
+type rolling struct {
+	options rollout.DeployOptions
+	dryRun  bool
+	how     following
+}
+
+func rollingFlags(cmd *cobra.Command) *rolling {
+	var r rolling
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(&r.options.Timeout, "timeout", "`time` that each new replica has to become serving (default: the pool's start timeout, 15m)")
+	flags.Var(&r.options.Canary, "canary", fmt.Sprintf("`time` in which the first new replica is judged (default %s)", rollout.DefaultCanary))
+	flags.BoolVar(&r.options.SkipCanary, "skip-canary", false, "replace the replicas without comparing the first")
+	flags.BoolVar(&r.options.Force, "force", false, "accept a slower version; one that fails is still undone")
+	flags.BoolVar(&r.options.AllowBelowBase, "allow-below-base", false, "with no GPU free, let the pool drop under its sized base, or to zero")
+	flags.BoolVar(&r.dryRun, "dry-run", false, "show the plan and change nothing")
+	detachFlag(cmd, &r.how)
+	cmd.MarkFlagsMutuallyExclusive("canary", "skip-canary")
+	cmd.MarkFlagsMutuallyExclusive("dry-run", "detach")
+	return &r
+}
+
+func newDeployCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "deploy [flags] -- COMMAND",
+		Short: "Replace every replica with a new version, one drain at a time",
+		Long: `Start one replica from the new command, give it a share of the traffic, compare
+it with the old ones, and then replace the rest one drain at a time. A version
+that does not start, returns errors or is clearly slower is rolled back.
+
+The command runs in the server's working folder, with the server's environment.
+The deploy goes on if this terminal closes: see muster watch and muster abort.`,
+		Example: `  muster deploy --why 'new weights' -- llama-server -m v2.gguf --port {port}
+  muster deploy --restart`,
+		Args: onlyCommandTail,
+	}
+	r := rollingFlags(cmd)
+	restart := cmd.Flags().Bool("restart", false, "roll the present command again, in place of a new one")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r.options.Command = commandTail(cmd, args)
+		if *restart == (r.options.Command != nil) {
+			return config.Invalid("give either the new command after --, as in: muster deploy -- llama-server -m v2.gguf --port {port}, or --restart to roll the present one")
+		}
+		return app.roll(cmd.Context(), api.Deploy, r)
+	}
+	return cmd
+}
+
+func newRollbackCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rollback",
+		Short: "Return to the previous version, by the same path as a deploy",
+		Args:  namedArgs(),
+	}
+	r := rollingFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return app.roll(cmd.Context(), api.Rollback, r) }
+	return cmd
+}
+
+func (a *app) roll(ctx context.Context, action api.Action, r *rolling) error {
+	req := api.ChangeRequest{Action: action, Deploy: r.options}
+	if !r.dryRun {
+		return a.change(ctx, req, r.how)
+	}
+	req, err := a.signed(req)
+	if err != nil {
+		return err
+	}
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	plan, err := client.Plan(ctx, req)
+	if err != nil {
+		return err
+	}
+	return a.print(plan, func(w io.Writer) {
+		a.table(w, nil, [][]string{{"From", describeVersion(plan.From)}, {"To", describeVersion(plan.To)}})
+		for i, step := range plan.Steps {
+			fmt.Fprintf(w, "%2d. %s\n", i+1, config.OneLine(step))
+		}
+		fmt.Fprintf(w, "At least %d of %d replicas would stay in rotation. Nothing was changed.\n", plan.Lowest, plan.Replicas)
+	})
+}
+
+func describeVersion(v rollout.Version) string {
+	return config.OneLine(fmt.Sprintf("%s %s (%s)", v.Image, config.QuoteCommand(v.Command), v.ID))
+}

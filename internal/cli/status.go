@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"charm.land/lipgloss/v2"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"muster/internal/config"
+)
+
+func newStatusCommand(app *app) *cobra.Command {
+	var watch bool
+	interval := config.Seconds(time.Second)
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show each pool's health and load, and its replicas",
+		Args:  namedArgs(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case watch && app.json:
+				return config.Invalid("--json prints one object, so it cannot --watch; leave one out")
+			case interval.Duration() < 100*time.Millisecond:
+				return config.Invalid("--interval must be 100ms or more")
+			}
+			client, err := app.client()
+			if err != nil {
+				return err
+			}
+			status, err := client.Status(cmd.Context(), app.pool)
+			if err != nil {
+				return err
+			}
+			if watch {
+				app.watchStatus(cmd.Context(), interval.Duration())
+				return nil
+			}
+			return app.print(status, func(w io.Writer) { app.writeStatus(w, status) })
+		},
+	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "keep the status up to date until Ctrl-C")
+	cmd.Flags().Var(&interval, "interval", "`time` between two updates of --watch")
+	return cmd
+}
+
+// watchStatus looks for the server anew each time, so it outlasts a restart.
+func (a *app) watchStatus(ctx context.Context, interval time.Duration) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		var frame bytes.Buffer
+		err := a.statusFrame(ctx, &frame)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			fmt.Fprintln(&frame, a.colors.bad(config.OneLine(err.Error())))
+		}
+		fmt.Fprintln(&frame, a.colors.faint(time.Now().Format("15:04:05")+"  Ctrl-C ends the watch"))
+		a.redraw(frame.String())
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+func (a *app) statusFrame(ctx context.Context, w io.Writer) error {
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	status, err := client.Status(ctx, a.pool)
+	if err == nil {
+		a.writeStatus(w, status)
+	}
+	return err
+}
+
+// redraw overwrites a terminal's screen in place, which does not flicker.
+// Anything else gets one frame after another.
+func (a *app) redraw(frame string) {
+	const home, clearLine, clearRest = "\x1b[H", "\x1b[K", "\x1b[J"
+	file, ok := a.stdout.(*os.File)
+	if !ok || !isTerminal(file) || os.Getenv("TERM") == "dumb" {
+		fmt.Fprintln(a.stdout, frame)
+		return
+	}
+	lines := strings.Split(strings.TrimSuffix(frame, "\n"), "\n")
+	if width, height, err := term.GetSize(int(file.Fd())); err == nil && height > 2 {
+		if hidden := len(lines) - (height - 2); hidden > 1 {
+			lines = append(lines[:height-2], fmt.Sprintf("(%d more lines; see muster status)", hidden))
+		}
+		for i, line := range lines {
+			lines[i] = lipgloss.NewStyle().MaxWidth(width - 1).Render(line)
+		}
+	}
+	fmt.Fprint(file, home+strings.Join(lines, clearLine+"\n")+clearLine+"\n"+clearRest)
+}

@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/telemetry"
+)
+
+func (a *app) writeStatus(w io.Writer, status api.Status) {
+	for i, p := range status.Pools {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		fmt.Fprintf(w, "%s at %s: %d of %d serving, %d in flight, %d waiting\n",
+			a.colors.bold("Pool "+config.OneLine(p.Name)), config.OneLine(status.ListenURL), p.Serving, p.Desired, p.InFlight, p.Waiting)
+		a.table(w, nil, poolRows(p, status.Changes))
+		if replicas := status.Only(p.Name).Replicas; len(replicas) > 0 {
+			fmt.Fprintln(w)
+			a.table(w, []string{"NAME", "STATE", "IN-FLIGHT", "SERVED", "PID", "URL", "NOTE"}, replicaRows(replicas, p))
+		}
+		a.writeWarnings(w, p.Warnings)
+	}
+	a.writeWarnings(w, status.Warnings)
+}
+
+func (a *app) writeWarnings(w io.Writer, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w, a.colors.warn("warning:"), config.OneLine(warning))
+	}
+}
+
+func poolRows(p api.Pool, changes []api.Change) [][]string {
+	rows := [][]string{
+		{"Model", p.Model},
+		{"Target", targetLine(p)},
+		{"Latency", latencyLine(p.Live)},
+		{"Demand", demandLine(p)},
+		{"Spare", spareLine(p)},
+		{"Failover", failoverLine(p)},
+		{"Totals", fmt.Sprintf("%d requests, %d refused, %d retried, %d continued; %d ejections, %d restarts",
+			p.Counts.Requests, p.Counts.Refused, p.Counts.Retries, p.Counts.Continuations, p.Counts.Ejections, p.Counts.Restarts)},
+	}
+	if p.Version != nil {
+		rows = append(rows, []string{"Version", describeVersion(*p.Version)})
+	}
+	if scale := p.Autoscale; scale != nil {
+		line := fmt.Sprintf("%d to %d replicas", scale.Min, scale.Max)
+		if scale.DryRun {
+			line += ", as a dry run"
+		}
+		rows = append(rows, []string{"Autoscale", line})
+	}
+	for _, difference := range p.Differences {
+		rows = append(rows, []string{"Changed", difference})
+	}
+	rows = append(rows, []string{"Under way", changeLine(p, changes)})
+	return slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
+}
+
+func targetLine(p api.Pool) string {
+	share, known := p.Live.Attainment()
+	switch {
+	case p.Target.IsZero():
+		return "none; give --target, or run muster measure"
+	case !known || p.InsideTarget == nil:
+		return p.Target.String() + ": no recent requests"
+	}
+	verdict := "met"
+	if !*p.InsideTarget {
+		verdict = "MISSED"
+	}
+	// Rounded down, so that a miss never reads as the target's own figure.
+	return fmt.Sprintf("%s: %s, with %g%% of %d requests inside it in the last %s",
+		p.Target, verdict, math.Floor(share*1000+1e-9)/10, p.Live.Requests, p.Live.Window)
+}
+
+func latencyLine(live telemetry.Live) string {
+	var parts []string
+	for i, latency := range []telemetry.Latency{live.TTFT, live.TPOT, live.E2E} {
+		if latency.Median > 0 {
+			parts = append(parts, fmt.Sprintf("%s %s / %s", []string{"ttft", "tpot", "e2e"}[i], latency.Median, latency.Tail))
+		}
+	}
+	if parts == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s (median / p%g)", strings.Join(parts, ", "), live.Percentile)
+}
+
+func demandLine(p api.Pool) string {
+	switch {
+	case p.PerReplica == 0:
+		return fmt.Sprintf("%s; the capacity is not measured", p.Live.Demand)
+	case p.Headroom == nil:
+		return fmt.Sprintf("%s, and no replica to carry it", p.Live.Demand)
+	case *p.Headroom < 0:
+		return fmt.Sprintf("%s, OVER the capacity of %s", p.Live.Demand, p.Capacity)
+	default:
+		return fmt.Sprintf("%s of a capacity of %s: %.0f%% headroom", p.Live.Demand, p.Capacity, *p.Headroom*100)
+	}
+}
+
+func spareLine(p api.Pool) string {
+	switch {
+	case p.CanLoseOne == nil:
+		return ""
+	case *p.CanLoseOne:
+		return "it could lose a replica now"
+	default:
+		return "it could not lose a replica now"
+	}
+}
+
+func failoverLine(p api.Pool) string {
+	switch c := p.Continuation; {
+	case c == nil:
+		return ""
+	case c.Chat && c.Completions:
+		return "cut chat and completion streams are continued"
+	case c.Chat:
+		return "cut chat streams are continued, completions are not: " + c.Reason
+	case c.Completions:
+		return "cut completion streams are continued, chat is not: " + c.Reason
+	default:
+		return "cut streams end with an error: " + cmp.Or(c.Reason, "continuation is not proved")
+	}
+}
+
+func changeLine(p api.Pool, changes []api.Change) string {
+	var parts []string
+	if held := p.Change; held != nil {
+		parts = append(parts, fmt.Sprintf("%s by %s, for %s", held.What, held.Actor, config.Seconds(time.Since(held.Since).Round(time.Second))))
+		if held.Step != "" {
+			parts[0] += ": " + held.Step
+		}
+	}
+	for _, c := range changes {
+		if c.Pool == p.Name || c.Pool == "" {
+			parts = append(parts, fmt.Sprintf("`muster watch %s` follows %s", c.ID, c.What))
+		}
+	}
+	return strings.Join(parts, "; ")
+}
+
+func replicaRows(replicas []api.Replica, p api.Pool) (rows [][]string) {
+	for _, r := range replicas {
+		pid := "-"
+		if r.PID != 0 {
+			pid = strconv.Itoa(r.PID)
+		}
+		rows = append(rows, []string{r.Name, string(r.State), strconv.Itoa(r.InFlight), strconv.FormatInt(r.Served, 10), pid, r.URL, replicaNote(r, p)})
+	}
+	return rows
+}
+
+func replicaNote(r api.Replica, p api.Pool) string {
+	var notes []string
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			notes = append(notes, fmt.Sprintf(format, args...))
+		}
+	}
+	add(r.Canary, "canary")
+	add(r.Identity.Simulated, "simulated")
+	add(p.Version != nil && r.Version != "" && r.Version != p.Version.ID, "version %s", r.Version)
+	add(len(r.GPUs) > 0, "GPU %s", strings.Join(r.GPUs, ","))
+	add(r.Restarts > 0, "restarts: %d", r.Restarts)
+	add(r.Outside > 0, "%d in flight from elsewhere", r.Outside)
+	add(r.Reason != "", "%s", r.Reason)
+	return strings.Join(notes, "; ")
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/api"
+	"muster/internal/config"
+)
+
+func newWatchCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "watch [ID]",
+		Short: "Follow a deploy or another change to its end",
+		Long: `Follow a change that is under way, or show the last one if none is. The exit
+code is the change's own.`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, change, err := app.findChange(cmd.Context(), args)
+			if err != nil {
+				return err
+			}
+			app.progress("%s, begun by %s at %s", change.What, change.Actor, change.Began.Local().Format("15:04:05"))
+			change.Next = 0
+			if change, err = app.follow(cmd.Context(), client, change, following{}); err != nil {
+				return err
+			}
+			return app.showChange(change, following{})
+		},
+	}
+}
+
+func newAbortCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "abort [ID]",
+		Short: "Stop a deploy or another change that is under way",
+		Long:  "Stop a change that is under way, and wait until it has. A deploy is rolled back.",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			client, change, err := app.findChange(ctx, args)
+			if err == nil {
+				change, err = client.Abort(ctx, change.ID, api.AbortRequest{As: app.declared(), Why: app.why})
+			}
+			if err == nil {
+				change, err = app.follow(ctx, client, change, following{})
+			}
+			if err != nil {
+				return err
+			}
+			if change.Error == "" {
+				return fmt.Errorf("%s was completed before it could be stopped: %s", change.What, change.Summary)
+			}
+			return app.print(change, func(w io.Writer) {
+				fmt.Fprintln(w, config.Printable(strings.TrimSpace(fmt.Sprintf("Stopped %s. %s", change.What, change.Summary))))
+			})
+		},
+	}
+}
+
+// findChange picks the change named, else the one under way, else the last.
+func (a *app) findChange(ctx context.Context, args []string) (*api.Client, api.Change, error) {
+	client, err := a.client()
+	if err != nil {
+		return nil, api.Change{}, err
+	}
+	changes, err := client.Changes(ctx, a.pool)
+	if err != nil {
+		return nil, api.Change{}, err
+	}
+	change, err := pickChange(changes, args)
+	return client, change, err
+}
+
+func pickChange(changes []api.Change, args []string) (api.Change, error) {
+	if len(args) == 1 {
+		if i := slices.IndexFunc(changes, func(c api.Change) bool { return c.ID == args[0] }); i >= 0 {
+			return changes[i], nil
+		}
+		return api.Change{}, config.Invalid("this server knows no change %q; `muster status` shows those under way, and `muster log` earlier ones", args[0])
+	}
+	running := slices.DeleteFunc(slices.Clone(changes), func(c api.Change) bool { return c.Done })
+	switch {
+	case len(changes) == 0:
+		return api.Change{}, errors.New("nobody has asked this server for a change; `muster log` shows earlier ones")
+	case len(running) == 0:
+		return changes[len(changes)-1], nil
+	case len(running) == 1:
+		return running[0], nil
+	}
+	var names []string
+	for _, c := range running {
+		names = append(names, fmt.Sprintf("%s (%s in %s)", c.ID, c.What, c.Pool))
+	}
+	return api.Change{}, config.Invalid("several changes are under way; name one of %s", strings.Join(names, ", "))
+}
