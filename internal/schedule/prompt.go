@@ -1,7 +1,7 @@
 package schedule
 
 import (
-	"hash/maphash"
+	"hash/crc32"
 	"math/bits"
 )
 
@@ -21,36 +21,39 @@ type Prompt struct {
 	BlockBytes int
 }
 
-// promptSeed differs between processes, so a caller cannot craft collisions.
-var promptSeed = maphash.MakeSeed()
+// castagnoli is computed by the processor, at about the speed of a copy. A
+// collision costs one cache miss, so nothing stronger is needed.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// HashPrompt describes the text that parts make when joined. It writes the
-// blocks over dst, and allocates only if dst is too short for them.
+// HashPrompt describes the text that parts make when joined, in the same way
+// in every process. It writes the blocks over dst, and allocates only if dst is
+// too short for them.
 func HashPrompt(dst []uint64, parts ...[]byte) Prompt {
 	p := Prompt{Blocks: dst[:0]}
-	var (
-		seam  [BlockBytes]byte // a block that spans parts
-		held  int
-		chain uint64
-	)
-	add := func(block []byte) {
-		chain = (bits.RotateLeft64(chain, 23) ^ maphash.Bytes(promptSeed, block)) * 0x9e3779b97f4a7c15
-		p.Blocks = append(p.Blocks, chain)
-	}
+	var sum uint32
+	var chain uint64
 	for _, part := range parts {
-		p.Bytes += len(part)
-		if held > 0 {
-			n := copy(seam[held:], part)
-			if held += n; held < BlockBytes {
-				continue
+		for len(part) > 0 {
+			n := min(len(part), BlockBytes-p.Bytes%BlockBytes)
+			sum, part = crc32.Update(sum, castagnoli, part[:n]), part[n:]
+			if p.Bytes += n; p.Bytes%BlockBytes == 0 {
+				chain = mix(bits.RotateLeft64(chain, 23) ^ uint64(sum))
+				p.Blocks, sum = append(p.Blocks, chain), 0
 			}
-			add(seam[:])
-			part = part[n:]
 		}
-		for ; len(part) >= BlockBytes; part = part[BlockBytes:] {
-			add(part[:BlockBytes])
-		}
-		held = copy(seam[:], part)
 	}
 	return p
+}
+
+// mix spreads every bit of x over the high bits of the result.
+func mix(x uint64) uint64 {
+	x = (x + 1) * 0x9e3779b97f4a7c15
+	return (x ^ x>>32) * 0xd6e8feb86659fd93
+}
+
+func (p Prompt) blockBytes() int {
+	if p.BlockBytes > 0 {
+		return p.BlockBytes
+	}
+	return BlockBytes
 }

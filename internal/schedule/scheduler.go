@@ -6,47 +6,83 @@
 package schedule
 
 import (
+	"math"
 	"slices"
 	"time"
 )
 
-type replica struct {
-	id       ReplicaID
-	routable bool
-	weight   float64
-	inFlight int
-	outside  int
-	lastPick uint64
-}
+// contentionMemory is how long requests are held for fairness after two
+// callers were seen one after the other.
+const contentionMemory = time.Minute
+
+// leastWeight keeps a replica at the foot of its slow start usable.
+const leastWeight = 0.05
 
 // Scheduler holds one pool's queue and its view of each replica's load.
 type Scheduler struct {
 	config   Config
 	replicas []*replica
 	byID     map[ReplicaID]*replica
-	waiting  []*Ticket
-	decided  []*Ticket
-	picks    uint64
+	// slots gives replicas the small numbers that the index stores. A removed
+	// replica keeps its slot until another takes it over.
+	slots []*replica
+	queue queue
+	index prefixIndex
+	picks uint64
+
+	lastCaller     string
+	lastSubmit     float64
+	contendedUntil float64
+
+	// What has been learned.
+	cost                      costModel
+	recall                    recall
+	reportsCache              bool
+	promptBytes, promptTokens average // of requests whose usage was reported
+	decodeTime                average // from the first token to the end
+
+	// Scratch space, kept to spare allocations.
+	view      outlook
+	decided   []*Ticket
+	claimants []*replica
+	kept      byWork
 }
 
 // New returns a scheduler with no replicas.
 func New(config Config) *Scheduler {
-	return &Scheduler{config: config.withDefaults(), byID: map[ReplicaID]*replica{}}
+	s := &Scheduler{
+		byID: map[ReplicaID]*replica{}, slots: []*replica{nil},
+		queue: queue{byKey: map[laneKey]*lane{}}, lastSubmit: math.Inf(-1),
+	}
+	s.Configure(config)
+	return s
 }
 
 // Configure changes the settings, keeping the queue and all that was learned.
-func (s *Scheduler) Configure(config Config) { s.config = config.withDefaults() }
+func (s *Scheduler) Configure(config Config) {
+	s.config = config.withDefaults()
+	s.cost.start(config.PrefillPerS * s.bytesPerToken())
+}
 
 // Add introduces a replica, which takes nothing until Set makes it routable.
 func (s *Scheduler) Add(id ReplicaID) {
-	if s.byID[id] == nil {
-		s.byID[id] = &replica{id: id, weight: 1}
-		s.replicas = append(s.replicas, s.byID[id])
+	if s.byID[id] != nil {
+		return
 	}
+	r := &replica{id: id, weight: 1, pace: pace{slowness: 1}}
+	vacant := slices.IndexFunc(s.slots, func(old *replica) bool { return old != nil && s.byID[old.id] != old })
+	if vacant >= 0 {
+		// Its clock runs on from the old one's, whose entries then never match.
+		r.slot, r.cacheClock, s.slots[vacant] = uint16(vacant), s.slots[vacant].cacheClock, r
+	} else {
+		r.slot, s.slots = uint16(len(s.slots)), append(s.slots, r)
+	}
+	s.byID[id], s.replicas = r, append(s.replicas, r)
 }
 
 // Remove drops a replica. Its open tickets may still be finished.
 func (s *Scheduler) Remove(id ReplicaID) {
+	s.Forget(id)
 	delete(s.byID, id)
 	s.replicas = slices.DeleteFunc(s.replicas, func(r *replica) bool { return r.id == id })
 }
@@ -55,98 +91,66 @@ func (s *Scheduler) Remove(id ReplicaID) {
 // (0 to 1) it should take while it starts slowly.
 func (s *Scheduler) Set(id ReplicaID, routable bool, weight float64) {
 	if r := s.byID[id]; r != nil {
-		r.routable, r.weight = routable, min(max(weight, 0.05), 1)
+		r.routable, r.weight = routable, min(max(weight, leastWeight), 1)
 	}
 }
 
-// Forget clears what a replica is thought to have cached, after its restart.
-func (s *Scheduler) Forget(ReplicaID) {}
-
-// Outside reports a replica's own counts, this scheduler's requests included.
-func (s *Scheduler) Outside(_ time.Duration, id ReplicaID, running, waiting int) {
+// SetSlots says how many requests a replica's engine runs at once, where it
+// tells (llama.cpp does); zero is unknown. While requests are being held, those
+// beyond it wait in the router, where they can still go to another replica.
+func (s *Scheduler) SetSlots(id ReplicaID, slots int) {
 	if r := s.byID[id]; r != nil {
-		r.outside = max(running+waiting-r.inFlight, 0)
+		r.slots = slots
+	}
+}
+
+// Forget clears what was learned of a replica, after its restart.
+func (s *Scheduler) Forget(id ReplicaID) {
+	if r := s.byID[id]; r != nil {
+		r.cacheSpan, r.pace, r.outside = 0, pace{slowness: 1}, outsideLoad{}
+		s.picks++ // so that waiting tickets look their prompts up again
 	}
 }
 
 // Submit queues a ticket. Dispatch returns it once, unless it is cancelled.
 func (s *Scheduler) Submit(now time.Duration, t *Ticket) {
-	t.submitted, t.Err, t.on = now, nil, nil
-	if t.Retry || t.Resumed {
-		s.waiting = slices.Insert(s.waiting, 0, t)
-		return
+	at := seconds(now)
+	if t.Caller != s.lastCaller && at-s.lastSubmit < seconds(contentionMemory) {
+		s.contendedUntil = at + seconds(contentionMemory)
 	}
-	s.waiting = append(s.waiting, t)
+	s.lastCaller, s.lastSubmit = t.Caller, at
+
+	t.Err, t.on, t.yields, t.timed = nil, nil, false, false
+	t.submitted, t.deadline = now, seconds(t.Arrived)+s.horizon()
+	s.weigh(t)
+	s.queue.add(at, t)
 }
 
-// Dispatch returns every ticket that is now bound or refused. The slice is
-// valid until the next Dispatch.
-func (s *Scheduler) Dispatch(now time.Duration) []*Ticket {
-	s.decided = s.decided[:0]
-	kept, bytes := 0, int64(0)
-	s.waiting = slices.DeleteFunc(s.waiting, func(t *Ticket) bool {
-		switch r := s.pick(t); {
-		case r != nil:
-			s.picks++
-			t.on, t.Replica, r.lastPick = r, r.id, s.picks
-			r.inFlight++
-		case now-t.submitted >= s.config.MaxWait:
-			t.Err = ErrWaitedTooLong
-		case !t.Retry && !t.Resumed && (kept >= s.config.MaxQueue || bytes+int64(t.BodyBytes) > s.config.MaxQueueBytes):
-			t.Err = ErrQueueFull
-		default:
-			kept, bytes = kept+1, bytes+int64(t.BodyBytes)
-			return false
-		}
-		s.decided = append(s.decided, t)
-		return true
-	})
-	return s.decided
-}
-
-func (s *Scheduler) pick(t *Ticket) (best *replica) {
-	var least float64
-	for _, r := range s.replicas {
-		full := s.config.Concurrency > 0 && r.inFlight >= s.config.Concurrency && !t.Resumed
-		if !r.routable || full || t.Allow != nil && !t.Allow(r.id) {
-			continue
-		}
-		load := float64(r.inFlight+r.outside+1) / r.weight
-		if s.config.Policy == RoundRobin {
-			load = 0
-		}
-		if best == nil || load < least || load == least && r.lastPick < best.lastPick {
-			best, least = r, load
-		}
-	}
-	return best
-}
-
-// Cancel withdraws a ticket that Dispatch has not returned.
+// Cancel withdraws a ticket that Dispatch has not returned, and ignores any other.
 func (s *Scheduler) Cancel(t *Ticket) {
-	s.waiting = slices.DeleteFunc(s.waiting, func(w *Ticket) bool { return w == t })
+	if t.lane != nil {
+		s.queue.remove(t)
+	}
 }
 
 // FirstToken says that a bound ticket's prefill is over.
-func (s *Scheduler) FirstToken(time.Duration, *Ticket) {}
-
-// Finish releases a bound ticket, however it ended. A second call does nothing.
-func (s *Scheduler) Finish(_ time.Duration, t *Ticket, _ Usage) {
-	if t.on != nil {
-		t.on.inFlight--
-		t.on = nil
+func (s *Scheduler) FirstToken(now time.Duration, t *Ticket) {
+	if t.on != nil && t.Stream {
+		t.firstToken = seconds(now)
+		s.timePrefill(t.firstToken, t)
 	}
 }
 
-// NextWake is the time (on now's clock, not a delay) at which Dispatch must be
-// called even if nothing else happens; false means that there is none.
-func (s *Scheduler) NextWake(time.Duration) (at time.Duration, ok bool) {
-	for _, t := range s.waiting {
-		if due := t.submitted + s.config.MaxWait; !ok || due < at {
-			at, ok = due, true
-		}
+// Finish releases a bound ticket, however it ended. A second call does nothing.
+func (s *Scheduler) Finish(now time.Duration, t *Ticket, usage Usage) {
+	if t.on == nil {
+		return
 	}
-	return at, ok
+	if usage.Whole {
+		s.learnFromEnd(seconds(now), t, usage)
+	}
+	t.on.release(seconds(now), t)
+	t.on = nil
 }
 
 // InFlight counts a replica's bound tickets that are not finished.
@@ -158,16 +162,31 @@ func (s *Scheduler) InFlight(id ReplicaID) int {
 }
 
 // Waiting counts the tickets in the queue.
-func (s *Scheduler) Waiting() int { return len(s.waiting) }
+func (s *Scheduler) Waiting() int { return s.queue.count }
 
-// PrefillPerS is a replica's prefill speed in tokens/s, or zero while unknown.
-func (s *Scheduler) PrefillPerS(ReplicaID) float64 { return s.config.PrefillPerS }
-
-// RetryAfter is how long a refused client should stay away: at least a second.
-func (s *Scheduler) RetryAfter(now time.Duration) time.Duration {
-	wait := time.Second
-	for _, t := range s.waiting {
-		wait = max(wait, now-t.submitted)
+// PrefillPerS is a replica's prefill speed in tokens/s on prompts of the usual
+// length, or zero while it is unknown.
+func (s *Scheduler) PrefillPerS(id ReplicaID) float64 {
+	r := s.byID[id]
+	if r == nil || s.cost.samples < enoughSamples {
+		return s.config.PrefillPerS
 	}
-	return wait.Round(time.Second)
+	bytes := int(s.cost.meanFresh) + 1
+	took := s.cost.seconds(sizeOf(bytes, 0)) * r.pace.slowness
+	if took <= 0 {
+		return s.config.PrefillPerS
+	}
+	return float64(bytes) / s.bytesPerToken() / took
 }
+
+// RetryAfter is how long a refused client should stay away: as long as the
+// queue's oldest request has waited, in whole seconds and at least one.
+func (s *Scheduler) RetryAfter(now time.Duration) time.Duration {
+	if s.queue.count == 0 {
+		return time.Second
+	}
+	return max(now-s.oldest(), time.Second).Round(time.Second)
+}
+
+func seconds(d time.Duration) float64  { return float64(d) / float64(time.Second) }
+func duration(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

@@ -45,9 +45,26 @@ type Ticket struct {
 	// Err is why the request was refused.
 	Err error
 
+	// While it waits:
+	lane      *lane
 	submitted time.Duration
-	on        *replica
+	deadline  float64 // when its first token is due
+	yields    bool    // triage has moved it to the back
+	work      float64 // as triage last estimated it
+	match     match
+	size      size // of its prefill on the replica that has most of it cached
+
+	// Once it is bound:
+	on         *replica
+	bound      float64
+	charge     float64 // its prefill in seconds, as added to the replica's backlog
+	prefilling bool    // it is in the replica's list of prefills
+	timed      bool    // its prefill has been learned from
+	firstToken float64 // when it came, or is expected if it will not be seen
 }
+
+// urgent tickets belong to requests that were admitted before.
+func (t *Ticket) urgent() bool { return t.Retry || t.Resumed }
 
 // Usage is what an engine reported of a request; zero counts are unknown.
 type Usage struct {

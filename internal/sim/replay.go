@@ -50,6 +50,8 @@ type Replay struct {
 	// from Seed, as a busy host would.
 	Jitter float64
 	Seed   uint64
+	// NoCache makes the replicas keep no prefixes, unknown to the router.
+	NoCache bool
 	// StopEarly ends the run once more requests have missed than the target allows.
 	StopEarly bool
 }

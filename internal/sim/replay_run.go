@@ -100,6 +100,9 @@ func (r *replayRun) arrive(i int) {
 		prompt.BlockBytes = size * prompt.Bytes / tokens
 	}
 	call.sequence = Sequence{InputTokens: tokens, OutputTokens: request.OutputTokens, Blocks: request.Blocks, Owner: int64(i)}
+	if r.NoCache {
+		call.sequence.Blocks = nil
+	}
 	call.ticket = schedule.Ticket{
 		Caller: request.Caller, Priority: request.Priority, Prompt: prompt, BodyBytes: prompt.Bytes,
 		Stream: !request.Unary, Arrived: r.now, Owner: int64(i),

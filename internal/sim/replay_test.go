@@ -47,7 +47,7 @@ func TestReplayHoldsOnlyWithEnoughReplicas(t *testing.T) {
 	for replicas, want := range map[int]bool{2: false, 3: true} {
 		got := Replay{
 			Replicas: slices.Repeat([]Model{tenMsSteps()}, replicas), StopEarly: true,
-			Config: schedule.Config{Target: slo.Target{TTFT: 200 * time.Millisecond}},
+			Config: schedule.Config{Policy: schedule.LeastInFlight, Target: slo.Target{TTFT: 200 * time.Millisecond}},
 		}.Run(requests)
 		if ranToEnd := got.Samples[len(requests)-1].Outcome != ""; got.Held != want || ranToEnd != want {
 			t.Errorf("%d replicas of 10 requests/s under 25: held %v, ran to the end %v", replicas, got.Held, ranToEnd)

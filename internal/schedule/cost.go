@@ -1,0 +1,133 @@
+package schedule
+
+const (
+	// defaultBytesPerToken holds for English until an engine reports its usage.
+	defaultBytesPerToken = 4
+	// placeholderPerByte only ranks replicas while no speed is known; nothing
+	// is held on its account.
+	placeholderPerByte = 1e-5
+	// costMemory is about how many prefills the fit remembers.
+	costMemory = 512
+	// enoughSamples is how many prefills are timed before the fit is trusted.
+	enoughSamples = 4
+	// contextUnit scales the attention term to about the size of the linear one.
+	contextUnit = 32 << 10
+)
+
+// size is the work in one prefill.
+type size struct {
+	fresh     float64 // bytes that are not cached
+	attention float64 // each of them times the bytes before it, in contextUnit
+}
+
+func sizeOf(bytes int, cached float64) size {
+	total := float64(bytes)
+	return size{fresh: total - cached, attention: (total - cached) * (total + cached) / (2 * contextUnit)}
+}
+
+// The terms of a costModel.
+const (
+	termLatency   = iota // seconds to a first token that do not occupy the replica
+	termFresh            // seconds for each byte
+	termAttention        // seconds for each unit of attention
+	terms
+)
+
+// costModel predicts a prefill's time on a typical replica of the pool, by a
+// least-squares fit to the prefills timed lately. It counts in bytes, so it
+// needs no tokenizer.
+type costModel struct {
+	weights [terms]float64
+	// The decayed sums of the normal equations.
+	xx [terms][terms]float64
+	xy [terms]float64
+
+	samples   int
+	measured  bool    // the weights began as a measurement
+	meanFresh float64 // of the timed prefills
+	meanTime  float64
+}
+
+// start sets the speed to assume until prefills have been timed.
+func (c *costModel) start(bytesPerS float64) {
+	if c.samples >= enoughSamples {
+		return
+	}
+	c.weights, c.measured = [terms]float64{termFresh: placeholderPerByte}, bytesPerS > 0
+	if c.measured {
+		c.weights[termFresh] = 1 / bytesPerS
+	}
+}
+
+func (c *costModel) known() bool { return c.measured || c.samples >= enoughSamples }
+
+func (c *costModel) latency() float64 { return c.weights[termLatency] }
+
+func (c *costModel) seconds(z size) float64 {
+	return c.weights[termFresh]*z.fresh + c.weights[termAttention]*z.attention
+}
+
+// observe takes one prefill's time. One that followed another on its replica
+// was timed from that one's first token, and so paid no latency. It returns
+// the time as it was counted, and what the fit had expected.
+func (c *costModel) observe(z size, followed bool, took float64) (counted, expected float64) {
+	x := [terms]float64{termLatency: 1, termFresh: z.fresh, termAttention: z.attention}
+	if followed {
+		x[termLatency] = 0
+	}
+	expected = c.seconds(z) + x[termLatency]*c.latency()
+	if c.samples < enoughSamples {
+		expected = took
+	} else {
+		// One stall must not move the fit far. A lasting change still does.
+		took = min(took, 3*expected+c.meanTime+c.latency())
+	}
+	c.samples++
+	share := 1 / float64(min(c.samples, costMemory))
+	c.meanFresh += (z.fresh - c.meanFresh) * share
+	c.meanTime += (took - c.meanTime) * share
+
+	// Nor must one huge prompt, such as an inline image.
+	scale := (c.meanFresh + 1) / (c.meanFresh + 1 + (z.fresh+z.attention)/4)
+	for i := range terms {
+		for j := range terms {
+			c.xx[i][j] += (scale*scale*x[i]*x[j] - c.xx[i][j]) * share
+		}
+		c.xy[i] += (scale*scale*x[i]*took - c.xy[i]) * share
+	}
+	if c.samples >= enoughSamples {
+		c.solve(share)
+	}
+	return took, expected
+}
+
+// solve improves the weights in place, keeping them from going negative. The
+// attention term is held back by one imagined sample against it, so that noise
+// on short prompts is not extrapolated to long ones.
+func (c *costModel) solve(share float64) {
+	const sweeps = 8
+	ridge := [terms]float64{termLatency: share / 16, termFresh: 1, termAttention: 1 + share*c.xx[termFresh][termFresh]/4}
+	for range sweeps {
+		for _, i := range [...]int{termFresh, termLatency, termAttention} {
+			rest := c.xy[i]
+			for j := range terms {
+				if j != i {
+					rest -= c.xx[i][j] * c.weights[j]
+				}
+			}
+			c.weights[i] = max(rest/(c.xx[i][i]+ridge[i]), 0)
+		}
+	}
+}
+
+// average is the mean of the values added lately.
+type average struct {
+	value float64
+	count int
+}
+
+func (a *average) add(v float64) {
+	const memory = 128
+	a.count = min(a.count+1, memory)
+	a.value += (v - a.value) / float64(a.count)
+}

@@ -1,0 +1,115 @@
+package schedule
+
+import (
+	"math"
+	"time"
+)
+
+// Dispatch returns every ticket that is now bound or refused. The slice is
+// valid until the next Dispatch.
+func (s *Scheduler) Dispatch(now time.Duration) []*Ticket {
+	clear(s.decided)
+	s.decided = s.decided[:0]
+	if s.queue.count == 0 {
+		return nil
+	}
+	s.survey(seconds(now))
+	for _, l := range s.queue.lanes {
+		l.stuck = false
+	}
+	for {
+		l := s.queue.next(s.view.now - s.patience())
+		if l == nil || s.view.open == 0 && l.laneKey != urgentLane {
+			break
+		}
+		if !s.serve(l) {
+			l.stuck = true
+		}
+	}
+	s.enforceBounds(now)
+	return s.decided
+}
+
+// serve binds the first of a lane's tickets that any replica will take.
+func (s *Scheduler) serve(l *lane) bool {
+	ordered := s.ordered(l)
+	if ordered {
+		s.triage(l)
+	}
+	for _, yielded := range [...]bool{false, true} {
+		for _, t := range l.tickets {
+			if (ordered && t.yields) != yielded {
+				continue
+			}
+			if r := s.pick(t); r != nil {
+				s.bind(t, r)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// bind gives a ticket to a replica, and charges both the replica and the caller.
+func (s *Scheduler) bind(t *Ticket, r *replica) {
+	now := s.view.now
+	s.picks++
+	t.Replica, t.on, t.bound, r.lastPick = r.id, r, now, s.picks
+	t.charge = s.prefill(t, r)
+	t.firstToken = now + r.backlog + t.charge
+	r.charge(now, t)
+	if s.config.Policy == Work && len(t.Prompt.Blocks) > 0 {
+		r.age(float64(t.Prompt.Bytes) - t.match.likely(r))
+		s.index.record(t.Prompt, r, uint32(s.picks), len(s.replicas))
+	}
+
+	r.backlog, r.load = r.backlog+t.charge, r.load+1
+	s.view.backlog += t.charge / r.pace.slowness
+	s.review(r)
+	s.queue.serve(now, t.lane, leastCost+s.cost.latency()+s.work(t))
+	s.decide(t, nil)
+}
+
+func (s *Scheduler) decide(t *Ticket, err error) {
+	s.queue.remove(t)
+	t.Err, s.decided = err, append(s.decided, t)
+}
+
+// enforceBounds refuses what the queue has no time or no room for.
+func (s *Scheduler) enforceBounds(now time.Duration) {
+	for i := len(s.queue.lanes) - 1; i >= 0; i-- {
+		for l := s.queue.lanes[i]; len(l.tickets) > 0 && now-l.tickets[0].submitted >= s.config.MaxWait; {
+			s.decide(l.tickets[0], ErrWaitedTooLong)
+		}
+	}
+	for {
+		t := s.queue.surplus(s.config.MaxQueue, s.config.MaxQueueBytes)
+		if t == nil {
+			return
+		}
+		s.decide(t, ErrQueueFull)
+	}
+}
+
+// NextWake is the time (on now's clock, not a delay) at which Dispatch must be
+// called even if nothing else happens; false means that there is none.
+func (s *Scheduler) NextWake(now time.Duration) (time.Duration, bool) {
+	if s.queue.count == 0 {
+		return 0, false
+	}
+	at := s.oldest() + s.config.MaxWait
+	if s.view.wake < seconds(at) {
+		// The extra millisecond keeps rounding from waking it just too early.
+		at = min(at, duration(s.view.wake)+time.Millisecond)
+	}
+	return max(at, now), true
+}
+
+// oldest is when the longest-waiting ticket was submitted.
+func (s *Scheduler) oldest() time.Duration {
+	at := time.Duration(math.MaxInt64)
+	for _, l := range s.queue.lanes {
+		at = min(at, l.tickets[0].submitted)
+	}
+	return at
+}
