@@ -18,7 +18,8 @@ func commandGroups(app *app) []commandGroup {
 			// demo, up
 		}},
 		{"The five steps:", []*cobra.Command{
-			// measure, size, serve
+			newMeasureCommand(app),
+			// size, serve
 
 			newDrainCommand(app),
 			// drill

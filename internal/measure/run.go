@@ -30,6 +30,7 @@ const (
 // Options are the operator's choices. They travel as JSON to a server that
 // measures one of its own replicas.
 type Options struct {
+	// Target defaults to that of the pool's latest measurement.
 	Target slo.Target `json:"target"`
 	// Mix is the traffic. Lengths left at zero get defaults that fit the engine.
 	Mix workload.Mix `json:"workload"`
@@ -90,6 +91,10 @@ type Report struct {
 // and an error: when ctx ends or the engine is lost in mid-run, the report is
 // labelled Partial, and is appended all the same. No child is left running.
 func Run(ctx context.Context, job Job) (*Report, error) {
+	job.Pool = cmp.Or(job.Pool, config.DefaultPool)
+	if err := job.inheritTarget(ctx); err != nil {
+		return nil, err
+	}
 	if err := job.Check(); err != nil {
 		return nil, err
 	}
@@ -108,6 +113,19 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 	}
 	report.Entry = entry.ID
 	return report, err
+}
+
+func (j *Job) inheritTarget(ctx context.Context) error {
+	if !j.Target.IsZero() || j.Store == nil {
+		return nil
+	}
+	earlier, err := Recent(ctx, j.Store, j.Pool, 1)
+	for _, m := range earlier {
+		m.Target.Percentile = cmp.Or(j.Target.Percentile, m.Target.Percentile)
+		j.Target = m.Target
+		j.say("using the target of entry %d, %s", m.Entry, m.Goal())
+	}
+	return err
 }
 
 func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {

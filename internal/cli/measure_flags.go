@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"muster/internal/config"
+	"muster/internal/fleet"
+	"muster/internal/measure"
+	"muster/internal/slo"
+	"muster/internal/workload"
+)
+
+// measureFlags are the flags that `measure` shares with `up`.
+type measureFlags struct {
+	set *pflag.FlagSet
+
+	target                    string
+	percentile                float64
+	trace                     string
+	inputTokens, outputTokens int
+	embeddings, confirm       bool
+	budget, startTimeout      config.Seconds
+	samples, model            string
+	key                       *config.KeySource
+	tls                       config.ClientTLS
+	gpus                      fleet.GPUs
+}
+
+// addMeasureFlags registers them on cmd. Call it before app.serveFlags, and
+// app.followFile before reading them.
+func addMeasureFlags(cmd *cobra.Command) *measureFlags {
+	set := cmd.Flags()
+	set.SortFlags = false
+	f := &measureFlags{set: set, budget: config.Seconds(measure.DefaultBudget)}
+	set.StringVar(&f.target, "target", "", "latency `limits`, such as ttft=2s,tpot=80ms or e2e=10s (default: the latest measurement's)")
+	set.Float64Var(&f.percentile, "percentile", 0, "`percent` of requests that must meet the target (default: the target's, else 99)")
+	set.StringVar(&f.trace, "trace", "", "`file` of token counts or real request bodies to draw the traffic from")
+	set.IntVar(&f.inputTokens, "input-tokens", 0, "`number` of tokens in each prompt, with no trace (default: 512, or what fits)")
+	set.IntVar(&f.outputTokens, "output-tokens", 0, "`number` of tokens in each answer, with no trace (default: 128, or what fits)")
+	set.BoolVar(&f.embeddings, "embeddings", false, "measure embeddings, against an e2e target")
+	set.Var(&f.budget, "budget", "longest `time` that the search may take, once the engine is ready")
+	set.BoolVar(&f.confirm, "confirm", false, "prove the answer with a fresh run of 3,000 requests at p99, outside the budget")
+	set.StringVar(&f.samples, "samples", "", "write every request's timings to this CSV `file`")
+	set.StringVar(&f.model, "model", "", "`name` of the model, where the engine lists several")
+	f.key = engineKeyFlags(cmd)
+	set.StringVar(&f.tls.CA, "replica-ca", "", "PEM `file` of the authority that signs https replicas (default: the system's)")
+	set.StringVar(&f.tls.Cert, "replica-cert", "", "PEM `file` of a client certificate to show to replicas")
+	set.StringVar(&f.tls.Key, "replica-key", "", "PEM `file` of that certificate's private key")
+	set.StringSliceVar(&f.gpus.Devices, "gpus", nil, "`devices` to hand out to replicas, such as 0,1,2,3")
+	set.IntVar(&f.gpus.PerReplica, "gpus-per-replica", 1, "`number` of those devices that one replica takes")
+	set.Var(&f.startTimeout, "start-timeout", "`time` that a new replica has to become ready (default 15m)")
+	return f
+}
+
+// job is the measurement of a URL or a command. It lacks only its Store.
+func (f *measureFlags) job(a *app, url string, command []string) (job measure.Job, err error) {
+	job = measure.Job{
+		Command: command, Dir: a.dir, GPUs: f.gpus, StartTimeout: f.startTimeout.Duration(),
+		Pool: a.poolName(), Actor: a.actor(), Why: a.why,
+		Progress: func(line string) { a.progress("%s", line) },
+	}
+	if url != "" {
+		if job.URL, err = config.ParseReplicaURL(url); err != nil {
+			return job, err
+		}
+	}
+	job.Engine.Model = f.model
+	if job.Engine.Key, err = f.key.Read(); err != nil {
+		return job, err
+	}
+	if job.Engine.TLS, err = f.tls.Load(); err != nil {
+		return job, err
+	}
+	job.Options, err = f.options(a)
+	return job, err
+}
+
+// options checks the flags, and reads the trace.
+func (f *measureFlags) options(a *app) (options measure.Options, err error) {
+	options = measure.Options{Budget: f.budget, Confirm: f.confirm, Samples: f.samples != ""}
+	if f.budget == 0 {
+		return options, config.Invalid("--budget is zero; give the search some time, such as --budget 5m")
+	}
+	if options.Target, err = f.parseTarget(); err != nil {
+		return options, err
+	}
+	if err := f.checkSamples(); err != nil {
+		return options, err
+	}
+	options.Mix, err = f.mix(a)
+	return options, err
+}
+
+func (f *measureFlags) parseTarget() (target slo.Target, err error) {
+	if f.set.Changed("target") {
+		if target, err = slo.ParseTarget(f.target); err != nil {
+			return target, config.Invalid("%w", err)
+		}
+	}
+	if f.set.Changed("percentile") {
+		if err := slo.CheckPercentile(f.percentile); err != nil {
+			return target, config.Invalid("--percentile %g: %w", f.percentile, err)
+		}
+		target.Percentile = f.percentile
+	}
+	return target, nil
+}
+
+func (f *measureFlags) mix(a *app) (workload.Mix, error) {
+	mix := workload.FixedMix(f.inputTokens, f.outputTokens)
+	switch {
+	case f.set.Changed("input-tokens") && f.inputTokens < 1, f.set.Changed("output-tokens") && f.outputTokens < 1:
+		return mix, config.Invalid("--input-tokens and --output-tokens are each at least 1")
+	case f.trace != "" && !mix.IsZero():
+		return mix, config.Invalid("the trace gives the lengths; give --trace or --input-tokens and --output-tokens, not both")
+	case f.embeddings && f.outputTokens > 0:
+		return mix, config.Invalid("embeddings have no output tokens; leave out --output-tokens")
+	case f.trace != "":
+		trace, err := workload.ReadTrace(f.trace, workload.ReadOptions{})
+		if err != nil {
+			return mix, err
+		}
+		for _, note := range trace.Notes {
+			a.progress("%s: %s", trace.Name, note)
+		}
+		mix = workload.TraceMix(trace)
+	}
+	if f.embeddings && !mix.Bodies {
+		mix.Path = workload.EmbeddingsPath
+	}
+	return mix, nil
+}
+
+// checkSamples finds out before a long run that its samples cannot be written.
+func (f *measureFlags) checkSamples() error {
+	if f.samples == "" {
+		return nil
+	}
+	existing, err := os.Stat(f.samples)
+	if trace, traceErr := os.Stat(f.trace); err == nil && traceErr == nil && os.SameFile(existing, trace) {
+		return config.Invalid("--samples would overwrite the trace %s; name another file", f.trace)
+	}
+	file, openErr := os.OpenFile(f.samples, os.O_WRONLY|os.O_CREATE, 0o644)
+	if openErr != nil {
+		return config.Invalid("cannot write the samples: %w; give --samples a file in a folder that exists", openErr)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		defer os.Remove(f.samples)
+	}
+	return file.Close()
+}
+
+// saveSamples writes the file that --samples names, if it names one.
+func (f *measureFlags) saveSamples(report *measure.Report) error {
+	if f.samples == "" {
+		return nil
+	}
+	if err := os.WriteFile(f.samples, []byte(report.Samples), 0o644); err != nil {
+		return fmt.Errorf("write the samples: %w", err)
+	}
+	return nil
+}
