@@ -198,6 +198,13 @@ func (c *chain) rateAt(share, near float64) float64 {
 	return low
 }
 
+// steepness is the power of the rate by which misses grow near the rate at
+// which that share miss. It is at least 1.
+func (c *chain) steepness(share, rate float64) float64 {
+	const step = 1.1
+	return max(math.Log(c.missShare(rate*step)/share)/math.Log(step), 1)
+}
+
 // floor is the share of misses that no lowering of the rate removes.
 func (c *chain) floor(near float64) float64 { return c.missShare(near / 1000) }
 

@@ -57,9 +57,10 @@ func (s *Search) Fresh(rate float64, requests int) Confirmation {
 
 	// Giving up on a run that cannot pass never makes a pass more likely.
 	from, allowed := len(s.records), int(s.target.MissShare()*float64(requests))
-	hopeless := func(*stretch) bool { return s.inFlight >= maxOpen || s.misses(s.records[from:]) > allowed }
-	for left := requests; left > 0 && !hopeless(nil) && s.subject.Err() == nil; left = requests - (len(s.records) - from) {
-		s.tell(s.offer(PhaseConfirm, rate, min(left, max(requests/10, 1)), forever, sparingly(50, hopeless)), rate)
+	hopeless := func() bool { return s.inFlight >= maxOpen || s.misses(s.records[from:]) > allowed }
+	sometimes := func() bool { return len(s.records)%max(requests/100, 1) == 0 && hopeless() }
+	for left := requests; left > 0 && !hopeless() && s.subject.Err() == nil; left = requests - (len(s.records) - from) {
+		s.tell(s.offer(PhaseConfirm, rate, min(left, max(requests/10, 1)), forever, sometimes), rate)
 	}
 	finished := len(s.records)-from == requests
 	s.waitUntil(s.clock+10*s.longest()+s.reaction, 0)

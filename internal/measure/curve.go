@@ -34,27 +34,6 @@ func (s *Search) describe(m *Measurement) {
 	}
 }
 
-// concurrency is the highest count in flight at which most arrivals met the target.
-func (s *Search) concurrency() int {
-	var misses, arrivals []float64
-	for _, r := range s.records {
-		if r.Outcome == "" {
-			continue
-		}
-		arrivals, misses = addAt(arrivals, r.Found, 1), addAt(misses, r.Found, 0)
-		if !s.target.Met(r.Sample) {
-			misses[r.Found]++
-		}
-	}
-	highest := 1
-	for found, share := range rising(misses, arrivals) {
-		if share < 0.5 && arrivals[found] > misses[found] {
-			highest = found + 1
-		}
-	}
-	return highest
-}
-
 // curve groups the requests by rate. The ramp supplies only the rates that
 // were never held.
 func (s *Search) curve() []Point {

@@ -14,12 +14,18 @@ import (
 	"muster/internal/slo"
 )
 
-// The answer is the fitted rate less a margin of marginErrors standard errors,
-// within these bounds.
 const (
-	marginErrors = 1.7
-	leastMargin  = 0.06
-	mostMargin   = 0.35
+	// The answer is the fitted rate less a margin of marginErrors standard
+	// errors, within these bounds.
+	marginErrors = 1.8
+	leastMargin  = 0.07
+	mostMargin   = 0.45
+	// highFloor is a share of misses at light load that more likely means that no
+	// light load is among the evidence.
+	highFloor = 0.25
+	// farPast is how far beyond the limit a block's rate can be and still tell
+	// about it. Under overload a batching engine is slower at the same count.
+	farPast = 1.2
 )
 
 // ErrTooLittle reports a search that ended before any rate could be estimated.
@@ -44,27 +50,30 @@ type Estimate struct {
 	Floor float64
 }
 
-// evidence picks the stretches to fit. The ramp and the first block are not in
-// a steady state, so they count only while there is little else.
-func (s *Search) evidence() []*stretch {
-	var ramp, blocks []*stretch
-	for _, b := range s.stretches {
-		switch b.phase {
-		case PhaseRamp:
-			ramp = append(ramp, b)
-		case PhaseSearch:
-			blocks = append(blocks, b)
-		default:
+// evidence picks the stretches that tell about the limit, and fits them. The
+// ramp and the first block are not in a steady state, so they count only while
+// there is little else. near is a rate that was tried.
+func (s *Search) evidence(near float64) ([]*stretch, *chain) {
+	all := slices.DeleteFunc(slices.Clone(s.stretches), func(b *stretch) bool { return b.phase == PhaseConfirm })
+	blocks := slices.DeleteFunc(slices.Clone(all), func(b *stretch) bool { return b.phase == PhaseRamp })
+	if len(blocks) > 1 && departed(blocks[1:]) >= 2*minDepartures {
+		blocks = blocks[1:]
+	}
+	c := s.fit(blocks)
+	if departed(blocks) < minDepartures || c.floor(near) > highFloor {
+		return all, s.fit(all)
+	}
+	limit := farPast * c.rateAt(c.floor(near)+s.aim(10), near)
+	var kept []*stretch
+	for i, b := range blocks {
+		if b.rate <= limit && (i == 0 || blocks[i-1].rate <= limit || blocks[i-1].settled) {
+			kept = append(kept, b)
 		}
 	}
-	switch {
-	case len(blocks) > 1 && departed(blocks[1:]) >= 2*minDepartures:
-		return blocks[1:]
-	case departed(blocks) >= minDepartures/2:
-		return blocks
-	default:
-		return append(ramp, blocks...)
+	if len(kept) == len(blocks) || departed(kept) < departed(blocks)/3 {
+		return blocks, c
 	}
+	return kept, s.fit(kept)
 }
 
 func departed(stretches []*stretch) (count float64) {
@@ -76,13 +85,20 @@ func departed(stretches []*stretch) (count float64) {
 
 // Estimate gives the answer that the requests so far support.
 func (s *Search) Estimate() (Estimate, error) {
-	blocks := s.evidence()
-	c, held := s.fit(blocks), heldRate(blocks)
+	if len(s.stretches) == 0 {
+		return Estimate{}, ErrTooLittle
+	}
+	blocks, c := s.evidence(s.stretches[len(s.stretches)-1].rate)
+	held := heldRate(blocks)
 	if c == nil || held == 0 {
 		return Estimate{}, ErrTooLittle
 	}
-	records := s.records[blocks[0].from:blocks[len(blocks)-1].to]
-	e := Estimate{Requests: len(records), Misses: s.misses(records), Held: records[len(records)-1].At - records[0].At}
+	var records []Record
+	var e Estimate
+	for _, b := range blocks {
+		records, e.Held = append(records, s.records[b.from:b.to]...), e.Held+seconds(b.length())
+	}
+	e.Requests, e.Misses = len(records), s.misses(records)
 	share := s.target.MissShare()
 	if floor := c.floor(held); floor >= share {
 		if err := s.judgeFloor(records); err != nil {
@@ -95,7 +111,7 @@ func (s *Search) Estimate() (Estimate, error) {
 		return Estimate{}, ErrTooLittle
 	}
 	// The fit is trusted only as far as the load that was really held.
-	e.Fitted, e.Error = min(fitted, held), s.standardError(blocks, share, fitted)
+	e.Fitted, e.Error = min(fitted, held), s.standardError(records, c.steepness(share, fitted))
 	margin := min(max(1-math.Exp(-marginErrors*e.Error), leastMargin), mostMargin)
 	e.Rate = min(fitted*(1-margin), held*(1-leastMargin))
 	return e, nil
@@ -113,20 +129,24 @@ func heldRate(stretches []*stretch) float64 {
 	return arrivals / length
 }
 
-// standardError is the jackknife error of the fitted rate's logarithm. Whole
-// blocks are left out in turn, because misses come in clumps.
-func (s *Search) standardError(blocks []*stretch, share, fitted float64) float64 {
-	var logs []float64
-	for i := range blocks {
-		if c := s.fit(slices.Delete(slices.Clone(blocks), i, i+1)); c != nil {
-			logs = append(logs, math.Log(max(c.rateAt(share, fitted), fitted/2)))
-		}
+// standardError is the error of the fitted rate's logarithm. It has two parts:
+// how well the requests tell the replica's speed, which is worse where they
+// vary, and how well the misses tell their own share. The constants come from
+// bench/search. Resampling the run does worse: a run that by luck has no clump of
+// misses gives both too high a rate and too small an error.
+func (s *Search) standardError(records []Record, steepness float64) float64 {
+	var work []float64
+	for _, r := range selected(records, isWhole) {
+		work = append(work, max(r.E2E-r.TTFT, 1).Seconds())
 	}
-	if len(logs) < 3 {
+	if len(work) < 2 {
 		return 1
 	}
-	n := float64(len(logs))
-	return stat.StdDev(logs, nil) * (n - 1) / math.Sqrt(n)
+	mean, deviation := stat.MeanStdDev(work, nil)
+	rarity := math.Sqrt(math.Log(s.target.MissShare()) / math.Log(0.01))
+	speed := (1.8 + 2*min(deviation/mean, 1)) * rarity / math.Sqrt(float64(len(work)))
+	share := 1 / (steepness * math.Sqrt(float64(s.misses(records)+1)))
+	return math.Hypot(speed, share)
 }
 
 // judgeFloor returns an error if the requests that found the least load missed

@@ -63,6 +63,8 @@ type Search struct {
 	service, reaction time.Duration
 	// saturation is the best completion rate of the ramp.
 	saturation float64
+	// ceiling is the count in flight that crowded last allowed.
+	ceiling int
 }
 
 // NewSearch prepares a search whose arrivals follow from the seed. report may be nil.
@@ -134,49 +136,53 @@ func (s *Search) idle() error {
 	return nil
 }
 
-// ramp raises the load until requests miss, and returns the rate to go on with.
-func (s *Search) ramp() float64 {
-	// A step is cut short to fit the budget, but overload needs time to show.
-	const pacedSteps = 24
-	stepTime := max(seconds(rampShare*s.budget.Time.Seconds()/pacedSteps), s.reaction/6)
-	from, rate := len(s.records), 0.5/s.service.Seconds()
-	for overloaded := false; s.within(rampMaxShare); rate *= rampGrowth {
-		window := 100 + int(2*rate*s.reaction.Seconds())
-		allowed := max(rampMisses, int(2*s.target.MissShare()*float64(min(window, 100))))
-		check := func(*stretch) bool {
-			overloaded = s.inFlight >= maxOpen || s.misses(s.records[max(from, len(s.records)-window):]) >= allowed
-			return overloaded
-		}
-		count := min(max(5, int(rate*s.reaction.Seconds()/2)), s.left(rampMaxShare))
-		step := s.offer(PhaseRamp, rate, count, min(s.clock+stepTime, s.timeAt(rampMaxShare)), sparingly(window/50, check))
-		s.tell(step, 0)
-		if overloaded || check(step) {
-			s.settle(from)
-			s.saturation = bestCompletionRate(s.records[from:])
-			return 0.6 * min(cmp.Or(s.saturation, rate/2), rate)
-		}
+// crowded reports whether far more is in flight than has been seen to meet the
+// target. Misses show late, a TPOT miss only at a request's end, but this shows
+// at once. It keeps the search out of a deep overload, which would cost time to
+// clear and says little about the limit.
+func (s *Search) crowded() bool {
+	if s.inFlight > s.ceiling {
+		s.ceiling = min(s.concurrency()*3/2+rampMisses, maxOpen)
 	}
-	return 0.6 * rate
+	return s.inFlight > s.ceiling
 }
 
-// sparingly makes a costly check only at every nth arrival.
-func sparingly(n int, check func(*stretch) bool) func(*stretch) bool {
-	return func(s *stretch) bool { return (s.to-s.from)%max(n, 1) == 0 && check(s) }
+// ramp raises the load until requests miss, and returns the rate to go on with.
+func (s *Search) ramp() float64 {
+	// A step is cut short to fit the budget, but load needs time to show.
+	const pacedSteps = 24
+	stepTime := max(seconds(rampShare*s.budget.Time.Seconds()/pacedSteps), s.service/5)
+	end := s.timeAt(rampMaxShare)
+	from, rate, overloaded := len(s.records), 0.5/s.service.Seconds(), false
+	for !overloaded && s.within(rampMaxShare) {
+		count := min(max(5, int(rate*s.reaction.Seconds()/2)), s.left(rampMaxShare))
+		s.tell(s.offer(PhaseRamp, rate, count, min(s.clock+stepTime, end), s.crowded), 0)
+		if !s.crowded() {
+			rate *= rampGrowth
+		}
+		for s.crowded() && s.within(rampMaxShare) {
+			s.waitUntil(end, s.inFlight-1)
+		}
+		recent := s.records[max(from, len(s.records)-100-s.inFlight):]
+		overloaded = s.misses(recent) >= max(rampMisses, int(100*s.aim(2)))
+	}
+	completing := min(cmp.Or(bestCompletionRate(s.records[from:]), rate/2), rate)
+	if !overloaded {
+		return completing
+	}
+	s.saturation = completing
+	s.settle()
+	return 0.7 * completing
 }
 
 // settle lets the backlog of an overload clear, and drops it if that takes long.
-func (s *Search) settle(from int) {
-	var found []int
-	for i := from; i < len(s.records); i++ {
-		if missed, _ := s.verdict(&s.records[i]); missed {
-			found = append(found, s.records[i].Found)
-		}
-	}
-	calm := slo.Percentile(found, 10) / 2
-	s.waitUntil(min(s.clock+s.timeAt(settleShare)-s.start, s.timeAt(1)), calm)
-	if s.inFlight > max(2*calm, rampMisses) {
+func (s *Search) settle() {
+	enough := s.concurrency()
+	s.waitUntil(min(s.clock+s.timeAt(settleShare)-s.start, s.timeAt(1)), enough/2)
+	if s.inFlight > enough+rampMisses {
 		s.abandon()
 	}
+	s.stretches[len(s.stretches)-1].settled = true
 }
 
 // bestCompletionRate is the highest rate over any quarter of the whole answers.
@@ -203,35 +209,42 @@ func (s *Search) hold(rate float64) {
 		end -= min(2*s.reaction, seconds(endShare*s.budget.Time.Seconds()))
 	}
 	for block := 0; s.clock < end && s.within(1); block++ {
+		// A block shorter than a request would be judged before its effects show.
 		blocksLeft := max(searchBlocks-block, 1)
-		count, until := max(s.left(1)/blocksLeft, 1), s.clock+(end-s.clock)/time.Duration(blocksLeft)
-		swamped := false
-		check := func(b *stretch) bool {
-			misses := s.misses(s.records[b.from:])
-			swamped = s.inFlight >= maxOpen || misses >= 3*rampMisses && float64(misses) > (0.4+s.target.MissShare()/2)*float64(b.to-b.from)
-			return swamped
+		count := min(max(s.left(1)/blocksLeft, int(rate*s.service.Seconds()), 1), s.left(1))
+		until := min(s.clock+max((end-s.clock)/time.Duration(blocksLeft), s.service), end)
+		s.ceiling = 0
+		b := s.offer(PhaseSearch, rate, count, until, s.crowded)
+		crowded := s.crowded()
+		if crowded {
+			s.settle()
 		}
-		b := s.offer(PhaseSearch, rate, count, until, sparingly(16, check))
 		var estimate float64
-		rate, estimate = s.steer(rate, block)
-		s.tell(b, estimate)
-		if swamped {
-			rate = min(rate, 0.9*b.rate)
-			s.settle(b.from)
+		if rate, estimate = s.steer(rate, block); crowded {
+			rate = min(rate, b.rate)
 		}
+		s.tell(b, estimate)
 	}
+}
+
+// aim is a multiple of the share of misses that the target allows, kept modest
+// for a target that allows many.
+func (s *Search) aim(times float64) float64 {
+	return min(times*s.target.MissShare(), s.target.MissShare()+0.15)
 }
 
 // steer chooses the next block's rate: one at which misses are common enough
 // to count, but near enough to the target's for the chain to reach it.
 func (s *Search) steer(rate float64, block int) (next, estimate float64) {
-	blocks := s.evidence()
-	c := s.fit(blocks)
+	_, c := s.evidence(rate)
 	if c == nil {
 		return rate, 0
 	}
-	allowed, floor := s.target.MissShare(), c.floor(rate)
-	at := func(times float64) float64 { return c.rateAt(floor+min(times*allowed, allowed+0.15), rate) }
+	floor := c.floor(rate)
+	if floor > highFloor {
+		floor = 0 // lighten the load until it is plain whether load is the cause
+	}
+	at := func(times float64) float64 { return c.rateAt(floor+s.aim(times), rate) }
 	estimate, next = at(1), at(3)
 	// Where misses grow slowly with load, as on a single slot, each one says
 	// little about the rate, so more of them are needed.
@@ -239,11 +252,11 @@ func (s *Search) steer(rate float64, block int) (next, estimate float64) {
 		steepness := math.Log(3) / math.Log(next/estimate)
 		next = at(min(max(10/steepness, 3), 10))
 	}
-	latest := s.records[blocks[max(len(blocks)-3, 0)].from:]
+	latest := s.records[s.stretches[max(len(s.stretches)-3, 0)].from:]
 	if s.misses(latest) == 0 && s.strain(latest) < 0.5 {
 		next = max(next, 1.1*rate)
 	}
-	down, up := 0.8, 1.12
+	down, up := 0.8, 1.1
 	if block < searchBlocks/4 {
 		down, up = 0.6, 1.25
 	}

@@ -77,6 +77,8 @@ type stretch struct {
 	phase    Phase
 	rate     float64
 	from, to int // its records
+	// settled says that the backlog that it left was cleared before the next one.
+	settled bool
 	// seconds and departures are tallied by the count in flight.
 	seconds, departures []float64
 }
@@ -111,11 +113,13 @@ type trial struct {
 	sending   *stretch // nil between stretches
 	inFlight  int
 	exposure  exposure
+	// ended and missed count the requests that have ended, by what they found in flight.
+	ended, missed []float64
 }
 
 // offer sends Poisson arrivals until it has sent count, the time is until, or
 // enough says so after an arrival.
-func (t *trial) offer(phase Phase, rate float64, count int, until time.Duration, enough func(*stretch) bool) *stretch {
+func (t *trial) offer(phase Phase, rate float64, count int, until time.Duration, enough func() bool) *stretch {
 	s := &stretch{phase: phase, rate: rate, from: len(t.records), to: len(t.records)}
 	t.stretches, t.sending = append(t.stretches, s), s
 	defer func() { t.sending = nil }()
@@ -128,7 +132,7 @@ func (t *trial) offer(phase Phase, rate float64, count int, until time.Duration,
 		t.exposure.arrivals++
 		t.exposure.logRates += math.Log(rate)
 		t.send(phase, rate, planned)
-		if s.to++; enough != nil && enough(s) {
+		if s.to++; enough != nil && enough() {
 			break
 		}
 	}
@@ -165,8 +169,30 @@ func (t *trial) take(event Event, until time.Duration) {
 	if t.sending != nil {
 		t.sending.departures = addAt(t.sending.departures, t.inFlight, 1)
 	}
+	t.close(r)
+}
+
+func (t *trial) close(r *Record) {
 	r.open, r.life = false, t.exposure.since(r.life)
 	t.inFlight--
+	if missed, known := t.verdict(r); known {
+		t.ended, t.missed = addAt(t.ended, r.Found, 1), addAt(t.missed, r.Found, 0)
+		if missed {
+			t.missed[r.Found]++
+		}
+	}
+}
+
+// concurrency is the highest count in flight at which most arrivals met the
+// target, the arrival included.
+func (t *trial) concurrency() int {
+	highest := 1
+	for found, share := range rising(t.missed, t.ended) {
+		if share < 0.5 && t.ended[found] > t.missed[found] {
+			highest = found + 1
+		}
+	}
+	return highest
 }
 
 func (t *trial) advance(to time.Duration) {
@@ -195,8 +221,7 @@ func (t *trial) abandon() {
 				r.TTFT = r.E2E
 			}
 		}
-		r.open, r.life = false, t.exposure.since(r.life)
-		t.inFlight--
+		t.close(r)
 	}
 	t.subject.Abandon()
 }
