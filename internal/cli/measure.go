@@ -3,11 +3,14 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/config"
 	"muster/internal/measure"
 )
@@ -21,13 +24,24 @@ func newMeasureCommand(app *app) *cobra.Command {
 where size, serve and drill read it.`,
 		Example: `  muster measure --target ttft=2s,tpot=80ms -- llama-server -m model.gguf --port {port}
   muster measure --url http://gpu1:8000 --target ttft=1s --trace requests.jsonl --confirm
+  muster measure --replica r2 --budget 5m
   muster measure compare`,
 		Args: onlyCommandTail,
 	}
 	url := cmd.Flags().String("url", "", "`URL` of a running replica that has no other traffic")
+	member := cmd.Flags().String("replica", "", "`name` of a running pool's member to drain, measure and return")
 	flags := addMeasureFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		report, err := app.measureAlone(cmd, flags, *url, commandTail(cmd, args))
+		var report *measure.Report
+		var err error
+		switch command := commandTail(cmd, args); {
+		case *url != "" && command != nil, *member != "" && (*url != "" || command != nil):
+			err = config.Invalid("measure loads one replica; give only one of --url, --replica and a command after --")
+		case *member != "":
+			report, err = app.measureMember(cmd, flags, *member)
+		default:
+			report, err = app.measureAlone(cmd, flags, *url, command)
+		}
 		if report == nil {
 			return err
 		}
@@ -40,9 +54,6 @@ where size, serve and drill read it.`,
 
 // measureAlone measures a URL or a command, or else the one that muster.yaml has.
 func (a *app) measureAlone(cmd *cobra.Command, flags *measureFlags, url string, command []string) (*measure.Report, error) {
-	if url != "" && command != nil {
-		return nil, config.Invalid("measure loads one replica; give --url or a command after --, not both")
-	}
 	pool, err := a.followFile(cmd)
 	if err != nil {
 		return nil, err
@@ -69,4 +80,49 @@ func (a *app) runMeasurement(ctx context.Context, job measure.Job) (*measure.Rep
 	defer thread.Close()
 	job.Store = thread
 	return measure.Run(ctx, job)
+}
+
+// measureMember has the running server drain one of its replicas, measure it and
+// return it. Ctrl-C stops the measurement, and the replica still returns.
+func (a *app) measureMember(cmd *cobra.Command, flags *measureFlags, name string) (*measure.Report, error) {
+	if pool := a.pool; a.admin == "" {
+		if _, err := a.followFile(cmd); err != nil {
+			return nil, err
+		}
+		a.pool = pool // the server knows which pool has the replica
+	}
+	options, err := flags.options(a)
+	if err != nil {
+		return nil, err
+	}
+	if options.Mix.Bodies {
+		a.warn("the server is sent the trace's estimated lengths, not its text; to send the real bodies, drain %s and use --url", name)
+	}
+	encoded, err := json.Marshal(options)
+	if err != nil {
+		return nil, fmt.Errorf("encode the options: %w", err)
+	}
+	request, err := a.signed(api.ChangeRequest{Action: api.Measure, Replica: name, Options: encoded})
+	if err != nil {
+		return nil, err
+	}
+	client, err := a.client()
+	if err != nil {
+		return nil, err
+	}
+	change, err := client.Begin(a.hurry, request)
+	if err == nil {
+		change, err = a.follow(cmd.Context(), client, change, following{abortOnInterrupt: true})
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range change.Warnings {
+		a.warn("%s", warning)
+	}
+	var report *measure.Report
+	if change.Result != nil {
+		err = json.Unmarshal(change.Result, &report)
+	}
+	return report, errors.Join(change.Err(), err)
 }
