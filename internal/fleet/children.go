@@ -192,7 +192,7 @@ func (f *children) has(name string) bool {
 
 func (f *children) reportLocked(c *child, event Event) {
 	event.Replica = Replica{
-		Name: c.Name, URL: "http://" + loopback(c.Port), PID: c.Process.PID, Version: c.Spec.Version(),
+		Name: c.Name, URL: "http://" + loopback(c.Port), PID: c.Process.PID, Spec: c.Spec,
 		Managed: true, Owned: true, Adopted: c.adopted, Started: c.Started,
 		Outdated: !f.gpus.fits(c.GPUs), GPUs: c.GPUs, Slots: f.gpus.blocked(c.GPUs),
 	}

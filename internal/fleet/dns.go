@@ -46,7 +46,7 @@ type dns struct {
 // parseDNS reads http://NAME:PORT for A and AAAA records, or
 // http://_SERVICE._tcp.NAME for SRV records.
 func parseDNS(text string) (*url.URL, error) {
-	clean, err := CleanURL(text)
+	clean, err := config.ParseReplicaURL(text)
 	if err != nil {
 		return nil, err
 	}

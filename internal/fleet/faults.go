@@ -8,9 +8,9 @@ import (
 	"time"
 )
 
-// slowPeriod is one cycle of a Slow fault: long enough for the scheduler to
-// honour, and far too short to be taken for a stall.
-const slowPeriod = 100 * time.Millisecond
+// slowPeriod is one cycle of a Slow fault: too long for an engine to catch up
+// afterwards, and far too short to be taken for a stall.
+const slowPeriod = 250 * time.Millisecond
 
 // injure ends any earlier fault, and calls hurt with the lock held.
 func (f *children) injure(name string, hurt func(*child)) error {

@@ -33,6 +33,9 @@ type Fleet interface {
 	Stop(ctx context.Context) error
 	// Check reports, as a config.Invalid error, why no replica could start from spec.
 	Check(spec Spec) error
+	// Fits reports, wrapping ErrDoesNotFit, that there is no room for count
+	// managed replicas. No error is no promise: it judges by what runs now.
+	Fits(count int) error
 	// Traits says what the fleet can do. It never changes.
 	Traits() Traits
 	// Faults returns nil if the fleet cannot inject any.
@@ -81,8 +84,8 @@ type Replica struct {
 	URL  string
 	// PID is zero unless the replica is a running child process.
 	PID int
-	// Version is its Spec's, or empty if it is not Managed.
-	Version string
+	// Spec is what it was started from; zero if it is not Managed.
+	Spec Spec
 	// Managed replicas count towards Groups, and can be deployed.
 	Managed bool
 	// Owned replicas are restarted when they hang, and end with Stop.
@@ -147,6 +150,9 @@ type Faults interface {
 	// Thaw undoes Freeze and Slow. It does nothing to a replica that is gone.
 	Thaw(ctx context.Context, name string) error
 }
+
+// ErrDoesNotFit is wrapped when more replicas are wanted than there is room for.
+var ErrDoesNotFit = errors.New("the count does not fit this machine")
 
 // ErrUnsupported is wrapped by what a fleet cannot do to a replica. A drill
 // reports such a scenario as skipped.

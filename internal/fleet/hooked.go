@@ -294,7 +294,7 @@ func (f *hooked) has(name string) bool {
 }
 
 func (f *hooked) reportLocked(p *place, event Event) {
-	event.Replica = Replica{Name: p.Name, URL: p.URL, Version: p.Spec.Version(), Managed: true, Started: event.Replica.Started}
+	event.Replica = Replica{Name: p.Name, URL: p.URL, Spec: p.Spec, Managed: true, Started: event.Replica.Started}
 	f.report(event)
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"syscall"
 	"time"
@@ -16,6 +17,9 @@ import (
 
 // DefaultHookTimeout bounds one of the operator's commands. A start may pull an image.
 const DefaultHookTimeout = 15 * time.Minute
+
+// shellSafe matches the URLs whose parts can stand unquoted in a shell command.
+var shellSafe = regexp.MustCompile(`^https?://[\w\[][\w.:/%\]-]*$`)
 
 // Hooks are the operator's commands for replicas that muster does not own.
 // Each must return once it has done its work, and may hold {host}, {port},
@@ -58,6 +62,9 @@ func checkHook(argv []string) error {
 
 // run carries out one command for a replica, with its output in the replica's log.
 func (h Hooks) run(ctx context.Context, what string, command []string, replica hookRecord, log string) error {
+	if !shellSafe.MatchString(replica.URL) {
+		return fmt.Errorf("its %s command was not run: its URL holds characters that a shell would act on", what)
+	}
 	u, err := url.Parse(replica.URL)
 	if err != nil {
 		return err

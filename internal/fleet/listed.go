@@ -3,38 +3,9 @@ package fleet
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
-
-	"muster/internal/config"
 )
-
-// CleanURL returns the base URL of a replica in one spelling, so that two ways
-// of writing it compare equal. A bad one is a config.Invalid error.
-func CleanURL(text string) (string, error) {
-	text = strings.TrimSpace(text)
-	shown := config.MaskURL(text)
-	if !strings.Contains(text, "://") {
-		return "", config.Invalid("%q is not a URL; write it like http://10.0.0.5:8000", shown)
-	}
-	u, err := url.Parse(text)
-	switch {
-	case err != nil || u.Hostname() == "" || strings.HasPrefix(u.Host, "-") || u.Scheme != "http" && u.Scheme != "https":
-		return "", config.Invalid("%q is not an http or https URL; write it like http://10.0.0.5:8000", shown)
-	case u.User != nil:
-		return "", config.Invalid("%s holds a user or password; give the engine's key with --engine-key-env or --engine-key-file", shown)
-	case u.RawQuery != "" || u.Fragment != "":
-		return "", config.Invalid("%s has a query or fragment; give only the engine's base URL", shown)
-	}
-	if port, err := strconv.Atoi(u.Port()); u.Port() != "" && (err != nil || port < 1 || port > 65535) {
-		return "", config.Invalid("%s has port %s; a port is from 1 to 65535", shown, u.Port())
-	}
-	path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/v1")
-	return u.Scheme + "://" + strings.ToLower(u.Host) + path, nil
-}
 
 // listed is a set of replicas that someone else starts and stops.
 type listed struct {

@@ -31,6 +31,18 @@ type Options struct {
 	MaxLogBytes int64         // default: DefaultMaxLogBytes
 }
 
+// OptionsOf are the options that a pool's settings give.
+func OptionsOf(dir string, p config.Pool) Options {
+	opt := Options{
+		Dir: dir, Pool: p.Name, GPUs: GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
+		Hooks: Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
+	}
+	if p.DNS != "" {
+		opt.DNS = []string{p.DNS}
+	}
+	return opt
+}
+
 // part is one source of a local fleet's replicas.
 type part interface {
 	run(ctx context.Context, report func(Event)) error
@@ -139,6 +151,13 @@ func (f *local) Check(spec Spec) error {
 	default:
 		return f.children.gpus.checkCommand(spec.Command)
 	}
+}
+
+func (f *local) Fits(count int) error {
+	if f.hooked != nil {
+		return nil
+	}
+	return f.children.fits(count)
 }
 
 func (f *local) Traits() Traits {

@@ -14,11 +14,13 @@ type One struct {
 	URL string
 	PID int
 
-	log    string
-	cancel context.CancelFunc
-	wg     sync.WaitGroup
-	exited chan struct{}
-	err    error // set before exited is closed
+	process process
+	gpus    GPUs
+	log     string
+	cancel  context.CancelFunc
+	wg      sync.WaitGroup
+	exited  chan struct{}
+	err     error // set before exited is closed
 }
 
 // OneOptions are the settings of StartOneWith. The zero value is usable.
@@ -56,7 +58,7 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 		return nil, fmt.Errorf("start the engine: %w", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	one := &One{URL: "http://" + loopback(port), PID: p.PID, log: l.log, cancel: cancel, exited: make(chan struct{})}
+	one := &One{URL: "http://" + loopback(port), PID: p.PID, process: p, gpus: opt.GPUs, log: l.log, cancel: cancel, exited: make(chan struct{})}
 	one.wg.Go(func() { keepLogBounded(ctx, l.log, DefaultMaxLogBytes) })
 	one.wg.Go(func() { one.watch(ctx, p) })
 	return one, nil
@@ -86,6 +88,10 @@ func (o *One) Err() error {
 		return nil
 	}
 }
+
+// Fits reports, wrapping ErrDoesNotFit, that this machine has no room for count
+// engines like this one. Call it once the engine has worked, and before Stop.
+func (o *One) Fits(count int) error { return fits(count, o.gpus, []process{o.process}) }
 
 // LogEnd returns the last lines of the engine's log, masked.
 func (o *One) LogEnd() string { return logEnd(o.log) }

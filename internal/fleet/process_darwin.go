@@ -35,5 +35,8 @@ func sessionMembers(session int) []member {
 	return members
 }
 
+// privateMemory is unknown, so no count is refused for lack of memory.
+func privateMemory(int) uint64 { return 0 }
+
 // writesTo would need libproc, and so cgo. Without proof, a process is left alone.
 func writesTo(int, string) bool { return false }

@@ -75,6 +75,17 @@ func sessionMembers(session int) []member {
 	return members
 }
 
+// privateMemory is the resident memory that the process does not share through
+// files or with its forks. Replicas that map one weights file share that.
+func privateMemory(pid int) uint64 {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
+	var kilobytes uint64
+	if _, rest, ok := strings.Cut(string(data), "Pss_Anon:"); ok {
+		_, _ = fmt.Sscan(rest, &kilobytes) // Zero means unknown.
+	}
+	return kilobytes << 10
+}
+
 // writesTo reports whether the process's standard output or error is the file at path.
 func writesTo(pid int, path string) bool {
 	file, err := os.Stat(path)

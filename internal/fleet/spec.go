@@ -3,8 +3,6 @@ package fleet
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -12,7 +10,7 @@ import (
 )
 
 // Spec says how to start a replica. Its command may hold secrets: show and
-// record only String or Masked.
+// record only its String, or config.MaskCommand of it.
 type Spec struct {
 	// Command is the engine's command line, with its placeholders.
 	Command []string `json:"command,omitempty"`
@@ -40,25 +38,15 @@ func (s Spec) SameCommand(other Spec) bool {
 	return s.Image == other.Image && slices.Equal(s.Command, other.Command)
 }
 
-// Masked returns the spec with its secrets hidden.
-func (s Spec) Masked() Spec {
-	s.Command = config.MaskCommand(s.Command)
-	return s
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./{}*-]+$`)
-
 // String is the image or the masked command, quoted as for a shell.
 func (s Spec) String() string {
-	var words []string
-	if s.Image != "" {
-		words = append(words, s.Image)
+	return strings.TrimSpace(s.Image + " " + config.ShowCommand(s.Command))
+}
+
+// SpecOf is what a pool's settings say to start: its command, or its start command.
+func SpecOf(p config.Pool) Spec {
+	if len(p.StartCommand) > 0 {
+		return Spec{Command: p.StartCommand}
 	}
-	for _, word := range config.MaskCommand(s.Command) {
-		if !plainWord.MatchString(word) {
-			word = fmt.Sprintf("'%s'", strings.ReplaceAll(word, "'", `'\''`))
-		}
-		words = append(words, word)
-	}
-	return strings.Join(words, " ")
+	return Spec{Command: p.Command}
 }

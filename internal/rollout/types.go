@@ -83,7 +83,7 @@ type Outcome struct {
 type DrainReport struct {
 	Outcome
 	Replica string `json:"replica"`
-	// Cause is drain, remove, scale, deploy, hung, shutdown or fleet.
+	// Cause is drain, remove, add, scale, deploy, rollback, reload, start, hung, shutdown or fleet.
 	Cause   string         `json:"cause"`
 	Timeout config.Seconds `json:"timeout_s"`
 	// InFlight requests were open at the start. Interrupted of them were still
@@ -100,7 +100,7 @@ type DrainReport struct {
 // ChangeReport is the Data of a change entry.
 type ChangeReport struct {
 	Outcome
-	// Action is add, resume, remove, scale or reload.
+	// Action is add, resume, remove, scale, reload or start.
 	Action string `json:"action"`
 	// From and To count the pool's replicas.
 	From    int           `json:"from"`
@@ -197,6 +197,8 @@ type Status struct {
 	Previous *Version `json:"previous,omitempty"`
 	// Desired is how many replicas are wanted, those given by URL included.
 	Desired int `json:"desired"`
+	// Count is how many of them muster starts: what Scale sets.
+	Count int `json:"count"`
 	// Slots is how many replicas the GPUs can hold, or zero.
 	Slots  int     `json:"slots,omitempty"`
 	Change *Holder `json:"change,omitempty"`
@@ -211,6 +213,7 @@ type Status struct {
 type ReplicaStatus struct {
 	Name     string   `json:"name"`
 	Version  string   `json:"version,omitempty"`
+	Managed  bool     `json:"managed"`
 	Owned    bool     `json:"owned"`
 	Adopted  bool     `json:"adopted,omitempty"`
 	GPUs     []string `json:"gpus,omitempty"`

@@ -1,0 +1,58 @@
+package fleet
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shirou/gopsutil/v4/mem"
+)
+
+// MaxChildren bounds the child replicas of one pool, against a slip of the finger.
+const MaxChildren = 256
+
+func (f *children) fits(count int) error {
+	f.mu.Lock()
+	var running []process
+	for _, c := range f.all {
+		if c.Process.PID != 0 {
+			running = append(running, c.Process)
+		}
+	}
+	f.mu.Unlock()
+	return fits(count, f.gpus, running)
+}
+
+// fits judges a count by the GPUs, and by the memory that the running engines use.
+func fits(count int, gpus GPUs, running []process) error {
+	if slots := gpus.Slots(); slots > 0 && count > slots {
+		return fmt.Errorf("%w: %d replicas are wanted, and --gpus has room for %d; add devices, or ask for fewer", ErrDoesNotFit, count, slots)
+	}
+	if count > MaxChildren {
+		return fmt.Errorf("%w: %d replicas are wanted, and muster starts at most %d for a pool; run them on other machines, and give their URLs",
+			ErrDoesNotFit, count, MaxChildren)
+	}
+	if count <= len(running) || len(running) == 0 {
+		return nil
+	}
+	sizes := make([]uint64, len(running))
+	for i, p := range running {
+		for _, m := range p.members() {
+			sizes[i] += privateMemory(m.pid)
+		}
+	}
+	var available uint64
+	if memory, err := mem.VirtualMemory(); err == nil {
+		available = memory.Available
+	}
+	return fitsMemory(count, len(running), slices.Min(sizes), available)
+}
+
+// fitsMemory refuses nothing if either size is unknown, which is zero.
+func fitsMemory(count, running int, each, available uint64) error {
+	if each == 0 || available == 0 || uint64(count-running)*each <= available {
+		return nil
+	}
+	return fmt.Errorf("%w: %d replicas are wanted, each takes %d MiB, and the %d MiB available leave room for %d in all; "+
+		"ask for fewer, or run the rest on other machines and give their URLs",
+		ErrDoesNotFit, count, each>>20, available>>20, running+int(available/each))
+}

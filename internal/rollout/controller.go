@@ -1,0 +1,235 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/fleet"
+	"muster/internal/load"
+	"muster/internal/pool"
+	"muster/internal/store"
+)
+
+// Flags is what the command line and the file say about a pool's replicas.
+type Flags struct {
+	// Spec starts a replica; zero if all are given by URL or DNS.
+	Spec fleet.Spec
+	// Replicas is how many to start from Spec.
+	Replicas int
+	// URLs are in the form that config.ParseReplicaURL gives.
+	URLs []string
+}
+
+// FlagsOf picks the Flags out of a pool's settings.
+func FlagsOf(p config.Pool) Flags {
+	return Flags{Spec: fleet.SpecOf(p), Replicas: p.Replicas, URLs: p.Replica}
+}
+
+// Options are what a Controller is made with. Pool, Fleet, Store and Recorder
+// are required. The caller runs the Pool and the Recorder; Run runs the Fleet.
+type Options struct {
+	Pool     *pool.Pool
+	Fleet    fleet.Fleet
+	Store    *store.Store
+	Recorder *store.Recorder
+	Flags    Flags
+	// StartTimeout bounds a new replica's wait to become serving; zero means
+	// DefaultStartTimeout.
+	StartTimeout time.Duration
+	// KeepReplicas leaves the children running if Run ends with no Shutdown.
+	KeepReplicas bool
+	// Base returns the sized count without its spares, or zero if there is no sizing.
+	Base func() int
+	// Traffic says how to send generated requests through the router, with its
+	// synthetic key, when a canary has too few real ones. A zero Mix gives short chats.
+	Traffic func() load.Options
+	// ReplicaTLS is how replicas are reached over https.
+	ReplicaTLS *tls.Config
+	// Progress is told what the start, and any work finished at the start, waits for.
+	Progress func(line string)
+}
+
+// ErrStopping ends the change under way at a shutdown. The next start finishes it.
+var ErrStopping = errors.New("muster is stopping")
+
+// Controller keeps one pool's fleet in line with the operator's intent.
+type Controller struct {
+	opt    Options
+	pool   *pool.Pool
+	fleet  fleet.Fleet
+	traits fleet.Traits
+
+	// running lasts as long as the fleet's Run; drains use it.
+	running    context.Context
+	endRunning context.CancelFunc
+	// leading lasts as long as this controller may change the pool. Every change
+	// ends with it, and leaves its work in the intent for whoever leads next.
+	leading    context.Context
+	endLeading context.CancelCauseFunc
+	// synced is closed once the fleet has reported what existed before, and
+	// restored once the first Apply is made, or startErr says why not.
+	synced, restored chan struct{}
+	startErr         error
+	workers          sync.WaitGroup
+
+	// saving orders the writes of the intent. Take it before mu.
+	saving sync.Mutex
+	// stopping admits one Shutdown at a time.
+	stopping sync.Mutex
+	stopped  bool
+
+	// mu is taken by the fleet's events, so never call the fleet under it.
+	mu    sync.Mutex
+	flags Flags
+	// intent is what the pool is brought in line with. Under a Hold it is a
+	// scratch copy, and kept is the operator's.
+	intent   intent
+	kept     *intent
+	unsaved  bool
+	members  []*member
+	serial   int
+	current  *change
+	trial    *trial
+	troubles map[string]string
+}
+
+// New checks the flags against the fleet, and starts nothing.
+func New(opt Options) (*Controller, error) {
+	opt.StartTimeout = cmp.Or(opt.StartTimeout, DefaultStartTimeout)
+	c := &Controller{
+		opt: opt, pool: opt.Pool, fleet: opt.Fleet, traits: opt.Fleet.Traits(), flags: opt.Flags,
+		synced: make(chan struct{}), restored: make(chan struct{}), troubles: map[string]string{},
+	}
+	if err := c.checkFlags(opt.Flags); err != nil {
+		return nil, err
+	}
+	c.running, c.endRunning = context.WithCancel(context.Background())
+	c.leading, c.endLeading = context.WithCancelCause(c.running)
+	return c, nil
+}
+
+func (c *Controller) checkFlags(flags Flags) error {
+	if flags.Spec.IsZero() && !c.traits.InPlace {
+		return nil
+	}
+	if err := c.fleet.Check(flags.Spec); err != nil {
+		return err
+	}
+	return c.checkCount(flags.Replicas)
+}
+
+func (c *Controller) checkCount(count int) error {
+	if count < 0 {
+		return config.Invalid("a pool cannot have %d replicas; give 0 or more", count)
+	}
+	if err := c.fleet.Fits(count); err != nil {
+		return config.Invalid("%w", err)
+	}
+	return nil
+}
+
+// Run restores the intent, finishes what an earlier muster left unfinished,
+// and then feeds the fleet's events to the pool and replaces hung replicas.
+// When ctx ends it shuts down, unless Shutdown has been called. Call it once.
+func (c *Controller) Run(ctx context.Context) error {
+	defer c.endRunning()
+	if c.startErr = c.loadIntent(ctx); c.startErr != nil {
+		close(c.restored)
+		return c.startErr
+	}
+	fleetEnded := make(chan error, 1)
+	go func() { fleetEnded <- c.fleet.Run(c.running, c.handle) }()
+	c.workers.Go(c.lead)
+
+	var err error
+	select {
+	case <-ctx.Done():
+		// Whoever wanted a patient shutdown has called Shutdown by now.
+		hurried, cancel := context.WithTimeout(c.running, 2*fleet.DefaultStopGrace)
+		defer cancel()
+		err = c.Shutdown(hurried, c.opt.KeepReplicas)
+		c.endRunning()
+		err = errors.Join(err, <-fleetEnded)
+	case err = <-fleetEnded:
+		c.endLeading(cmp.Or(err, ErrStopping))
+		c.endRunning()
+	}
+	c.workers.Wait()
+	return err
+}
+
+// lead does what only the one controller that may change the pool does.
+func (c *Controller) lead() {
+	select {
+	case <-c.synced:
+	case <-c.leading.Done():
+		c.startErr = context.Cause(c.leading)
+		close(c.restored)
+		return
+	}
+	c.workers.Go(c.replaceHung)
+	c.workers.Go(c.keepSaved)
+	c.restore()
+}
+
+// Shutdown ends the change under way, which the next start finishes. Unless
+// keepReplicas is set, it then drains every replica and stops those that
+// muster started; if ctx ends first they are killed. Run must be running. Only
+// the first call does anything.
+func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
+	c.stopping.Lock()
+	defer c.stopping.Unlock()
+	if c.stopped {
+		return nil
+	}
+	c.stopped = true
+	c.endLeading(ErrStopping)
+	if keepReplicas {
+		return nil
+	}
+
+	by := By{Actor: store.Muster, Why: "muster is stopping", Progress: c.opt.Progress}
+	replicas := c.snapshot()
+	reports := make([]DrainReport, len(replicas))
+	var drains sync.WaitGroup
+	for i, r := range replicas {
+		// A drain fails only when ctx ends, and then the replica is stopped regardless.
+		drains.Go(func() { reports[i], _ = c.drain(ctx, r.Name, "shutdown", 0, by.say) })
+	}
+	drains.Wait()
+	began := time.Now()
+	if err := c.fleet.Stop(ctx); err != nil {
+		return fmt.Errorf("stop the replicas: %w", err)
+	}
+	for i, r := range replicas {
+		if r.Owned && r.served && !r.leaving {
+			reports[i].Stopped, reports[i].Stop = true, since(began)
+			c.opt.Recorder.Record(c.drainEntry(by, &reports[i]))
+		}
+	}
+	return nil
+}
+
+func (by By) say(format string, a ...any) {
+	if by.Progress != nil {
+		by.Progress(fmt.Sprintf(format, a...))
+	}
+}
+
+func since(t time.Time) config.Seconds { return config.Seconds(time.Since(t)) }
+
+// pause reports whether ctx goes on after the wait.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

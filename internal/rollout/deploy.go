@@ -1,0 +1,202 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/fleet"
+	"muster/internal/store"
+)
+
+// ErrRolledBack is wrapped by the error of a deploy that undid itself.
+var ErrRolledBack = errors.New("the deploy was rolled back")
+
+// Deploy starts one replica of a new version, compares it with the old ones,
+// and replaces the rest one drain at a time. If the version fails, or ctx
+// ends, the pool is returned to the old one before Deploy returns. The report
+// is filled in for every error but a refusal to begin.
+func (c *Controller) Deploy(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
+	return c.deployAs(ctx, by, "deploy", opt)
+}
+
+// Rollback deploys the previous version. Being slower does not count against it.
+func (c *Controller) Rollback(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
+	opt.Force = true
+	return c.deployAs(ctx, by, "rollback", opt)
+}
+
+func (c *Controller) deployAs(ctx context.Context, by By, action string, opt DeployOptions) (DeployReport, error) {
+	ctx, ch, err := c.begin(ctx, by, action, action)
+	if err != nil {
+		return DeployReport{}, err
+	}
+	defer ch.end()
+	target, err := c.target(action, opt)
+	if err != nil {
+		return DeployReport{}, err
+	}
+	return ch.deploy(ctx, &deployment{target: target, opt: opt})
+}
+
+// target is the spec that a deploy or a rollback asks for.
+func (c *Controller) target(action string, opt DeployOptions) (fleet.Spec, error) {
+	in := c.wanted()
+	target := fleet.Spec{Command: opt.Command, Image: opt.Image}
+	config.RegisterCommand(target.Command)
+	switch {
+	case opt.Timeout < 0 || opt.Canary < 0:
+		return target, config.Invalid("a deploy's timeout and canary cannot be negative")
+	case in.Spec.IsZero():
+		return target, config.Invalid("muster does not start the replicas of pool %s, so it cannot deploy to them; "+
+			"give `serve` --start-command and --stop-command, or roll them yourself with drain and resume", c.pool.Name())
+	case action == "rollback" && in.Previous.IsZero():
+		return target, config.Invalid("pool %s has had only one version, so there is none to roll back to", c.pool.Name())
+	case action == "rollback":
+		target = in.Previous
+	case target.IsZero() || target.SameCommand(in.Spec):
+		target = in.Spec
+		target.Revision = strconv.FormatInt(time.Now().UnixNano(), 36)
+	}
+	return target, c.fleet.Check(target)
+}
+
+// deployment is one deploy on its way.
+type deployment struct {
+	target fleet.Spec
+	opt    DeployOptions
+	// fromFlags is set if a changed flag asked for it.
+	fromFlags bool
+	// spoil makes the canary fail real requests, for a drill.
+	spoil bool
+	// renew selects replicas that are replaced although they have the target's version.
+	renew func(replica) bool
+
+	report DeployReport
+}
+
+// isOld reports whether r is still to be replaced.
+func (d *deployment) isOld(r replica) bool {
+	return r.version != d.target.Version() || r.Outdated || d.renew != nil && d.renew(r)
+}
+
+func (d *deployment) isNew(r replica) bool { return r.Managed && !d.isOld(r) }
+
+func (d *deployment) work(ch *change) work {
+	w := ch.work()
+	w.Target, w.Phase, w.Options, w.FromFlags = d.target, phaseCanary, d.opt, d.fromFlags
+	w.Options.Command, w.Options.Image = nil, ""
+	if d.opt.SkipCanary {
+		w.Phase = phaseRolling
+	}
+	return w
+}
+
+func (ch *change) deploy(ctx context.Context, d *deployment) (DeployReport, error) {
+	plan, err := ch.plan(d)
+	if err != nil {
+		return DeployReport{}, err
+	}
+	if err := ch.commit(func(in *intent) { in.Work = d.work(ch) }); err != nil {
+		return DeployReport{}, err
+	}
+	ch.say("deploying version %s over %s: %s", plan.To.ID, count(plan.Replicas, "replica"), d.target)
+	return ch.carryOut(ctx, d)
+}
+
+// carryOut takes the deploy in the intent from its present phase to its end.
+func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, error) {
+	in := ch.wanted()
+	d.opt.Timeout = cmp.Or(d.opt.Timeout, config.Seconds(ch.opt.StartTimeout))
+	d.report.Action, d.report.Replicas = in.Work.Action, ch.strength(in)
+	d.report.From, d.report.To = versionOf(in.Spec), versionOf(d.target)
+
+	var err error
+	switch in.Work.Phase {
+	case phaseUndoing:
+		err = errors.New(in.Work.Failure)
+	case phaseCanary:
+		if err = ch.tryCanary(ctx, d); err != nil {
+			break
+		}
+		ch.note(func(in *intent) { in.Work.Phase = phaseRolling })
+		fallthrough
+	default:
+		err = ch.roll(ctx, d, true)
+	}
+	switch {
+	case err == nil:
+		ch.note(d.succeed)
+		d.report.Result = Deployed
+	case ch.stopping():
+		d.report.Result, err = Unfinished, ch.explain(err)
+	default:
+		err = ch.undo(d, in.Spec, ch.explain(err))
+	}
+	t := ch.gathered()
+	d.report.Started, d.report.Drains = t.started, t.drains
+	ch.conclude(store.KindDeploy, &d.report, d.summary(since(t.began), err), err)
+	return d.report, err
+}
+
+func (d *deployment) succeed(in *intent) {
+	if in.Work.FromFlags {
+		in.Flags.Version = fleet.Spec{Command: d.target.Command, Image: d.target.Image}.Version()
+	}
+	// Fresh replicas of one command leave the way back to the command before it.
+	if !d.target.SameCommand(in.Spec) {
+		in.adopt(d.target)
+	}
+	in.Spec, in.Served, in.Work = d.target, true, work{}
+}
+
+// undo returns the pool to the old spec. It is not ended by an abort, which is
+// one of its causes.
+func (ch *change) undo(d *deployment, old fleet.Spec, cause error) error {
+	ch.say("rolling back: %s", headline(cause))
+	ch.note(func(in *intent) { in.Work.Phase, in.Work.Failure = phaseUndoing, headline(cause) })
+	defer ch.endTrial()
+	// What does not work goes first, and at once; the rest one drain at a time.
+	broken := names(where(ch.managed(), func(r replica) bool {
+		return d.isNew(r) && (!r.settled() || r.status.Canary)
+	}))
+	err := ch.converge(ch.leading, ch.resized(old, len(ch.managed())-len(broken), broken))
+	if err == nil {
+		ch.endTrial()
+		back := &deployment{target: old, opt: DeployOptions{Timeout: config.Seconds(ch.opt.StartTimeout)}}
+		err = ch.roll(ch.leading, back, false)
+	}
+	if err != nil {
+		d.report.Result = Unfinished
+		return fmt.Errorf("the deploy failed (%s), and so did rolling it back; deploy a version that works, or restart muster to try again: %w",
+			headline(cause), ch.explain(err))
+	}
+	ch.note(func(in *intent) { in.Work = work{} })
+	d.report.Result = RolledBack
+	// The cause is not wrapped: a version that fails is no mistake of usage.
+	return fmt.Errorf("%w: %s", ErrRolledBack, cause.Error())
+}
+
+func (d *deployment) summary(took config.Seconds, err error) string {
+	r := d.report
+	switch r.Result {
+	case RolledBack:
+		return fmt.Sprintf("Version %s was not kept, and the pool is back on %s after %s: %s.",
+			r.To.ID, r.From.ID, took, headline(err)[len(ErrRolledBack.Error())+2:])
+	case Unfinished:
+		return fmt.Sprintf("The change from version %s to %s is unfinished: %s.", r.From.ID, r.To.ID, headline(err))
+	}
+	verb := "Deployed"
+	if r.Action == "rollback" {
+		verb = "Rolled back to"
+	}
+	summary := fmt.Sprintf("%s version %s on %s in %s%s", verb, r.To.ID, count(r.Replicas, "replica"), took, describeDrains(r.Drains))
+	if r.Canary != nil {
+		summary += "; the canary " + r.Canary.Reason
+	}
+	return summary + "."
+}

@@ -1,0 +1,204 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/fleet"
+	"muster/internal/pool"
+	"muster/internal/store"
+)
+
+// Drain takes a replica out of rotation and waits for its requests. The
+// replica stays up, and drained, until Resume, also across restarts. It works
+// while the store cannot be written.
+func (c *Controller) Drain(ctx context.Context, by By, nameOrURL string, opt DrainOptions) (DrainReport, error) {
+	ctx, ch, err := c.begin(ctx, by, "drain", "drain "+config.MaskURL(nameOrURL))
+	if err != nil {
+		return DrainReport{}, err
+	}
+	defer ch.end()
+	return ch.drainOnly(ctx, nameOrURL, opt)
+}
+
+func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOptions) (DrainReport, error) {
+	r, err := ch.find(nameOrURL)
+	if err != nil {
+		return DrainReport{}, err
+	}
+	ch.edit(func(in *intent) {
+		in.setDrained(r.Name, true)
+		in.begin(ch.work())
+	})
+	var saved sync.WaitGroup
+	saved.Go(func() { _ = ch.save() }) // The drain does not wait for the store.
+	report, err := ch.drain(ctx, r.Name, "drain", opt.Timeout.Duration(), ch.say)
+	saved.Wait()
+	if !ch.stopping() {
+		ch.note((*intent).end)
+	}
+	if err != nil {
+		err = fmt.Errorf("%w; %s gets no new requests until it is resumed", ch.explain(err), r.Name)
+		report.Error = err.Error()
+	}
+	if r.serving() && ch.pool.Serving() == 0 {
+		report.Warnings = append(report.Warnings, "no replica is serving now; `muster resume "+r.Name+"` brings this one back")
+	}
+	ch.append(ch.drainEntry(ch.by, &report), &report.Outcome)
+	return report, err
+}
+
+// Resume returns a drained replica to the rotation, and waits for it to serve.
+func (c *Controller) Resume(ctx context.Context, by By, nameOrURL string) (ChangeReport, error) {
+	ctx, ch, err := c.begin(ctx, by, "resume", "resume "+config.MaskURL(nameOrURL))
+	if err != nil {
+		return ChangeReport{}, err
+	}
+	defer ch.end()
+	return ch.resume(ctx, nameOrURL)
+}
+
+func (ch *change) resume(ctx context.Context, nameOrURL string) (ChangeReport, error) {
+	r, err := ch.find(nameOrURL)
+	if err != nil {
+		return ChangeReport{}, err
+	}
+	if r.leaving {
+		return ChangeReport{}, config.Invalid("%s is being removed, and cannot be resumed", r.Name)
+	}
+	if err := ch.pool.Resume(r.Name); err != nil {
+		return ChangeReport{}, err
+	}
+	ch.note(func(in *intent) { in.setDrained(r.Name, false) })
+	if !r.drained {
+		ch.warn("%s was not drained", r.Name)
+	}
+	if err = ch.awaitServing(ctx, ch.opt.StartTimeout, named(r.Name)); err != nil {
+		ch.warn("%s is no longer drained, and will serve once it passes its probes", r.Name)
+	}
+	return ch.finish(ch.size(ch.wanted()), "Resumed "+r.Name, err)
+}
+
+func named(name string) func(replica) bool {
+	return func(r replica) bool { return r.Name == name }
+}
+
+// drain is the first half of every removal.
+func (c *Controller) drain(ctx context.Context, name, cause string, timeout time.Duration, say func(string, ...any)) (DrainReport, error) {
+	drained, err := c.pool.DrainWithin(ctx, name, timeout, func(p pool.DrainProgress) { say("draining %s", p) })
+	report := DrainReport{
+		Replica: name, Cause: cause, Timeout: drained.Timeout, Drain: drained.Took,
+		InFlight: drained.InFlight, Interrupted: drained.Moved, TimedOut: drained.Moved > 0,
+	}
+	if err != nil {
+		report.Error = err.Error()
+	}
+	return report, err
+}
+
+// leavingLocked starts the one path of every removal: drain, then terminate.
+func (c *Controller) leavingLocked(reported fleet.Replica) {
+	m, _ := c.memberLocked(reported)
+	if m.leaving {
+		return
+	}
+	m.leaving = true
+	// A replica that is not managed, and that the change has not named, left by
+	// its fleet's own doing.
+	ch := c.current
+	if ch != nil && !m.Managed && !slices.Contains(c.intent.Work.Victims, m.Name) {
+		ch = nil
+	}
+	by, cause := By{Actor: store.Muster, Why: "its fleet no longer lists it"}, "fleet"
+	say := by.say
+	if ch != nil {
+		by, cause, say = ch.by, ch.action, ch.say
+		ch.departing++
+	}
+	leaver := *m
+	c.workers.Go(func() {
+		report, err := c.depart(leaver, cause, say)
+		if c.running.Err() == nil {
+			c.append(c.drainEntry(by, &report), &report.Outcome)
+		}
+		if ch != nil {
+			ch.departed(report, err)
+		}
+	})
+}
+
+func (c *Controller) depart(m member, cause string, say func(string, ...any)) (DrainReport, error) {
+	report := DrainReport{Replica: m.Name, Cause: cause}
+	var err error
+	if m.listed {
+		report, err = c.drain(c.running, m.Name, cause, 0, say)
+	}
+	// The drain fails, harmlessly, if the replica went without waiting for it.
+	if c.running.Err() != nil {
+		return report, err
+	}
+	began := time.Now()
+	if err = c.fleet.Terminate(c.running, m.Name); err == nil {
+		err = c.await(c.running, func(replicas []replica) (bool, error) {
+			return !slices.ContainsFunc(replicas, func(r replica) bool { return r.serial == m.serial }), nil
+		})
+	}
+	if report.Error = ""; err != nil {
+		report.Error = config.MaskText(err.Error())
+	} else if m.Owned || m.Managed && cause != "remove" {
+		report.Stopped, report.Stop = true, since(began)
+	}
+	return report, err
+}
+
+func (ch *change) departed(report DrainReport, err error) {
+	ch.say("%s", report.Summary)
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.drains = append(ch.drains, report)
+	if ch.departing--; err != nil {
+		ch.stopErr = err
+	}
+}
+
+// drainEntry fills in the report's summary, and returns its entry.
+func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
+	report.Took = report.Drain + report.Stop
+	requests := "nothing was in flight"
+	switch {
+	case report.TimedOut:
+		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, count(report.InFlight, "request"))
+	case report.InFlight > 0:
+		requests = count(report.InFlight, "request") + " finished"
+	}
+	report.Summary = fmt.Sprintf("Drained %s in %s (timeout %s): %s", report.Replica, report.Drain, report.Timeout, requests)
+	switch {
+	case report.Error != "":
+		report.Summary = fmt.Sprintf("The drain of %s did not end well: %s.", report.Replica, firstLine(report.Error))
+	case report.Stopped:
+		report.Summary += fmt.Sprintf("; it then stopped in %s.", report.Stop)
+	default:
+		report.Summary += "."
+	}
+	return c.entry(by, store.KindDrain, report)
+}
+
+// describeDrains is the part of a change's summary that tells of its drains.
+func describeDrains(drains []DrainReport) string {
+	inFlight, interrupted := 0, 0
+	for _, d := range drains {
+		inFlight, interrupted = inFlight+d.InFlight, interrupted+d.Interrupted
+	}
+	switch {
+	case interrupted > 0:
+		return fmt.Sprintf("; %d of %s in flight outlasted the drain timeout", interrupted, count(inFlight, "request"))
+	case inFlight > 0:
+		return fmt.Sprintf("; %s in flight finished first", count(inFlight, "request"))
+	default:
+		return ""
+	}
+}
