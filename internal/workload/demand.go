@@ -36,9 +36,9 @@ type Demand struct {
 
 	// Where Trace finds the requests' lengths.
 	hasLengths bool
-	path   string
-	opt    ReadOptions
-	origin time.Duration
+	path       string
+	opt        ReadOptions
+	origin     time.Duration
 }
 
 // Gap is a stretch with no data.
