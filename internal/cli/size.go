@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/plan"
+	"muster/internal/workload"
+)
+
+func newSizeCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "size (--peak RATE | --demand FILE | --history TIME | --peak-concurrent N)",
+		Short: "Work out how many replicas the peak needs",
+		Long: `size divides the peak by what one replica carries, rounds up and adds the
+spare. It uses the latest measurement unless --per-replica gives the rate.
+
+Given a trace, it checks the sum by replaying it on simulated replicas. Given a
+day of demand or more, it says whether autoscaling would pay.`,
+		Example: `  muster size --peak 120/min --per-replica 40/min
+  muster size --demand access.log.gz --window 5m --zones 3 --growth 20% --cost 2.50
+  muster size --history 7d`,
+		Args: namedArgs(),
+	}
+	cmd.Flags().SortFlags = false
+	options := sizeFlags(cmd)
+	cmd.Flags().IntVar(&options.Concurrency, "concurrency", 0, "`number` of requests that one replica holds, for --peak-concurrent (default: as measured)")
+	cmd.Flags().Int64Var(&options.MeasurementEntry, "measurement", 0, "`id` of the measurement's entry (default: the latest that is not partial)")
+	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show the sum, and leave the thread as it is")
+	readFlags(cmd, &options.Read)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		pool, err := app.followFile(cmd)
+		if err != nil {
+			return err
+		}
+		options.Policy = pool.Policy
+		app.signSizing(options)
+		if err := options.Prepare(cmd.Context()); err != nil {
+			return err
+		}
+		thread, err := app.openStore(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer thread.Close()
+		sizing, err := plan.Size(cmd.Context(), thread, *options)
+		if err != nil {
+			return err
+		}
+		defer app.warnOfSizing(sizing)
+		return app.print(sizing, func(w io.Writer) { app.writeSizing(w, sizing) })
+	}
+	return cmd
+}
+
+// sizeFlags adds the flags that `size` and `up` share. Call readFlags too, and
+// signSizing once they are parsed.
+func sizeFlags(cmd *cobra.Command) *plan.Options {
+	o, flags := &plan.Options{}, cmd.Flags()
+	flags.Var(optionalRate{&o.Peak}, "peak", "peak `rate` to size for, such as 120/min")
+	flags.StringVar(&o.DemandFile, "demand", "", "`file` of request times or rates: a trace, an access log, CSV, or a Prometheus reply")
+	flags.Var(positiveTime{&o.History}, "history", "size from muster's own record of the last `time`, such as 7d")
+	flags.IntVar(&o.PeakConcurrent, "peak-concurrent", 0, "peak `number` of requests in flight to size for")
+	flags.Var(positiveTime{&o.Window}, "window", "`time` over which the peak is averaged (default 60s)")
+	flags.Var(optionalRate{&o.PerReplica}, "per-replica", "`rate` that one replica carries (default: as measured)")
+	flags.IntVar(&o.Spare, "spare", 1, "`number` of replicas that the pool can lose at its peak")
+	flags.IntVar(&o.Zones, "zones", 0, "`number` of equal zones, one of which may be lost")
+	flags.Var(shareFlag{&o.Growth, false}, "growth", "`share` by which demand is expected to grow, such as 20%")
+	flags.Var(shareFlag{&o.Availability, true}, "availability", "`share` of time that one replica is up, such as 99%; shows the chance of having enough")
+	flags.Var(shareFlag{&o.MinChance, true}, "min-chance", "add spares until enough replicas are up this `share` of the time, such as 99.9%")
+	flags.Float64Var(&o.Cost, "cost", 0, "`price` of one replica for an hour; shows the monthly bill")
+	flags.BoolVar(&o.UseReplay, "use-replay", false, "size by the replayed count, not the plain sum")
+	flags.BoolVar(&o.NoReplay, "no-replay", false, "do not check the sum by replay")
+	flags.Var(positiveTime{&o.StartUp}, "start-up-time", "`time` that a replica takes to start, for the autoscaling verdict (default: as measured, else 5m)")
+	flags.Var(positiveTime{&o.Drain}, "drain-time", "`time` that a drain takes, for the autoscaling verdict (default: the longest generation, at least 1m)")
+	return o
+}
+
+// signSizing fills in which pool is sized, by whom and why.
+func (a *app) signSizing(o *plan.Options) {
+	o.Pool, o.Actor, o.Why = a.poolName(), a.actor(), a.why
+	o.Progress = func(text string) { a.progress("%s", text) }
+}
+
+// readFlags adds the flags that settle what a trace or demand file leaves open.
+func readFlags(cmd *cobra.Command, o *workload.ReadOptions) {
+	flags := cmd.Flags()
+	flags.StringVar(&o.TimeColumn, "time-column", "", "`name` or number of the file's column of times")
+	flags.StringVar(&o.InputColumn, "input-column", "", "`name` or number of its column of input tokens")
+	flags.StringVar(&o.OutputColumn, "output-column", "", "`name` or number of its column of output tokens")
+	flags.StringVar(&o.TimeUnit, "time-unit", "", "`unit` of times that are plain numbers: s, ms, us, ns, min, h or excel")
+	flags.StringVar(&o.TimeZone, "time-zone", "", "`zone` of times that name none, such as Europe/Berlin (default: as written)")
+	flags.StringVar(&o.DateOrder, "date-order", "", "`order` of dates like 01/02/2024: dmy or mdy")
+	flags.StringVar(&o.Decimal, "decimal", "", "`mark` before the decimals in numbers like 1.234: point or comma")
+	flags.BoolVar(&o.SkipBadRows, "skip-bad-rows", false, "leave out rows that cannot be read, and list their lines")
+	if flags.Lookup("demand") == nil {
+		return
+	}
+	flags.StringArrayVar(&o.ValueColumns, "value-column", nil, "`name` or number of a column of rates or counts, or all; several are summed (repeatable)")
+	flags.StringVar(&o.Values, "values", "", "`kind` of rows: requests, per-second, per-minute, per-hour, count (in each step) or counter (a running total)")
+	flags.StringVar(&o.Path, "path", "", "count only the access log's requests whose path has this `prefix`")
+	flags.Var(positiveTime{&o.MaxGap}, "max-gap", "longest `time` with no request that is real; a longer one is missing data (default: by the traffic around it)")
+}
