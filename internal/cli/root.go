@@ -19,7 +19,8 @@ func commandGroups(app *app) []commandGroup {
 		}},
 		{"The five steps:", []*cobra.Command{
 			newMeasureCommand(app),
-			// size, serve
+			newSizeCommand(app),
+			// serve
 
 			newDrainCommand(app),
 			// drill
