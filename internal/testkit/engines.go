@@ -60,14 +60,21 @@ func AddOllamaModel(t testing.TB, ollama *Process, name, path, template string) 
 		t.Fatal(err)
 	}
 	digest := fmt.Sprintf("sha256:%x", sha256.Sum256(weights))
-	mustPost(t, ollama.URL+"/api/blobs/"+digest, weights)
+	// Ollama hangs up on an upload of a blob that it already has.
+	blob := ollama.URL + "/api/blobs/" + digest
+	response, err := client.Head(blob)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if response.Body.Close(); response.StatusCode != http.StatusOK {
+		mustPost(t, blob, weights)
+	}
 	mustPost(t, ollama.URL+"/api/create", fmt.Appendf(nil,
 		`{"model":%q,"files":{"model.gguf":%q},"template":%q,"parameters":{"num_thread":1},"stream":false}`, name, digest, template))
 }
 
 func mustPost(t testing.TB, url string, body []byte) {
 	t.Helper()
-	client := &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Post(url, "application/json", bytes.NewReader(body))
 	if err != nil {
 		t.Fatal(err)

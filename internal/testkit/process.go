@@ -12,8 +12,10 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 )
+
+// client keeps no connection open, which a test would take for a leak.
+var client = &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 
 // Process is a program started for a test, in a process group of its own.
 type Process struct {
@@ -74,7 +76,6 @@ func StartServer(t testing.TB, argv []string, readyPath string, env ...string) *
 	}
 	p := Start(t, withPort(argv), withPort(env)...)
 	p.URL = "http://127.0.0.1:" + port
-	client := &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	Eventually(t, argv[0]+" to be ready", func() bool {
 		select {
 		case <-p.exited:
