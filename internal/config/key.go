@@ -2,9 +2,12 @@ package config
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
 )
+
+var usualName = regexp.MustCompile(`^[A-Z][A-Z_]*[A-Z\d_]{0,4}$`)
 
 // KeySource says where the engine's API key is kept. The key itself is never a
 // setting, so that it stays out of process lists, files and the thread.
@@ -20,8 +23,10 @@ func (s KeySource) Read() (string, error) {
 	case s.Env != "" && s.File != "":
 		return "", Invalid("the engine's key has two sources; give --engine-key-env or --engine-key-file, not both")
 	case s.Env != "":
-		// The name is not repeated: people give the key itself here by mistake.
 		key, where = os.Getenv(s.Env), "the variable that --engine-key-env names"
+		if usualName.MatchString(s.Env) { // anything else may be the key itself, given here by mistake
+			where += ", " + s.Env + ","
+		}
 	case s.File != "":
 		text, err := readText(s.File)
 		if err != nil {

@@ -28,21 +28,48 @@ var (
 	// vLLM's --api-key takes any number of keys.
 	keyListFlag = regexp.MustCompile(`(?i)^--api[-_]keys?$`)
 
-	// Each pattern's only group is the secret.
-	urlPatterns = []*regexp.Regexp{
-		regexp.MustCompile(`://[^\s/:@]*:([^\s/]+)@`),
-		regexp.MustCompile(`(?i)\bhttps?://([^\s/:@]+)@`),
-		regexp.MustCompile(`(?i)[?&](?:` + secretName + `|sig|[\w-]*signature)=([^\s&"']+)`),
+	// A short option, which a flag such as --no-auth does not take as its value.
+	shortFlag = regexp.MustCompile(`^(--|-\w{1,4}$)`)
+
+	// What follows sh -c is a script, in which a value ends at the first space.
+	scriptFlag = regexp.MustCompile(`^-[a-z]{0,3}c$`)
+
+	nameWords   = []string{"key", "token", "secret", "pass", "credential", "auth", "sig"}
+	urlPatterns = []pattern{
+		{regexp.MustCompile(`://[^\s/:@]*:([^\s/]+)@`), "@", []string{"://"}},
+		{regexp.MustCompile(`(?i)\bhttps?://([^\s/:@]+)@`), "@", []string{"://"}},
+		{regexp.MustCompile(`(?i)[?&](?:` + secretName + `|sig|[\w-]*signature)=([^\s&"']+)`), "?", nameWords},
 	}
-	textPatterns = slices.Concat(urlPatterns, []*regexp.Regexp{
-		regexp.MustCompile(`(?i)\b(?:bearer|authorization:\s*basic)\s+([\w.~+/=-]{8,})`),
-		regexp.MustCompile(`(?i)\b(?:x-)?api[-_]key:\s*([^\s"']+)`),
-		regexp.MustCompile(`(?i)\b` + secretName + `=(` + quoted + `|\[[^\]\n]*\]|[^\s&"']+)`),
-		regexp.MustCompile(`(?i)(?:^|[\s"'])--` + secretName + `[ \t]+(` + quoted + `|[^\s"'-][^\s"']*)`),
-		regexp.MustCompile(`(?i)["']` + secretName + `["']\s*:\s*\[?["']([^"'\n]+)["']`),
-		regexp.MustCompile(`\b((?:mst_|hf_|gh[pousr]_|github_pat_|nvapi-|sk-)[\w-]{16,}|AKIA[A-Z\d]{16})`),
+	textPatterns = slices.Concat(urlPatterns, []pattern{
+		{regexp.MustCompile(`(?i)\b(?:bearer|authorization:\s*basic)\s+([\w.~+/=-]{8,})`), "", []string{"bearer", "basic"}},
+		{regexp.MustCompile(`(?i)\b(?:x-)?api[-_]key:\s*([^\s"']+)`), "key:", []string{"api"}},
+		{regexp.MustCompile(`(?i)\b` + secretName + `=(` + quoted + `|\[[^\]\n]*\]|[^\s&"']+)`), "=", withSuffix(nameEnds, "=")},
+		{regexp.MustCompile(`(?i)(?:^|[\s"'])--` + secretName + `[ \t]+(` + quoted + `|[^\s"'-][^\s"']*)`), "--", nameWords},
+		{regexp.MustCompile(`(?i)["']` + secretName + `["']\s*:\s*\[?["']([^"'\n]+)["']`), ":", slices.Concat(withSuffix(nameEnds, `"`), withSuffix(nameEnds, "'"))},
+		{regexp.MustCompile(`\b((?:mst_|hf_|gh[pousr]_|github_pat_|nvapi-|sk-)[\w-]{16,}|AKIA[A-Z\d]{16})`), "",
+			[]string{"mst_", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "nvapi-", "sk-", "akia"}},
 	})
+	nameEnds = []string{"key", "token", "secret", "password", "passwd", "passphrase", "pass", "credential", "credentials", "auth", "authorization"}
+
+	// prose follows a flag's name in a message, as in "--api-key is wrong".
+	prose = []string{"and", "does", "flag", "for", "if", "in", "is", "must", "needs", "of", "on", "or", "that", "to", "was", "with"}
 )
+
+// pattern finds one shape of secret, which is its expression's only group.
+// Text can match only if, in lower case, it holds mark and one of words. That
+// test is far cheaper, and an engine's log runs to megabytes.
+type pattern struct {
+	*regexp.Regexp
+	mark  string
+	words []string
+}
+
+func withSuffix(words []string, suffix string) (longer []string) {
+	for _, word := range words {
+		longer = append(longer, word+suffix)
+	}
+	return longer
+}
 
 // known is process-wide, because a key read in one place can come back in any
 // engine's log or error.
@@ -87,13 +114,13 @@ func maskCommand(argv []string, found func(secret string)) []string {
 	masked := slices.Clone(argv)
 	inKeyList := false
 	for i, arg := range argv {
-		inKeyList = inKeyList && !strings.HasPrefix(arg, "-")
-		afterFlag := i > 0 && secretFlag.MatchString(argv[i-1]) && !strings.HasPrefix(arg, "--")
+		inKeyList = inKeyList && !strings.HasPrefix(arg, "-") && !strings.Contains(arg, "{port}")
+		afterFlag := i > 0 && secretFlag.MatchString(argv[i-1]) && !shortFlag.MatchString(arg)
 		switch given := secretGiven.FindStringSubmatch(arg); {
 		case afterFlag || inKeyList:
 			inKeyList = inKeyList || keyListFlag.MatchString(argv[i-1])
 			masked[i] = hide(arg, found)
-		case given != nil:
+		case given != nil && (i == 0 || !scriptFlag.MatchString(argv[i-1])):
 			masked[i] = strings.TrimSuffix(arg, given[1]) + hide(given[1], found)
 		default:
 			masked[i] = maskPatterns(arg, textPatterns, found)
@@ -126,15 +153,19 @@ func maskKnown(text string) string {
 	return known.replacer.Replace(text)
 }
 
-func maskPatterns(text string, patterns []*regexp.Regexp, found func(string)) string {
-	for _, pattern := range patterns {
-		matches := pattern.FindAllStringSubmatchIndex(text, -1)
-		if matches == nil {
+func maskPatterns(text string, patterns []pattern, found func(string)) string {
+	lower := strings.ToLower(text)
+	holds := func(word string) bool { return strings.Contains(lower, word) }
+	for _, p := range patterns {
+		if !holds(p.mark) || !slices.ContainsFunc(p.words, holds) {
 			continue
 		}
 		var out strings.Builder
 		end := 0
-		for _, m := range matches {
+		for _, m := range p.FindAllStringSubmatchIndex(text, -1) {
+			if secret := text[m[2]:m[3]]; strings.HasPrefix(secret, Masked) || p.mark == "--" && slices.Contains(prose, secret) {
+				continue
+			}
 			out.WriteString(text[end:m[2]])
 			out.WriteString(hide(text[m[2]:m[3]], found))
 			end = m[3]

@@ -83,11 +83,15 @@ func (s *Seconds) Set(text string) error {
 // Type implements pflag.Value.
 func (*Seconds) Type() string { return "duration" }
 
+var unitWords = strings.NewReplacer(" ", "",
+	"seconds", "s", "second", "s", "secs", "s", "sec", "s", "minutes", "m", "minute", "m", "mins", "m", "min", "m",
+	"hours", "h", "hour", "h", "days", "d", "day", "d")
+
 // ParseDuration reads a time that is not negative, in Go's notation with days
-// and "min" added: "90s", "15min", "1h30m", "30d".
+// and units in words added: "90s", "15 min", "1h30m", "30d".
 func ParseDuration(text string) (time.Duration, error) {
 	const maxDays = 36500
-	clean := strings.NewReplacer(" ", "", "min", "m").Replace(strings.ToLower(text))
+	clean := unitWords.Replace(strings.ToLower(text))
 	var days float64
 	var err error
 	if count, rest, ok := strings.Cut(clean, "d"); ok {

@@ -1,0 +1,180 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/pflag"
+
+	"muster/internal/schedule"
+	"muster/internal/slo"
+)
+
+func TestFlagBeatsFileBeatsArtifactBeatsDefault(t *testing.T) {
+	c := mustLoad(t, "concurrency: 4\ndrain-timeout: 2m", "--concurrency 0 -- run {port}")
+	p := c.Pools[0].Underlay(Artifact{Kind: "measurement", Entry: 7, Concurrency: 9, DrainTimeout: time.Hour, PerReplica: 2})
+	if p.Concurrency != 0 || p.DrainTimeout != 2*time.Minute || p.PerReplica != 2 || p.MaxWait != schedule.DefaultMaxWait {
+		t.Errorf("got %+v", p)
+	}
+	for key, want := range map[string]string{
+		"concurrency": "flag", "drain-timeout": "file: " + c.File + " line 2", "per-replica": "artifact: measurement #7", "max-wait": "default",
+	} {
+		if got := p.Origin(key).String(); got != want {
+			t.Errorf("%s is from %q; want %q", key, got, want)
+		}
+	}
+	if before := c.Pools[0]; before.PerReplica != 0 || before.Origin("per-replica").Source != FromDefault {
+		t.Error("Underlay changed the pool that it was called on")
+	}
+}
+
+func TestFlagSetsAsideTheFilesOtherWayOfSayingIt(t *testing.T) {
+	p := mustLoad(t, "command: run {port}\nreplicas: 3\nengine-key-env: K", "--replica a:1 --replica b:1,c:1 --engine-key-file k").Pools[0]
+	if p.Command != nil || p.Replicas != 0 || len(p.Replica) != 3 || p.EngineKey != (KeySource{File: "k"}) {
+		t.Errorf("got %+v", p)
+	}
+}
+
+func TestPercentileJoinsTheTarget(t *testing.T) {
+	for _, c := range []struct{ file, flags, want string }{
+		{"percentile: 95", "--target e2e=1s", "e2e=1s,p95"},
+		{"percentile: 95", "--target e2e=1s,p90", "e2e=1s,p90"},
+		{"target: e2e=1s,p90", "--percentile 99", "e2e=1s"},
+		{"", "--percentile 95", "ttft=1s,p95"},
+	} {
+		p := mustLoad(t, c.file, c.flags).Pools[0].Underlay(Artifact{Target: slo.Target{TTFT: time.Second}})
+		if p.Target.String() != c.want {
+			t.Errorf("%+v gave %s", c, p.Target)
+		}
+	}
+}
+
+func TestFlagsGoToTheNamedPoolOrToAll(t *testing.T) {
+	all, one := mustLoad(t, sample(t), "--spare 2").Pools, mustLoad(t, sample(t), "--pool embed --spare 2").Pools
+	if got := []int{all[0].Spare, all[1].Spare, one[0].Spare, one[1].Spare}; !cmp.Equal(got, []int{2, 2, 1, 2}) {
+		t.Errorf("spares: %v", got)
+	}
+	_, err := load(t, sample(t), "-- run {port}")
+	wantInvalid(t, err, "chat, embed", "--pool")
+	_, err = load(t, sample(t), "--pool chta")
+	wantInvalid(t, err, `"chta"`, "chat, embed")
+}
+
+func TestBadFlagsNameTheirCause(t *testing.T) {
+	for line, phrase := range map[string]string{
+		"--replica a:1 -- run":                           "--replica",
+		"--replica a:1 --replica http://a:1/":            "twice",
+		"--replica a:1 --replicas 2":                     "muster starts",
+		"--replicas 0":                                   "from 1",
+		"--listen 9000 --admin 9000":                     "different ports",
+		"--listen example.com":                           "127.0.0.1:8080",
+		"--tls-cert c.pem":                               "needs tls-key",
+		"--gpus 0,1,2 --gpus-per-replica 2 --replicas 2": "hold 1 replicas, not 2",
+		"--autoscale 5:2":                                "2:8",
+		"--autoscale-dry-run":                            "needs autoscale",
+		"--policy fastest":                               "least-in-flight",
+		"--percentile 0.99":                              "such as 99",
+		"--store /var/muster":                            "--dir",
+		"--cors a.example":                               "https://",
+		"--stop-command 'a {x}'":                         "needs start-command",
+		"--pool ../x":                                    "cannot name a pool",
+	} {
+		_, err := load(t, "", line)
+		wantInvalid(t, err, phrase)
+	}
+	wantInvalid(t, mustLoad(t, "", "").CheckServable(), "--replica URL")
+}
+
+func TestOtherCommandsFollowTheFile(t *testing.T) {
+	p := mustLoad(t, "peak: 100.125/min\nspare: 2\nper-replica: 1/s\ntrace: t.csv", "").Pools[0]
+	set := pflag.NewFlagSet("up", pflag.ContinueOnError)
+	var peak, perReplica Rate
+	set.Var(&peak, "peak", "")
+	set.Var(&perReplica, "per-replica", "")
+	spare, trace := set.Int("spare", 1, ""), set.String("trace", "", "")
+	set.Int("input-tokens", 0, "")
+	flags := Register(set)
+	if err := set.Parse(strings.Fields("--per-replica 40.0625/min --input-tokens 5")); err != nil {
+		t.Fatal(err)
+	}
+	if err := p.FillFlags(set); err != nil || peak != 100.125/60 || *spare != 2 || perReplica != 40.0625/60 || *trace != "" {
+		t.Errorf("got %v, %v, %d, %q, %v", peak, perReplica, *spare, *trace, err)
+	}
+	c, err := flags.Resolve(Inputs{Dir: t.TempDir()})
+	if err != nil || c.Pools[0].PerReplica != perReplica || c.Pools[0].Given("spare") {
+		t.Errorf("the shared flags resolved to %+v, %v", c, err)
+	}
+}
+
+func TestReloadShowsAMaskedDiff(t *testing.T) {
+	const store = "--store postgres://u:pw@db/m"
+	before := mustLoad(t, "command: run --api-key k1 {port}\nmodel: m", store)
+	after := mustLoad(t, "command: run2 --api-key k2 {port}\nmax-wait: 5s\nspare: 1", store)
+	listing := after.InForce().Since(before.InForce())
+	want := "[command run --api-key *** {port} -> run2 --api-key *** {port} max-wait 30s -> 5s model m -> (not set)]"
+	if got := fmt.Sprint(listing.Changes); got != want || !listing.Changes[0].Private || listing.Changes[1].Private {
+		t.Errorf("got %s\nwant %s", got, want)
+	}
+	if all := fmt.Sprintf("%#v", listing); strings.Contains(all, ":pw") || strings.Contains(all, "k2") {
+		t.Errorf("a secret is in %s", all)
+	}
+	if err := before.CheckReload(after); err != nil {
+		t.Error(err)
+	}
+	wantInvalid(t, before.CheckReload(mustLoad(t, "listen: 9000", store)), "listen cannot change", "restart")
+}
+
+// The tables of docs/configuration.md are the table of settings. After a change
+// to that, MUSTER_UPDATE_DOCS=1 go test ./internal/config writes them again.
+func TestDocsHoldTheTable(t *testing.T) {
+	path := filepath.Join("..", "..", "docs", "configuration.md")
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	const header = "| Key | Default | Meaning |\n|---|---|---|\n"
+	var tables [3]string
+	for i, s := range allSettings() {
+		section, notes := 1, ""
+		if i < len(new(Config).settings()) {
+			section = 0
+		} else if s.is(noFlag) && s.key != "command" {
+			section = 2
+		}
+		meaning, otherwise, _ := strings.Cut(strings.ReplaceAll(s.help, "`", ""), " (default: ")
+		if s.field.shape == several {
+			notes = " (list)"
+		}
+		if s.is(own) {
+			notes += " (not shared)"
+		}
+		tables[section] += fmt.Sprintf("| `%s` | %s | %s%s |\n", s.key, s.fallback+strings.TrimSuffix(otherwise, ")"), strings.ReplaceAll(meaning, "|", " or "), notes)
+	}
+	parts := strings.Split(string(data), header)
+	if len(parts) != len(tables)+1 {
+		t.Fatalf("the page has %d tables of keys; want %d", len(parts)-1, len(tables))
+	}
+	for i, table := range tables {
+		_, rest, _ := strings.Cut("\n"+parts[i+1], "\n\n")
+		parts[i+1] = table + "\n" + rest
+	}
+	want := strings.Join(parts, header)
+	if os.Getenv("MUSTER_UPDATE_DOCS") != "" {
+		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	} else if diff := cmp.Diff(string(data), want); diff != "" {
+		t.Errorf("run MUSTER_UPDATE_DOCS=1 go test ./internal/config (-docs +table):\n%s", diff)
+	}
+	for _, block := range strings.Split(want, "```yaml\n")[1:] {
+		example, _, _ := strings.Cut(block, "```")
+		if err := mustLoad(t, example, "").CheckServable(); err != nil {
+			t.Error(err)
+		}
+	}
+}
