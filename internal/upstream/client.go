@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -30,6 +31,12 @@ const (
 
 // ErrUnreachable marks a failure to connect: the replica never saw the request.
 var ErrUnreachable = errors.New("cannot connect")
+
+// IsLocal reports whether a failure to connect is this machine's own want of
+// descriptors or buffers, and so says nothing of the replica.
+func IsLocal(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS)
+}
 
 // Client keeps connections to any number of replicas. The zero value is ready
 // to use, and safe for concurrent use.

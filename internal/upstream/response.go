@@ -224,12 +224,12 @@ func (r *Response) readFraming(line []byte) error {
 	return nil
 }
 
+// Reusable reports whether reading the body to its end would save the connection.
+func (r *Response) Reusable() bool { return r.reusable }
+
 // Linger waits a moment for the end of a body whose content no longer matters,
 // so that the connection can be kept.
 func (r *Response) Linger(limit time.Duration) {
-	if r.state == complete || !r.reusable {
-		return
-	}
 	r.deadline = true
 	for err := r.conn.SetReadDeadline(time.Now().Add(limit)); err == nil; {
 		_, err = r.Next()

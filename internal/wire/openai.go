@@ -79,6 +79,7 @@ func (p openAI) Read(_ string, body []byte) (Call, *Error) {
 	}
 	c.request.Model = unescape(escapedText(model))
 	c.request.Stream = p != embeddings && string(c.value(fieldStream)) == "true"
+	c.request.Tools = isSet(c.value(fieldTools))
 	c.request.Prompt = c.parts[:0]
 	for _, f := range [...]field{fieldTools, [...]field{fieldMessages, fieldPrompt, fieldInput}[p]} {
 		if value := c.value(f); len(value) > 2 {

@@ -13,6 +13,8 @@ type Protocol interface {
 type Request struct {
 	Model  string
 	Stream bool
+	// Tools is set if the model may call one, which engines hold back until it is complete.
+	Tools bool
 	// Prompt holds the parts of the body that an engine's prefix cache sees, in
 	// order. A later turn of a conversation extends the bytes of an earlier one.
 	Prompt [][]byte

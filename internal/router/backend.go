@@ -1,0 +1,180 @@
+package router
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"muster/internal/engine"
+	"muster/internal/pool"
+	"muster/internal/upstream"
+	"muster/internal/wire"
+)
+
+// maxAddresses bounds the parsed URLs kept for a pool whose replicas keep changing.
+const maxAddresses = 4096
+
+// Backend is a pool and how requests reach it.
+type Backend struct {
+	Pool *pool.Pool
+	// Model is the name that the operator gave, if any. It routes requests
+	// before any replica has said what it serves.
+	Model string
+	// Aliases are other names for the pool's model.
+	Aliases []string
+	// EngineKey is sent to the replicas as a bearer token.
+	EngineKey string
+	// TLS is for replicas with https URLs. Nil means the system's roots.
+	TLS *tls.Config
+	// AllowFields lists the privileged body fields that clients may set, or "*".
+	AllowFields []string
+}
+
+type backend struct {
+	Backend
+	authorization string
+
+	mu        sync.Mutex
+	addresses map[string]upstream.Address
+}
+
+// SetBackends replaces the pools. Open requests stay with the ones they have.
+func (r *Router) SetBackends(backends []Backend) {
+	list := make([]*backend, len(backends))
+	for i, b := range backends {
+		list[i] = &backend{Backend: b, addresses: map[string]upstream.Address{}}
+		if b.EngineKey != "" {
+			list[i].authorization = "Bearer " + b.EngineKey
+		}
+	}
+	r.backends.Store(&list)
+}
+
+func (r *Router) allBackends() []*backend { return *r.backends.Load() }
+
+func (b *backend) address(url string) (upstream.Address, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if address, ok := b.addresses[url]; ok {
+		return address, nil
+	}
+	address, err := upstream.ParseAddress(url, b.TLS)
+	if err != nil {
+		return address, fmt.Errorf("%w: %w", upstream.ErrUnreachable, err)
+	}
+	if len(b.addresses) >= maxAddresses {
+		clear(b.addresses)
+	}
+	b.addresses[url] = address
+	return address, nil
+}
+
+// A claim is how well a pool fits a model name. The strongest wins, so that two
+// pools of Ollamas with the same models installed each get their own.
+type claim int
+
+const (
+	noClaim claim = iota
+	byPoolName
+	byListing
+	byModel
+	byAlias
+)
+
+func (b *backend) claim(name string) claim {
+	if slices.Contains(b.Aliases, name) {
+		return byAlias
+	}
+	id, _ := b.Pool.Identity()
+	switch {
+	case name == "":
+		return noClaim
+	case name == b.Model || sameModel(id.Kind, id.Model, name):
+		return byModel
+	case id.Lists(name):
+		return byListing
+	case name == b.Pool.Name():
+		return byPoolName
+	}
+	return noClaim
+}
+
+// sameModel reports whether an engine takes name to mean the model it lists.
+func sameModel(kind engine.Kind, listed, name string) bool {
+	return listed == name || engine.Identity{Kind: kind, Models: []string{listed}}.Lists(name)
+}
+
+// takesAnyName reports whether the pool's engine would serve a name it does not list.
+func (b *backend) takesAnyName() bool {
+	id, _ := b.Pool.Identity()
+	return id.Kind != engine.VLLM && id.Kind != engine.Ollama
+}
+
+// choosePool routes by the model's name.
+func (x *exchange) choosePool(name string) *wire.Error {
+	all, best := x.router.allBackends(), noClaim
+	for _, b := range all {
+		claim := b.claim(name)
+		if claim > best || (claim == best && claim != noClaim && b.Pool.Name() == x.caller.Pool) {
+			x.backend, best = b, claim
+		}
+	}
+	x.renamed = best == byAlias || best == byPoolName
+	if best == noClaim && len(all) == 1 && (name == "" || all[0].takesAnyName()) {
+		x.backend = all[0]
+	}
+	switch {
+	case x.backend == nil:
+		return x.unknownModel(name)
+	case !x.caller.MayUse(x.backend.Pool.Name()):
+		return failure(http.StatusForbidden, "wrong_pool", "key %s is only for pool %s, which does not serve %.100q", x.caller.Name, x.caller.Pool, name)
+	}
+	return nil
+}
+
+func (x *exchange) unknownModel(name string) *wire.Error {
+	var known, silent []string
+	for _, b := range x.usableBackends() {
+		id, identified := b.Pool.Identity()
+		if !identified {
+			silent = append(silent, b.Pool.Name())
+		}
+		known = slices.Concat(known, id.Models, b.Aliases)
+		if !identified && b.Model != "" {
+			known = append(known, b.Model)
+		}
+	}
+	e := failure(http.StatusNotFound, "model_not_found", "there is no model %.100q here", name)
+	if name == "" {
+		e = failure(http.StatusBadRequest, "model_missing", "the request names no model")
+	}
+	if slices.Sort(known); len(known) > 0 {
+		e.Message += "; choose from " + strings.Join(slices.Compact(known), ", ")
+	}
+	if len(silent) > 0 {
+		e.Message += "; no replica has served yet in pool " + strings.Join(silent, ", ")
+	}
+	e.Param = "model"
+	return e
+}
+
+// usableBackends lists the pools that the caller's key is good for.
+func (x *exchange) usableBackends() []*backend {
+	return slices.DeleteFunc(slices.Clone(x.router.allBackends()), func(b *backend) bool { return !x.caller.MayUse(b.Pool.Name()) })
+}
+
+// checkFields refuses a privileged field that the pool does not allow.
+func (b *backend) checkFields(privileged []string) *wire.Error {
+	for _, name := range privileged {
+		if !slices.Contains(b.AllowFields, name) && !slices.Contains(b.AllowFields, "*") {
+			e := failure(http.StatusBadRequest, "privileged_field",
+				"%s changes how the engine treats more than this request; leave it out, or have the operator allow it in pool %s with --allow-field", name, b.Pool.Name())
+			e.Param = name
+			return e
+		}
+	}
+	return nil
+}

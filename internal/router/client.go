@@ -1,0 +1,143 @@
+package router
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"muster/internal/wire"
+)
+
+const (
+	// stride is how much a client must send or read in each ClientTimeout.
+	stride = 64 << 10
+	// firstRead bounds what is set aside on the word of a Content-Length.
+	firstRead = 1 << 20
+	// hurriedTimeout replaces ClientTimeout once the request must leave its replica.
+	hurriedTimeout = time.Second
+)
+
+// readBody reads the whole request body into x.body.
+func (x *exchange) readBody() *wire.Error {
+	request, limits := x.request, x.router.options.Limits
+	if encoding := first(request.Header, "Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return failure(http.StatusUnsupportedMediaType, "compressed_body", "muster does not read a body with Content-Encoding %.20q; send it uncompressed", encoding)
+	}
+	for extended := 0; ; {
+		have := len(x.body.bytes)
+		if max(int64(have), request.ContentLength) > limits.Body {
+			return failure(http.StatusRequestEntityTooLarge, "body_too_large", "the request body is over the limit of %d bytes; the operator can raise it with --max-body", limits.Body)
+		}
+		if have == cap(x.body.bytes) && !x.router.memory.grow(&x.body, nextRead(have, request.ContentLength)) {
+			return failure(http.StatusServiceUnavailable, "out_of_memory", "the router holds as many request bodies as it may; try again shortly")
+		}
+		n, err := request.Body.Read(x.body.bytes[have:cap(x.body.bytes)])
+		have += n
+		x.body.bytes = x.body.bytes[:have]
+		switch {
+		case int64(have) > limits.Body:
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return failure(http.StatusRequestTimeout, "slow_sender", "the request body stopped coming after %d bytes; send at least 64 KB every %v", have, limits.ClientTimeout)
+		case err != nil:
+			return failure(http.StatusBadRequest, "broken_body", "the request body broke off after %d bytes", have)
+		case have-extended >= stride:
+			extended = have
+			_ = x.client.control.SetReadDeadline(time.Now().Add(limits.ClientTimeout)) // fails only on a closed connection
+		}
+	}
+}
+
+// nextRead is how much more room a body gets: never much more than it has
+// already filled, so that a claimed length costs the router little.
+func nextRead(have int, length int64) int {
+	if length < 0 {
+		return max(have, 4<<10)
+	}
+	return int(max(min(length-int64(have), int64(max(3*have, firstRead))), 1))
+}
+
+// A clientWriter writes to a client that may have stopped reading.
+//
+// A stream has no deadline for each write, which would cost a timer operation a
+// chunk, and under HTTP/2 would also end a stream that is only quiet. A watchdog
+// looks now and then for a write that has not moved, and fails it.
+type clientWriter struct {
+	http.ResponseWriter
+	control http.ResponseController
+	timeout time.Duration
+	// writes is odd during a write.
+	writes atomic.Uint64
+
+	mu       sync.Mutex
+	watchdog *time.Timer
+	period   time.Duration // zero while nothing is watched
+	seen     uint64
+}
+
+// watch starts the watchdog, or changes its period. Any goroutine may call it.
+func (c *clientWriter) watch(period time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.period, c.seen = period, c.writes.Load()
+	if c.watchdog == nil {
+		c.watchdog = time.AfterFunc(period, c.look)
+	} else {
+		c.watchdog.Reset(period)
+	}
+}
+
+func (c *clientWriter) look() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch writes := c.writes.Load(); {
+	case c.period == 0:
+	case writes%2 == 1 && writes == c.seen:
+		_ = c.control.SetWriteDeadline(time.Unix(1, 0)) // fails only on a closed connection
+	default:
+		c.seen = writes
+		c.watchdog.Reset(c.period)
+	}
+}
+
+// unwatch must be called before the handler returns.
+func (c *clientWriter) unwatch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.period = 0; c.watchdog != nil {
+		c.watchdog.Stop()
+	}
+}
+
+// send delivers bytes now. The watchdog must be running.
+func (c *clientWriter) send(p []byte) (err error) {
+	for len(p) > 0 && err == nil {
+		n := min(len(p), stride)
+		c.writes.Add(1)
+		if _, err = c.Write(p[:n]); err == nil {
+			err = c.control.Flush()
+		}
+		c.writes.Add(1)
+		p = p[n:]
+	}
+	return err
+}
+
+// sendLast writes the end of a response. It leaves the flush to net/http, which
+// adds the end of the body in the same write.
+func (c *clientWriter) sendLast(p []byte) error {
+	for {
+		n := min(len(p), stride)
+		_ = c.control.SetWriteDeadline(time.Now().Add(c.timeout)) // fails only on a closed connection
+		_, err := c.Write(p[:n])
+		if p = p[n:]; err != nil || len(p) == 0 {
+			return err
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package router
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"muster/internal/wire"
+)
+
+const modelsPath = "/v1/models"
+
+// A route is one exact method and path. Whatever is not in the table never
+// reaches an engine, which keeps the engines' own admin routes out of reach.
+type route struct {
+	method string
+	// protocol reads the route's requests and shapes its errors.
+	protocol wire.Protocol
+	// local answers in the router. Without it the request goes to a replica.
+	local func(*exchange)
+}
+
+var routes = map[string]route{
+	"/v1/chat/completions": {method: http.MethodPost, protocol: wire.Chat},
+	"/v1/completions":      {method: http.MethodPost, protocol: wire.Completions},
+	"/v1/embeddings":       {method: http.MethodPost, protocol: wire.Embeddings},
+	modelsPath:             {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).listModels},
+	modelsPath + "/{id}":   {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).showModel},
+	"/health":              {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).health},
+}
+
+// ServeHTTP answers one request. Serve adds the limits on headers and slow senders.
+func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	path := req.URL.Path
+	if strings.HasPrefix(path, modelsPath+"/") {
+		path = modelsPath + "/{id}"
+	}
+	route, known := routes[path]
+	x := r.newExchange(w, req, route)
+	switch answered := x.crossOrigin(); {
+	case answered:
+	case !known:
+		x.route.protocol = wire.Chat
+		x.refuse(failure(http.StatusNotFound, "unknown_route", "muster does not serve %.100q; it serves %s", path, routeList()))
+	case req.Method != route.method && (req.Method != http.MethodHead || route.method != http.MethodGet):
+		w.Header().Set("Allow", route.method)
+		x.refuse(failure(http.StatusMethodNotAllowed, "wrong_method", "%s takes %s, not %.20s", path, route.method, req.Method))
+	case route.local != nil:
+		route.local(x)
+	default:
+		x.infer()
+	}
+}
+
+func routeList() string {
+	paths := slices.Sorted(maps.Keys(routes))
+	for i, path := range paths {
+		paths[i] = routes[path].method + " " + path
+	}
+	return strings.Join(paths, ", ")
+}
+
+func failure(status int, code, format string, a ...any) *wire.Error {
+	return &wire.Error{Status: status, Code: code, Message: fmt.Sprintf(format, a...)}
+}
+
+// health needs no key. It passes while the router could answer some request.
+func (x *exchange) health() {
+	serving := slices.ContainsFunc(x.router.allBackends(), func(b *backend) bool { return b.Pool.Serving() > 0 })
+	switch {
+	case x.router.stopping.Load():
+		x.refuse(stopping())
+	case !serving:
+		x.refuse(noReplica())
+	default:
+		x.sendJSON(http.StatusOK, []byte(`{"status":"ok"}`))
+	}
+}
+
+func stopping() *wire.Error {
+	return failure(http.StatusServiceUnavailable, "stopping", "%v", errStopping)
+}
+
+func noReplica() *wire.Error {
+	return failure(http.StatusServiceUnavailable, "no_replica", "no replica is serving; `muster status` says why")
+}
