@@ -51,7 +51,8 @@ type Client struct {
 
 	mu         sync.Mutex
 	identity   Identity
-	generation *route // what Generate has found to work
+	generation *route   // what Generate has found to work
+	loading    *loading // Ollama's, while under way
 }
 
 // NewClient returns a client for the engine at baseURL, with or without /v1.
@@ -71,8 +72,17 @@ func NewClient(baseURL string, options Options) *Client {
 	}
 }
 
-// Close releases the client's idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+// Close releases the client's connections. Call it after the other calls return.
+func (c *Client) Close() {
+	c.mu.Lock()
+	l := c.loading
+	c.mu.Unlock()
+	if l != nil {
+		l.cancel()
+		<-l.done
+	}
+	c.http.CloseIdleConnections()
+}
 
 // Identity is the result of the last Identify that succeeded, or zero.
 func (c *Client) Identity() Identity {

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -176,6 +178,44 @@ func TestTheKeyIsNeitherShownNorRedirected(t *testing.T) {
 	if err := clientFor(t, redirect.URL, Options{Key: "k"}).Probe(t.Context()); statusOf(err) != http.StatusTemporaryRedirect {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestOllamaGoesOnLoadingAfterItsCallerGivesUp(t *testing.T) {
+	ollama := routes{
+		"GET /v1/models": `{"data":[{"id":"big:latest","owned_by":"library"}]}`, "GET /api/version": `{"version":"0.24.0"}`,
+		"GET /api/tags": "{}", "POST /api/show": "{}", "GET /api/ps": `{"models":[]}`,
+	}
+	loads := make(chan context.Context, 2)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/api/generate" {
+			ollama.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.ReadAll(r.Body)
+		loads <- r.Context()
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	c := NewClient(server.URL, Options{})
+	defer c.Close()
+
+	// Each caller gives up a little later, so the last ones find a load under way.
+	for patience, waited := time.Millisecond, 0; waited < 3 && patience < testkit.Patience; patience *= 2 {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		if _, err := c.Identify(ctx); len(loads) > 0 && strings.Contains(err.Error(), "still loading big:latest") {
+			waited++
+		}
+		cancel()
+	}
+	if len(loads) != 1 {
+		t.Fatalf("%d load requests, want 1", len(loads))
+	}
+	load := <-loads
+	if load.Err() != nil {
+		t.Error("the load ended with its caller")
+	}
+	c.Close()
+	testkit.Eventually(t, "Close to end the load", func() bool { return load.Err() != nil })
 }
 
 func TestTheSimulator(t *testing.T) {

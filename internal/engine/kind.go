@@ -33,12 +33,3 @@ func (k Kind) ScrapeInterval() time.Duration {
 		return 500 * time.Millisecond
 	}
 }
-
-// ProbeTime is how long Client.Probe takes on a healthy, idle replica by
-// design. A probe's deadline must allow for it on top of ordinary delay.
-func (k Kind) ProbeTime() time.Duration {
-	if k == SGLang {
-		return time.Second // it generates a token, and looks for it once a second
-	}
-	return 0
-}

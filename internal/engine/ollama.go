@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"time"
 
 	"github.com/tidwall/gjson"
 )
@@ -45,7 +46,7 @@ func (c *Client) loadOllamaModel(ctx context.Context, model string, shown gjson.
 	if shown.Get(`capabilities.#(=="embedding")`).Exists() {
 		path = "/api/embed"
 	}
-	if _, err := c.post(ctx, path, ollamaModel{model}); err != nil {
+	if err := c.awaitLoading(ctx, path, model); err != nil {
 		return gjson.Result{}, err
 	}
 	if running, err = c.get(ctx, "/api/ps"); err != nil {
@@ -60,6 +61,44 @@ func (c *Client) loadOllamaModel(ctx context.Context, model string, shown gjson.
 		}
 	}
 	return gjson.Result{}, fmt.Errorf("ollama has not kept %s loaded; start it with OLLAMA_KEEP_ALIVE=-1", model)
+}
+
+// loading is a request that makes Ollama load a model.
+type loading struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error
+}
+
+// maxLoadTime frees a load request that nothing will ever answer.
+const maxLoadTime = 15 * time.Minute
+
+// awaitLoading starts the load request, or joins the one under way. That
+// request outlives ctx, until Close, because Ollama abandons a load when its
+// client leaves: callers with short deadlines would never see a large model up.
+func (c *Client) awaitLoading(ctx context.Context, path, model string) error {
+	c.mu.Lock()
+	l := c.loading
+	if l == nil {
+		loadCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), maxLoadTime)
+		l = &loading{cancel: cancel, done: make(chan struct{})}
+		c.loading = l
+		go func() {
+			defer close(l.done)
+			defer cancel()
+			_, l.err = c.post(loadCtx, path, ollamaModel{model})
+			c.mu.Lock()
+			c.loading = nil
+			c.mu.Unlock()
+		}()
+	}
+	c.mu.Unlock()
+	select {
+	case <-l.done:
+		return l.err
+	case <-ctx.Done():
+		return fmt.Errorf("ollama is still loading %s: %w", model, ctx.Err())
+	}
 }
 
 var fromLine = regexp.MustCompile(`(?m)^FROM .*`)
