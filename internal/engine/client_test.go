@@ -85,7 +85,7 @@ func TestAPlainOpenAIServer(t *testing.T) {
 	mustWork(t, c)
 	mustLackExtras(t, c)
 
-	unlisted := routes{"GET /health": "", "POST /v1/chat/completions": oneToken}
+	unlisted := routes{"GET /health": "", "POST /v1/chat/completions": chatReply}
 	mustRefuse(t, unlisted.client(t, Options{}), ErrModel, "lists none", "--model")
 	mustWork(t, unlisted.client(t, Options{Model: "m"}))
 }

@@ -18,7 +18,7 @@ import (
 // ("needs model,prompt ..."). The ones below follow each engine's source.
 type routes map[string]string
 
-const oneToken = `needs model,messages,max_tokens {"choices":[{"index":0,"message":{"role":"assistant","content":"Hi"},"finish_reason":"length"}]}`
+const chatReply = `needs model,messages,max_tokens {"choices":[{"index":0,"message":{"role":"assistant","content":"Hi"},"finish_reason":"length"}]}`
 
 var vllmRoutes = routes{
 	"GET /health":  "",
@@ -26,7 +26,7 @@ var vllmRoutes = routes{
 	"GET /v1/models": `{"object":"list","data":[
 		{"id":"chat","object":"model","created":1798177179,"owned_by":"vllm","root":"/mnt/a/Llama-3-8B","parent":null,"max_model_len":8192},
 		{"id":"sql","object":"model","created":1798177179,"owned_by":"vllm","root":"/mnt/a/sql","parent":"chat","max_model_len":null}]}`,
-	"POST /v1/chat/completions": oneToken,
+	"POST /v1/chat/completions": chatReply,
 	"POST /tokenize":            `needs model,prompt,add_special_tokens {"count":2,"max_model_len":8192,"tokens":[9906,1917],"token_strs":null}`,
 	"GET /metrics": `# HELP vllm:num_requests_running Number of requests in model execution batches.
 # TYPE vllm:num_requests_running gauge
@@ -47,7 +47,7 @@ var sglangRoutes = routes{
 	"GET /get_model_info":       `{"model_path":"Qwen/Qwen3-8B","tokenizer_path":"Qwen/Qwen3-8B","is_generation":true,"weight_version":"default"}`,
 	"GET /get_server_info":      `{"version":"0.5.5","max_running_requests":48,"revision":null,"quantization":"fp8","random_seed":811,"port":30000}`,
 	"GET /api/tags":             `{"models":[{"name":"Qwen/Qwen3-8B"}]}`,
-	"POST /v1/chat/completions": oneToken,
+	"POST /v1/chat/completions": chatReply,
 	"POST /tokenize":            `needs model,prompt,add_special_tokens {"tokens":[9707,1879],"count":2,"max_model_len":40960}`,
 	"GET /metrics": `sglang:num_running_reqs{dp_rank="0",tp_rank="0"} 3.0
 sglang:num_running_reqs{dp_rank="0",tp_rank="1"} 3.0
@@ -62,7 +62,7 @@ var tgiRoutes = routes{
 	"GET /v1/models": `{"object":"list","data":[{"id":"org/model","object":"model","created":0,"owned_by":"org/model"}]}`,
 	"GET /info": `{"model_id":"org/model","model_sha":"e985a63cdc139290c5f700ff1929f0b5942cced2","max_concurrent_requests":128,
 		"max_input_tokens":4095,"max_total_tokens":4096,"router":"text-generation-router","version":"3.3.6","sha":null}`,
-	"POST /v1/chat/completions": oneToken,
+	"POST /v1/chat/completions": chatReply,
 	"POST /tokenize": `needs inputs [{"id":1,"text":"","start":0,"stop":0},
 		{"id":15043,"text":"Hello","start":0,"stop":5},{"id":3186,"text":" world","start":5,"stop":11}]`,
 	"GET /metrics": "# TYPE tgi_queue_size gauge\ntgi_queue_size 2\n\ntgi_batch_current_size 7\n\ntgi_batch_current_max_tokens 9000\n",
@@ -72,7 +72,7 @@ var plainRoutes = routes{
 	"GET /v1/models":            `{"object":"list","data":[{"id":"m","object":"model","owned_by":"somebody"}]}`,
 	"GET /info":                 "<html>Welcome</html>",
 	"GET /api/version":          "401 ",
-	"POST /v1/chat/completions": oneToken,
+	"POST /v1/chat/completions": chatReply,
 }
 
 // with returns the routes with some replies replaced.
