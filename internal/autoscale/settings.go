@@ -1,0 +1,43 @@
+// Package autoscale makes a pool follow its demand, by the policy that the size
+// step replays.
+package autoscale
+
+import (
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/sizing"
+)
+
+// Settings is what the operator and the artifacts say. With the zero Range, a
+// loop does nothing.
+type Settings struct {
+	Range  config.Range
+	DryRun bool
+	// PerReplica is the operator's figure, else the measurement's.
+	PerReplica config.Rate
+	Spare      int
+	// StartUp is the measurement's start-up time, if it has one. A longer one seen
+	// live replaces it.
+	StartUp time.Duration
+	// Hold is how long a peak keeps its replicas; zero derives it from the start-up time.
+	Hold time.Duration
+	// RestsOn lists the entries that PerReplica came from.
+	RestsOn []int64
+}
+
+// Check refuses to autoscale without knowing what a replica carries.
+func (s Settings) Check() error {
+	if s.Range.Enabled() && s.PerReplica <= 0 {
+		return config.Invalid("--autoscale needs to know what one replica carries; run `muster measure` first, or give --per-replica, such as 40/min")
+	}
+	return nil
+}
+
+// policy leaves parked replicas their places in the range.
+func (s Settings) policy(startUp time.Duration, parked int) sizing.Policy {
+	return sizing.Policy{
+		PerReplica: float64(s.PerReplica), Spare: s.Spare, StartUp: startUp, Hold: s.Hold,
+		Min: max(s.Range.Min-parked, 0), Max: max(s.Range.Max-parked, 0),
+	}
+}
