@@ -27,6 +27,7 @@ type measureFlags struct {
 	embeddings, confirm       bool
 	budget, startTimeout      config.Seconds
 	samples, model            string
+	read                      *workload.ReadOptions
 	key                       *config.KeySource
 	tls                       config.ClientTLS
 	gpus                      fleet.GPUs
@@ -55,6 +56,7 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set.StringSliceVar(&f.gpus.Devices, "gpus", nil, "`devices` to hand out to replicas, such as 0,1,2,3")
 	set.IntVar(&f.gpus.PerReplica, "gpus-per-replica", 1, "`number` of those devices that one replica takes")
 	set.Var(&f.startTimeout, "start-timeout", "`time` that a new replica has to become ready (default 15m)")
+	f.read = readFlags(cmd)
 	return f
 }
 
@@ -122,7 +124,7 @@ func (f *measureFlags) mix(a *app) (workload.Mix, error) {
 	case f.embeddings && f.outputTokens > 0:
 		return mix, config.Invalid("embeddings have no output tokens; leave out --output-tokens")
 	case f.trace != "":
-		trace, err := workload.ReadTrace(f.trace, workload.ReadOptions{})
+		trace, err := workload.ReadTrace(f.trace, *f.read)
 		if err != nil {
 			return mix, err
 		}

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/plan"
-	"muster/internal/workload"
 )
 
 func newSizeCommand(app *app) *cobra.Command {
@@ -28,7 +27,6 @@ day of demand or more, it says whether autoscaling would pay.`,
 	cmd.Flags().IntVar(&options.Concurrency, "concurrency", 0, "`number` of requests that one replica holds, for --peak-concurrent (default: as measured)")
 	cmd.Flags().Int64Var(&options.MeasurementEntry, "measurement", 0, "`id` of the measurement's entry (default: the latest that is not partial)")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show the sum, and leave the thread as it is")
-	readFlags(cmd, &options.Read)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		pool, err := app.followFile(cmd)
 		if err != nil {
@@ -54,8 +52,8 @@ day of demand or more, it says whether autoscaling would pay.`,
 	return cmd
 }
 
-// sizeFlags adds the flags that `size` and `up` share. Call readFlags too, and
-// signSizing once they are parsed.
+// sizeFlags adds the flags that `size` and `up` share. Call signSizing once
+// they are parsed.
 func sizeFlags(cmd *cobra.Command) *plan.Options {
 	o, flags := &plan.Options{}, cmd.Flags()
 	flags.Var(optionalRate{&o.Peak}, "peak", "peak `rate` to size for, such as 120/min")
@@ -74,6 +72,8 @@ func sizeFlags(cmd *cobra.Command) *plan.Options {
 	flags.BoolVar(&o.NoReplay, "no-replay", false, "do not check the sum by replay")
 	flags.Var(positiveTime{&o.StartUp}, "start-up-time", "`time` that a replica takes to start, for the autoscaling verdict (default: as measured, else 5m)")
 	flags.Var(positiveTime{&o.Drain}, "drain-time", "`time` that a drain takes, for the autoscaling verdict (default: the longest generation, at least 1m)")
+	o.Read = readFlags(cmd)
+	demandFlags(cmd, o.Read)
 	return o
 }
 
@@ -81,24 +81,4 @@ func sizeFlags(cmd *cobra.Command) *plan.Options {
 func (a *app) signSizing(o *plan.Options) {
 	o.Pool, o.Actor, o.Why = a.poolName(), a.actor(), a.why
 	o.Progress = func(text string) { a.progress("%s", text) }
-}
-
-// readFlags adds the flags that settle what a trace or demand file leaves open.
-func readFlags(cmd *cobra.Command, o *workload.ReadOptions) {
-	flags := cmd.Flags()
-	flags.StringVar(&o.TimeColumn, "time-column", "", "`name` or number of the file's column of times")
-	flags.StringVar(&o.InputColumn, "input-column", "", "`name` or number of its column of input tokens")
-	flags.StringVar(&o.OutputColumn, "output-column", "", "`name` or number of its column of output tokens")
-	flags.StringVar(&o.TimeUnit, "time-unit", "", "`unit` of times that are plain numbers: s, ms, us, ns, min, h or excel")
-	flags.StringVar(&o.TimeZone, "time-zone", "", "`zone` of times that name none, such as Europe/Berlin (default: as written)")
-	flags.StringVar(&o.DateOrder, "date-order", "", "`order` of dates like 01/02/2024: dmy or mdy")
-	flags.StringVar(&o.Decimal, "decimal", "", "`mark` before the decimals in numbers like 1.234: point or comma")
-	flags.BoolVar(&o.SkipBadRows, "skip-bad-rows", false, "leave out rows that cannot be read, and list their lines")
-	if flags.Lookup("demand") == nil {
-		return
-	}
-	flags.StringArrayVar(&o.ValueColumns, "value-column", nil, "`name` or number of a column of rates or counts, or all; several are summed (repeatable)")
-	flags.StringVar(&o.Values, "values", "", "`kind` of rows: requests, per-second, per-minute, per-hour, count (in each step) or counter (a running total)")
-	flags.StringVar(&o.Path, "path", "", "count only the access log's requests whose path has this `prefix`")
-	flags.Var(positiveTime{&o.MaxGap}, "max-gap", "longest `time` with no request that is real; a longer one is missing data (default: by the traffic around it)")
 }

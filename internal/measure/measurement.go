@@ -75,6 +75,9 @@ type Measurement struct {
 	// Version is the command's fleet.Spec.Version.
 	Version string `json:"version,omitempty"`
 
+	// StartUp is how long Command took to answer, if the measurement started it.
+	StartUp config.Seconds `json:"start_up_s,omitempty"`
+
 	Budget   config.Seconds `json:"budget_s"`
 	Took     config.Seconds `json:"took_s"`
 	Requests int            `json:"requests"`

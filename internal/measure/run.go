@@ -173,6 +173,7 @@ func (j *Job) say(format string, args ...any) {
 func (j *Job) measure(ctx context.Context, url string) (*Report, error) {
 	client := engine.NewClient(url, j.Engine)
 	defer client.Close()
+	started := time.Now()
 	identity, err := j.awaitReady(ctx, client)
 	if err != nil {
 		return nil, err
@@ -183,6 +184,9 @@ func (j *Job) measure(ctx context.Context, url string) (*Report, error) {
 		Budget:  cmp.Or(j.Budget, config.Seconds(DefaultBudget)),
 		Command: config.MaskCommand(j.Command), URL: config.MaskURL(j.URL), Replica: j.Replica,
 		Version: cmp.Or(j.Version, fleet.Spec{Command: j.Command}.Version()),
+	}
+	if j.URL == "" {
+		s.result.StartUp = config.Seconds(s.began.Sub(started))
 	}
 	if err := s.prepare(ctx); err != nil {
 		return nil, err

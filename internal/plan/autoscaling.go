@@ -63,7 +63,7 @@ func (s *Sizing) judgeAutoscaling(o *Options) {
 	}
 	startUp, drain := o.StartUp, sizing.DefaultDrain
 	if m := o.Measurement; m != nil {
-		drain = max(drain, m.LongestGeneration.Duration())
+		startUp, drain = cmp.Or(startUp, m.StartUp.Duration()), max(drain, m.LongestGeneration.Duration())
 	}
 	drain = cmp.Or(o.Drain, drain)
 	policy := sizing.Policy{PerReplica: s.effectiveRate(), Spare: s.Spare, Min: 1, Max: s.Replicas, StartUp: cmp.Or(startUp, sizing.DefaultStartUp)}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -34,7 +35,8 @@ type Options struct {
 	DemandFile     string
 	History        time.Duration
 
-	Read workload.ReadOptions
+	// Read may be nil.
+	Read *workload.ReadOptions
 	// Window is DefaultWindow if zero.
 	Window time.Duration
 
@@ -74,7 +76,7 @@ func (o *Options) Prepare(ctx context.Context) (err error) {
 		return err
 	}
 	if o.DemandFile != "" && o.demand == nil {
-		o.demand, err = workload.ReadDemand(ctx, o.DemandFile, o.Read)
+		o.demand, err = workload.ReadDemand(ctx, o.DemandFile, *cmp.Or(o.Read, &workload.ReadOptions{}))
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func (c *Controller) Status() Status {
 	for _, r := range replicas {
 		shown := ReplicaStatus{
 			Name: r.Name, Version: r.version, Managed: r.Managed, Owned: r.Owned, Adopted: r.Adopted,
-			GPUs: r.GPUs, Restarts: r.restarts, StartUp: r.status.Startup,
+			GPUs: r.GPUs, Restarts: r.restarts, StartUp: r.status.Startup, Leaving: r.leaving,
 		}
 		if r.down {
 			shown.Down = r.lastDeath.Evidence

@@ -218,6 +218,8 @@ type ReplicaStatus struct {
 	Adopted  bool     `json:"adopted,omitempty"`
 	GPUs     []string `json:"gpus,omitempty"`
 	Restarts int      `json:"restarts"`
+	// Leaving says that it is on its way out of the pool, and no longer counted.
+	Leaving bool `json:"leaving,omitempty"`
 	// Down says how it ended, while it waits to be started again.
 	Down string `json:"down,omitempty"`
 	// StartUp is how long its present process took to become serving, if that was seen.
