@@ -58,40 +58,40 @@ func (t *trial) fit(stretches []*stretch) *chain {
 	return c
 }
 
+// pool sorts the counts into levels, and sets how long a stay at each lasts.
 func (c *chain) pool(seconds, departures []float64) {
-	c.stay, c.level = []float64{0}, []int{0}
-	c.levels = []level{{}}
+	c.level, c.levels = []int{0}, []level{{}}
+	var spans, departed []float64 // of each level but the empty replica's
 	total := sum(departures)
-	for from, left := 1, total; from < len(seconds); {
-		to, departed := from, 0.0
-		for ; to < len(seconds) && (departed < minDepartures || left-departed < minDepartures); to++ {
-			departed += departures[to]
+	for n, left := 1, total; n < len(seconds); n++ {
+		if last := len(departed) - 1; last < 0 || departed[last] >= minDepartures && left >= minDepartures {
+			spans, departed, c.levels = append(spans, 0), append(departed, 0), append(c.levels, level{})
 		}
-		c.addLevel(seconds, from, to, departed)
-		from, left = to, left-departed
+		last := len(departed) - 1
+		spans[last], departed[last], left = spans[last]+seconds[n], departed[last]+departures[n], left-departures[n]
+		c.level = append(c.level, last+1)
+	}
+	// While a backlog builds, departures lag behind the count. Taken at its word,
+	// that would be a replica that slows as it fills and never recovers.
+	speeds := rising(departed, spans)
+
+	// The lowest level reaches down to counts that a busy run never visits.
+	// There, requests do not hold each other up.
+	lowestCount := 0.0
+	for n := 1; n < len(seconds) && c.level[n] == 1; n++ {
+		lowestCount += float64(n) * seconds[n] / max(spans[0], 1e-9)
+	}
+	c.stay = make([]float64, len(seconds))
+	for n := 1; n < len(seconds); n++ {
+		if c.stay[n] = 1 / speeds[c.level[n]-1]; c.level[n] == 1 {
+			c.stay[n] *= max(lowestCount, 1) / float64(n)
+		}
 	}
 	var tailSeconds, tailDepartures float64
-	for n := len(seconds) - 1; n > 0 && tailDepartures < max(minDepartures, total/10); n-- {
-		tailSeconds, tailDepartures = tailSeconds+seconds[n], tailDepartures+departures[n]
+	for i := len(speeds) - 1; i >= 0 && tailDepartures < max(minDepartures, total/10); i-- {
+		tailSeconds, tailDepartures = tailSeconds+departed[i]/speeds[i], tailDepartures+departed[i]
 	}
 	c.tailStay = tailSeconds / tailDepartures
-}
-
-func (c *chain) addLevel(seconds []float64, from, to int, departed float64) {
-	var span, requestSpan float64
-	for n := from; n < to; n++ {
-		span, requestSpan = span+seconds[n], requestSpan+float64(n)*seconds[n]
-	}
-	for n := from; n < to; n++ {
-		stay := span / departed
-		if from == 1 {
-			// The lowest level reaches down to counts that a busy run never
-			// visits. There, requests do not hold each other up.
-			stay = requestSpan / departed / float64(n)
-		}
-		c.stay, c.level = append(c.stay, max(stay, 1e-9)), append(c.level, len(c.levels))
-	}
-	c.levels = append(c.levels, level{})
 }
 
 func (t *trial) count(c *chain, r *Record) {
@@ -103,11 +103,16 @@ func (t *trial) count(c *chain, r *Record) {
 	l.arrivals++
 	switch {
 	case !missed:
-	case r.Outcome == slo.Whole && !t.target.Exceeds(r.Sample, slo.TTFT):
+	case t.missedLate(r):
 		l.lateMisses = append(l.lateMisses, r.life)
 	default:
 		l.misses++
 	}
+}
+
+// missedLate reports a miss that came about after the first token.
+func (t *trial) missedLate(r *Record) bool {
+	return r.Outcome == slo.Whole && !t.target.Exceeds(r.Sample, slo.TTFT) && !t.target.Met(r.Sample)
 }
 
 // missShares gives each level's share of misses at a rate. More load never
@@ -150,7 +155,7 @@ func rising(parts, wholes []float64) []float64 {
 	for _, p := range pools {
 		share := 1.0
 		if p.whole > 0 {
-			share = min(p.part/p.whole, 1)
+			share = p.part / p.whole
 		}
 		shares = append(shares, slices.Repeat([]float64{share}, p.size)...)
 	}
@@ -160,11 +165,11 @@ func rising(parts, wholes []float64) []float64 {
 // missShare is the predicted share of requests that miss at a rate.
 func (c *chain) missShare(rate float64) float64 {
 	shares := c.missShares(rate)
-	chance, total, missed := 1.0, 1.0, shares[0]
+	chance, total, missed := 1.0, 1.0, min(shares[0], 1)
 	for n := 1; n < 2*len(c.stay)+10; n++ {
 		stay, share := c.tailStay, 1.0
 		if n < len(c.stay) {
-			stay, share = c.stay[n], shares[c.level[n]]
+			stay, share = c.stay[n], min(shares[c.level[n]], 1)
 		}
 		chance *= rate * stay
 		total, missed = total+chance, missed+chance*share

@@ -19,7 +19,7 @@ const (
 	// errors, within these bounds.
 	marginErrors = 1.8
 	leastMargin  = 0.07
-	mostMargin   = 0.45
+	mostMargin   = 0.35
 	// highFloor is a share of misses at light load that more likely means that no
 	// light load is among the evidence.
 	highFloor = 0.25
@@ -63,14 +63,14 @@ func (s *Search) evidence(near float64) ([]*stretch, *chain) {
 	if departed(blocks) < minDepartures || c.floor(near) > highFloor {
 		return all, s.fit(all)
 	}
-	limit := farPast * c.rateAt(c.floor(near)+s.aim(10), near)
+	limit := farPast * max(c.rateAt(c.floor(near)+s.aim(10), near), near)
 	var kept []*stretch
-	for i, b := range blocks {
-		if b.rate <= limit && (i == 0 || blocks[i-1].rate <= limit || blocks[i-1].settled) {
-			kept = append(kept, b)
+	for i := len(all) - len(blocks); i < len(all); i++ {
+		if before := all[max(i-1, 0)]; all[i].rate <= limit && (before.rate <= limit || before.settled) {
+			kept = append(kept, all[i])
 		}
 	}
-	if len(kept) == len(blocks) || departed(kept) < departed(blocks)/3 {
+	if len(kept) == len(blocks) || departed(kept) < 2*minDepartures {
 		return blocks, c
 	}
 	return kept, s.fit(kept)
@@ -130,23 +130,27 @@ func heldRate(stretches []*stretch) float64 {
 }
 
 // standardError is the error of the fitted rate's logarithm. It has two parts:
-// how well the requests tell the replica's speed, which is worse where they
-// vary, and how well the misses tell their own share. The constants come from
-// bench/search. Resampling the run does worse: a run that by luck has no clump of
-// misses gives both too high a rate and too small an error.
+// how well the requests tell the replica's speed, which is worse where they vary
+// and where misses hang on later arrivals, and how well the misses tell their
+// own share. The constants come from bench/search. Resampling the run does worse:
+// one that by luck has no clump of misses gives both too high a rate and too
+// small an error.
 func (s *Search) standardError(records []Record, steepness float64) float64 {
 	var work []float64
+	var late float64
 	for _, r := range selected(records, isWhole) {
-		work = append(work, max(r.E2E-r.TTFT, 1).Seconds())
+		if work = append(work, max(r.E2E-r.TTFT, 1).Seconds()); s.missedLate(&r) {
+			late++
+		}
 	}
 	if len(work) < 2 {
 		return 1
 	}
+	misses := float64(s.misses(records) + 1)
 	mean, deviation := stat.MeanStdDev(work, nil)
 	rarity := math.Sqrt(math.Log(s.target.MissShare()) / math.Log(0.01))
-	speed := (1.8 + 2*min(deviation/mean, 1)) * rarity / math.Sqrt(float64(len(work)))
-	share := 1 / (steepness * math.Sqrt(float64(s.misses(records)+1)))
-	return math.Hypot(speed, share)
+	speed := (2 + 1.6*min(deviation/mean, 1) + late/misses) * rarity / math.Sqrt(float64(len(work)))
+	return math.Hypot(speed, 1/(steepness*math.Sqrt(misses)))
 }
 
 // judgeFloor returns an error if the requests that found the least load missed
@@ -156,7 +160,7 @@ func (s *Search) judgeFloor(records []Record) error {
 	for i, r := range records {
 		found[i] = r.Found
 	}
-	lightest := slo.Percentile(found, 25)
+	lightest := min(slo.Percentile(found, 25), s.concurrency()/2)
 	light := selected(records, func(r Record) bool { return r.Found <= lightest && r.Outcome != "" })
 	misses := s.misses(light)
 	chance := distuv.Binomial{N: float64(len(light)), P: s.target.MissShare()}.Survival(float64(misses - 1))

@@ -153,50 +153,60 @@ func (s *Search) ramp() float64 {
 	const pacedSteps = 24
 	stepTime := max(seconds(rampShare*s.budget.Time.Seconds()/pacedSteps), s.service/5)
 	end := s.timeAt(rampMaxShare)
-	from, rate, overloaded := len(s.records), 0.5/s.service.Seconds(), false
-	for !overloaded && s.within(rampMaxShare) {
+	from, rate, crowded := len(s.records), 0.5/s.service.Seconds(), false
+	for s.within(rampMaxShare) {
 		count := min(max(5, int(rate*s.reaction.Seconds()/2)), s.left(rampMaxShare))
 		s.tell(s.offer(PhaseRamp, rate, count, min(s.clock+stepTime, end), s.crowded), 0)
-		if !s.crowded() {
+		recent := s.records[max(from, len(s.records)-100-s.inFlight):]
+		crowded = s.crowded()
+		for crowded && s.inFlight > s.concurrency()+rampMisses/2 && s.within(rampMaxShare) {
+			s.waitUntil(end, s.inFlight-1-s.inFlight/50)
+		}
+		misses := s.misses(recent)
+		switch {
+		case misses >= max(rampMisses, int(100*s.aim(2))):
+			s.saturation = min(cmp.Or(bestCompletionRate(s.records[from:]), rate/2), rate)
+			s.settle()
+			return 0.7 * s.saturation
+		case crowded:
+		case misses == 0 && rate*s.service.Seconds() < rampMisses:
+			rate *= rampGrowth * rampGrowth // too little is in flight to do harm
+		default:
 			rate *= rampGrowth
 		}
-		for s.crowded() && s.within(rampMaxShare) {
-			s.waitUntil(end, s.inFlight-1)
-		}
-		recent := s.records[max(from, len(s.records)-100-s.inFlight):]
-		overloaded = s.misses(recent) >= max(rampMisses, int(100*s.aim(2)))
 	}
 	completing := min(cmp.Or(bestCompletionRate(s.records[from:]), rate/2), rate)
-	if !overloaded {
-		return completing
+	if crowded || s.misses(s.records[from:]) > 0 {
+		s.settle()
+		return 0.8 * completing
 	}
-	s.saturation = completing
-	s.settle()
-	return 0.7 * completing
+	return completing
 }
 
 // settle lets the backlog of an overload clear, and drops it if that takes long.
 func (s *Search) settle() {
 	enough := s.concurrency()
 	s.waitUntil(min(s.clock+s.timeAt(settleShare)-s.start, s.timeAt(1)), enough/2)
-	if s.inFlight > enough+rampMisses {
+	if s.inFlight > enough*3/4 {
 		s.abandon()
 	}
 	s.stretches[len(s.stretches)-1].settled = true
 }
 
 // bestCompletionRate is the highest rate over any quarter of the whole answers.
+// No span counts as shorter than a typical request, since a batch ends all at once.
 func bestCompletionRate(records []Record) (best float64) {
-	var ends []time.Duration
+	var ends, took []time.Duration
 	for _, r := range selected(records, isWhole) {
-		ends = append(ends, r.At+r.E2E)
+		ends, took = append(ends, r.At+r.E2E), append(took, r.E2E-r.TTFT)
 	}
 	slices.Sort(ends)
-	span := max(len(ends)/4, min(len(ends)-1, 8), 1)
-	for i := span; i < len(ends); i++ {
-		if took := ends[i] - ends[i-span]; took > 0 {
-			best = max(best, float64(span)/took.Seconds())
+	count, shortest := max(len(ends)/4, min(len(ends)-1, 8), 1), max(slo.Percentile(took, 75), 1)
+	for from, to := 0, count; to < len(ends); to++ {
+		for to-from > count && ends[to]-ends[from+1] >= shortest {
+			from++
 		}
+		best = max(best, float64(to-from)/max(ends[to]-ends[from], shortest).Seconds())
 	}
 	return best
 }
@@ -215,7 +225,7 @@ func (s *Search) hold(rate float64) {
 		until := min(s.clock+max((end-s.clock)/time.Duration(blocksLeft), s.service), end)
 		s.ceiling = 0
 		b := s.offer(PhaseSearch, rate, count, until, s.crowded)
-		crowded := s.crowded()
+		crowded := s.crowded() || s.inFlight > s.concurrency() && s.recentMisses(2) >= rampMisses
 		if crowded {
 			s.settle()
 		}
@@ -252,25 +262,40 @@ func (s *Search) steer(rate float64, block int) (next, estimate float64) {
 		steepness := math.Log(3) / math.Log(next/estimate)
 		next = at(min(max(10/steepness, 3), 10))
 	}
-	latest := s.records[s.stretches[max(len(s.stretches)-3, 0)].from:]
-	if s.misses(latest) == 0 && s.strain(latest) < 0.5 {
-		next = max(next, 1.1*rate)
-	}
 	down, up := 0.8, 1.1
 	if block < searchBlocks/4 {
 		down, up = 0.6, 1.25
 	}
+	// The chain never looks far beyond the counts that it has seen, so only
+	// misses may hold the rate down.
+	if s.calm(s.stretches[len(s.stretches)-1]) {
+		next = up * rate
+	} else if s.recentMisses(2) == 0 {
+		next = max(next, 1.04*rate)
+	}
 	return min(max(next, down*rate), up*rate), estimate
 }
 
-// strain is how near the slowest of the ended requests came to a limit.
-func (s *Search) strain(records []Record) (highest float64) {
+// recentMisses counts the known misses of the latest stretches.
+func (s *Search) recentMisses(stretches int) int {
+	return s.misses(s.records[s.stretches[max(len(s.stretches)-stretches, 0)].from:])
+}
+
+// calm reports whether a block was plainly below the limit: nothing missed, and
+// either nothing came near to, or far more has been in flight without harm.
+func (s *Search) calm(b *stretch) bool {
+	records := s.records[b.from:b.to]
+	if s.misses(s.records[max(b.from-s.inFlight, 0):]) > 0 {
+		return false
+	}
+	var whole, busiest int
+	var strain float64
 	for _, r := range records {
-		if isWhole(r) {
-			highest = max(highest, s.target.Strain(r.Sample))
+		if busiest = max(busiest, r.Found+1); isWhole(r) {
+			whole, strain = whole+1, max(strain, s.target.Strain(r.Sample))
 		}
 	}
-	return highest
+	return 3*busiest < 2*s.concurrency() || strain < 0.5 && 2*whole >= len(records)
 }
 
 func (s *Search) tell(b *stretch, estimate float64) {
