@@ -41,7 +41,7 @@ var writeSharedModel = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(dir, "tiny.gguf")
+	path := filepath.Join(dir.path, "tiny.gguf")
 	return path, WriteTinyModel(path, ModelOptions{})
 })
 

@@ -89,7 +89,7 @@ var buildMuster = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(dir, "muster")
+	path := filepath.Join(dir.path, "muster")
 	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", path, "muster/cmd/muster")
 	build.Dir = startDir
 	if out, err := build.CombinedOutput(); err != nil {
@@ -98,15 +98,18 @@ var buildMuster = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
-// sharedDirRemover is kept here because collecting it would set it off.
-var sharedDirRemover *atExit
+// scratch is a folder that goes when the test binary ends.
+type scratch struct {
+	path    string
+	remover *atExit // held because collecting it would set it off
+}
 
-// sharedDir is a folder for what all tests share. It goes when they end.
-var sharedDir = sync.OnceValues(func() (string, error) {
-	dir, err := os.MkdirTemp("", "muster-test-")
+// sharedDir is the folder for what all tests share.
+var sharedDir = sync.OnceValues(func() (scratch, error) {
+	path, err := os.MkdirTemp("", "muster-test-")
 	if err != nil {
-		return "", fmt.Errorf("make a folder for tests: %w", err)
+		return scratch{}, fmt.Errorf("make a folder for tests: %w", err)
 	}
-	sharedDirRemover, err = newAtExit(`rm -rf "$1"`, dir)
-	return dir, err
+	remover, err := newAtExit(`rm -rf "$1"`, path)
+	return scratch{path: path, remover: remover}, err
 })
