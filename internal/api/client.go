@@ -53,15 +53,20 @@ func NewClient(baseURL, token string, trust *tls.Config) *Client {
 
 // Client returns a client of an announced server.
 func (s Server) Client(token string) *Client {
-	return NewClient(s.AdminURL, token, &tls.Config{
+	return NewClient(s.AdminURL, token, Trusting(s.Certificate))
+}
+
+// Trusting accepts one certificate, given in DER, and no other.
+func Trusting(certificate []byte) *tls.Config {
+	return &tls.Config{
 		InsecureSkipVerify: true, // the check below is stricter than the one skipped
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if !bytes.Equal(state.PeerCertificates[0].Raw, s.Certificate) {
+			if !bytes.Equal(state.PeerCertificates[0].Raw, certificate) {
 				return errors.New("its certificate is not the one that the server announced")
 			}
 			return nil
 		},
-	})
+	}
 }
 
 // URL is the admin port's.

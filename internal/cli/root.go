@@ -20,8 +20,7 @@ func commandGroups(app *app) []commandGroup {
 		{"The five steps:", []*cobra.Command{
 			newMeasureCommand(app),
 			newSizeCommand(app),
-			// serve
-
+			newServeCommand(app),
 			newDrainCommand(app),
 			// drill
 		}},

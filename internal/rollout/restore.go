@@ -135,15 +135,29 @@ func (ch *change) align(ctx context.Context) error {
 	return ch.roll(ctx, d, false)
 }
 
+func (c *Controller) actedOn(flags Flags) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return flags.Spec.SameCommand(c.flags.Spec) && flags.Replicas == c.flags.Replicas && slices.Equal(flags.URLs, c.flags.URLs) &&
+		flags.Spec.Version() == c.operatorsLocked().Flags.Version
+}
+
+// CheckReload says why Reload would refuse these flags now. It changes nothing.
+func (c *Controller) CheckReload(flags Flags) error {
+	if c.actedOn(flags) {
+		return nil
+	}
+	if holder := c.Status().Change; holder != nil {
+		return &BusyError{Holder: *holder}
+	}
+	return c.checkFlags(flags)
+}
+
 // Reload acts on flags that have changed since they were last acted on: each
 // overrides what the operator changed by command. Removals drain, and a new
 // command is deployed with its canary. If none has changed it does nothing.
 func (c *Controller) Reload(ctx context.Context, by By, flags Flags) (ChangeReport, error) {
-	c.mu.Lock()
-	same := flags.Spec.SameCommand(c.flags.Spec) && flags.Replicas == c.flags.Replicas && slices.Equal(flags.URLs, c.flags.URLs) &&
-		flags.Spec.Version() == c.operatorsLocked().Flags.Version
-	c.mu.Unlock()
-	if same {
+	if c.actedOn(flags) {
 		return ChangeReport{Action: "reload", Outcome: Outcome{Summary: "The replicas' settings are unchanged."}}, nil
 	}
 	if err := c.checkFlags(flags); err != nil {

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/config"
+	"muster/internal/rollout"
+	"muster/internal/server"
+)
+
+func newServeCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve (--replica URL ... | [--replicas N] -- COMMAND)",
+		Short: "Route one address over a pool of replicas",
+		Long: `Serves one address over replicas that are already running, or over child
+processes that muster starts, watches and restarts. What no flag or key sets
+comes from the latest measurement and sizing.
+
+SIGTERM or Ctrl-C finishes the open requests, then stops the children. SIGHUP
+reloads muster.yaml.`,
+		Example: `  muster serve --replicas 3 -- llama-server -m model.gguf --port {port}
+  muster serve --replica http://gpu1:8000 --replica http://gpu2:8000 --target ttft=2s`,
+		Args: onlyCommandTail,
+	}
+	resolve := app.serveFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		command := commandTail(cmd, args)
+		return app.withServer(cmd.Context(), func() (*config.Config, error) { return resolve(command) }, app.serve)
+	}
+	return cmd
+}
+
+func (a *app) serve(ctx context.Context, s *server.Server) error {
+	if err := s.Start(ctx); err != nil {
+		return err
+	}
+	if err := s.AwaitReady(ctx); err != nil {
+		if ctx.Err() != nil {
+			return nil // a stop during the start is a stop like any other
+		}
+		return err
+	}
+	status := s.Status()
+	err := a.print(status, func(w io.Writer) {
+		for _, p := range status.Pools {
+			fmt.Fprintf(w, "Pool %s serves %s on %d of %d replicas.\n", p.Name, config.OneLine(p.Model), p.Serving, max(p.Desired, p.Serving))
+		}
+	})
+	a.invite(s)
+	return errors.Join(err, s.Wait(ctx))
+}
+
+// withServer opens a server for use, and closes it in order however use ends.
+func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, error), use func(context.Context, *server.Server) error) error {
+	cfg, err := resolve()
+	if err != nil {
+		return err
+	}
+	// A terminal that closes must not take the pool with it.
+	signal.Ignore(syscall.SIGPIPE)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	s, err := server.Open(ctx, server.Options{
+		Config: cfg, Reload: resolve, Version: readBuild().Version,
+		By:   rollout.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
+		Warn: func(line string) { a.warn("%s", line) },
+	})
+	if err != nil {
+		return err
+	}
+	var reloading sync.WaitGroup
+	used := make(chan struct{})
+	reloading.Go(func() {
+		for {
+			select {
+			case <-hangups:
+				s.Hangup()
+			case <-used:
+				return
+			}
+		}
+	})
+	err = use(ctx, s)
+	close(used)
+	reloading.Wait()
+	return errors.Join(err, s.Close(a.hurry))
+}
+
+// invite shows how to try the pool, and where its thread is. The link signs a
+// browser in, so it bypasses the masking of progress lines.
+func (a *app) invite(s *server.Server) {
+	w := a.stdout
+	if a.json {
+		w = a.stderr
+	}
+	fmt.Fprintf(w, "\nTry it:\n  %s\n\nThe thread (this link signs in one browser; `muster login` makes another):\n  %s\n",
+		config.Printable(s.CurlLine()), s.SignInLink())
+}

@@ -1,0 +1,139 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"muster/internal/config"
+	"muster/internal/engine"
+	"muster/internal/measure"
+	"muster/internal/plan"
+	"muster/internal/pool"
+	"muster/internal/rollout"
+	"muster/internal/schedule"
+	"muster/internal/store"
+)
+
+// acceptedKey is the state that lists the fingerprints an operator has accepted.
+const acceptedKey = "accepted"
+
+// basis is what a pool runs on: its flags and keys, laid over the artifacts of
+// the steps before. It is never changed once published.
+type basis struct {
+	given config.Pool
+	// latest is the newest measurement, and measurement the same if it is of
+	// this pool's engine. Any of the three artifacts may be nil.
+	latest, measurement *measure.Measurement
+	sizing              *plan.Sizing
+	// counted is the sizing that gave the replica count. A newer one changes the
+	// count only at a restart or a reload, since `size` is no change to the pool.
+	counted  *plan.Sizing
+	accepted []string
+
+	settings config.Pool
+}
+
+func (s *Server) readBasis(ctx context.Context, given config.Pool) (*basis, error) {
+	b, err := basis{given: given}.reread(ctx, s.store, engine.Identity{})
+	if err != nil {
+		return nil, err
+	}
+	b.counted = b.sizing
+	return b.settled(), nil
+}
+
+// reread returns the basis with what the store holds now. running is the pool's
+// engine, or zero before any replica has served.
+func (b basis) reread(ctx context.Context, thread *store.Store, running engine.Identity) (*basis, error) {
+	name := b.given.Name
+	latest, measureErr := measure.Latest(ctx, thread, name)
+	sizing, sizeErr := plan.Latest(ctx, thread, name)
+	state, stateErr := thread.State(ctx, name, acceptedKey)
+	if b.accepted = nil; stateErr == nil {
+		stateErr = json.Unmarshal(state, &b.accepted)
+	}
+	for _, err := range []error{measureErr, sizeErr, stateErr} {
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return nil, fmt.Errorf("read the artifacts of pool %s: %w", name, err)
+		}
+	}
+	b.latest, b.measurement, b.sizing = latest, latest, sizing
+	if latest != nil && !b.describes(latest, running) {
+		b.measurement = nil
+		if sizing != nil && sizing.Measurement != nil && sizing.Measurement.Entry == latest.Entry {
+			b.sizing = nil
+		}
+	}
+	return b.settled(), nil
+}
+
+// describes reports whether m is of this pool's engine and model. The figures of
+// another version are stale but useful; those of another model, or of the demo,
+// would do harm.
+func (b *basis) describes(m *measure.Measurement, running engine.Identity) bool {
+	if running.Kind != "" {
+		return running.Kind == m.Engine.Kind && running.Lists(m.Engine.Model)
+	}
+	command := b.given.Command
+	return !m.Simulated || len(command) == 0 || len(command) > 1 && command[1] == "sim"
+}
+
+func (b basis) settled() *basis {
+	b.settings = b.given
+	if m := b.measurement; m != nil {
+		artifact := config.Artifact{Kind: string(store.KindMeasurement), Entry: m.Entry, Target: m.Target, PerReplica: m.Rate}
+		// If nothing missed, the engine can hold more than was seen. And a looser
+		// target than the measured one allows more too.
+		if m.Binding != "" && (b.given.Target.IsZero() || b.given.Target.String() == m.Target.String()) {
+			artifact.Concurrency = m.Concurrency
+		}
+		b.settings = b.settings.Underlay(artifact)
+	}
+	if z := b.counted; z != nil {
+		b.settings = b.settings.Underlay(config.Artifact{Kind: string(store.KindSizing), Entry: z.Entry, Replicas: z.Replicas, Spare: &z.Spare})
+	}
+	return &b
+}
+
+func (b *basis) poolSettings() pool.Settings {
+	c := &b.settings
+	settings := pool.Settings{
+		Schedule: schedule.Config{
+			Policy: c.Policy, Target: c.Target, Concurrency: c.Concurrency,
+			MaxQueue: c.MaxQueue, MaxQueueBytes: c.MaxQueueBytes, MaxWait: c.MaxWait,
+		},
+		DrainTimeout: c.DrainTimeout, StallTimeout: c.StallTimeout, NoContinuation: !c.Continuation, Accepted: b.accepted,
+	}
+	if m := b.measurement; m != nil {
+		settings.Schedule.PrefillPerS = m.PrefillPerS
+		settings.LongestGeneration, settings.LongestGap = m.LongestGeneration.Duration(), m.LongestGap.Duration()
+	}
+	return settings
+}
+
+func (b *basis) flags() rollout.Flags {
+	flags := rollout.FlagsOf(b.settings)
+	flags.Replicas = max(flags.Replicas, 1)
+	return flags
+}
+
+// base is the sized count without its headroom, or zero.
+func (b *basis) base() int {
+	if b.sizing == nil {
+		return 0
+	}
+	return b.sizing.Base
+}
+
+// restsOn lists the entries of the artifacts in use.
+func (b *basis) restsOn() (entries []int64) {
+	if b.measurement != nil {
+		entries = append(entries, b.measurement.Entry)
+	}
+	if b.counted != nil {
+		entries = append(entries, b.counted.Entry)
+	}
+	return entries
+}

@@ -1,0 +1,164 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/engine"
+	"muster/internal/fleet"
+	"muster/internal/load"
+	"muster/internal/pool"
+	"muster/internal/rollout"
+	"muster/internal/router"
+	"muster/internal/store"
+	"muster/internal/workload"
+)
+
+// servedPool is one pool with the parts that work for it.
+type servedPool struct {
+	server  *Server
+	name    string
+	engine  engine.Options
+	pool    *pool.Pool
+	fleet   fleet.Fleet
+	rollout *rollout.Controller
+	health  *healthLog
+	trace   *workload.Recorder // nil unless traffic is recorded
+
+	// basis is replaced whole, under Server.settling.
+	basis atomic.Pointer[basis]
+	// warned holds the topics of the warnings already given; under Server.settling.
+	warned []string
+
+	parts     sync.WaitGroup
+	stopParts context.CancelFunc
+}
+
+// newPool checks a pool's settings and builds its parts. It starts nothing.
+func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool, err error) {
+	p = &servedPool{server: s, name: given.Name, health: newHealthLog(given.Name, s.recorder.Record)}
+	if p.engine, err = EngineOptions(&given); err != nil {
+		return nil, err
+	}
+	b, err := s.readBasis(ctx, given)
+	if err != nil {
+		return nil, err
+	}
+	p.basis.Store(b)
+	if given.RecordTrace != "" {
+		if p.trace, err = workload.NewRecorder(given.RecordTrace, given.RecordTraceBytes); err != nil {
+			return nil, err
+		}
+	}
+	if p.fleet, err = fleet.New(fleet.OptionsOf(s.opt.Config.Dir, b.settings)); err != nil {
+		return nil, err
+	}
+	p.pool = pool.New(pool.Options{
+		Name: p.name, Settings: b.poolSettings(), Notify: p.noteHealth,
+		Connect: func(url string) pool.Engine { return engine.NewClient(url, p.engine) },
+	})
+	p.rollout, err = rollout.New(rollout.Options{
+		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
+		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: p.engine.TLS,
+		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say,
+	})
+	return p, err
+}
+
+// EngineOptions reads what is needed to reach a pool's replicas.
+func EngineOptions(settings *config.Pool) (options engine.Options, err error) {
+	options.Model = settings.Model
+	if options.Key, err = settings.EngineKey.Read(); err == nil {
+		options.TLS, err = settings.ReplicaTLS.Load()
+	}
+	return options, err
+}
+
+func (p *servedPool) start() {
+	ctx, cancel := context.WithCancel(p.server.running)
+	p.stopParts = cancel
+	p.parts.Go(func() { p.pool.Run(ctx) })
+	p.parts.Go(func() {
+		if err := p.rollout.Run(ctx); err != nil && ctx.Err() == nil {
+			p.server.fail(fmt.Errorf("pool %s: %w", p.name, err))
+		}
+	})
+	if p.trace != nil {
+		p.parts.Go(func() { p.trace.Run(ctx) })
+	}
+}
+
+// stop drains and stops the replicas, unless they are to be kept, and then the
+// pool's own parts.
+func (p *servedPool) stop(hurry context.Context, keepReplicas bool) error {
+	err := p.rollout.Shutdown(hurry, keepReplicas)
+	p.stopParts()
+	p.parts.Wait()
+	return err
+}
+
+// say passes a line to the operator's terminal, naming the pool if there are several.
+func (p *servedPool) say(line string) { p.server.opt.By.Progress(p.named(line)) }
+
+func (p *servedPool) named(line string) string {
+	if len(p.server.given.Load().Pools) > 1 {
+		return p.name + ": " + line
+	}
+	return line
+}
+
+func (p *servedPool) noteHealth(event pool.Event) {
+	p.health.note(event)
+	if event.Kind != pool.EventWarmed {
+		p.say(describeEvent(event))
+	}
+}
+
+// traffic says how muster's own requests reach the pool through the router.
+func (p *servedPool) traffic() load.Options {
+	s := p.server
+	options := load.Options{URL: s.ListenURL(), Key: s.guard.SyntheticKey(), TLS: api.Trusting(s.inference.certificate()), Model: p.name}
+	if identity, known := p.pool.Identity(); known && len(s.allPools()) == 1 {
+		options.Model = identity.Model
+	}
+	if m := p.basis.Load().measurement; m != nil {
+		options.Mix = m.Mix
+	}
+	return options
+}
+
+func (s *Server) allPools() []*servedPool { return *s.pools.Load() }
+
+// poolNamed returns nil for a pool that a reload has just removed.
+func (s *Server) poolNamed(name string) *servedPool {
+	pools := s.allPools()
+	if i := slices.IndexFunc(pools, func(p *servedPool) bool { return p.name == name }); i >= 0 {
+		return pools[i]
+	}
+	return nil
+}
+
+// setPools publishes the pools, and their settings, to everything that serves them.
+func (s *Server) setPools(pools []*servedPool) {
+	backends := make([]router.Backend, len(pools))
+	for i, p := range pools {
+		b := p.basis.Load()
+		p.pool.Configure(b.poolSettings())
+		s.telemetry.SetPool(p.name, b.settings.Target)
+		backends[i] = router.Backend{
+			Pool: p.pool, Model: b.settings.Model, Aliases: b.settings.Aliases,
+			EngineKey: p.engine.Key, TLS: p.engine.TLS, AllowFields: b.settings.AllowFields,
+		}
+	}
+	s.pools.Store(&pools)
+	s.router.SetBackends(backends)
+}
+
+func (p *servedPool) entry(by rollout.By, kind store.Kind, summary string) store.Entry {
+	return store.Entry{Pool: p.name, Kind: kind, Actor: by.Actor, Why: by.Why, Summary: summary}
+}

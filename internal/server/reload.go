@@ -1,0 +1,167 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/pool"
+	"muster/internal/rollout"
+	"muster/internal/store"
+)
+
+// builtIn lists the keys that a pool's parts are built with, so that only a
+// restart, or a pool of another name, can change them.
+var builtIn = []string{
+	"dns", "gpus", "gpus-per-replica", "stop-command", "kill-command", "start-timeout", "model",
+	"engine-key-env", "engine-key-file", "replica-ca", "replica-cert", "replica-key", "record-trace", "record-trace-bytes",
+}
+
+// ReloadReport is what a reload changed.
+type ReloadReport struct {
+	Summary string          `json:"summary"`
+	Changes []config.Change `json:"changes"`
+}
+
+// Hangup reloads the file in the background, as SIGHUP asks.
+func (s *Server) Hangup() {
+	run := func(ctx context.Context, by rollout.By, _ api.ChangeRequest) (api.Outcome, error) {
+		by.Progress = s.opt.By.Progress
+		report, err := s.reload(ctx, by)
+		if err != nil {
+			s.opt.Warn(err.Error())
+		} else {
+			by.Progress(report.Summary)
+		}
+		return outcome(report, err)
+	}
+	if _, err := s.changes.Begin(store.Muster, api.ChangeRequest{Action: api.Reload, Why: "it received SIGHUP"}, run); err != nil {
+		s.opt.Warn(err.Error())
+	}
+}
+
+// reload takes up the file as it is now. Everything is checked before anything
+// changes; then settings apply at once, and replicas follow by draining.
+func (s *Server) reload(ctx context.Context, by rollout.By) (ReloadReport, error) {
+	changes, steps, err := s.takeUp(ctx, by)
+	if err != nil {
+		return ReloadReport{}, fmt.Errorf("nothing was reloaded: %w", err)
+	}
+	errs := make([]error, len(steps))
+	var working sync.WaitGroup
+	for i, step := range steps {
+		working.Go(func() { errs[i] = step() })
+	}
+	working.Wait()
+
+	report := ReloadReport{Summary: "Reloaded; no setting has changed.", Changes: changes}
+	if len(changes) > 0 {
+		var keys []string
+		for _, change := range changes {
+			keys = append(keys, change.Key)
+		}
+		slices.Sort(keys)
+		report.Summary = "Reloaded; changed: " + strings.Join(slices.Compact(keys), ", ") + "."
+	}
+	return report, errors.Join(errs...)
+}
+
+// takeUp puts the new settings in force, and returns the slow work that follows from them.
+func (s *Server) takeUp(ctx context.Context, by rollout.By) (changes []config.Change, steps []func() error, err error) {
+	s.settling.Lock()
+	defer s.settling.Unlock()
+	if len(s.allPools()) == 0 {
+		return nil, nil, errors.New("the server is not serving yet")
+	}
+	next, err := s.opt.Reload()
+	if err != nil {
+		return nil, nil, err
+	}
+	pools, bases, err := s.prepare(ctx, next)
+	if err != nil {
+		return nil, nil, err
+	}
+	before, old := s.Config().InForce(), s.allPools()
+	for i, p := range pools {
+		p.basis.Store(bases[i])
+		if !slices.Contains(old, p) {
+			p.start()
+			steps = append(steps, func() error { return p.rollout.AwaitReady(ctx) })
+			continue
+		}
+		steps = append(steps, func() error {
+			_, err := p.rollout.Reload(ctx, by, bases[i].flags())
+			return err
+		})
+	}
+	s.given.Store(next)
+	s.setPools(pools)
+	s.recordSettings(ctx, by)
+	for _, p := range old {
+		if !slices.Contains(pools, p) {
+			steps = append(steps, func() error { return p.retire(by) })
+		}
+	}
+	return s.Config().InForce().Since(before).Changes, steps, nil
+}
+
+// prepare checks next against what runs, and builds its new pools.
+func (s *Server) prepare(ctx context.Context, next *config.Config) (pools []*servedPool, bases []*basis, err error) {
+	if err := errors.Join(next.CheckServable(), s.given.Load().CheckReload(next)); err != nil {
+		return nil, nil, err
+	}
+	for _, given := range next.Pools {
+		p := s.poolNamed(given.Name)
+		var b *basis
+		if p != nil {
+			b, err = p.prepare(ctx, given)
+		} else if p, err = s.newPool(ctx, given); err == nil {
+			b = p.basis.Load()
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("pool %s: %w", given.Name, err)
+		}
+		pools, bases = append(pools, p), append(bases, b)
+	}
+	return pools, bases, nil
+}
+
+func (p *servedPool) prepare(ctx context.Context, given config.Pool) (*basis, error) {
+	now := p.basis.Load()
+	listing := func(pool config.Pool) config.InForce { return (&config.Config{Pools: []config.Pool{pool}}).InForce() }
+	for _, change := range listing(given).Since(listing(now.given)).Changes {
+		if slices.Contains(builtIn, change.Key) {
+			return nil, config.Invalid("%s cannot change while serving; undo that, or restart muster (with keep-replicas, no replica restarts)", change.Key)
+		}
+	}
+	running, _ := p.pool.Identity()
+	b, err := basis{given: given}.reread(ctx, p.server.store, running)
+	if err != nil {
+		return nil, err
+	}
+	b.counted = b.sizing
+	b = b.settled()
+	return b, p.rollout.CheckReload(b.flags())
+}
+
+// retire drains and stops a pool that the file no longer names. An abort does
+// not hurry it: its requests still finish.
+func (p *servedPool) retire(by rollout.By) error {
+	s := p.server
+	by.Progress("draining pool " + p.name)
+	ctx, cancel := context.WithTimeout(s.running, p.pool.DrainTimeout())
+	defer cancel()
+	// Requests in its queue go first; any still there afterwards are refused.
+	_ = p.pool.Await(ctx, func(status pool.Status) bool { return status.Waiting == 0 })
+	err := p.stop(s.running, false)
+	if s.poolNamed(p.name) == nil {
+		s.telemetry.RemovePool(p.name)
+	}
+	s.recorder.Record(p.entry(by, store.KindChange, "Drained and removed the pool, which the configuration no longer names."))
+	return err
+}

@@ -1,0 +1,250 @@
+// Package server wires muster's parts together, and starts and stops them in order.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"muster/internal/access"
+	"muster/internal/admin"
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/rollout"
+	"muster/internal/router"
+	"muster/internal/store"
+	"muster/internal/telemetry"
+)
+
+// Options is what a server is opened with.
+type Options struct {
+	Config *config.Config
+	// Reload resolves the flags and the file again.
+	Reload  func() (*config.Config, error)
+	Version string
+	// By is who started the server and why. Its Progress hears what the server
+	// does and waits for, and Warn what the operator should act on. Both must be set.
+	By   rollout.By
+	Warn func(line string)
+}
+
+// Server is one running muster: two ports and any number of pools.
+type Server struct {
+	opt       Options
+	started   time.Time
+	folder    *os.File // holds the state folder's lock
+	inference port
+	adminPort port
+
+	store     *store.Store
+	recorder  *store.Recorder
+	guard     *access.Guard
+	telemetry *telemetry.Telemetry
+	router    *router.Router
+	admin     *http.Server
+	changes   admin.Changes
+	withdraw  func()
+
+	// background runs what lasts as long as the server.
+	background     sync.WaitGroup
+	running        context.Context
+	stopBackground context.CancelFunc
+	// failed ends, with the cause, when a part that the server needs has stopped.
+	failed context.Context
+	fail   context.CancelCauseFunc
+
+	// settling is held while the set of pools or their settings change.
+	settling sync.Mutex
+	pools    atomic.Pointer[[]*servedPool]
+	// given is what the flags and the file say, without the artifacts.
+	given atomic.Pointer[config.Config]
+}
+
+type port struct {
+	listener net.Listener
+	tls      *tls.Config
+}
+
+func openPort(flag, address string, pair config.KeyPair) (p port, err error) {
+	if p.tls, err = pair.Load(); err == nil {
+		p.listener, err = listen(flag, address)
+	}
+	return p, err
+}
+
+func (p port) url() string { return api.LocalURL(p.listener.Addr(), p.tls != nil) }
+
+// certificate is the port's, in DER, or nil.
+func (p port) certificate() []byte {
+	if p.tls == nil {
+		return nil
+	}
+	return p.tls.Certificates[0].Certificate[0]
+}
+
+// Open claims the state folder and both ports, and opens the store. It serves
+// nothing and starts no replica, so that `up` learns of a clash before it
+// measures. The caller must Close the server.
+func Open(ctx context.Context, opt Options) (*Server, error) {
+	if err := opt.Config.CheckServable(); err != nil {
+		return nil, err
+	}
+	s := &Server{opt: opt, started: time.Now()}
+	s.given.Store(opt.Config)
+	s.pools.Store(&[]*servedPool{})
+	s.running, s.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
+	s.failed, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := s.open(ctx, opt.Config); err != nil {
+		return nil, errors.Join(err, s.release())
+	}
+	return s, nil
+}
+
+func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
+	if s.folder, err = lockFolder(cfg.Dir); err != nil {
+		return err
+	}
+	if s.inference, err = openPort("listen", cfg.Listen, cfg.TLS); err != nil {
+		return err
+	}
+	if s.adminPort, err = openPort("admin", cfg.Admin, cfg.AdminTLS); err != nil {
+		return err
+	}
+	if s.store, err = store.Open(ctx, cfg.StoreLocation()); err != nil {
+		return err
+	}
+	s.recorder = store.NewRecorder(s.store)
+	s.guard, err = access.Open(ctx, access.Options{Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous})
+	if err != nil {
+		return err
+	}
+	s.telemetry, err = telemetry.New(telemetry.Options{
+		Version: s.opt.Version, AccessLog: cfg.AccessLog, OTLPEndpoint: cfg.OTLPEndpoint, OTLPSample: cfg.OTLPSample,
+		State: func() []telemetry.PoolState { return s.Status().PoolStates() }, SaveDemand: s.saveDemand,
+	})
+	return err
+}
+
+// Store is the server's store, open until Close.
+func (s *Server) Store() *store.Store { return s.store }
+
+// ListenURL is how this machine reaches the listen port.
+func (s *Server) ListenURL() string { return s.inference.url() }
+
+// AdminURL is how this machine reaches the admin port.
+func (s *Server) AdminURL() string { return s.adminPort.url() }
+
+// SignInLink opens the thread, and signs one browser in as the owner.
+func (s *Server) SignInLink() string {
+	return admin.SignInLink(s.guard, s.AdminURL(), s.opt.By.Actor.Declared)
+}
+
+// Start reads each pool's artifacts, starts or adopts its replicas, and serves
+// both ports. It does not wait for the replicas; see AwaitReady.
+func (s *Server) Start(ctx context.Context) error {
+	s.settling.Lock()
+	defer s.settling.Unlock()
+	cfg := s.given.Load()
+	var pools []*servedPool
+	for _, settings := range cfg.Pools {
+		p, err := s.newPool(ctx, settings)
+		if err != nil {
+			return err
+		}
+		pools = append(pools, p)
+	}
+	s.router = router.New(router.Options{
+		Guard: s.guard, Limits: router.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls,
+		Arrived: s.telemetry.Arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,
+	})
+	s.admin = &http.Server{
+		Handler: admin.New(admin.Options{
+			Store: s.store, Guard: s.guard, Control: s, Changes: &s.changes, Metrics: s.telemetry.Metrics(),
+			Dir: cfg.Dir, PublicThread: cfg.PublicThread, Hosts: cfg.AdminHosts,
+		}),
+		TLSConfig: s.adminPort.tls, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+		// Its only complaints are of clients that fail their TLS handshake.
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	s.setPools(pools)
+	s.recordSettings(ctx, s.opt.By)
+
+	s.spawn("write the thread", s.recorder.Run)
+	s.spawn("refresh tokens", s.guard.Run)
+	s.background.Go(func() { s.telemetry.Run(s.running) })
+	s.background.Go(s.followArtifacts)
+	for _, p := range pools {
+		p.start()
+	}
+	s.spawn("serve inference", func(ctx context.Context) error { return s.router.Serve(ctx, s.inference.listener) })
+	s.spawn("serve the admin port", func(context.Context) error { return s.serveAdmin() })
+
+	var err error
+	s.withdraw, err = api.Announce(cfg.Dir, api.Server{
+		PID: os.Getpid(), AdminURL: s.AdminURL(), ListenURL: s.ListenURL(), Certificate: s.adminPort.certificate(), Store: cfg.Store,
+	})
+	if err != nil {
+		// A full disk must not keep inference from starting.
+		s.opt.Warn(fmt.Sprintf("%v; commands need --admin %s and MUSTER_TOKEN to reach this server", err, s.AdminURL()))
+	}
+	s.opt.By.Progress(fmt.Sprintf("listening on %s, admin on %s", s.ListenURL(), s.AdminURL()))
+	return nil
+}
+
+// spawn runs a part whose failure ends the server.
+func (s *Server) spawn(what string, run func(context.Context) error) {
+	s.background.Go(func() {
+		if err := run(s.running); err != nil && s.running.Err() != nil {
+			s.opt.Warn(fmt.Sprintf("%s: %v", what, err))
+		} else if err != nil {
+			s.fail(fmt.Errorf("%s: %w", what, err))
+		}
+	})
+}
+
+func (s *Server) serveAdmin() (err error) {
+	if s.adminPort.tls != nil {
+		err = s.admin.ServeTLS(s.adminPort.listener, "", "")
+	} else {
+		err = s.admin.Serve(s.adminPort.listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+// AwaitReady returns once every pool is at strength, or says why one will not
+// get there.
+func (s *Server) AwaitReady(ctx context.Context) error {
+	pools := s.allPools()
+	for _, p := range pools {
+		if err := p.rollout.AwaitReady(ctx); err != nil {
+			if len(pools) > 1 {
+				err = fmt.Errorf("pool %s: %w", p.name, err)
+			}
+			return cmp.Or(context.Cause(s.failed), err)
+		}
+	}
+	return nil
+}
+
+// Wait returns nil when ctx ends, or the failure that ends the server sooner.
+func (s *Server) Wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-s.failed.Done():
+		return context.Cause(s.failed)
+	}
+}
