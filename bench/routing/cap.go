@@ -25,6 +25,7 @@ func measuredCap(s *setUp) {
 	if rate == 0 {
 		return
 	}
+	s.told.ConcurrencyMeasured = true
 	var ends []time.Duration
 	for i, sample := range one.run(leastInFlight, rate, false).Samples {
 		arrival := time.Duration(float64(one.requests[i].At) * one.meanRate() / rate)

@@ -61,7 +61,18 @@ var cases = []benchCase{
 	{"unary", "Calls that do not stream, under an end-to-end limit", unary, usual},
 	{"embeddings", "Embeddings", embeddings, usual},
 	{"cap", "With the concurrency measured on one replica as the cap", measuredCap, usual},
-	{"routers", "Four routers", func(*setUp) {}, []contender{muster, fourRouters}},
+	{"hard-cap", "With that concurrency as a cap that the operator set", func(s *setUp) {
+		measuredCap(s)
+		s.told.ConcurrencyMeasured = false
+	}, []contender{leastInFlight, muster}},
+	{"routers-no-target", "Four routers that are not told the target", func(s *setUp) { s.told.Target = slo.Target{} },
+		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms})}},
+	{"routers", "Four routers", func(*setUp) {}, []contender{
+		muster,
+		fourRouters("Four, reporting every second, heard 250 ms later", sharing{period: time.Second, delay: 250 * ms}),
+		fourRouters("Four, every 100 ms, with no prefix hints", sharing{period: 100 * ms, delay: 20 * ms, countsOnly: true}),
+		fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms}),
+	}},
 }
 
 var usual = []contender{leastInFlight, lmetricRule, muster}

@@ -23,10 +23,11 @@ var (
 		}
 		return scheduler
 	}}
-	fourRouters = contender{"muster, 4 routers", func(s setUp) sim.Router {
-		return newRouters(4, s.told, len(s.replay.Replicas), s.replay.Seed)
-	}}
 )
+
+func fourRouters(name string, how sharing) contender {
+	return contender{name, func(s setUp) sim.Router { return newRouters(4, how, s) }}
+}
 
 // plain is one of the product's simple policies with no cap, as HAProxy would run it.
 func plain(policy schedule.Policy) func(setUp) sim.Router {

@@ -2,36 +2,38 @@ package main
 
 import (
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"muster/internal/schedule"
 	"muster/internal/sim"
 )
 
-// Routers publish their counts once in sharePeriod, and read each other's
-// shareDelay later.
-const (
-	sharePeriod = time.Second
-	shareDelay  = 250 * time.Millisecond
-)
+// sharing is how routers hear of each other.
+type sharing struct {
+	// Each reports once in period, and hears the others' reports delay later.
+	period, delay time.Duration
+	// countsOnly strips the prefix hints from the reports.
+	countsOnly bool
+}
 
 // routers is several of the product's schedulers over the same replicas. Each
-// request goes to one at random. They share nothing but their counts in flight.
+// request goes to one at random, and they share nothing but their reports.
 type routers struct {
+	sharing
 	each   []*schedule.Scheduler
 	random *rand.Rand
 	owner  map[*schedule.Ticket]*schedule.Scheduler
-	// counts[router][replica] was published at published, and is nil once read.
-	counts    [][]int
-	replicas  int
+	// reports were made at published, and are nil once heard.
+	reports   []schedule.Report
 	published time.Duration
 	decided   []*schedule.Ticket
 }
 
-func newRouters(n int, config schedule.Config, replicas int, seed uint64) *routers {
-	g := &routers{replicas: replicas, random: rand.New(rand.NewPCG(seed, 2)), owner: map[*schedule.Ticket]*schedule.Scheduler{}}
+func newRouters(n int, how sharing, s setUp) *routers {
+	g := &routers{sharing: how, random: rand.New(rand.NewPCG(s.replay.Seed, 2)), owner: map[*schedule.Ticket]*schedule.Scheduler{}}
 	for range n {
-		g.each = append(g.each, sim.NewScheduler(config, replicas))
+		g.each = append(g.each, sim.NewScheduler(s.told, len(s.replay.Replicas)))
 	}
 	return g
 }
@@ -53,33 +55,30 @@ func (g *routers) Dispatch(now time.Duration) []*schedule.Ticket {
 }
 
 func (g *routers) nextShare() time.Duration {
-	if g.counts != nil {
-		return g.published + shareDelay
+	if g.reports != nil {
+		return g.published + g.delay
 	}
-	return g.published + sharePeriod
+	return g.published + g.period
 }
 
-// share publishes the counts, or delivers those published last.
+// share delivers the reports that are on their way, or else makes new ones.
 func (g *routers) share(now time.Duration) {
-	if g.counts == nil {
-		g.published, g.counts = now, make([][]int, len(g.each))
-		for i, s := range g.each {
-			for id := range schedule.ReplicaID(g.replicas) {
-				g.counts[i] = append(g.counts[i], s.InFlight(id))
-			}
+	if g.reports != nil {
+		for _, s := range g.each {
+			s.Hear(now, g.reports)
 		}
+		g.reports = nil
 		return
 	}
+	g.published = now
 	for i, s := range g.each {
-		for id := range g.replicas {
-			others := -g.counts[i][id]
-			for _, counts := range g.counts {
-				others += counts[id]
-			}
-			s.Peers(now, schedule.ReplicaID(id), len(g.each)-1, others)
+		report := s.Report(now, strconv.Itoa(i), func(id schedule.ReplicaID) string { return strconv.Itoa(int(id)) })
+		for r := 0; g.countsOnly && r < len(report.Replicas); r++ {
+			report.Replicas[r].Prefixes = nil
 		}
+		report.Age = g.delay
+		g.reports = append(g.reports, report)
 	}
-	g.counts = nil
 }
 
 func (g *routers) FirstToken(now time.Duration, t *schedule.Ticket) { g.owner[t].FirstToken(now, t) }

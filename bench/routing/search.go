@@ -28,7 +28,6 @@ func highestRate(guess float64, holds func(rate float64) bool) float64 {
 	return low
 }
 
-
 func mean(values []float64) float64 {
 	sum := 0.0
 	for _, v := range values {

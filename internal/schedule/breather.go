@@ -27,9 +27,15 @@ const (
 func (b *breather) observe(pressure float64, tokens int) {
 	const memory, few, many = 8, 8, 64
 	n := float64(tokens)
+	if b.pressure == 0 {
+		b.pressure = min(pressure, 2)
+	}
 	b.pressure += (min(pressure, 2) - b.pressure) * min(1, n/few, many/n) / memory
 	b.rest = min(max(b.pressure-restFrom, 0)*restGain, mostRest)
 }
+
+// hasRoom reports whether streams have been seen, and were inside the limit.
+func (b *breather) hasRoom() bool { return b.pressure > 0 && b.pressure < 1 }
 
 func (b *breather) charge(now, prefill float64) {
 	if b.rest > 0 {

@@ -45,9 +45,11 @@ type Config struct {
 	Policy Policy
 	// Target lets Work hold requests and reorder them to meet it.
 	Target slo.Target
-	// Concurrency is what one replica was measured to hold inside the target.
-	// Zero means no cap.
+	// Concurrency caps the requests on one replica. Zero means no cap.
 	Concurrency int
+	// ConcurrencyMeasured says that the cap is a measurement and not the
+	// operator's word, so Work may double it on a replica that shows it has room.
+	ConcurrencyMeasured bool
 	// PrefillPerS is the measured prefill speed in tokens/s, a starting point
 	// that live traffic corrects. Zero means that it is learned from nothing.
 	PrefillPerS float64

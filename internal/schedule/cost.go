@@ -43,7 +43,7 @@ type costModel struct {
 	xy [terms]float64
 
 	samples   int
-	measured  bool    // the weights began as a measurement
+	measured  float64 // seconds for each byte by the measurement, or zero
 	meanFresh float64 // of the timed prefills
 	meanTime  float64
 }
@@ -53,13 +53,14 @@ func (c *costModel) start(bytesPerS float64) {
 	if c.samples >= enoughSamples {
 		return
 	}
-	c.weights, c.measured = [terms]float64{termFresh: placeholderPerByte}, bytesPerS > 0
-	if c.measured {
-		c.weights[termFresh] = 1 / bytesPerS
+	c.weights, c.measured = [terms]float64{termFresh: placeholderPerByte}, 0
+	if bytesPerS > 0 {
+		c.measured = 1 / bytesPerS
+		c.weights[termFresh] = c.measured
 	}
 }
 
-func (c *costModel) known() bool { return c.measured || c.samples >= enoughSamples }
+func (c *costModel) known() bool { return c.measured > 0 || c.samples >= enoughSamples }
 
 func (c *costModel) latency() float64 { return c.weights[termLatency] }
 
@@ -101,23 +102,36 @@ func (c *costModel) observe(z size, followed bool, took float64) (counted, expec
 	return took, expected
 }
 
-// solve improves the weights in place, keeping them from going negative. The
-// attention term is held back by one imagined sample against it, so that noise
-// on short prompts is not extrapolated to long ones.
+// solve finds the best weights that are not negative. Part of one imagined
+// sample settles what the real ones leave open. It says that attention is free,
+// so that noise on short prompts is not extrapolated to long ones. And it says
+// that bytes cost what was measured, or nothing: prompts of one length, sent one
+// at a time, cannot tell work from latency, and only work is a reason to hold.
 func (c *costModel) solve(share float64) {
-	const sweeps = 8
-	ridge := [terms]float64{termLatency: share / 16, termFresh: 1, termAttention: 1 + share*c.xx[termFresh][termFresh]/4}
-	for range sweeps {
-		for _, i := range [...]int{termFresh, termLatency, termAttention} {
-			rest := c.xy[i]
-			for j := range terms {
-				if j != i {
-					rest -= c.xx[i][j] * c.weights[j]
-				}
-			}
-			c.weights[i] = max(rest/(c.xx[i][i]+ridge[i]), 0)
-		}
+	imagined := 1 + share*c.xx[termFresh][termFresh]/4
+	if c.fit(imagined, c.xx[termLatency][termLatency] > 0); c.latency() < 0 {
+		c.fit(imagined, false)
 	}
+}
+
+// fit solves the normal equations, with the latency term eliminated or left out.
+func (c *costModel) fit(imagined float64, withLatency bool) {
+	const l, f, a = termLatency, termFresh, termAttention
+	var inverse float64
+	if withLatency {
+		inverse = 1 / c.xx[l][l]
+	}
+	xx := func(i, j int) float64 { return c.xx[i][j] - c.xx[l][i]*c.xx[l][j]*inverse }
+	xy := func(i int) float64 { return c.xy[i] - c.xx[l][i]*c.xy[l]*inverse }
+	ff, fa, aa := xx(f, f)+imagined, xx(f, a), xx(a, a)+imagined
+	fy, ay := xy(f)+imagined*c.measured, xy(a)
+
+	attention := max((ff*ay-fa*fy)/(ff*aa-fa*fa), 0)
+	fresh := (fy - fa*attention) / ff
+	if fresh < 0 {
+		fresh, attention = 0, max(ay/aa, 0)
+	}
+	c.weights = [terms]float64{l: (c.xy[l] - c.xx[l][f]*fresh - c.xx[l][a]*attention) * inverse, f: fresh, a: attention}
 }
 
 // average is the mean of the values added lately.

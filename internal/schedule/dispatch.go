@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -19,7 +20,7 @@ func (s *Scheduler) Dispatch(now time.Duration) []*Ticket {
 	}
 	for {
 		l := s.queue.next(s.view.now - s.patience())
-		if l == nil || s.view.open == 0 && l.laneKey != urgentLane {
+		if l == nil || len(s.view.open) == 0 && l.laneKey != urgentLane {
 			break
 		}
 		if !s.serve(l) {
@@ -55,17 +56,27 @@ func (s *Scheduler) bind(t *Ticket, r *replica) {
 	now := s.view.now
 	s.picks++
 	t.Replica, t.on, t.bound, r.lastPick = r.id, r, now, s.picks
-	t.charge = s.prefill(t, r)
+	z := t.match.size(t.Prompt, r)
+	t.charge = s.cost.seconds(z) * r.pace.slowness
+	t.signals = t.Stream || s.endsWithPrefill.value > 0.5
+	t.shared = r.peers.foreign || r.peers.busyUntil > now
 	t.firstToken = now + r.backlog + t.charge
 	r.charge(now, t)
 	if s.config.Policy == Work && len(t.Prompt.Blocks) > 0 {
-		r.age(float64(t.Prompt.Bytes) - t.match.likely(r))
-		s.index.record(t.Prompt, r, uint32(s.picks), len(s.replicas))
+		s.keys = checkpoints(s.keys[:0], t.Prompt)
+		r.age(z.fresh)
+		s.index.record(s.keys, r, uint32(s.picks), len(s.replicas))
+		s.logSent(now, r, s.keys, z.fresh)
 	}
 
 	r.backlog, r.load = r.backlog+t.charge, r.load+1
 	s.view.backlog += t.charge / r.pace.slowness
-	s.review(r)
+	if r.open && !s.review(r) {
+		r.open = false
+		s.view.open = slices.DeleteFunc(s.view.open, func(open *replica) bool { return open == r })
+	} else if !r.open {
+		s.review(r) // it may have become full
+	}
 	s.queue.serve(now, t.lane, leastCost+s.cost.latency()+s.work(t))
 	s.decide(t, nil)
 }

@@ -1,5 +1,7 @@
 package schedule
 
+import "math"
+
 // timePrefill ends a ticket's prefill at its first token, and learns from it.
 // Engines work through prompts in order, so one took from the previous first
 // token on its replica, or from its own start if that was later.
@@ -10,7 +12,7 @@ func (s *Scheduler) timePrefill(now float64, t *Ticket) {
 	}
 	took, followed, inOrder := now-r.headSince, t.bound < r.headSince, r.prefills[0] == t
 	r.reach(now, t)
-	if !inOrder {
+	if !inOrder || t.shared {
 		return
 	}
 	t.timed = true
@@ -46,7 +48,10 @@ func (s *Scheduler) learnFromEnd(now float64, t *Ticket, usage Usage) {
 	}
 	// An embedding, or an answer of one token, ends with its prefill.
 	if !t.Stream && usage.InputTokens > 0 && usage.OutputTokens <= 1 {
+		s.endsWithPrefill.add(1)
 		s.timePrefill(now, t)
+	} else if !t.Stream {
+		s.endsWithPrefill.add(0)
 	}
 	s.reportsCache = s.reportsCache || usage.CachedTokens > 0
 	if c := t.match.of(t.on); c != nil && !t.timed && s.reportsCache && usage.InputTokens > 0 {
@@ -71,13 +76,21 @@ type pace struct {
 	took, expected float64 // decayed sums
 	// slowness is 2 for a replica that takes twice as long as a typical one.
 	slowness float64
+	// rated is slowness for choosing between replicas. It is 1 for all that are
+	// near the typical, so that noise does not make favourites among equals.
+	rated float64
 }
+
+var typicalPace = pace{slowness: 1, rated: 1}
 
 func (p *pace) observe(took, expected float64) {
 	// Every replica is credited with doubt seconds of prefill at the pool's
 	// speed, so that noise on short prompts does not make one look slow.
-	const memory, doubt = 64, 0.25
+	const memory, doubt, near = 64, 0.25, 0.15
 	p.took += took - p.took/memory
 	p.expected += expected - p.expected/memory
 	p.slowness = (p.took + doubt) / (p.expected + doubt)
+	if p.rated = p.slowness; math.Abs(p.slowness-1) < near {
+		p.rated = 1
+	}
 }

@@ -33,12 +33,12 @@ func (m *match) of(r *replica) *claim {
 	return nil
 }
 
-// likely is the bytes that a replica is likely to have.
-func (m *match) likely(r *replica) float64 {
+// size is the prefill that the prompt is likely to need on a replica.
+func (m *match) size(p Prompt, r *replica) size {
 	if c := m.of(r); c != nil {
-		return c.likely
+		return sizeOf(p.Bytes, c.likely)
 	}
-	return m.common
+	return sizeOf(p.Bytes, m.common)
 }
 
 // best is the most bytes that any replica is likely to have.

@@ -8,8 +8,8 @@ const outsideLife = 10 * time.Second
 
 // outsideLoad is the requests on a replica that this scheduler did not send.
 type outsideLoad struct {
-	at               float64
-	running, waiting float64
+	staleAt          float64
+	running, waiting int
 }
 
 // Outside reports an engine's own counts, this scheduler's requests included.
@@ -22,20 +22,11 @@ func (s *Scheduler) Outside(now time.Duration, id ReplicaID, running, waiting in
 	}
 	surplus := max(running+waiting-r.inFlight, 0)
 	queued := min(max(waiting-len(r.prefills), 0), surplus)
-	r.outside = outsideLoad{at: seconds(now), running: float64(surplus - queued), waiting: float64(queued)}
+	r.outside = outsideLoad{staleAt: seconds(now + outsideLife), running: surplus - queued, waiting: queued}
 }
 
-func (o outsideLoad) fresh(now float64) outsideLoad {
-	if now-o.at > seconds(outsideLife) {
-		return outsideLoad{}
-	}
-	return o
-}
-
-// Peers reports how many other routers serve the pool, and how many requests
-// they have on one replica between them.
-func (s *Scheduler) Peers(now time.Duration, id ReplicaID, routers, inFlight int) {
-	if r := s.byID[id]; r != nil {
-		r.outside = outsideLoad{at: seconds(now), running: float64(inFlight)}
+func (o *outsideLoad) expire(now float64) {
+	if o.staleAt > 0 && now >= o.staleAt {
+		*o = outsideLoad{}
 	}
 }

@@ -96,11 +96,19 @@ func (x *prefixIndex) fit(replicas int) {
 	}
 }
 
-// record notes that r was sent the prompt, as the pool's picks-th request.
-func (x *prefixIndex) record(p Prompt, r *replica, picks uint32, replicas int) {
-	x.fit(replicas)
+// checkpoints appends the keys under which the index keeps a prompt.
+func checkpoints(keys []uint32, p Prompt) []uint32 {
 	for i := 0; i < len(p.Blocks); i = nextCheckpoint(i) {
-		e := x.take(prefixKey(p.Blocks[i]), picks)
+		keys = append(keys, prefixKey(p.Blocks[i]))
+	}
+	return keys
+}
+
+// record notes that r was sent these prefixes, at the given count of picks.
+func (x *prefixIndex) record(keys []uint32, r *replica, picks uint32, replicas int) {
+	x.fit(replicas)
+	for _, key := range keys {
+		e := x.take(key, picks)
 		e.warm(picks, replicas)
 		at := 0
 		for at < holdersPerPrefix-1 && e.slots[at] != r.slot {

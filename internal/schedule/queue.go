@@ -37,8 +37,9 @@ type queue struct {
 	byKey map[laneKey]*lane
 	spare []*lane
 	count int
+	since float64 // when it was last empty
 	bytes int64
-	// clock is the served of the lane that went last. A new lane starts there,
+	// clock is what a lane has been served in a fair share. A new one starts there,
 	// so that a caller can neither save up turns nor wait behind old ones.
 	clock float64
 }
@@ -57,6 +58,9 @@ func (q *queue) add(now float64, t *Ticket) {
 		}
 		*l = lane{laneKey: key, tickets: l.tickets, served: q.clock, lastTurn: now}
 		q.byKey[key], q.lanes = l, append(q.lanes, l)
+	}
+	if q.count == 0 {
+		q.since = now
 	}
 	t.lane, l.tickets = l, append(l.tickets, t)
 	q.account(l, 1, t.BodyBytes)
@@ -87,8 +91,9 @@ func (q *queue) account(l *lane, count, bytes int) {
 
 // serve charges a lane for the work that it was just given.
 func (q *queue) serve(now float64, l *lane, work float64) {
-	q.clock = max(q.clock, l.served)
-	l.served, l.lastTurn = q.clock+work, now
+	start := max(l.served, q.clock-work)
+	l.served, l.lastTurn = start+work, now
+	q.clock = max(q.clock+work/float64(len(q.lanes)), start)
 }
 
 // next returns the lane whose turn it is, or nil. Priority is strict, except

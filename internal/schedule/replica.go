@@ -18,7 +18,12 @@ type replica struct {
 	inFlight int
 	outside  outsideLoad
 	pace     pace
-	breather breather
+
+	// For a pool with several routers.
+	name       string
+	peers      peerLoad
+	unreported ReplicaReport
+	breather   breather
 
 	// prefills are the bound tickets that have shown no first token, oldest
 	// first. The engine is taken to have begun the first at headSince.
@@ -33,7 +38,8 @@ type replica struct {
 	// Set by survey, for one Dispatch.
 	backlog float64 // seconds until it could start another prefill
 	load    float64 // requests in flight, from anywhere
-	queued  float64 // those from elsewhere that have not started
+	begun   float64 // seconds already spent on the prefill under way
+	lent    bool    // it could start a request, but is kept for the router whose home it is
 	full    bool    // it is at the concurrency cap
 	open    bool    // it can start a request now
 	// tally is lookUp's scratch space.
@@ -45,7 +51,7 @@ func (r *replica) charge(now float64, t *Ticket) {
 	r.inFlight++
 	r.breather.charge(now, t.charge)
 	if len(r.prefills) == 0 {
-		r.headSince, r.charged = now, 0
+		r.headSince = now
 	}
 	r.prefills, t.prefilling = append(r.prefills, t), true
 	r.charged += t.charge
@@ -74,7 +80,9 @@ func (r *replica) drop(from, to int) {
 		t.prefilling = false
 		r.charged -= t.charge
 	}
-	r.prefills = slices.Delete(r.prefills, from, to)
+	if r.prefills = slices.Delete(r.prefills, from, to); len(r.prefills) == 0 {
+		r.charged = 0 // exactly, whatever the rounding
+	}
 }
 
 // prefillLeft estimates the seconds of prefill that the replica has waiting,
@@ -91,7 +99,7 @@ func (r *replica) prefillLeft(now, latency, writeOff float64) (left, until float
 		if now < due {
 			return r.charged - (now - r.headSince), math.Inf(1)
 		}
-		if head.Stream {
+		if head.signals {
 			if due += latency; now < due+writeOff {
 				return r.charged - head.charge + max(now-due, 0), due + writeOff
 			}

@@ -29,6 +29,7 @@ type Scheduler struct {
 	queue queue
 	index prefixIndex
 	picks uint64
+	peers peers
 
 	lastCaller     string
 	lastSubmit     float64
@@ -39,12 +40,14 @@ type Scheduler struct {
 	recall                    recall
 	reportsCache              bool
 	promptBytes, promptTokens average // of requests whose usage was reported
+	endsWithPrefill           average // the share of such calls among those that do not stream
 	decodeTime                average // from the first token to the end
 
 	// Scratch space, kept to spare allocations.
 	view      outlook
 	decided   []*Ticket
 	claimants []*replica
+	keys      []uint32
 	kept      byWork
 }
 
@@ -69,7 +72,7 @@ func (s *Scheduler) Add(id ReplicaID) {
 	if s.byID[id] != nil {
 		return
 	}
-	r := &replica{id: id, weight: 1, pace: pace{slowness: 1}}
+	r := &replica{id: id, weight: 1, pace: typicalPace}
 	vacant := slices.IndexFunc(s.slots, func(old *replica) bool { return old != nil && s.byID[old.id] != old })
 	if vacant >= 0 {
 		// Its clock runs on from the old one's, whose entries then never match.
@@ -107,7 +110,7 @@ func (s *Scheduler) SetSlots(id ReplicaID, slots int) {
 // Forget clears what was learned of a replica, after its restart.
 func (s *Scheduler) Forget(id ReplicaID) {
 	if r := s.byID[id]; r != nil {
-		r.cacheSpan, r.pace, r.outside = 0, pace{slowness: 1}, outsideLoad{}
+		r.cacheSpan, r.pace, r.breather, r.outside = 0, typicalPace, breather{}, outsideLoad{}
 		s.picks++ // so that waiting tickets look their prompts up again
 	}
 }

@@ -2,25 +2,31 @@ package schedule
 
 import "math"
 
-// leadShare is the share of the horizon that a replica may have in waiting
-// prefill and still be sent more, and also the margin kept before a deadline.
-// It must cover the estimates' error, so that an engine never runs dry; beyond
-// that, what is sent early can no longer be reordered.
-const leadShare = 1.0 / 16
+const (
+	// leadShare is the share of the horizon that a replica may have in waiting
+	// prefill and still be sent more, and also the margin kept before a deadline.
+	// It must cover the estimates' error, so that an engine never runs dry; beyond
+	// that, what is sent early can no longer be reordered.
+	leadShare = 1.0 / 16
+	// stretch is how far a measured concurrency may be exceeded; see limit.
+	stretch = 2
+)
 
 // outlook is the state of the pool during one Dispatch.
 type outlook struct {
 	now          float64
 	holding      bool
 	lead, margin float64
-	// open counts the replicas that can start a request now.
-	open, routable int
-	// speed is the routable replicas' sum in typical replicas, and backlog
-	// their waiting prefill in a typical replica's seconds.
+	// open lists the replicas that can start a request now.
+	open []*replica
+	// speed is the sum, in typical replicas, of those that this router can count
+	// on, and backlog their waiting prefill in a typical replica's seconds.
 	speed, backlog float64
 	// places is how many requests a replica may hold, or zero for any number.
-	places    int
-	leastLoad float64
+	places                   int
+	leastLoad, leastSlowness float64
+	// slowness is the mean of the replicas that are counted on.
+	slowness float64
 	// wake is when a replica may open with no call to say so.
 	wake float64
 }
@@ -34,58 +40,120 @@ func (s *Scheduler) holds(now float64) bool {
 
 // survey takes stock of every replica.
 func (s *Scheduler) survey(now float64) {
-	horizon, latency := s.horizon(), s.cost.latency()
+	horizon, latency, writeOff := s.horizon(), s.cost.latency(), s.writeOff()
 	s.view = outlook{
-		now: now, holding: s.holds(now), leastLoad: math.Inf(1), wake: math.Inf(1),
-		lead: max(horizon*leadShare, latency), margin: horizon*leadShare + latency,
-		places: s.config.Concurrency,
+		now: now, holding: s.holds(now), open: s.view.open[:0],
+		// A lead beyond the latency keeps prefills overlapping, which is how an
+		// engine that is slow to answer but not busy gets found out.
+		lead: max(horizon*leadShare, 2*latency), margin: horizon*leadShare + latency,
+		leastLoad: math.Inf(1), leastSlowness: math.Inf(1), wake: math.Inf(1),
 	}
-	v := &s.view
+	v, counted := &s.view, 0.0
 	for _, r := range s.replicas {
 		if r.open = false; !r.routable {
 			continue
 		}
-		var until float64
-		r.backlog, until = r.prefillLeft(now, latency, horizon)
-		r.breather.bound(now+r.backlog+horizon/4, r.inFlight)
-		outside := r.outside.fresh(now)
-		r.load, r.queued = float64(r.inFlight)+outside.running+outside.waiting, outside.waiting
-		s.review(r)
-
-		speed := 1 / r.pace.slowness
-		v.routable++
-		v.speed += speed / (1 + r.breather.rest)
-		v.backlog += r.backlog * speed
-		v.leastLoad = min(v.leastLoad, (r.load+1)/r.weight)
+		left, until := r.prefillLeft(now, latency, writeOff)
+		r.breather.bound(now+left+horizon/4, r.inFlight)
+		s.addOthers(r, left)
+		if r.open = s.review(r); r.open {
+			v.open = append(v.open, r)
+		}
 		v.wake = min(v.wake, until)
-		if r.slots > 0 && (v.places <= 0 || r.slots < v.places) {
-			v.places = r.slots
+		v.leastLoad, v.leastSlowness = min(v.leastLoad, (r.load+1)/r.weight), min(v.leastSlowness, r.pace.rated)
+		v.places = max(v.places, s.places(r))
+		if !r.peers.foreign {
+			counted++
+			v.slowness += r.pace.slowness
+			v.speed += 1 / (r.pace.slowness * (1 + r.breather.rest))
+			v.backlog += r.backlog / r.pace.slowness
 		}
 	}
+	if counted == 0 { // its homes have just left, and the next report deals new ones
+		v.speed, v.slowness, counted = 1, 1, 1
+	}
+	v.slowness /= counted
 }
 
-// review decides whether a replica is open, and if not, when it may be.
-func (s *Scheduler) review(r *replica) {
+// writeOff is how late a first token may be before it is no longer waited for.
+// Until the speed is known nothing is late, and every prefill must be timed.
+func (s *Scheduler) writeOff() float64 {
+	if !s.cost.known() {
+		return math.Inf(1)
+	}
+	return s.horizon() + s.cost.meanTime
+}
+
+// addOthers sets a replica's load from this router's own and all that it has heard.
+func (s *Scheduler) addOthers(r *replica, ownBacklog float64) {
+	now := s.view.now
+	r.outside.expire(now)
+	r.peers.expire(now)
+	peers := r.peers.inFlight
+	if !s.view.holding {
+		// The other routers saw what this one saw, and have probably done the same
+		// since. Allowing for that keeps all from filling one gap several times over.
+		peers = max(peers+r.peers.routers*(r.inFlight-r.peers.ownThen), 0)
+	}
+	r.begun = max(r.charged-ownBacklog, 0)
+	r.backlog = ownBacklog + max(r.peers.busyUntil-now, 0)
+	// The engine's own count includes the other routers' requests.
+	r.load = float64(r.inFlight + max(r.outside.running+r.outside.waiting, peers))
+}
+
+// review reports whether a replica can start a request now, and if it cannot,
+// notes when it may.
+func (s *Scheduler) review(r *replica) (open bool) {
 	v := &s.view
-	if r.open {
-		v.open--
+	held, limit := r.inFlight+r.peers.inFlight, s.limit(r)
+	r.full, r.lent = limit > 0 && held >= limit, false
+	if r.full || !v.holding {
+		return !r.full
 	}
-	r.full = s.config.Concurrency > 0 && r.inFlight >= s.config.Concurrency
+	if r.slots > 0 && held >= r.slots {
+		return false
+	}
+	wait := r.backlog
+	if !r.peers.foreign {
+		wait -= v.lead
+	}
 	// Prefill that starts within one token's time is not worth spacing out.
-	wait := max(r.backlog-v.lead, r.breather.until-v.now-seconds(s.config.Target.TPOT))
-	switch r.open = false; {
-	case r.full, v.holding && r.slots > 0 && r.inFlight >= r.slots: // until a Finish
-	case v.holding && wait > 0:
+	if wait = max(wait, r.breather.until-v.now-seconds(s.config.Target.TPOT)); wait > 0 {
 		v.wake = min(v.wake, v.now+wait)
-	default:
-		r.open = true
-		v.open++
+		return false
 	}
+	// A burst reaches every router at once. So another's home is used only if its
+	// owner has said, since this queue formed, that it has nothing waiting.
+	r.lent = r.peers.foreign && r.peers.spareAt < s.queue.since
+	return !r.lent
+}
+
+// limit is a replica's concurrency cap, or zero. A measured cap comes from one
+// replica on its own, where chance bursts spend the target long before the
+// engine is full. So it stretches while the engine shows that it has room: its
+// streams are inside the TPOT limit, and the hold sees that it starts what it is sent.
+func (s *Scheduler) limit(r *replica) int {
+	if s.config.ConcurrencyMeasured && s.view.holding && r.breather.hasRoom() {
+		return stretch * s.config.Concurrency
+	}
+	return s.config.Concurrency
+}
+
+// places is how many requests a replica runs at once, or zero if nothing says.
+func (s *Scheduler) places(r *replica) int {
+	if limit := s.limit(r); limit > 0 && (r.slots <= 0 || limit < r.slots) {
+		return limit
+	}
+	return r.slots
 }
 
 // delay estimates how long a request sent to r now would wait to start.
 func (s *Scheduler) delay(r *replica) float64 {
-	delay := r.backlog + r.queued*s.cost.meanTime
+	unseen := r.outside.waiting
+	if r.peers.foreign {
+		unseen++ // what its owner may have sent since it reported
+	}
+	delay := r.backlog + float64(unseen)*s.cost.meanTime
 	if beyond := r.load + 1 - float64(r.slots); r.slots > 0 && beyond > 0 {
 		delay += beyond * s.decodeTime.value / float64(r.slots)
 	}

@@ -59,6 +59,8 @@ type Ticket struct {
 	bound      float64
 	charge     float64 // its prefill in seconds, as added to the replica's backlog
 	prefilling bool    // it is in the replica's list of prefills
+	signals    bool    // the end of its prefill will be seen
+	shared     bool    // another router may have prefill ahead of it
 	timed      bool    // its prefill has been learned from
 	firstToken float64 // when it came, or is expected if it will not be seen
 }

@@ -66,13 +66,12 @@ func (s *Scheduler) triage(l *lane) {
 	l.changes, l.planned = 0, v.now
 
 	speed := v.speed / float64(len(s.queue.lanes))
-	slowness := float64(v.routable) / v.speed
 	// A ticket starts on the first replica to come free, not on the average one.
 	start := v.backlog / v.speed / 2
 	kept := &s.kept
 	*kept = (*kept)[:0]
 	for _, t := range l.tickets {
-		own := s.cost.seconds(t.size) * slowness
+		own := s.cost.seconds(t.size) * v.slowness
 		if t.yields = !s.inTime(t, own); t.yields {
 			continue // it is late even if it goes first
 		}
