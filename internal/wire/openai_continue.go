@@ -194,9 +194,13 @@ func (s *openAIStream) Continue(engine Engine, meter Meter) (Body, error) {
 	}
 	c := s.call
 	delivered := s.answer.Text()
-	prompted := delivered
+	prompted, stops := delivered, c.stops()
 	if c.route == chat && engine.Trims {
 		prompted = strings.TrimRightFunc(delivered, unicode.IsSpace)
+	} else if len(stops) > 0 {
+		// Watching for a stop, an engine can send a word's space without the word.
+		// Prompted with that space, the model would skip the word.
+		prompted = strings.TrimRight(delivered, " ")
 	}
 	_, limit := c.limit(engine.Continuation)
 	wantsUsage := c.streamOption("include_usage")
@@ -204,7 +208,7 @@ func (s *openAIStream) Continue(engine Engine, meter Meter) (Body, error) {
 	if err != nil {
 		return nil, fmt.Errorf("counting the tokens already sent: %w", err)
 	}
-	seam, spent := newSeam(delivered, prompted, c.stops()), limit > 0 && before >= limit
+	seam, spent := newSeam(delivered, prompted, stops), limit > 0 && before >= limit
 	if wantsUsage && (spent || seam.tail != "") { // muster may have to write the usage itself
 		if err := s.measurePrompt(engine, meter); err != nil {
 			return nil, fmt.Errorf("counting the prompt's tokens: %w", err)
