@@ -97,6 +97,9 @@ func (p *Pool) FillFlags(set *pflag.FlagSet) error {
 		if flag == nil || flag.Changed || origin.Source != FromFile || slices.Contains(setAside, s.key) {
 			continue
 		}
+		if s.field.shape == several || s.field.shape == argv {
+			continue // measure's --replica names a member, where the key lists URLs
+		}
 		owner := flag.Value
 		if r, ok := owner.(recorded); ok {
 			owner = r.Value // the value stays the file's, so that a reload can change it

@@ -29,7 +29,7 @@ func Printable(text string) string {
 // space becomes one space, so the text cannot forge a row of its own.
 func OneLine(text string) string { return strings.Join(strings.Fields(Printable(text)), " ") }
 
-var plainWord = regexp.MustCompile(`^[\pL\pN_@%+=:,./{}*-]+$`)
+var plainWord = regexp.MustCompile(`^[\pL\pM\pN_@%+=:,./{}*-]+$`)
 
 // QuoteCommand writes argv as one line, quoted as for a shell. It masks nothing.
 func QuoteCommand(argv []string) string {

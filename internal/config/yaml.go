@@ -33,14 +33,22 @@ type entry struct {
 }
 
 var (
-	indentation = regexp.MustCompile(`(?m)^[ \t\x{a0}]+`)
+	indentation   = regexp.MustCompile(`(?m)^[ \t\x{a0}]+`)
+	tabIndented   = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
+	spaceIndented = regexp.MustCompile(`(?m)^ +[^\s#]`)
+	// A file copied from a post may come with its Markdown fence.
+	codeFence = regexp.MustCompile("(?m)^```\\w*[ \\t]*$")
 	// Editors indent with tabs, and text pasted from a page brings no-break spaces.
 	plainSpaces = strings.NewReplacer("\t", "        ", "\u00a0", " ")
 )
 
 // parseYAML returns errors that start with "line N".
 func parseYAML(text string) (*document, error) {
-	text = indentation.ReplaceAllStringFunc(text, plainSpaces.Replace)
+	if tab := tabIndented.FindStringIndex(text); tab != nil && spaceIndented.MatchString(text) {
+		return nil, fmt.Errorf("line %d: it is indented with a tab and other lines with spaces, so its depth is in doubt; use spaces throughout",
+			1+strings.Count(text[:tab[0]], "\n"))
+	}
+	text = indentation.ReplaceAllStringFunc(codeFence.ReplaceAllString(text, ""), plainSpaces.Replace)
 	tokens := lexer.Tokenize(strings.NewReplacer("\u00a0", " ", ":\t", ": ", "-\t", "- ").Replace(text))
 	if err := checkSize(tokens); err != nil {
 		return nil, err

@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"muster/internal/access"
+	"muster/internal/admin"
+	"muster/internal/api"
+	"muster/internal/config"
+	"muster/internal/pool"
+	"muster/internal/rollout"
+	"muster/internal/store"
+)
+
+const twoPools = `
+pools:
+  chat: {command: "engine --api-key planted-secret --port {port}", per-replica: 40/min}
+  embed: {replica: "http://127.0.0.1:1", require-why: on}
+`
+
+// scriptedServer is a real admin port and state folder in front of a Control
+// that does what the test says.
+type scriptedServer struct {
+	t        *testing.T
+	dir, url string
+	guard    *access.Guard
+	settings *config.Config
+	// asked receives each request that reaches the Control, and script then answers it.
+	asked  chan api.ChangeRequest
+	script admin.ChangeFunc
+}
+
+func startScriptedServer(t *testing.T, script admin.ChangeFunc) *scriptedServer {
+	t.Helper()
+	t.Setenv("MUSTER_TOKEN", "")
+	s := &scriptedServer{t: t, dir: t.TempDir(), asked: make(chan api.ChangeRequest, 64), script: script}
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	must(os.WriteFile(filepath.Join(s.dir, config.FileName), []byte(twoPools), 0o600))
+	thread, err := store.Open(t.Context(), s.dir)
+	must(err)
+	s.settings, err = new(config.Flags).Resolve(config.Inputs{Dir: s.dir})
+	must(err)
+	s.guard, err = access.Open(t.Context(), access.Options{Store: thread, Dir: s.dir})
+	must(err)
+	changes := &admin.Changes{}
+	port := httptest.NewServer(admin.New(admin.Options{Store: thread, Guard: s.guard, Control: s, Changes: changes, Dir: s.dir}))
+	s.url = port.URL
+	withdraw, err := api.Announce(s.dir, api.Server{AdminURL: s.url})
+	must(err)
+	t.Cleanup(func() { withdraw(); changes.Close(); port.Close(); must(thread.Close()) })
+	return s
+}
+
+func (s *scriptedServer) Config() *config.Config { return s.settings }
+
+func (s *scriptedServer) Status() api.Status {
+	status := api.Status{ListenURL: "http://127.0.0.1:2"}
+	status.Add(api.PoolFacts{
+		Settings: &s.settings.Pools[0], Rollout: rollout.Status{Desired: 2}, Warnings: []string{"the measurement is stale"},
+		Pool: pool.Status{Serving: 1, InFlight: 3, Replicas: []pool.ReplicaStatus{
+			{Name: "r1", Pool: "chat", URL: "http://127.0.0.1:3", State: pool.Serving, InFlight: 3, PID: 41},
+			{Name: "r2", Pool: "chat", URL: "http://127.0.0.1:4", State: pool.Unhealthy, Reason: "bad\x1b[2J key\nplanted-secret"},
+		}},
+	})
+	status.Add(api.PoolFacts{
+		Settings: &s.settings.Pools[1],
+		Pool:     pool.Status{Replicas: []pool.ReplicaStatus{{Name: "e1", Pool: "embed", URL: "http://127.0.0.1:1", State: pool.Drained}}},
+	})
+	return status
+}
+
+func (s *scriptedServer) Plan(context.Context, api.ChangeRequest) (rollout.Plan, error) {
+	return rollout.Plan{Replicas: 2, Lowest: 1, Steps: []string{"drain r1"}}, nil
+}
+
+func (s *scriptedServer) Change(ctx context.Context, by rollout.By, req api.ChangeRequest) (api.Outcome, error) {
+	s.asked <- req
+	if s.script != nil {
+		return s.script(ctx, by, req)
+	}
+	by.Progress("working for " + by.Actor.String())
+	return api.OutcomeOf(rollout.Outcome{Summary: "Did " + req.String() + "."}), nil
+}
+
+// useToken makes later commands act with a new token.
+func (s *scriptedServer) useToken(scope access.Scope, pool string) {
+	s.t.Helper()
+	issued, err := s.guard.CreateToken(s.t.Context(), store.Muster, "", access.Grant{Name: string(scope) + pool + "-token", Scopes: []access.Scope{scope}, Pool: pool})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	s.t.Setenv("MUSTER_TOKEN", issued.Secret)
+}
+
+func (s *scriptedServer) run(line string) commandRun {
+	return runLine(s.t.Context(), s.t, s.dir, line)
+}
+
+type commandRun struct {
+	t              *testing.T
+	line           string
+	code           int
+	stdout, stderr string
+}
+
+func runLine(ctx context.Context, t *testing.T, dir, line string) commandRun {
+	var stdout, stderr bytes.Buffer
+	args := append([]string{"--dir", dir, "--as", "ana"}, strings.Fields(line)...)
+	code := newApp(strings.NewReader(""), &stdout, &stderr).run(ctx, args)
+	return commandRun{t, line, code, stdout.String(), stderr.String()}
+}
+
+// want checks the exit code, and that the output says each phrase and nothing unsafe.
+func (r commandRun) want(code int, phrases ...string) commandRun {
+	r.t.Helper()
+	output := r.stdout + r.stderr
+	ok := r.code == code && !strings.Contains(output, "planted-secret") && !strings.Contains(output, "\x1b")
+	for _, phrase := range phrases {
+		ok = ok && strings.Contains(output, phrase)
+	}
+	if !ok {
+		r.t.Errorf("muster %s: want exit %d and %q; got exit %d and:\n%s", r.line, code, phrases, r.code, output)
+	}
+	return r
+}
