@@ -134,10 +134,10 @@ func (p *prober) generate(fields string, enough int) (*trial, error) {
 	return p.follow(call, call.Body(wire.Engine{Continuation: *p.proof}), enough)
 }
 
-// oneToken is a meter for trials, whose limits allow for a prefix of one token.
-type oneToken struct{ wire.Meter }
+// oneTokenMeter is a meter for trials, whose limits allow for a prefix of one token.
+type oneTokenMeter struct{ wire.Meter }
 
-func (oneToken) CountTokens(string) (int, error) { return 1, nil }
+func (oneTokenMeter) CountTokens(string) (int, error) { return 1, nil }
 
 // continued returns the request for some more tokens of an answer that begins
 // with delivered.
@@ -150,7 +150,7 @@ func (p *prober) continued(delivered string, stream bool, tokens int) (wire.Call
 	call.Stream().Relay(nil, wire.Event{Data: fmt.Appendf(nil, `{"choices":[{"text":%s}]}`, text)})
 	assumed := *p.proof
 	assumed.Chat, assumed.Completions, assumed.Count = true, true, wire.ByTokenizer
-	body, err := call.Stream().Continue(wire.Engine{Continuation: assumed}, oneToken{})
+	body, err := call.Stream().Continue(wire.Engine{Continuation: assumed}, oneTokenMeter{})
 	if err != nil {
 		return nil, nil, unproved("the test answer cannot be continued: " + err.Error())
 	}

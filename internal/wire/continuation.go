@@ -42,8 +42,6 @@ type Continuation struct {
 	// Trims is set if the chat template drops white space at the end of that
 	// message.
 	Trims bool `json:"trims,omitempty"`
-	// Structured is set if the engine resumes a JSON schema where the text ends.
-	Structured bool `json:"structured,omitempty"`
 	// OnlyMaxTokens is set if the engine ignores max_completion_tokens.
 	OnlyMaxTokens bool `json:"only_max_tokens,omitempty"`
 	// CompletionsLimit is the max_tokens of a completion that names none, or

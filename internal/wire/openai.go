@@ -45,14 +45,12 @@ const (
 	fieldMinTokens
 	fieldContinueFinal
 	fieldAddGeneration
-	fieldResponseFormat
 	fieldCount
 )
 
 var fieldNames = [fieldCount]string{
 	"model", "stream", "stream_options", "timings_per_token", "messages", "prompt", "input", "tools", "n", "stop",
 	"max_tokens", "max_completion_tokens", "n_predict", "min_tokens", "continue_final_message", "add_generation_prompt",
-	"response_format",
 }
 
 type openAICall struct {

@@ -23,6 +23,8 @@ func barsContinuation(name string, value []byte) bool {
 	switch name {
 	case "tool_choice", "function_call":
 		return string(value) != `"auto"` && string(value) != `"none"`
+	case "response_format":
+		return gjson.GetBytes(value, "type").Str != "text"
 	case "best_of", "n_cmpl":
 		return count(value) > 1
 	case "grammar", "json_schema", "regex", "ebnf", "structured_outputs", "structural_tag",
@@ -32,12 +34,6 @@ func barsContinuation(name string, value []byte) bool {
 		return true
 	}
 	return false
-}
-
-// structured reports whether the request constrains its answer's format.
-func (c *openAICall) structured() bool {
-	format := c.value(fieldResponseFormat)
-	return isSet(format) && gjson.GetBytes(format, "type").Str != "text"
 }
 
 func (s *openAIStream) CanContinue(proof Continuation) error {
@@ -57,8 +53,6 @@ func (s *openAIStream) CanContinue(proof Continuation) error {
 		return errors.New("it had already finished")
 	case c.bar != "":
 		return fmt.Errorf("the request sets %s", c.bar)
-	case c.structured() && !(proof.Structured && c.route == chat):
-		return errors.New("the request sets response_format")
 	case s.answer.textLost:
 		return fmt.Errorf("it is longer than %d MB", MaxTextBytes>>20)
 	case endsInsideCharacter(s.answer.text):

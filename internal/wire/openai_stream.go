@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -180,10 +179,6 @@ func (s *openAIStream) relayLater(dst, data []byte) ([]byte, Step) {
 		}
 		redundant = redundant && repeated && len(choice.text) == 0 && len(choice.finish) == 0 && choice.extra == ""
 	}
-	if s.breaksFormat() {
-		s.answer.failure = brokenStream("the continued answer is not the JSON that response_format asks for")
-		return dst, Step{Last: true}
-	}
 	s.accept()
 	if redundant {
 		return dst, step
@@ -225,16 +220,6 @@ func (s *openAIStream) crossSeam(data []byte, path string, c *choice) []byte {
 		return setRaw(data, path+".text", string(quoted))
 	}
 	return setRaw(data, path+".delta.content", string(quoted))
-}
-
-// breaksFormat reports whether the parsed chunk would finish a continued
-// structured answer as something other than JSON.
-func (s *openAIStream) breaksFormat() bool {
-	c := &s.answer.chunk
-	if s.leg.before == 0 || len(c.choices) != 1 || string(c.choices[0].finish) != "stop" || !s.call.structured() {
-		return false
-	}
-	return !json.Valid([]byte(s.answer.Text() + unescape(c.choices[0].text)))
 }
 
 // finish ends the answer with a reason that no engine will send.

@@ -221,15 +221,6 @@ func TestWhatIsNotContinuedSaysWhy(t *testing.T) {
 	}
 }
 
-func TestARestartedGrammarFailsLoudly(t *testing.T) {
-	for rest, whole := range map[string]bool{`1}`: true, `{"a":1}`: false} {
-		s, _ := cut(t, Chat, `{"response_format":{"type":"json_object"},`+question+`}`, Continuation{Structured: true}, sse(content(`{"a":`)))
-		if out := feed(s, sse(content(rest), finish("stop"), "[DONE]")); (s.Err() == nil) != whole || strings.Contains(out, "[DONE]") != whole {
-			t.Errorf("continued with %s: %v\n%s", rest, s.Err(), out)
-		}
-	}
-}
-
 func BenchmarkRelayChunk(b *testing.B) {
 	call := mustRead(b, Chat, `{`+question+`}`)
 	call.Body(Engine{Continuation: Continuation{Usage: RunningUsage}})
