@@ -109,15 +109,23 @@ func (l InForce) Since(earlier InForce) InForce {
 
 // CheckReload refuses next if it changes what only a restart can, such as an address.
 func (c *Config) CheckReload(next *Config) error {
-	var keys []string
-	after := next.settings()
-	for i, s := range c.settings() {
-		if s.is(fixed) && s.field.show() != after[i].field.show() {
-			keys = append(keys, s.key)
+	keys := fixedChanges(c.settings(), next.settings(), "")
+	for _, p := range c.Pools {
+		if after, err := next.Pool(p.Name); err == nil { // else the pool is being removed
+			keys = append(keys, fixedChanges(p.settings(), after.settings(), " of pool "+p.Name)...)
 		}
 	}
 	if len(keys) > 0 {
 		return Invalid("%s cannot change while serving; undo that, or restart muster (with keep-replicas, no replica restarts)", strings.Join(keys, ", "))
 	}
 	return nil
+}
+
+func fixedChanges(before, after []setting, owner string) (keys []string) {
+	for i, s := range before {
+		if s.is(fixed) && s.field.show() != after[i].field.show() {
+			keys = append(keys, s.key+owner)
+		}
+	}
+	return keys
 }

@@ -113,10 +113,10 @@ func TestOtherCommandsFollowTheFile(t *testing.T) {
 
 func TestReloadShowsAMaskedDiff(t *testing.T) {
 	const store = "--store postgres://u:pw@db/m"
-	before := mustLoad(t, "command: run --api-key k1 {port}\nmodel: m", store)
+	before := mustLoad(t, "command: run --api-key k1 {port}\nalias: m", store)
 	after := mustLoad(t, "command: run2 --api-key k2 {port}\nmax-wait: 5s\nspare: 1", store)
 	listing := after.InForce().Since(before.InForce())
-	want := "[command run --api-key *** {port} -> run2 --api-key *** {port} max-wait 30s -> 5s model m -> (not set)]"
+	want := "[command run --api-key *** {port} -> run2 --api-key *** {port} max-wait 30s -> 5s alias m -> (not set)]"
 	if got := fmt.Sprint(listing.Changes); got != want || !listing.Changes[0].Private || listing.Changes[1].Private {
 		t.Errorf("got %s\nwant %s", got, want)
 	}
@@ -127,6 +127,7 @@ func TestReloadShowsAMaskedDiff(t *testing.T) {
 		t.Error(err)
 	}
 	wantInvalid(t, before.CheckReload(mustLoad(t, "listen: 9000", store)), "listen cannot change", "restart")
+	wantInvalid(t, before.CheckReload(mustLoad(t, "gpus: 0", store)), "gpus of pool default cannot change")
 }
 
 // The tables of docs/configuration.md are the table of settings. After a change
@@ -152,6 +153,9 @@ func TestDocsHoldTheTable(t *testing.T) {
 		}
 		if s.is(own) {
 			notes += " (not shared)"
+		}
+		if s.is(fixed) && section > 0 {
+			notes += " (takes a restart)"
 		}
 		tables[section] += fmt.Sprintf("| `%s` | %s | %s%s |\n", s.key, s.fallback+strings.TrimSuffix(otherwise, ")"), strings.ReplaceAll(meaning, "|", " or "), notes)
 	}
