@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/fleet"
 	"muster/internal/pool"
 	"muster/internal/rollout"
 	"muster/internal/schedule"
@@ -120,7 +121,8 @@ func (s *Status) Add(f PoolFacts) {
 	for _, r := range f.Rollout.Replicas {
 		fromFleet[r.Name] = r
 	}
-	for _, r := range f.Pool.Replicas {
+	byName := func(a, b pool.ReplicaStatus) int { return fleet.CompareNames(a.Name, b.Name) }
+	for _, r := range slices.SortedFunc(slices.Values(f.Pool.Replicas), byName) {
 		if r.Reason != "" {
 			r.Reason = config.MaskText(r.Reason)
 		}

@@ -64,7 +64,7 @@ func TestEachSignalIsSeenInTurn(t *testing.T) {
 
 func TestStatusShowsEveryPoolOrOne(t *testing.T) {
 	s := startScriptedServer(t, nil)
-	s.run("status").want(0, "Pool chat at http://127.0.0.1:2: 1 of 2 serving, 3 in flight", "capacity of 40/min", "could not lose",
+	s.run("status").want(0, "Pool chat at http://127.0.0.1:2: 1 serving (2 wanted), 3 in flight", "capacity of 40/min", "could not lose",
 		"bad key ***", "warning: the measurement is stale", "Pool embed")
 	out := s.run("status --json").want(0).stdout
 	if got := gjson.Get(out, "replicas.0.[name,url,state,in_flight,pid,pool]").Raw; got != `["r1","http://127.0.0.1:3","serving",3,41,"chat"]` {

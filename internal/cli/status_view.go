@@ -20,7 +20,7 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 		if i > 0 {
 			fmt.Fprintln(w)
 		}
-		fmt.Fprintf(w, "%s at %s: %d of %d serving, %d in flight, %d waiting\n",
+		fmt.Fprintf(w, "%s at %s: %d serving (%d wanted), %d in flight, %d waiting\n",
 			a.colors.bold("Pool "+config.OneLine(p.Name)), config.OneLine(status.ListenURL), p.Serving, p.Desired, p.InFlight, p.Waiting)
 		a.table(w, nil, poolRows(p, status.Changes))
 		if replicas := status.Only(p.Name).Replicas; len(replicas) > 0 {
@@ -103,9 +103,9 @@ func demandLine(p api.Pool) string {
 	case p.Headroom == nil:
 		return fmt.Sprintf("%s, and no replica to carry it", p.Live.Demand)
 	case *p.Headroom < 0:
-		return fmt.Sprintf("%s, OVER the capacity of %s", p.Live.Demand, p.Capacity)
+		return fmt.Sprintf("%s, OVER the capacity of %s", p.Live.Demand.InUnitOf(p.Capacity), p.Capacity)
 	default:
-		return fmt.Sprintf("%s of a capacity of %s: %.0f%% headroom", p.Live.Demand, p.Capacity, *p.Headroom*100)
+		return fmt.Sprintf("%s of a capacity of %s: %.0f%% headroom", p.Live.Demand.InUnitOf(p.Capacity), p.Capacity, *p.Headroom*100)
 	}
 }
 

@@ -57,6 +57,12 @@ func (r Rate) String() string {
 	return readable(count) + unit
 }
 
+// InUnitOf is String in the unit that other prints in, for comparing the two.
+func (r Rate) InUnitOf(other Rate) string {
+	_, unit := other.inUnit()
+	return readable(float64(r)*secondsPerUnit[unit[1:]]) + unit
+}
+
 // Exact is String without the rounding, for text that will be read back.
 func (r Rate) Exact() string {
 	count, unit := r.inUnit()

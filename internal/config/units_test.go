@@ -62,6 +62,12 @@ func TestUnitsPrintShort(t *testing.T) {
 	}
 }
 
+func TestRatesCompareInOneUnit(t *testing.T) {
+	if got := Rate(1.5).InUnitOf(10) + " " + Rate(20).InUnitOf(1); got != "1.5/s 1200/min" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestUnitsAreNumbersInJSON(t *testing.T) {
 	type figures struct {
 		Rate Rate    `json:"rate_per_s"`
