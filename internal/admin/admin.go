@@ -69,6 +69,9 @@ func (s *server) routes() []route {
 	return slices.Concat(
 		s.signInRoutes(),
 		s.threadRoutes(),
+		s.dashboardRoutes(),
+		s.tokenRoutes(),
+		s.storeRoutes(),
 		s.poolRoutes(),
 		[]route{{pattern: "GET /metrics", scope: access.Metrics, allPools: true, handle: s.metrics}},
 	)

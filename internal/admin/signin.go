@@ -71,17 +71,24 @@ func (s *server) signIn(w http.ResponseWriter, r *request) error {
 	if err := credential.Allow(access.Read, credential.Pool); err != nil {
 		return err
 	}
-	name := strings.TrimSpace(form.Get("name"))
-	if len(name) > store.MaxName {
-		return config.Invalid("the name is longer than %d bytes; give a shorter one", store.MaxName)
+	visitor, err := newVisitor(credential, form.Get("name"))
+	if err != nil {
+		return err
 	}
-	s.startSession(w, r, access.Visitor{Credential: credential, Declared: name})
+	s.startSession(w, r, visitor)
 	next := form.Get("next")
 	if !ownPath.MatchString(next) {
 		next = "/"
 	}
 	http.Redirect(w, r.Request, next, http.StatusSeeOther)
 	return nil
+}
+
+func newVisitor(credential access.Credential, name string) (access.Visitor, error) {
+	if len(name) > store.MaxName {
+		return access.Visitor{}, config.Invalid("the name is longer than %d bytes; give a shorter one", store.MaxName)
+	}
+	return access.Visitor{Credential: credential, Declared: strings.TrimSpace(name)}, nil
 }
 
 func (s *server) signOut(w http.ResponseWriter, r *request) error {

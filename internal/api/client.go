@@ -81,15 +81,19 @@ type Error struct {
 func (e *Error) Error() string { return e.Message }
 
 // Open makes a call and returns the reply's body, which the caller closes.
-// path may hold a query, and body is sent as JSON unless it is nil.
+// path may hold a query, and body is sent as JSON unless it is nil or an io.Reader.
 func (c *Client) Open(ctx context.Context, method, path string, body any) (io.ReadCloser, error) {
 	var encoded bytes.Buffer
-	if body != nil {
+	content, isRaw := body.(io.Reader)
+	if !isRaw {
+		content = &encoded
+	}
+	if body != nil && !isRaw {
 		if err := json.NewEncoder(&encoded).Encode(body); err != nil {
 			return nil, fmt.Errorf("write the request as JSON: %w", err)
 		}
 	}
-	req, err := http.NewRequestWithContext(ctx, method, c.base+path, &encoded)
+	req, err := http.NewRequestWithContext(ctx, method, c.base+path, content)
 	if err != nil {
 		return nil, config.Invalid("cannot call the admin port: %w", err)
 	}

@@ -54,14 +54,22 @@ func (a *app) openStore(ctx context.Context) (*store.Store, error) {
 	if a.admin != "" {
 		return nil, config.Invalid("this command works on a state folder, not through --admin; run it where the server is, with --dir")
 	}
-	if server, err := api.Find(a.dir); err == nil {
-		return store.Open(ctx, cmp.Or(server.Store, a.dir))
-	}
-	cfg, err := new(config.Flags).Resolve(config.Inputs{Dir: a.dir, File: a.file})
+	location, err := a.storeLocation()
 	if err != nil {
 		return nil, err
 	}
-	return store.Open(ctx, cfg.StoreLocation())
+	return store.Open(ctx, location)
+}
+
+func (a *app) storeLocation() (string, error) {
+	if server, err := api.Find(a.dir); err == nil {
+		return cmp.Or(server.Store, a.dir), nil
+	}
+	cfg, err := new(config.Flags).Resolve(config.Inputs{Dir: a.dir, File: a.file})
+	if err != nil {
+		return "", err
+	}
+	return cfg.StoreLocation(), nil
 }
 
 // actor signs what a command writes to the store itself. Whoever can do that is the owner.

@@ -40,7 +40,16 @@ func commandGroups(app *app) []commandGroup {
 			newReloadCommand(app),
 		}},
 		{"The thread and its access:", []*cobra.Command{
-			// log, note, export, token
+			newLogCommand(app),
+			newNoteCommand(app),
+			newExportCommand(app),
+			newVerifyCommand(app),
+			newLinkCommand(app),
+			newTokenCommand(app),
+			newRedactCommand(app),
+			newBackupCommand(app),
+			newRestoreCommand(app),
+			newStoreCommand(app),
 		}},
 		{"Tools:", []*cobra.Command{
 			newSimCommand(app),

@@ -45,6 +45,8 @@ var migrations = [][]string{{
 	`CREATE TABLE links (target BIGINT NOT NULL, source BIGINT NOT NULL, PRIMARY KEY (target, source))`,
 	`CREATE TABLE state (pool TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (pool, name))`,
 	`CREATE TABLE demand (pool TEXT NOT NULL, at BIGINT NOT NULL, arrivals BIGINT NOT NULL, PRIMARY KEY (pool, at))`,
+	// busiest holds the most arrivals in any minute that ends in each hour.
+	`CREATE TABLE busiest (pool TEXT NOT NULL, at BIGINT NOT NULL, arrivals BIGINT NOT NULL, PRIMARY KEY (pool, at))`,
 	`CREATE TABLE tokens (
 		id TEXT PRIMARY KEY,
 		name TEXT NOT NULL,
@@ -62,7 +64,7 @@ var migrations = [][]string{{
 // Backup, Restore and Move copy these tables. A migration that adds one lists it here.
 var (
 	threadTables = []string{"entries", "head", "links"}
-	otherTables  = []string{"state", "demand", "tokens"}
+	otherTables  = []string{"state", "demand", "busiest", "tokens"}
 )
 
 // migrate brings the store to the last format in one transaction. It writes

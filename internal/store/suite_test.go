@@ -247,6 +247,15 @@ func testStateAndDemand(t *testing.T, newPlace place) {
 	if got := must(s.Demand(ctx, "a", start, start.Add(3*DemandStep))); len(got) != 1 {
 		t.Errorf("the end of a range is not exclusive: %v", got)
 	}
+
+	hour := start.Add(5 * time.Hour) // the busiest minute straddles it
+	check(t, s.AddDemand(ctx, "a", Bucket{hour.Add(-4 * DemandStep), 50}, Bucket{hour.Add(-DemandStep), 30}, Bucket{hour.Add(2 * DemandStep), 90}))
+	if perS, at, err := s.PeakDemand(ctx, "a", start, time.Minute); perS != 2 || !at.Equal(hour.Add(3*DemandStep)) || err != nil {
+		t.Errorf("PeakDemand = %g/s at %s, %v", perS, at, err)
+	}
+	if perS, _, err := s.PeakDemand(ctx, "a", hour, time.Minute); perS != 1.5 || err != nil {
+		t.Errorf("PeakDemand since the hour = %g/s, %v", perS, err)
+	}
 }
 
 var tokenRecord = Entry{Kind: KindToken, Actor: alice}

@@ -113,6 +113,24 @@ func (t Thread) All(ctx context.Context, q Query) iter.Seq2[Entry, error] {
 	}
 }
 
+// KindsOf returns the kind of each of the entries that exist.
+func (t Thread) KindsOf(ctx context.Context, ids []int64) (map[int64]Kind, error) {
+	kinds := map[int64]Kind{}
+	for _, id := range ids {
+		if _, known := kinds[id]; known {
+			continue
+		}
+		found, err := collect(ctx, t.db, scanOne[Kind], "SELECT kind FROM entries WHERE id = $1", id)
+		if err != nil {
+			return nil, fmt.Errorf("read entry %d: %w", id, err)
+		}
+		for _, kind := range found {
+			kinds[id] = kind
+		}
+	}
+	return kinds, nil
+}
+
 // Pools lists the pools that have entries, by name.
 func (t Thread) Pools(ctx context.Context) ([]string, error) {
 	// One index seek a pool, where SELECT DISTINCT would read every entry.

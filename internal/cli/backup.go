@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/config"
+	"muster/internal/store"
+)
+
+func newBackupCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Save the whole store in one file, also while serving",
+		Long: `Saves the thread, the tokens' hashes, the demand curve and the operator's intent
+in one SQLite file. It holds the replicas' commands unmasked, so keep it private.`,
+		Args: namedArgs("FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, path := cmd.Context(), args[0]
+			err := app.withExistingRecords(ctx, func(r records) error {
+				return store.SaveFile(path, func(w io.Writer) error { return r.Backup(ctx, w) })
+			})
+			if err != nil {
+				return err
+			}
+			verified, err := verifyBackup(ctx, path, store.Head{})
+			if err != nil {
+				return fmt.Errorf("%s was saved, but cannot be restored: %w", path, err)
+			}
+			return app.print(struct {
+				File string `json:"file"`
+				store.Verified
+			}{path, verified}, func(w io.Writer) {
+				fmt.Fprintf(w, "Saved the store in %s, with a whole chain up to entry %d.\n", config.OneLine(path), verified.Head.ID)
+			})
+		},
+	}
+}

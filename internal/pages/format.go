@@ -1,0 +1,75 @@
+package pages
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// date is always UTC: an export is read in other places, and on other days.
+func date(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") }
+
+func instant(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// count writes "1 replica" or "4 replicas".
+func count[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// number keeps three significant digits, and every digit before the point.
+func number(x float64) string {
+	if x >= 100 || x <= -100 {
+		return strconv.FormatFloat(x, 'f', 0, 64)
+	}
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64) // it was just written
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+func percent(share float64) string { return number(100*share) + "%" }
+
+func capital(text string) string {
+	first, size := utf8.DecodeRuneInString(text)
+	if size == 0 || strings.HasPrefix(text, "muster") {
+		return text
+	}
+	return string(unicode.ToUpper(first)) + text[size:]
+}
+
+// sentence gives an error's text a capital and a full stop.
+func sentence(text string) string {
+	return when(text != "", strings.TrimSuffix(capital(text), ".")+".")
+}
+
+// ifSet returns value's text, or nothing for a zero value, which leaves a fact out.
+func ifSet[T comparable](value T) string {
+	var zero T
+	if value == zero {
+		return ""
+	}
+	return fmt.Sprint(value)
+}
+
+// when returns text if a condition holds, and else nothing.
+func when(condition bool, text string) string {
+	if !condition {
+		return ""
+	}
+	return text
+}
+
+// joined joins the parts that are not empty.
+func joined(separator string, parts ...string) string {
+	var kept []string
+	for _, part := range parts {
+		if part != "" {
+			kept = append(kept, part)
+		}
+	}
+	return strings.Join(kept, separator)
+}

@@ -1,0 +1,213 @@
+package pages
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"muster/internal/config"
+	"muster/internal/measure"
+	"muster/internal/plan"
+	"muster/internal/rollout"
+	"muster/internal/slo"
+	"muster/internal/store"
+)
+
+// survey judges one pool's steps, for the length of one request. It keeps the
+// errors of its reads, so that each rule reads as a rule.
+type survey struct {
+	ctx    context.Context
+	thread store.Thread
+	pool   string
+	err    error
+
+	measured   artifact[measure.Measurement]
+	configured artifact[config.InForce]
+	// deployed is the last deploy that changed the version.
+	deployed artifact[rollout.DeployReport]
+	// restarted is the last configuration that changed the command.
+	restarted artifact[config.InForce]
+}
+
+func newSurvey(ctx context.Context, thread store.Thread, pool string) *survey {
+	v := &survey{ctx: ctx, thread: thread, pool: pool}
+	v.measured = newest(v, store.KindMeasurement, func(m *measure.Measurement) bool { return m.Confidence != measure.Partial })
+	v.configured = newest[config.InForce](v, store.KindConfiguration, nil)
+	v.deployed = newest(v, store.KindDeploy, func(r *rollout.DeployReport) bool { return r.Result == rollout.Deployed && r.From.ID != r.To.ID })
+	v.restarted = newest(v, store.KindConfiguration, func(l *config.InForce) bool {
+		return slices.ContainsFunc(l.Changes, func(c config.Change) bool { return c.Key == "command" && c.From != "" })
+	})
+	return v
+}
+
+// setting is a value in force, or the zero Value.
+func (v *survey) setting(key string) config.Value {
+	for _, s := range v.configured.value.Settings {
+		if s.Key == key && (s.Pool == "" || s.Pool == v.pool) {
+			return s
+		}
+	}
+	return config.Value{}
+}
+
+func withPool(command, pool string) string {
+	flags, tail, hasTail := strings.Cut(command, " -- ")
+	return flags + " --pool " + config.QuoteCommand([]string{pool}) + when(hasTail, " -- "+tail)
+}
+
+func (v *survey) measure() Step {
+	if v.measured.ID == 0 {
+		return missing("No replica has been measured.", v.measureCommand(""))
+	}
+	m := &v.measured.value
+	engine := m.Engine
+	engine.Model, engine.Simulated = when(engine.Model != "", path.Base(engine.Model)), false
+	step := current(v.measured.Entry, m.Rate.String(), joined(", ", fmt.Sprintf("a replica within %s (%s)", m.Goal(), m.Label()), when(engine.Model != "", engine.String())))
+	if by := v.otherVersion(); by != 0 {
+		return step.marked(Stale, fmt.Sprintf("Measured on another version than the one that entry %d put in force.", by), v.measureCommand(m.Target.String()))
+	}
+	if target, err := slo.ParseTarget(v.setting("target").Value); err == nil && v.configured.ID > v.measured.ID && !sameLimits(target, m.Target) {
+		return step.marked(Stale, fmt.Sprintf("Measured for another target than %s, which is now in force.", target), v.measureCommand(""))
+	}
+	return step
+}
+
+func sameLimits(a, b slo.Target) bool {
+	a.Percentile, b.Percentile = 0, 0
+	return a == b
+}
+
+func (v *survey) measureCommand(lastTarget string) string {
+	if v.setting("target").Value != "" && v.setting("target").Source != config.FromArtifact {
+		lastTarget = v.setting("target").Value
+	}
+	if lastTarget == "" {
+		lastTarget = "TARGET"
+	}
+	if v.configured.ID != 0 {
+		return "muster measure --replica NAME --target " + lastTarget
+	}
+	return "muster measure --target " + lastTarget + " -- COMMAND"
+}
+
+// otherVersion returns the entry by which the pool came to run something other
+// than what was measured, or 0. A rollback to the measured version is no such entry.
+func (v *survey) otherVersion() int64 {
+	m := &v.measured.value
+	last, same := v.deployed.ID, m.Version == v.deployed.value.To.ID
+	if v.restarted.ID > last {
+		last, same = v.restarted.ID, config.QuoteCommand(m.Command) == v.setting("command").Value
+	}
+	if same || last < v.measured.ID {
+		return 0
+	}
+	return last
+}
+
+func (v *survey) size() Step {
+	last := newest[plan.Sizing](v, store.KindSizing, nil)
+	if last.ID == 0 {
+		return missing("The pool has not been sized.", "muster size --peak RATE")
+	}
+	s := &last.value
+	peak, again := s.Peak.String(), "muster size --peak "+s.Peak.Exact()
+	if s.PeakConcurrent > 0 {
+		peak, again = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprintf("muster size --peak-concurrent %d", s.PeakConcurrent)
+	}
+	step := current(last.Entry, count(s.Replicas, "replica"), fmt.Sprintf("%d for a peak of %s, and %d spare", s.Base, peak, s.Spare))
+	// The sizing's own choices go with the command, which would otherwise drop them.
+	choices := when(s.Spare != 1 && s.Zones == 0, fmt.Sprintf(" --spare %d", s.Spare)) +
+		when(s.Zones > 0, fmt.Sprintf(" --zones %d", s.Zones)) + when(s.Growth > 0, " --growth "+percent(s.Growth))
+
+	seen, at, err := v.thread.PeakDemand(v.ctx, v.pool, last.Time, sizingWindow(s).Duration())
+	v.err = errors.Join(v.err, err)
+	switch {
+	case s.Capacity() > 0 && config.Rate(seen) > max(s.Capacity(), s.PlannedPeak()):
+		return step.marked(Stale,
+			fmt.Sprintf("Demand has grown: it reached %s on %s, past the %s that the pool carries without its spares.", config.Rate(seen), date(at), s.Capacity()),
+			"muster size --peak "+config.Rate(seen).String()+choices+when(v.measured.ID == 0, " --per-replica "+s.PerReplica.Exact()))
+	case v.measured.ID > last.ID:
+		return step.marked(Stale, fmt.Sprintf("Sized before measurement #%d.", v.measured.ID), again+choices)
+	}
+	return step
+}
+
+func (v *survey) route() Step {
+	if v.configured.ID == 0 {
+		return missing("The pool has not been served.", "muster serve -- COMMAND")
+	}
+	policy, concurrency := v.setting("policy").Value, v.setting("concurrency").Value
+	step := current(v.configured.Entry, joined(" ", when(policy != "", "by"), strings.ReplaceAll(policy, "-", " ")), joined(", ",
+		when(concurrency != "" && concurrency != "0", "up to "+concurrency+" in flight on a replica"),
+		when(v.setting("target").Value != "", "target "+v.setting("target").Value),
+		when(v.setting("max-wait").Value != "", "waits of at most "+v.setting("max-wait").Value)))
+	if policy == "" {
+		step.Figure = "configured"
+	}
+	for _, s := range v.configured.value.Settings {
+		if strings.HasPrefix(s.Where, string(store.KindMeasurement)) && s.Entry != 0 && s.Entry < v.measured.ID {
+			return step.marked(Stale, fmt.Sprintf("Its %s comes from measurement #%d, and #%d is newer.", s.Key, s.Entry, v.measured.ID), "muster reload")
+		}
+	}
+	return step
+}
+
+// lastDrain looks in deploys and changes too, which report their drains inside them.
+func (v *survey) lastDrain() artifact[rollout.DrainReport] {
+	last := newest[rollout.DrainReport](v, store.KindDrain, nil)
+	type withDrains struct {
+		Drains []rollout.DrainReport `json:"drains"`
+	}
+	for _, kind := range []store.Kind{store.KindDeploy, store.KindChange} {
+		if a := newest(v, kind, func(r *withDrains) bool { return len(r.Drains) > 0 }); a.ID > last.ID {
+			last = artifact[rollout.DrainReport]{a.Entry, a.value.Drains[len(a.value.Drains)-1]}
+		}
+	}
+	return last
+}
+
+func (v *survey) drain() Step {
+	last := v.lastDrain()
+	if last.ID == 0 {
+		return missing("No drain has been timed.", "muster drill")
+	}
+	r := last.value
+	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, count(r.InFlight, "request")))
+	longest := v.measured.value.LongestGeneration
+	longer := "muster serve --drain-timeout " + (2 * max(r.Timeout, longest)).String()
+	switch {
+	case r.TimedOut:
+		return step.marked(Failed, fmt.Sprintf("It timed out with %s still open.", count(r.Interrupted, "request")), longer)
+	case r.Timeout < longest:
+		return step.marked(Stale, fmt.Sprintf("The timeout is shorter than the longest generation measured, %s.", longest), longer)
+	}
+	return step
+}
+
+func (v *survey) drill() Step {
+	last := newest[drillVerdict](v, store.KindDrill, nil)
+	if last.ID == 0 {
+		return missing("The pool has not been drilled.", "muster drill")
+	}
+	var ran, failed []string
+	for _, s := range last.value.Scenarios {
+		if !s.Skipped {
+			ran = append(ran, s.Name)
+		}
+		if !s.Skipped && !s.Passed {
+			failed = append(failed, s.Name)
+		}
+	}
+	step := current(last.Entry, verdictBadge(last.value.Passed, false).Text, strings.Join(ran, ", "))
+	changed := max(v.deployed.ID, v.restarted.ID)
+	switch {
+	case !last.value.Passed:
+		return step.marked(Failed, joined(": ", "The last drill failed", strings.Join(failed, ", "))+".", "muster drill")
+	case changed > last.ID:
+		return step.marked(Stale, fmt.Sprintf("Not drilled since entry %d changed the version.", changed), "muster drill")
+	}
+	return step
+}
