@@ -19,20 +19,31 @@ func (f *children) fits(count int) error {
 		}
 	}
 	f.mu.Unlock()
-	return fits(count, f.gpus, running)
+	return fitting(f.gpus, running)(count)
 }
 
-// fits judges a count by the GPUs, and by the memory that the running engines use.
-func fits(count int, gpus GPUs, running []process) error {
-	if slots := gpus.Slots(); slots > 0 && count > slots {
-		return fmt.Errorf("%w: %d replicas are wanted, and --gpus has room for %d; add devices, or ask for fewer", ErrDoesNotFit, count, slots)
+// fitting judges a count by the GPUs, and by the memory that the running engines use now.
+func fitting(gpus GPUs, running []process) func(count int) error {
+	each, available := memoryOf(running)
+	return func(count int) error {
+		switch slots := gpus.Slots(); {
+		case slots > 0 && count > slots:
+			return fmt.Errorf("%w: %d replicas are wanted, and --gpus has room for %d; add devices, or ask for fewer", ErrDoesNotFit, count, slots)
+		case count > MaxChildren:
+			return fmt.Errorf("%w: %d replicas are wanted, and muster starts at most %d for a pool; run them on other machines, and give their URLs",
+				ErrDoesNotFit, count, MaxChildren)
+		case count <= len(running):
+			return nil
+		default:
+			return fitsMemory(count, len(running), each, available)
+		}
 	}
-	if count > MaxChildren {
-		return fmt.Errorf("%w: %d replicas are wanted, and muster starts at most %d for a pool; run them on other machines, and give their URLs",
-			ErrDoesNotFit, count, MaxChildren)
-	}
-	if count <= len(running) || len(running) == 0 {
-		return nil
+}
+
+// memoryOf is what the smallest of the engines uses, and what the machine has left.
+func memoryOf(running []process) (each, available uint64) {
+	if len(running) == 0 {
+		return 0, 0
 	}
 	sizes := make([]uint64, len(running))
 	for i, p := range running {
@@ -40,11 +51,10 @@ func fits(count int, gpus GPUs, running []process) error {
 			sizes[i] += privateMemory(m.pid)
 		}
 	}
-	var available uint64
 	if memory, err := mem.VirtualMemory(); err == nil {
 		available = memory.Available
 	}
-	return fitsMemory(count, len(running), slices.Min(sizes), available)
+	return slices.Min(sizes), available
 }
 
 // fitsMemory refuses nothing if either size is unknown, which is zero.

@@ -89,9 +89,10 @@ func (o *One) Err() error {
 	}
 }
 
-// Fits reports, wrapping ErrDoesNotFit, that this machine has no room for count
-// engines like this one. Call it once the engine has worked, and before Stop.
-func (o *One) Fits(count int) error { return fits(count, o.gpus, []process{o.process}) }
+// Fits notes the memory that the engine uses, so call it once the engine has
+// worked, and before Stop. The result reports, wrapping ErrDoesNotFit, that
+// this machine has no room for count engines like it.
+func (o *One) Fits() func(count int) error { return fitting(o.gpus, []process{o.process}) }
 
 // LogEnd returns the last lines of the engine's log, masked.
 func (o *One) LogEnd() string { return logEnd(o.log) }

@@ -85,6 +85,9 @@ type Report struct {
 	Measurement
 	// Samples is every request as CSV, if Options.Samples was set.
 	Samples string `json:"samples_csv,omitempty"`
+	// Fits, if the job started the engine, says why this machine has no room
+	// for that many like it.
+	Fits func(count int) error `json:"-"`
 }
 
 // Run measures one replica and appends the entry. It can return both a report
@@ -151,6 +154,9 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 	if errors.Is(err, errEngineLost) {
 		pause(ctx, time.Second) // its exit, with its log, says more than a lost connection
 		err = cmp.Or(child.Err(), err)
+	}
+	if report != nil {
+		report.Fits = child.Fits()
 	}
 	child.Stop()
 	watching.Wait()

@@ -33,7 +33,8 @@ const (
 
 // record is what a replica's requests have shown of it. Guarded by Pool.mu.
 type record struct {
-	strikes float64
+	strikes     float64
+	lastFailure string
 	// pace holds the time per output token of recent whole answers.
 	pace      ring[time.Duration]
 	pacedAt   time.Duration
@@ -59,7 +60,7 @@ func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample)
 	}
 	switch l.ending {
 	case Whole:
-		r.strikes = max(r.strikes-strikeForgiven, 0)
+		r.strikes = max(min(r.strikes, strikeLimit)-strikeForgiven, 0)
 		r.notePace(now, sample)
 	case Unreachable:
 		p.ejectDeadLocked(now, r, "could not connect: "+l.evidence)
@@ -101,13 +102,22 @@ func (p *Pool) blameEarlierLocked(now time.Duration, served *Lease) {
 
 func (p *Pool) strikeLocked(now time.Duration, l *Lease, weight float64) {
 	r := l.replica
-	// A cut counts once a probe has shown the replica alive since an earlier
-	// one. The many cuts of one death are the probe's to report.
-	if l.life != r.life || l.ending == Cut && r.life.checkedAt < l.started {
+	if l.life != r.life {
 		return
 	}
-	if r.strikes += weight; r.strikes >= strikeLimit {
-		p.suspectLocked(now, r, "it keeps failing requests, last with: "+l.evidence)
+	r.strikes, r.lastFailure = r.strikes+weight, l.evidence
+	// The many cuts of one death are the probe's to report, so cuts are judged
+	// only once it has passed.
+	if l.ending != Cut {
+		p.judgeStrikesLocked(now, r)
+	} else if r.strikes >= strikeLimit {
+		signal(r.recheck)
+	}
+}
+
+func (p *Pool) judgeStrikesLocked(now time.Duration, r *replica) {
+	if r.strikes >= strikeLimit {
+		p.suspectLocked(now, r, "it keeps failing requests, last with: "+r.lastFailure)
 	}
 }
 

@@ -115,6 +115,25 @@ func TestAReplicaThatFailsFastBacksOffAndStartsSlowly(t *testing.T) {
 	})
 }
 
+func TestCutsAreBlamedOnlyOnAReplicaThatLives(t *testing.T) {
+	inRig(t, Settings{}, abc, func(g *rig) {
+		for name, want := range map[string]string{"a": "keeps failing", "b": "refused"} {
+			var streams []*Lease
+			for range 10 {
+				streams = append(streams, g.streamOn(name))
+			}
+			g.engines[name].set(func(b *behaviour) { b.down = name == "b" })
+			for _, l := range streams {
+				end(l, Cut)
+			}
+			g.pass(probeInterval)
+			if reason := g.replica(name).Reason; !strings.Contains(reason, want) {
+				t.Errorf("%s is out because %q", name, reason)
+			}
+		}
+	})
+}
+
 func TestSuspicionNeverEmptiesThePool(t *testing.T) {
 	inRig(t, Settings{}, []string{"a", "b"}, func(g *rig) {
 		g.failFast("a")
@@ -150,25 +169,25 @@ func TestOnlyAReplicaFarSlowerThanItsPeersIsEjected(t *testing.T) {
 
 func TestAnOddReplicaStaysOutEvenIfItIsFirst(t *testing.T) {
 	inRig(t, Settings{}, nil, func(g *rig) {
-		g.add("odd", "", func(b *behaviour) { b.identity.ContextLength = 512 })
+		g.add("a", "", func(b *behaviour) { b.identity.ContextLength = 512 })
 		g.add("b", "", func(*behaviour) {})
 		g.add("c", "", func(*behaviour) {})
 		g.pass(time.Second)
 		g.expect("b", Serving)
-		odd := g.replica("odd")
+		odd := g.replica("a")
 		if odd.State != Unhealthy || len(odd.Drift) != 1 || !strings.Contains(odd.Reason, "512") {
 			t.Fatalf("odd = %+v", odd)
 		}
 		g.Gone("b", "killed")
 		g.Gone("c", "killed")
 		g.pass(time.Minute)
-		g.expect("odd", Unhealthy)
+		g.expect("a", Unhealthy)
 		if n := len(g.eventsOf(EventDrifted)); n != 1 {
 			t.Errorf("%d drift events", n)
 		}
 		g.Configure(Settings{Accepted: []string{odd.Fingerprint}})
 		g.pass(probeInterval)
-		g.expect("odd", Serving)
+		g.expect("a", Serving)
 	})
 }
 

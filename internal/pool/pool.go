@@ -62,7 +62,7 @@ type Pool struct {
 	mu          sync.Mutex
 	settings    Settings
 	scheduler   *schedule.Scheduler
-	replicas    []*replica // in the order added
+	replicas    []*replica // by name
 	byID        map[schedule.ReplicaID]*replica
 	lastID      schedule.ReplicaID
 	routable    int

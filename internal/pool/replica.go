@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/engine"
+	"muster/internal/fleet"
 	"muster/internal/schedule"
 	"muster/internal/wire"
 )
@@ -136,7 +137,8 @@ func (p *Pool) Add(m Member) error {
 		p.forgetLocked(p.replicas[at])
 		p.replicas[at] = r
 	} else {
-		p.replicas = append(p.replicas, r)
+		at, _ = slices.BinarySearchFunc(p.replicas, m.Name, func(r *replica, name string) int { return fleet.CompareNames(r.Name, name) })
+		p.replicas = slices.Insert(p.replicas, at, r)
 	}
 	p.byID[r.id] = r
 	p.scheduler.Add(r.id)

@@ -86,6 +86,7 @@ func (p *Pool) probe(ctx context.Context, r *replica, nth int) bool {
 	switch {
 	case err == nil:
 		r.life.checkedAt = began
+		p.judgeStrikesLocked(now, r)
 		p.announceLocked()
 	case errors.Is(err, syscall.ECONNREFUSED):
 		p.ejectDeadLocked(now, r, "its probe was refused: "+err.Error())

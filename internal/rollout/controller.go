@@ -178,6 +178,10 @@ func (c *Controller) lead() {
 	c.restore()
 }
 
+// Interrupt ends the change under way without undoing it, for the next start to
+// finish, and refuses later ones. Shutdown begins with it.
+func (c *Controller) Interrupt() { c.endLeading(ErrStopping) }
+
 // Shutdown ends the change under way, which the next start finishes. Unless
 // keepReplicas is set, it then drains every replica and stops those that
 // muster started; if ctx ends first they are killed. Run must be running. Only
@@ -189,7 +193,7 @@ func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
 		return nil
 	}
 	c.stopped = true
-	c.endLeading(ErrStopping)
+	c.Interrupt()
 	if keepReplicas {
 		return nil
 	}

@@ -31,6 +31,8 @@ type Backend struct {
 	TLS *tls.Config
 	// AllowFields lists the privileged body fields that clients may set, or "*".
 	AllowFields []string
+	// ScalesToZero says that the pool takes requests even with no replica.
+	ScalesToZero bool
 }
 
 type backend struct {
@@ -54,6 +56,8 @@ func (r *Router) SetBackends(backends []Backend) {
 }
 
 func (r *Router) allBackends() []*backend { return *r.backends.Load() }
+
+func (b *backend) takesRequests() bool { return b.ScalesToZero || b.Pool.Serving() > 0 }
 
 func (b *backend) address(url string) (upstream.Address, error) {
 	b.mu.Lock()

@@ -90,7 +90,7 @@ func (x *exchange) listings() ([]listing, *wire.Error) {
 		}
 	}
 	backends := x.usableBackends()
-	if !slices.ContainsFunc(backends, func(b *backend) bool { return b.Pool.Serving() > 0 }) {
+	if !slices.ContainsFunc(backends, (*backend).takesRequests) {
 		return nil, noReplica()
 	}
 	listings := make([]listing, len(backends))

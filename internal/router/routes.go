@@ -68,7 +68,7 @@ func failure(status int, code, format string, a ...any) *wire.Error {
 
 // health needs no key. It passes while the router could answer some request.
 func (x *exchange) health() {
-	serving := slices.ContainsFunc(x.router.allBackends(), func(b *backend) bool { return b.Pool.Serving() > 0 })
+	serving := slices.ContainsFunc(x.router.allBackends(), (*backend).takesRequests)
 	switch {
 	case x.router.stopping.Load():
 		x.refuse(stopping())

@@ -110,13 +110,38 @@ func (b *basis) poolSettings() pool.Settings {
 		settings.Schedule.PrefillPerS = m.PrefillPerS
 		settings.LongestGeneration, settings.LongestGap = m.LongestGeneration.Duration(), m.LongestGap.Duration()
 	}
+	if b.scalesToZero() {
+		settings.NoReplicaWait = c.StartTimeout
+		if !c.Given("max-wait") {
+			settings.Schedule.MaxWait = c.StartTimeout
+		}
+	}
 	return settings
 }
 
 func (b *basis) flags() rollout.Flags {
 	flags := rollout.FlagsOf(b.settings)
+	// Even a pool that scales to zero starts one, which shows that it can.
 	flags.Replicas = max(flags.Replicas, 1)
+	if c := &b.settings; c.Autoscale.Enabled() && !c.AutoscaleDryRun {
+		flags.Replicas = min(max(flags.Replicas, c.Autoscale.Min), c.Autoscale.Max)
+	}
 	return flags
+}
+
+// StartingCount is how many replicas Start would start for a pool, by its
+// settings and the artifacts that the store holds now. It is zero if they are
+// all given by URL.
+func (s *Server) StartingCount(ctx context.Context, pool string) (int, error) {
+	given, err := s.given.Load().Pool(pool)
+	if err != nil || len(given.Command) == 0 {
+		return 0, err
+	}
+	b, err := s.readBasis(ctx, *given)
+	if err != nil {
+		return 0, err
+	}
+	return b.flags().Replicas, nil
 }
 
 // base is the sized count without its headroom, or zero.

@@ -3,16 +3,28 @@ package server
 import (
 	"context"
 
+	"muster/internal/slo"
 	"muster/internal/store"
 	"muster/internal/telemetry"
 	"muster/internal/workload"
 )
 
-// observe is on every request's path, and must stay quick.
+// arrived and observe are on every request's path, and must stay quick.
+func (s *Server) arrived(pool string) {
+	s.telemetry.Arrived(pool)
+	if p := s.poolNamed(pool); p != nil {
+		p.scaler.Arrived()
+	}
+}
+
 func (s *Server) observe(r *telemetry.Request) {
 	s.telemetry.Observe(r)
 	if p := s.poolNamed(r.Pool); p != nil && p.trace != nil && !r.Synthetic {
-		p.trace.Record(workload.Arrival{Time: r.Arrived, InputTokens: r.Sample.InputTokens, OutputTokens: r.Sample.OutputTokens, Blocks: r.Blocks})
+		arrival := workload.Arrival{Time: r.Arrived, Blocks: r.Blocks}
+		if r.Sample.Outcome == slo.Whole {
+			arrival.InputTokens, arrival.OutputTokens = r.Sample.InputTokens, r.Sample.OutputTokens
+		}
+		p.trace.Record(arrival)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"muster/internal/api"
+	"muster/internal/autoscale"
 	"muster/internal/config"
 	"muster/internal/engine"
 	"muster/internal/fleet"
@@ -27,11 +28,14 @@ type servedPool struct {
 	pool    *pool.Pool
 	fleet   fleet.Fleet
 	rollout *rollout.Controller
+	scaler  *autoscale.Loop
 	health  *healthLog
 	trace   *workload.Recorder // nil unless traffic is recorded
 
 	// basis is replaced whole, under Server.settling.
 	basis atomic.Pointer[basis]
+	// outgrown is the peak that has passed the sizing since it was made, or nil.
+	outgrown atomic.Pointer[config.Rate]
 	// warned holds the topics of the warnings already given; under Server.settling.
 	warned []string
 
@@ -42,7 +46,7 @@ type servedPool struct {
 // newPool checks a pool's settings and builds its parts. It starts nothing.
 func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool, err error) {
 	p = &servedPool{server: s, name: given.Name, health: newHealthLog(given.Name, s.recorder.Record)}
-	if p.engine, err = EngineOptions(&given); err != nil {
+	if p.engine, err = engineOptions(&given); err != nil {
 		return nil, err
 	}
 	b, err := s.readBasis(ctx, given)
@@ -67,11 +71,14 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: p.engine.TLS,
 		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say,
 	})
+	if err == nil {
+		p.scaler, err = p.newScaler()
+	}
 	return p, err
 }
 
-// EngineOptions reads what is needed to reach a pool's replicas.
-func EngineOptions(settings *config.Pool) (options engine.Options, err error) {
+// engineOptions reads what is needed to reach a pool's replicas.
+func engineOptions(settings *config.Pool) (options engine.Options, err error) {
 	options.Model = settings.Model
 	if options.Key, err = settings.EngineKey.Read(); err == nil {
 		options.TLS, err = settings.ReplicaTLS.Load()
@@ -88,6 +95,7 @@ func (p *servedPool) start() {
 			p.server.fail(fmt.Errorf("pool %s: %w", p.name, err))
 		}
 	})
+	p.parts.Go(func() { p.runScaler(ctx) })
 	if p.trace != nil {
 		p.parts.Go(func() { p.trace.Run(ctx) })
 	}
@@ -152,7 +160,7 @@ func (s *Server) setPools(pools []*servedPool) {
 		s.telemetry.SetPool(p.name, b.settings.Target)
 		backends[i] = router.Backend{
 			Pool: p.pool, Model: b.settings.Model, Aliases: b.settings.Aliases,
-			EngineKey: p.engine.Key, TLS: p.engine.TLS, AllowFields: b.settings.AllowFields,
+			EngineKey: p.engine.Key, TLS: p.engine.TLS, AllowFields: b.settings.AllowFields, ScalesToZero: b.scalesToZero(),
 		}
 	}
 	s.pools.Store(&pools)

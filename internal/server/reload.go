@@ -146,7 +146,7 @@ func (p *servedPool) prepare(ctx context.Context, given config.Pool) (*basis, er
 	}
 	b.counted = b.sizing
 	b = b.settled()
-	return b, p.rollout.CheckReload(b.flags())
+	return b, errors.Join(b.scaling().Check(), p.rollout.CheckReload(b.flags()))
 }
 
 // retire drains and stops a pool that the file no longer names. An abort does

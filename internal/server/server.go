@@ -165,7 +165,7 @@ func (s *Server) Start(ctx context.Context) error {
 	}
 	s.router = router.New(router.Options{
 		Guard: s.guard, Limits: router.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls,
-		Arrived: s.telemetry.Arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,
+		Arrived: s.arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,
 	})
 	s.admin = &http.Server{
 		Handler: admin.New(admin.Options{

@@ -34,8 +34,14 @@ func (s *Server) Config() *config.Config {
 func (s *Server) followArtifacts() {
 	ticker := time.NewTicker(artifactInterval)
 	defer ticker.Stop()
+	demand := time.NewTicker(store.DemandStep)
+	defer demand.Stop()
 	for {
 		select {
+		case <-demand.C:
+			for _, p := range s.allPools() {
+				p.compareDemand(s.running)
+			}
 		case <-s.running.Done():
 			return
 		case now := <-ticker.C:

@@ -1,18 +1,20 @@
 package server
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"muster/internal/api"
+	"muster/internal/config"
 	"muster/internal/measure"
 	"muster/internal/rollout"
 	"muster/internal/telemetry"
 )
 
-// demandWindow is how much traffic must have been seen before it is held against a sizing.
-const demandWindow = time.Minute
+// demandMemory is how long a peak that passed the sizing is warned of.
+const demandMemory = 24 * time.Hour
 
 // Status reports every pool.
 func (s *Server) Status() api.Status {
@@ -24,6 +26,9 @@ func (s *Server) Status() api.Status {
 		facts := api.PoolFacts{Settings: &p.basis.Load().settings, Pool: p.pool.Status(), Rollout: p.rollout.Status(), Live: s.telemetry.Live(p.name)}
 		for _, w := range p.warnings(facts.Rollout, facts.Live) {
 			facts.Warnings = append(facts.Warnings, w.Message)
+		}
+		if desired, on := p.scaler.Desired(); on {
+			facts.Rollout.Desired = desired
 		}
 		status.Add(facts)
 	}
@@ -48,8 +53,11 @@ func (p *servedPool) warnings(rolling rollout.Status, live telemetry.Live) (foun
 		warn("engine", "measurement #%d is of %s, which this pool does not run, so it is not used; run `muster measure` again", b.latest.Entry, b.latest.Engine)
 	}
 	if z := b.sizing; z != nil {
-		if peak := z.PlannedPeak(); peak > 0 && live.Demand > peak && live.Window.Duration() >= demandWindow {
-			warn("demand", "demand is %v, above the peak of %v that sizing #%d allows for; run `muster size` again", live.Demand, peak, z.Entry)
+		if peak := p.outgrown.Load(); peak != nil && !b.settings.Autoscale.Enabled() {
+			warn("demand", "demand has reached %v, and sizing #%d carries %v without its spare; run `muster size --history 1d`", *peak, z.Entry, z.Capacity())
+		}
+		if advice := z.AutoscaleWarning(); advice != "" && b.settings.Autoscale.Enabled() {
+			warn("autoscale", "%s", advice)
 		}
 		if rolling.Desired < z.Replicas && rolling.Change == nil && rolling.Desired > 0 && !b.settings.Autoscale.Enabled() {
 			warn("count", "sizing #%d calls for %d replicas, and the pool has %d", z.Entry, z.Replicas, rolling.Desired)
@@ -59,6 +67,21 @@ func (p *servedPool) warnings(rolling rollout.Status, live telemetry.Live) (foun
 		warn("trace", "the trace is not being recorded: %v", p.trace.Err())
 	}
 	return found
+}
+
+// compareDemand holds the stored demand curve against the sizing.
+func (p *servedPool) compareDemand(ctx context.Context) {
+	var passed *config.Rate
+	if z := p.basis.Load().sizing; z != nil {
+		peak, outgrown, err := z.Outgrown(ctx, p.server.store, p.name, time.Now().Add(-demandMemory))
+		if err != nil {
+			return // what was known stands until the store can be read again
+		}
+		if outgrown {
+			passed = &peak
+		}
+	}
+	p.outgrown.Store(passed)
 }
 
 // giveNewWarnings tells the terminal of each warning once, until it clears.

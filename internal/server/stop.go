@@ -20,6 +20,10 @@ func (s *Server) Close(hurry context.Context) error {
 	if s.router == nil {
 		return s.release()
 	}
+	// First, or a deploy would take the end of its context for an abort.
+	for _, p := range s.allPools() {
+		p.rollout.Interrupt()
+	}
 	s.changes.Close()
 	s.finishRequests(hurry)
 

@@ -1,0 +1,35 @@
+package server
+
+import (
+	"context"
+
+	"muster/internal/autoscale"
+)
+
+func (b *basis) scaling() autoscale.Settings {
+	c := &b.settings
+	settings := autoscale.Settings{Range: c.Autoscale, DryRun: c.AutoscaleDryRun, PerReplica: c.PerReplica, Spare: c.Spare}
+	if m := b.measurement; m != nil {
+		settings.StartUp, settings.RestsOn = m.StartUp.Duration(), []int64{m.Entry}
+	}
+	return settings
+}
+
+// scalesToZero reports whether a request may have to wait for a replica to start.
+func (b *basis) scalesToZero() bool {
+	c := &b.settings
+	return c.Autoscale.Enabled() && c.Autoscale.Min == 0 && !c.AutoscaleDryRun
+}
+
+func (p *servedPool) newScaler() (*autoscale.Loop, error) {
+	return autoscale.New(autoscale.Options{
+		Name: p.name, Pool: autoscale.Live(p.pool, p.rollout), Record: p.server.recorder.Record,
+		Settings: func() autoscale.Settings { return p.basis.Load().scaling() },
+	})
+}
+
+// runScaler follows demand from when the pool has had its chance to start.
+func (p *servedPool) runScaler(ctx context.Context) {
+	_ = p.rollout.AwaitReady(ctx) // whoever started the pool reports a failure
+	p.scaler.Run(ctx)
+}
