@@ -53,8 +53,8 @@ func commandGroups(app *app) []commandGroup {
 		}},
 		{"Tools:", []*cobra.Command{
 			newSimCommand(app),
+			newGateCommand(app),
 			newVersionCommand(app),
-			// gate
 		}},
 	}
 }

@@ -1,0 +1,97 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"muster/internal/config"
+	"muster/internal/testkit"
+)
+
+func readLog(t *testing.T, dir, name string, lines int) string {
+	t.Helper()
+	var out strings.Builder
+	must(t, WriteLog(t.Context(), &out, dir, "", name, LogOptions{Lines: lines}))
+	return out.String()
+}
+
+func TestALogIsBoundedWhileItsChildHoldsIt(t *testing.T) {
+	t.Parallel()
+	const limit = 4096
+	dir := t.TempDir()
+	h := run(t, Options{Dir: dir, MaxLogBytes: limit})
+	h.want(script(`seq 20000; until [ -e $1/go ]; do sleep 0.1; done; echo after; exec sleep 300`, dir), 1)
+	path := logPath(poolFolder(dir, ""), "r1")
+	size := func(path string) int {
+		data, _ := os.ReadFile(path)
+		return len(data)
+	}
+	testkit.Eventually(t, "the log to be rotated", func() bool { return size(path+olderSuffix) == limit && size(path) <= limit })
+	must(t, os.WriteFile(filepath.Join(dir, "go"), nil, 0o600))
+	testkit.Eventually(t, "the child's next line", func() bool { return readLog(t, dir, "r1", 1) == "after\n" })
+	if text := readLog(t, dir, "r1", 0); len(text) > 3*limit || !strings.Contains(text, "\n") || strings.Contains(text, "\n100\n") {
+		t.Errorf("the log holds %d bytes", len(text))
+	}
+}
+
+func TestALogIsShownWithoutSecretsOrControlSequences(t *testing.T) {
+	dir := t.TempDir()
+	folder := poolFolder(dir, "")
+	// As when the server, another process, wrote the records.
+	recorded := childRecord{Name: "r1", Spec: Spec{Command: []string{"engine", "--api-key", "plainwordsecret"}}}
+	must(t, records[childRecord]{Replicas: []childRecord{recorded}}.write(filepath.Join(folder, childrenFile)))
+	must(t, os.WriteFile(logPath(folder, "r1"), []byte("one\r\n\x1b[31mgot plainwordsecret\x1b[0m\n10%\r100%\nno newline"), 0o600))
+
+	if got, want := readLog(t, dir, "r1", 3), "got ***\n100%\nno newline\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got := readLog(t, dir, "r1", 99); !strings.HasPrefix(got, "one\ngot") {
+		t.Errorf("got %q", got)
+	}
+	err := WriteLog(t.Context(), &strings.Builder{}, dir, "", "../default/r1", LogOptions{})
+	if !config.IsInvalid(err) || !strings.Contains(err.Error(), "logs for r1") {
+		t.Errorf("an unknown name gave %v", err)
+	}
+}
+
+type lineWriter chan string
+
+func (w lineWriter) Write(p []byte) (int, error) {
+	if len(p) > 0 {
+		w <- string(p)
+	}
+	return len(p), nil
+}
+
+func TestFollowingSurvivesARotation(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	path := logPath(poolFolder(dir, ""), "r1")
+	noteLog(path, "a long first line")
+	ctx, cancel := context.WithCancel(t.Context())
+	lines, ended := make(lineWriter), make(chan error)
+	go func() { ended <- WriteLog(ctx, lines, dir, "", "r1", LogOptions{Follow: true}) }()
+	<-lines
+	trimLog(path, 1)
+	noteLog(path, "next")
+	if line := <-lines; !strings.HasPrefix(line, notePrefix) || !strings.HasSuffix(line, " next\n") {
+		t.Errorf("after the rotation came %q", line)
+	}
+	cancel()
+	must(t, <-ended)
+}
+
+func TestOnlyTheNewestLogsOfGoneReplicasAreKept(t *testing.T) {
+	folder := t.TempDir()
+	for i := range keptLogs + 10 {
+		noteLog(logPath(folder, fmt.Sprint("r", i)), "hello")
+	}
+	pruneLogs(folder, func(name string) bool { return name == "r0" })
+	if _, err := os.Stat(logPath(folder, "r0")); err != nil || len(logNames(folder)) != keptLogs+1 {
+		t.Errorf("kept %v", logNames(folder))
+	}
+}
