@@ -24,6 +24,7 @@ type measureFlags struct {
 	percentile                float64
 	trace                     string
 	inputTokens, outputTokens int
+	maxRequests               int
 	embeddings, confirm       bool
 	budget, startTimeout      config.Seconds
 	samples, model            string
@@ -46,6 +47,7 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set.IntVar(&f.outputTokens, "output-tokens", 0, "`number` of tokens in each answer, with no trace (default: 128, or what fits)")
 	set.BoolVar(&f.embeddings, "embeddings", false, "measure embeddings, against an e2e target")
 	set.Var(&f.budget, "budget", "longest `time` that the search may take, once the engine is ready")
+	set.IntVar(&f.maxRequests, "max-requests", 0, "most `requests` that the search may send (default: 20,000 at p99)")
 	set.BoolVar(&f.confirm, "confirm", false, "prove the answer with a fresh run of 3,000 requests at p99, outside the budget")
 	set.StringVar(&f.samples, "samples", "", "write every request's timings to this CSV `file`")
 	set.StringVar(&f.model, "model", "", "`name` of the model, where the engine lists several")
@@ -85,7 +87,7 @@ func (f *measureFlags) job(a *app, url string, command []string) (job measure.Jo
 
 // options checks the flags, and reads the trace.
 func (f *measureFlags) options(a *app) (options measure.Options, err error) {
-	options = measure.Options{Budget: f.budget, Confirm: f.confirm, Samples: f.samples != ""}
+	options = measure.Options{Budget: f.budget, MaxRequests: f.maxRequests, Confirm: f.confirm, Samples: f.samples != ""}
 	if f.budget == 0 {
 		return options, config.Invalid("--budget is zero; give the search some time, such as --budget 5m")
 	}

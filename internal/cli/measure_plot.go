@@ -19,13 +19,20 @@ const (
 	plotTop    = 2 * plotTarget
 )
 
-// plottedLimit is the limit that binds, or else the target's first.
+// plottedLimit is the limit that binds, or else the one that came nearest to.
 func plottedLimit(m *measure.Measurement) slo.Limit {
-	limits := slices.DeleteFunc(slices.Clone(slo.Limits[:]), func(l slo.Limit) bool { return m.Target.Of(l) == 0 })
-	if slices.Contains(limits, slo.Limit(m.Binding)) {
-		return slo.Limit(m.Binding)
+	nearest, highest := slo.E2E, 0.0
+	for _, limit := range slo.Limits {
+		if m.Binding == measure.Binding(limit) {
+			return limit
+		}
+		for _, p := range m.Curve {
+			if allowed := m.Target.Of(limit); allowed > 0 && float64(p.Of(limit).Tail)/float64(allowed) > highest {
+				nearest, highest = limit, float64(p.Of(limit).Tail)/float64(allowed)
+			}
+		}
 	}
-	return append(limits, slo.E2E)[0]
+	return nearest
 }
 
 // plotCurve draws the tail latency against rate, with the target and the answer.

@@ -117,11 +117,14 @@ func (s *Search) Estimate() (Estimate, error) {
 	return e, nil
 }
 
-// heldRate is the rate that really arrived in the later half of the stretches.
+// heldRate is the rate at which the later half of the requests really arrived.
 func heldRate(stretches []*stretch) float64 {
-	var arrivals, length float64
-	for _, s := range stretches[len(stretches)/2:] {
-		arrivals, length = arrivals+float64(s.to-s.from), length+s.length()
+	var total, arrivals, length float64
+	for _, s := range stretches {
+		total += float64(s.to - s.from)
+	}
+	for i := len(stretches) - 1; 2*arrivals < total; i-- {
+		arrivals, length = arrivals+float64(stretches[i].to-stretches[i].from), length+stretches[i].length()
 	}
 	if length == 0 {
 		return 0

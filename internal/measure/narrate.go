@@ -12,6 +12,7 @@ type narrator struct {
 	session *session
 	phase   Phase
 	spoke   time.Time
+	spokeIn Phase
 	// requests and misses are those since the last line.
 	requests, misses int
 }
@@ -20,11 +21,11 @@ func (s *session) newNarrator() *narrator { return &narrator{session: s} }
 
 func (n *narrator) tell(step Step) {
 	if step.Phase != n.phase {
-		n.requests, n.misses = 0, 0
+		n.phase, n.requests, n.misses = step.Phase, 0, 0
 	}
 	n.requests, n.misses = n.requests+step.Requests, n.misses+step.Misses
 	pause := min(max(n.session.result.Budget.Duration()/25, 2*time.Second), 15*time.Second)
-	if step.Phase == n.phase && time.Since(n.spoke) < pause {
+	if n.requests == 0 || step.Phase == n.spokeIn && time.Since(n.spoke) < pause {
 		return
 	}
 	line := fmt.Sprintf("%s: %d of %d missed, %d in flight", config.Rate(step.Rate), n.misses, n.requests, step.InFlight)
@@ -36,5 +37,5 @@ func (n *narrator) tell(step Step) {
 	}
 	elapsed := time.Since(n.session.began).Round(time.Second)
 	n.session.say("%6s  %-7s %s", config.Seconds(elapsed), step.Phase, line)
-	n.phase, n.spoke, n.requests, n.misses = step.Phase, time.Now(), 0, 0
+	n.spokeIn, n.spoke, n.requests, n.misses = step.Phase, time.Now(), 0, 0
 }

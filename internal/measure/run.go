@@ -23,8 +23,9 @@ const (
 	leastBudget = time.Second
 	// enoughMisses ends a search before its time once it has sent the requests
 	// among which the target allows this many misses: 20,000 at p99.
-	enoughMisses = 200
-	maxRequests  = 300_000
+	enoughMisses  = 200
+	leastRequests = 50
+	maxRequests   = 300_000
 )
 
 // Options are the operator's choices. They travel as JSON to a server that
@@ -36,6 +37,8 @@ type Options struct {
 	Mix workload.Mix `json:"workload"`
 	// Budget bounds the run from when the engine is ready. Zero means DefaultBudget.
 	Budget config.Seconds `json:"budget_s,omitempty"`
+	// MaxRequests also bounds the search. Zero means enough to settle the answer.
+	MaxRequests int `json:"max_requests,omitempty"`
 	// Confirm adds fresh runs after the search, outside the budget.
 	Confirm bool `json:"confirm,omitempty"`
 	// Samples asks for Report.Samples.
@@ -49,6 +52,8 @@ func (o Options) Check() error {
 		return config.Invalid("a measurement needs a target; give one, as in --target ttft=2s,tpot=80ms")
 	case o.Budget != 0 && o.Budget.Duration() < leastBudget:
 		return config.Invalid("a budget of %s is too short to measure anything; give --budget at least %s", o.Budget, leastBudget)
+	case o.MaxRequests != 0 && (o.MaxRequests < leastRequests || o.MaxRequests > maxRequests):
+		return config.Invalid("--max-requests is %d; give a number from %d to %d", o.MaxRequests, leastRequests, maxRequests)
 	case o.Mix.Embeddings() && o.Target.E2E == 0:
 		return config.Invalid("embeddings come in one piece, so their target is e2e; write it like --target e2e=200ms")
 	}

@@ -46,7 +46,7 @@ type Step struct {
 	InFlight int
 	// Requests and Misses are the stretch's own.
 	Requests, Misses int
-	// Estimate is the answer so far, or zero.
+	// Estimate is the fitted limit so far, or zero.
 	Estimate float64
 }
 
@@ -232,6 +232,9 @@ func (s *Search) hold(rate float64) {
 		var estimate float64
 		if rate, estimate = s.steer(rate, block); crowded {
 			rate = min(rate, b.rate)
+		}
+		if s.recentMisses(block+1) == 0 {
+			estimate = 0 // with no miss, the limit is not in sight
 		}
 		s.tell(b, estimate)
 	}

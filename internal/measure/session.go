@@ -78,7 +78,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 
 	budget := Budget{
 		Time:     max(m.Budget.Duration()-time.Since(s.began), time.Millisecond),
-		Requests: min(max(int(enoughMisses/s.Target.MissShare()), 20_000), maxRequests),
+		Requests: cmp.Or(s.MaxRequests, min(max(int(enoughMisses/s.Target.MissShare()), 20_000), maxRequests)),
 	}
 	search := NewSearch(sockets, s.Target, budget, rand.Uint64(), s.newNarrator().tell)
 	estimate, err := s.find(search, sockets)

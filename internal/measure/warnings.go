@@ -44,10 +44,13 @@ func (e evidence) shortBudget(m *Measurement) string {
 	steady := steadyDurations * e.search.service
 	enough := roundUp(seconds(max(1.25*float64(need)/held, 1.25*steady.Seconds())/heldShare), m.Budget.Duration())
 	switch {
+	case e.estimate.Requests < need && e.search.left(1) <= 0:
+		return fmt.Sprintf("the run is too short to support a p%g: the estimate rests on %d requests, and that takes at least %d; --max-requests %d would do",
+			m.Target.Percent(), e.estimate.Requests, need, int(1.25*float64(need)/heldShare))
 	case e.estimate.Requests < need:
 		return fmt.Sprintf("the budget is too short to support a p%g: the estimate rests on %d requests, and that takes at least %d; --budget %s would do",
 			m.Target.Percent(), e.estimate.Requests, need, enough)
-	case e.estimate.Held < steady:
+	case e.estimate.Held < steady && e.search.left(1) > 0:
 		return fmt.Sprintf("the budget is too short for queues to settle: load was held for %s, and one request takes %s; --budget %s would do",
 			config.Seconds(e.estimate.Held), config.Seconds(e.search.service), enough)
 	}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"muster/internal/engine"
+	"muster/internal/fleet"
+	"muster/internal/testkit"
+)
+
+// realEngine is a child process that has generated a token.
+type realEngine struct {
+	*fleet.One
+	identity engine.Identity
+	// dir is for scratch files, and goes when the engine is closed.
+	dir string
+}
+
+func startEngine(ctx context.Context, command []string) (*realEngine, error) {
+	dir, err := os.MkdirTemp("", "muster-bench-")
+	if err != nil {
+		return nil, err
+	}
+	e := &realEngine{dir: dir}
+	if err := e.start(ctx, command); err != nil {
+		e.close()
+		return nil, err
+	}
+	fmt.Println("engine:", e.identity)
+	return e, nil
+}
+
+func (e *realEngine) start(ctx context.Context, command []string) (err error) {
+	if len(command) == 0 {
+		model := filepath.Join(e.dir, "tiny.gguf")
+		if err := testkit.WriteTinyModel(model, testkit.ModelOptions{Layers: 16}); err != nil {
+			return err
+		}
+		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1", "-np", "4", "-c", "4096", "--threads-http", "64", "--cache-ram", "0"}
+	}
+	if e.One, err = fleet.StartOne(ctx, e.dir, command); err != nil {
+		return err
+	}
+	client := engine.NewClient(e.URL, engine.Options{})
+	defer client.Close()
+	for client.Generate(ctx) != nil {
+		select {
+		case <-e.Exited():
+			return errors.Join(e.Err(), ctx.Err())
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	e.identity = client.Identity()
+	return nil
+}
+
+func (e *realEngine) close() {
+	if e.One != nil {
+		e.Stop()
+	}
+	os.RemoveAll(e.dir)
+}
