@@ -3,13 +3,16 @@ package main
 import "math"
 
 // highestRate finds, to within 0.5%, the highest rate that holds, searching
-// outward from a guess. It is zero if not even a hundredth of the guess holds.
+// outward from a guess. It is zero if not even a hundredth of the guess holds,
+// and infinite for a trace so small that it holds even when sent all at once.
 func highestRate(guess float64, holds func(rate float64) bool) float64 {
-	const precision, floor = 1.005, 0.01
+	const precision, floor, ceiling = 1.005, 0.01, 1e4
 	low, high, step := guess, guess, 1.04
 	if holds(guess) {
 		for high *= step; holds(high); high *= step {
-			low, step = high, step*step
+			if low, step = high, step*step; low > guess*ceiling {
+				return math.Inf(1)
+			}
 		}
 	} else {
 		for low /= step; !holds(low); low /= step {

@@ -7,31 +7,33 @@ package schedule
 type breather struct {
 	// pressure is the recent streams' TPOT as a share of the limit.
 	pressure float64
-	// rest is the pause that each second of prefill earns.
-	rest float64
+	// rest is the pause that each second of prefill earns. It follows the
+	// pressure, plus a trim that builds for as long as that is not enough.
+	rest, trim float64
 	// until is when the prefills sent so far, and their pauses, are over.
 	until float64
 }
 
 const (
-	// Pauses begin at restFrom of the limit, since streams report only when they
-	// end, and grow to a sixth of the prefill time at the limit itself.
-	restFrom = 2.0 / 3
-	restGain = 0.5
+	// Pauses begin well inside the limit, since streams report only when they end.
+	restFrom, restGain = 2.0 / 3, 0.5
+	trimFrom, trimGain = 0.85, 0.05
 	// mostRest bounds what is lost to a limit that no pause could meet.
-	mostRest = 0.25
+	mostRest = 0.5
 )
 
 // observe takes a finished stream's TPOT over the limit. A stream of a few
 // tokens is mostly chance and a long one mostly old news, so those count less.
 func (b *breather) observe(pressure float64, tokens int) {
 	const memory, few, many = 8, 8, 64
-	n := float64(tokens)
+	pressure, n := min(pressure, 2), float64(tokens)
+	weight := min(1, n/few, many/n)
 	if b.pressure == 0 {
-		b.pressure = min(pressure, 2)
+		b.pressure = pressure
 	}
-	b.pressure += (min(pressure, 2) - b.pressure) * min(1, n/few, many/n) / memory
-	b.rest = min(max(b.pressure-restFrom, 0)*restGain, mostRest)
+	b.pressure += (pressure - b.pressure) * weight / memory
+	b.trim = min(max(b.trim+(pressure-trimFrom)*weight*trimGain, 0), mostRest)
+	b.rest = min(max(b.pressure-restFrom, 0)*restGain+b.trim, mostRest)
 }
 
 // hasRoom reports whether streams have been seen, and were inside the limit.

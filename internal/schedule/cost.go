@@ -77,18 +77,23 @@ func (c *costModel) observe(z size, followed bool, took float64) (counted, expec
 		x[termLatency] = 0
 	}
 	expected = c.seconds(z) + x[termLatency]*c.latency()
-	if c.samples < enoughSamples {
+	share := 1 / float64(min(c.samples+1, costMemory))
+	// One odd request must not move the fit far. A lasting change still does.
+	const outsized = 8
+	switch usual := c.meanFresh + 1; {
+	case c.samples < enoughSamples:
 		expected = took
-	} else {
-		// One stall must not move the fit far. A lasting change still does.
+	case z.fresh > outsized*usual && took < expected/outsized: // its bytes were not text: an image, say
+		c.meanFresh += outsized * usual * share
+		return 0, 0
+	default: // it may have stalled
 		took = min(took, 3*expected+c.meanTime+c.latency())
 	}
 	c.samples++
-	share := 1 / float64(min(c.samples, costMemory))
 	c.meanFresh += (z.fresh - c.meanFresh) * share
 	c.meanTime += (took - c.meanTime) * share
 
-	// Nor must one huge prompt, such as an inline image.
+	// Long prompts are scaled down, or a few of them would decide the whole fit.
 	scale := (c.meanFresh + 1) / (c.meanFresh + 1 + (z.fresh+z.attention)/4)
 	for i := range terms {
 		for j := range terms {
@@ -108,7 +113,7 @@ func (c *costModel) observe(z size, followed bool, took float64) (counted, expec
 // that bytes cost what was measured, or nothing: prompts of one length, sent one
 // at a time, cannot tell work from latency, and only work is a reason to hold.
 func (c *costModel) solve(share float64) {
-	imagined := 1 + share*c.xx[termFresh][termFresh]/4
+	imagined := share * (BlockBytes*BlockBytes + c.xx[termFresh][termFresh]) / 4
 	if c.fit(imagined, c.xx[termLatency][termLatency] > 0); c.latency() < 0 {
 		c.fit(imagined, false)
 	}

@@ -118,11 +118,18 @@ func (q *queue) next(starvedSince float64) *lane {
 // the newest of the lane that takes most room at the lowest priority. So a flood
 // fills the queue only until another caller needs the room.
 func (q *queue) surplus(maxCount int, maxBytes int64) *Ticket {
-	if q.count <= maxCount && q.bytes <= maxBytes {
+	count, bytes := q.count, q.bytes
+	if count <= maxCount && bytes <= maxBytes {
 		return nil
 	}
+	// Urgent tickets were admitted before, and take no room from those waiting.
+	if urgent := q.byKey[urgentLane]; urgent != nil {
+		if count, bytes = count-len(urgent.tickets), bytes-urgent.bytes; count <= maxCount && bytes <= maxBytes {
+			return nil
+		}
+	}
 	room := func(l *lane) int64 {
-		if q.count > maxCount {
+		if count > maxCount {
 			return int64(len(l.tickets))
 		}
 		return l.bytes
@@ -132,9 +139,6 @@ func (q *queue) surplus(maxCount int, maxBytes int64) *Ticket {
 		if l.laneKey != urgentLane && (worst == nil || cmp.Or(cmp.Compare(l.priority, worst.priority), cmp.Compare(room(worst), room(l))) <= 0) {
 			worst = l
 		}
-	}
-	if worst == nil {
-		return nil
 	}
 	return worst.tickets[len(worst.tickets)-1]
 }

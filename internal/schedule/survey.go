@@ -45,7 +45,7 @@ func (s *Scheduler) survey(now float64) {
 		now: now, holding: s.holds(now), open: s.view.open[:0],
 		// A lead beyond the latency keeps prefills overlapping, which is how an
 		// engine that is slow to answer but not busy gets found out.
-		lead: max(horizon*leadShare, 2*latency), margin: horizon*leadShare + latency,
+		lead: max(horizon*leadShare, 1.25*latency), margin: horizon*leadShare + latency,
 		leastLoad: math.Inf(1), leastSlowness: math.Inf(1), wake: math.Inf(1),
 	}
 	v, counted := &s.view, 0.0
@@ -59,7 +59,9 @@ func (s *Scheduler) survey(now float64) {
 		if r.open = s.review(r); r.open {
 			v.open = append(v.open, r)
 		}
-		v.wake = min(v.wake, until)
+		if v.wake = min(v.wake, until); r.peers.staleAt > 0 {
+			v.wake = min(v.wake, r.peers.staleAt)
+		}
 		v.leastLoad, v.leastSlowness = min(v.leastLoad, (r.load+1)/r.weight), min(v.leastSlowness, r.pace.rated)
 		v.places = max(v.places, s.places(r))
 		if !r.peers.foreign {
