@@ -129,3 +129,24 @@ func lineOf(text, prefix string) string {
 	}
 	panic("no line starts with " + prefix)
 }
+
+// read fetches a page that must be there.
+func read(t *testing.T, client *http.Client, url string) string {
+	t.Helper()
+	response, err := client.Get(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		t.Fatalf("%s: %s, %v", url, response.Status, err)
+	}
+	return string(page)
+}
+
+func ask(t *testing.T, chat testkit.Chat) testkit.Answer {
+	t.Helper()
+	chat.Prompt, chat.Tokens = "hello", 4
+	return chat.Stream(t.Context())
+}

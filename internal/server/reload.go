@@ -15,13 +15,6 @@ import (
 	"muster/internal/store"
 )
 
-// builtIn lists the keys that a pool's parts are built with, so that only a
-// restart, or a pool of another name, can change them.
-var builtIn = []string{
-	"dns", "gpus", "gpus-per-replica", "stop-command", "kill-command", "start-timeout", "model",
-	"engine-key-env", "engine-key-file", "replica-ca", "replica-cert", "replica-key", "record-trace", "record-trace-bytes",
-}
-
 // ReloadReport is what a reload changed.
 type ReloadReport struct {
 	Summary string          `json:"summary"`
@@ -132,13 +125,6 @@ func (s *Server) prepare(ctx context.Context, next *config.Config) (pools []*ser
 }
 
 func (p *servedPool) prepare(ctx context.Context, given config.Pool) (*basis, error) {
-	now := p.basis.Load()
-	listing := func(pool config.Pool) config.InForce { return (&config.Config{Pools: []config.Pool{pool}}).InForce() }
-	for _, change := range listing(given).Since(listing(now.given)).Changes {
-		if slices.Contains(builtIn, change.Key) {
-			return nil, config.Invalid("%s cannot change while serving; undo that, or restart muster (with keep-replicas, no replica restarts)", change.Key)
-		}
-	}
 	running, _ := p.pool.Identity()
 	b, err := basis{given: given}.reread(ctx, p.server.store, running)
 	if err != nil {
