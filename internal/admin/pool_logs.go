@@ -22,7 +22,7 @@ func (s *server) getLogs(w http.ResponseWriter, r *request) error {
 	out := &logStream{server: s, w: w, r: r}
 	err = fleet.WriteLog(r.Context(), out, s.Dir, settings.Name, name, fleet.LogOptions{Lines: lines, Follow: r.URL.Query().Get("follow") == "true"})
 	if out.begun {
-		return nil //nolint:nilerr // a reply that has begun can only end
+		return nil // a reply that has begun can only end
 	}
 	return err
 }

@@ -29,7 +29,7 @@ shows what that would give.`,
 			return app.print(listing, func(w io.Writer) {
 				var rows [][]string
 				for _, v := range listing.Settings {
-					rows = append(rows, []string{cmp.Or(v.Pool, "-"), v.Key, v.Origin.String(), v.Value})
+					rows = append(rows, []string{cmp.Or(v.Pool, "-"), v.Key, v.String(), v.Value})
 				}
 				app.table(w, []string{"POOL", "KEY", "SOURCE", "VALUE"}, rows)
 			})

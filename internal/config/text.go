@@ -34,7 +34,7 @@ func readText(path string) (string, error) {
 // decodeText turns UTF-8, UTF-16 or Windows-1252 into UTF-8 with plain line
 // feeds and no byte order mark.
 func decodeText(data []byte) string {
-	var from encoding.Encoding = encoding.Nop
+	from := encoding.Nop
 	switch {
 	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), len(data) > 1 && data[0] != 0 && data[1] == 0:
 		from = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)

@@ -43,7 +43,13 @@ var (
 )
 
 // parseYAML returns errors that start with "line N".
-func parseYAML(text string) (*document, error) {
+func parseYAML(text string) (_ *document, err error) {
+	// A server parses the file at each reload, and must outlive any fault that it finds in the parser.
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("line 1 or later: this is not YAML that can be read (%v)", fault)
+		}
+	}()
 	if tab := tabIndented.FindStringIndex(text); tab != nil && spaceIndented.MatchString(text) {
 		return nil, fmt.Errorf("line %d: it is indented with a tab and other lines with spaces, so its depth is in doubt; use spaces throughout",
 			1+strings.Count(text[:tab[0]], "\n"))

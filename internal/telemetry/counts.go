@@ -103,7 +103,7 @@ func (c *counts) clone() counts {
 }
 
 // boundsMs are every histogram's upper bounds: from a fast token to a long answer.
-var boundsMs = [...]time.Duration{1, 5, 10, 20, 35, 50, 80, 125, 250, 500, 1000, 2000, 3000, 5000, 10_000, 30_000, 60_000, 300_000}
+var boundsMs = [...]int64{1, 5, 10, 20, 35, 50, 80, 125, 250, 500, 1000, 2000, 3000, 5000, 10_000, 30_000, 60_000, 300_000}
 
 type histogram struct {
 	buckets [len(boundsMs) + 1]uint64
@@ -112,7 +112,7 @@ type histogram struct {
 
 func (h *histogram) add(d time.Duration) {
 	i := 0
-	for i < len(boundsMs) && d > boundsMs[i]*time.Millisecond {
+	for i < len(boundsMs) && d > time.Duration(boundsMs[i])*time.Millisecond {
 		i++
 	}
 	h.buckets[i]++
