@@ -38,7 +38,7 @@ func startEngine(ctx context.Context, command []string) (*realEngine, error) {
 func (e *realEngine) start(ctx context.Context, command []string) (err error) {
 	if len(command) == 0 {
 		model := filepath.Join(e.dir, "tiny.gguf")
-		if err := testkit.WriteTinyModel(model, testkit.ModelOptions{Layers: 16}); err != nil {
+		if err := testkit.WriteTinyModel(model, testkit.ModelOptions{Layers: 4}); err != nil {
 			return err
 		}
 		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1", "-np", "4", "-c", "4096", "--threads-http", "64", "--cache-ram", "0"}

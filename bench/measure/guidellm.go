@@ -28,7 +28,7 @@ func guideLLM(ctx context.Context, args []string) error {
 	rate := flags.Float64("rate", 2, "requests a second; keep it well below the engine's limit")
 	requests := flags.Int("requests", 100, "in each turn")
 	turns := flags.Int("turns", 2, "for each tool")
-	input, output := flags.Int("input-tokens", 256, "in each prompt"), flags.Int("output-tokens", 32, "in each answer")
+	input, output := flags.Int("words", 100, "in each prompt"), flags.Int("output-tokens", 32, "in each answer")
 	_ = flags.Parse(args) // it exits on an error
 
 	e, err := startEngine(ctx, flags.Args())

@@ -86,10 +86,11 @@ func TestTheBudgetBoundsTheSearch(t *testing.T) {
 }
 
 func TestRampUpIsNotAveragedIntoTheRate(t *testing.T) {
-	c := known.Fixed("", 16, 200*ms, 100*ms)
-	s, estimate := search(t, c.New(1), c.Target, measure.Budget{Time: 20 * time.Second}, 1)
+	c := known.Queue("", 64, 2*time.Second)
+	subject := c.New(1)
+	s, estimate := search(t, subject, c.Target, measure.Budget{Requests: 1000}, 1)
 	held := slices.DeleteFunc(slices.Clone(s.Records()), func(r measure.Record) bool { return r.Phase != measure.PhaseSearch })
-	if average := float64(len(s.Records())) / 20; estimate.Requests > len(held) || estimate.Fitted <= average {
+	if average := 1000 / subject.Now().Seconds(); estimate.Requests > len(held) || estimate.Fitted < 1.5*average {
 		t.Errorf("fitted %.1f/s on %d requests; the whole run averaged %.1f/s, and %d came after the ramp", estimate.Fitted, estimate.Requests, average, len(held))
 	}
 }
