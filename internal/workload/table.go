@@ -50,7 +50,7 @@ func openTable(file io.Reader, opt ReadOptions, notes *notes) (*table, error) {
 	}
 	head, _ := text.Peek(4096) // a short file gives what it has
 	switch start := string(head); {
-	case prometheusStart.MatchString(start):
+	case isPrometheus(start):
 		return prometheusTable(text)
 	case jsonValuesStart.MatchString(start):
 		return jsonTable(jsonValues(text))
@@ -59,7 +59,7 @@ func openTable(file io.Reader, opt ReadOptions, notes *notes) (*table, error) {
 	first := lines.peek(60)
 	switch {
 	case len(first) == 0 && errors.Is(lines.err, io.EOF):
-		return nil, errors.New("it is empty")
+		return nil, errors.New("it is empty; export it again")
 	case len(first) == 0:
 		return nil, lines.err
 	case strings.HasPrefix(strings.TrimSpace(first[0].text), "{"):

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +15,18 @@ import (
 
 const formatPrometheus = "prometheus"
 
-var prometheusStart = regexp.MustCompile(`^\s*\{(?s:.*)"(resultType"\s*:\s*"(matrix|vector|scalar|string)"|errorType"\s*:\s*"(bad_data|timeout|execution|canceled|unavailable|internal)")|^\s*\{\s*"data"\s*:\s*\{\s*"result"\s*:`)
+var prometheusMarks = regexp.MustCompile(`"resultType"\s*:\s*"(matrix|vector|scalar|string)"` +
+	`|"errorType"\s*:\s*"(bad_data|timeout|execution|canceled|unavailable|internal)"` +
+	`|^\{\s*"data"\s*:\s*\{\s*"result"\s*:`)
+
+// isPrometheus judges a file by its first bytes.
+func isPrometheus(start string) bool {
+	before, object, ok := strings.Cut(start, "{")
+	for text := range strings.Lines(before) {
+		ok = ok && isRemark(text)
+	}
+	return ok && prometheusMarks.MatchString("{"+object)
+}
 
 // prometheusTable reads the reply of /api/v1/query_range. Its rows are numbered
 // as samples, since such a reply is usually one line.
@@ -25,8 +37,11 @@ func prometheusTable(text io.Reader) (*table, error) {
 		return nil, fmt.Errorf("it may be damaged or cut short: %w", err)
 	case len(data) > MaxReplyBytes:
 		return nil, fmt.Errorf("it is a Prometheus reply over the limit of %d MiB; sum the series in the query, or use a longer step", MaxReplyBytes>>20)
-	case !json.Valid(data):
-		return nil, errors.New("it starts as a Prometheus reply but is not whole JSON, so it may be cut short")
+	}
+	// A reply that was pasted may have a fence around it.
+	data = data[bytes.IndexByte(data, '{'):]
+	if data = data[:bytes.LastIndexByte(data, '}')+1]; !json.Valid(data) {
+		return nil, errors.New("it starts as a Prometheus reply but is not valid JSON, so it may be cut short; save the reply again")
 	}
 	reply := gjson.ParseBytes(data)
 	series := reply.Get("data.result").Array()

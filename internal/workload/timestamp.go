@@ -73,7 +73,7 @@ func (r *timeReader) read(line int, cell string) (time.Duration, error) {
 
 func (r *timeReader) readNumber(line int, cell string) (time.Duration, error) {
 	const excelDayOf1970 = 25569
-	value, err := r.numbers.read(line, cell, r.unit < time.Second)
+	value, err := r.numbers.read(line, cell, false)
 	if err != nil {
 		return 0, err
 	}
