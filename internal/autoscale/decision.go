@@ -40,7 +40,7 @@ type Decision struct {
 }
 
 func (d Decision) sum() string {
-	sum := fmt.Sprintf("%s, the most in %s, ÷ %s a replica needs %d, plus %d spare", d.Planned, d.Hold, d.PerReplica, d.Base, d.Spare)
+	sum := fmt.Sprintf("%s, the most in %s, ÷ %s a replica needs %d, plus %d spare", d.Planned.InUnitOf(d.PerReplica), d.Hold, d.PerReplica, d.Base, d.Spare)
 	switch {
 	case d.Reason == sizing.ByWaiting:
 		sum = fmt.Sprintf("a request waits and there is no replica, so 1 plus %d spare", d.Spare)

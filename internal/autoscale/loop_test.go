@@ -113,7 +113,7 @@ func TestFollowsDemandUpAndDown(t *testing.T) {
 		if err != nil || entry.Pool != "chat" || entry.Kind != store.KindAutoscale || !slices.Equal(entry.RestsOn, []int64{7}) {
 			t.Fatalf("got %+v, %v", entry, err)
 		}
-		if d.From != 2 || d.To != 4 || *d.Rate != 12 || d.Base != 3 || d.Sum != "12/s, the most in 10m, ÷ 4/s a replica needs 3, plus 1 spare" {
+		if d.From != 2 || d.To != 4 || *d.Rate != 12 || d.Base != 3 || d.Sum != "720/min, the most in 10m, ÷ 240/min a replica needs 3, plus 1 spare" {
 			t.Errorf("got %+v", d)
 		}
 	})

@@ -45,7 +45,7 @@ func (a *app) writeDemand(w io.Writer, d *plan.Demand, perReplica config.Rate) {
 	if d.Series {
 		rows = fmt.Sprintf("%s of %s", plan.Count(d.Rows, "step"), d.Step)
 	}
-	fmt.Fprintf(w, "%s (%s): %s over %s, %s on average.\n", config.OneLine(d.Source), d.Format, rows, d.Duration, plan.RateLike(d.Mean, perReplica))
+	fmt.Fprintf(w, "%s (%s): %s over %s, %s on average.\n", config.OneLine(d.Source), d.Format, rows, d.Duration, d.Mean.InUnitOf(perReplica))
 	if d.Gaps > 0 {
 		fmt.Fprintf(w, "Demand is unknown for %s, in %s.\n", d.Unknown, plan.Count(d.Gaps, "gap"))
 	}
@@ -58,7 +58,7 @@ func (a *app) writeDemand(w io.Writer, d *plan.Demand, perReplica config.Rate) {
 		if !d.Start.IsZero() {
 			at = d.Start.Add(p.At.Duration()).Format(time.DateTime)
 		}
-		row := []string{p.Window.String(), plan.RateLike(p.Rate, perReplica), at, strconv.Itoa(p.Base)}
+		row := []string{p.Window.String(), p.Rate.InUnitOf(perReplica), at, strconv.Itoa(p.Base)}
 		if p.TooCoarse {
 			row = []string{p.Window.String(), "too coarse"}
 		} else if p.Window == d.Window {
@@ -115,8 +115,8 @@ func (a *app) writeAutoscaling(w io.Writer, s *plan.Sizing) {
 		saved += fmt.Sprintf(", or %.2f a month", v.MonthlySaving)
 	}
 	a.table(w, nil, [][]string{
-		{"", "steady base", fmt.Sprintf("%s, for %s", plan.Count(v.SteadyReplicas, "replica"), plan.RateLike(v.Steady, s.PerReplica))},
-		{"", "variable band", fmt.Sprintf("%d more, up to %s", v.VariableReplicas, plan.RateLike(s.Peak, s.PerReplica))},
+		{"", "steady base", fmt.Sprintf("%s, for %s", plan.Count(v.SteadyReplicas, "replica"), v.Steady.InUnitOf(s.PerReplica))},
+		{"", "variable band", fmt.Sprintf("%d more, up to %s", v.VariableReplicas, s.Peak.InUnitOf(s.PerReplica))},
 		{"", "simulated with", fmt.Sprintf("a start-up of %s and a drain of %s", startUp, v.Drain)},
 		{"", "replica-hours saved", saved},
 		{"", "over capacity", plan.Percent(v.OverCapacity) + " of the time"},

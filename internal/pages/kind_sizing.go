@@ -30,7 +30,7 @@ func sizingDetail(s *plan.Sizing) detail {
 }
 
 func sizingSum(s *plan.Sizing) []term {
-	load, each := s.Peak.String(), plan.RateLike(s.PerReplica, s.Peak)
+	load, each := s.Peak.String(), s.PerReplica.InUnitOf(s.Peak)
 	loadMeans, quotient := "peak demand", float64(s.PlannedPeak()/s.PerReplica)
 	if s.PeakConcurrent > 0 {
 		load, each, loadMeans = strconv.Itoa(s.PeakConcurrent), strconv.Itoa(s.Concurrency), "requests in flight at the peak"

@@ -131,7 +131,7 @@ func (s *Sizing) doubtMeasurement(m *measure.Measurement) {
 // divide sets the base, and starts the sum.
 func (s *Sizing) divide(o *Options) error {
 	demand, each := float64(s.Peak), float64(s.PerReplica)
-	demandText, eachText := RateLike(s.Peak, s.PerReplica), s.PerReplica.String()
+	demandText, eachText := s.Peak.InUnitOf(s.PerReplica), s.PerReplica.String()
 	if o.PeakConcurrent > 0 {
 		s.PeakConcurrent, s.Concurrency = o.PeakConcurrent, o.Concurrency
 		if s.Concurrency == 0 {

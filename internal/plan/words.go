@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
-
-	"muster/internal/config"
 )
 
 // Count writes a number of things whose plural adds an s.
@@ -26,17 +23,6 @@ func Percent(share float64) string {
 	}
 	scale := math.Pow10(digits)
 	return strconv.FormatFloat(math.Round(100*share*scale)/scale, 'f', -1, 64) + "%"
-}
-
-// RateLike writes a rate in the unit that another prints in, so that a reader
-// can divide the two.
-func RateLike(rate, other config.Rate) string {
-	_, unit, _ := strings.Cut(other.String(), "/")
-	count := float64(rate) * map[string]float64{"s": 1, "min": 60, "h": 3600}[unit]
-	if count >= 100 {
-		return fmt.Sprintf("%.0f/%s", count, unit)
-	}
-	return fmt.Sprintf("%.3g/%s", count, unit)
 }
 
 // roundedUp writes a quotient and, if it is not whole, what it became.
