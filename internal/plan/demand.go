@@ -91,7 +91,7 @@ func (s *Sizing) doubtDemand(asked time.Duration) {
 	switch {
 	case d.Window > window:
 		s.warn("the data is too coarse for a window of %s: its steps are %s, so the peak is a mean over that and hides any shorter burst", window, d.Step)
-	case d.Window < window:
+	case d.Window < window-window/20:
 		s.warn("the data covers only %s, less than the window of %s, so the peak is its mean", d.Duration, window)
 	case !d.Series && d.Step*10 > window:
 		s.warn("the data's clock ticks only every %s, so a window of %s can catch one tick too many", d.Step, window)

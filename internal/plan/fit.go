@@ -36,7 +36,7 @@ type Fit struct {
 const (
 	fitPoints       = 5   // rates compared, beside idle
 	fitRequests     = 400 // at each
-	fitEvaluations  = 70
+	fitEvaluations  = 50
 	anchorRequests  = 6000
 	largestSlowdown = 1.6
 )
@@ -47,34 +47,35 @@ type fitter struct {
 	points []measure.Point
 	// requests have the measured lengths, and arrive at random at 1/s.
 	requests []sim.ReplayRequest
-	start    sim.Model
 }
 
 // fitModel finds a simulated replica that behaves as the measured one did. It
 // scales three costs (a step, a prompt token, a held token), so it spans a GPU
 // that batches almost for free and a CPU that does not batch at all.
 func fitModel(ctx context.Context, m *measure.Measurement, trace *workload.Trace) (sim.Model, Fit, error) {
-	f := &fitter{m: m, points: comparedPoints(m), start: firstGuess(m)}
-	f.start.BlockTokens = cmp.Or(trace.BlockTokens, f.start.BlockTokens)
-	f.requests = measuredRequests(m.Mix, trace, f.start.BlockTokens)
-	best, fit := f.start, Fit{Error: math.Inf(1)}
+	blockTokens := cmp.Or(trace.BlockTokens, sim.H100().BlockTokens)
+	f := &fitter{m: m, points: comparedPoints(m), requests: measuredRequests(m.Mix, trace, blockTokens)}
+	var best sim.Model
+	var fit Fit
 	bestLoss := math.Inf(1)
-	for _, slots := range slotChoices(m) {
-		f.start.MaxSequences = slots
-		model, err := f.descend(ctx)
+	for _, start := range firstGuesses(m) {
+		start.BlockTokens = blockTokens
+		model, err := f.descend(ctx, start)
 		if err != nil {
 			return sim.Model{}, Fit{}, err
 		}
 		if medians, loss := f.compare(model); loss < bestLoss {
-			best, bestLoss, fit = model, loss, Fit{Error: math.Expm1(medians), Slots: slots}
+			best, bestLoss, fit = model, loss, Fit{Error: math.Expm1(medians), Slots: model.MaxSequences}
 		}
 	}
 	fit.Slowdown, fit.Anchored = f.anchor(best)
 	return best.Scale(fit.Slowdown), fit, ctx.Err()
 }
 
-// firstGuess matches the idle replica's pace of reading and writing.
-func firstGuess(m *measure.Measurement) sim.Model {
+// firstGuesses match the idle replica's pace of reading and writing. That says
+// nothing of what batching costs, and no descent finds its way from a GPU's cost
+// to a CPU's, so there is a guess of each kind for each choice of slots.
+func firstGuesses(m *measure.Measurement) (guesses []sim.Model) {
 	model := sim.H100()
 	milliseconds := func(s config.Seconds) float64 { return s.Duration().Seconds() * 1000 }
 	step := milliseconds(cmp.Or(m.Idle.TPOT.Median, m.Idle.E2E.Median/2)) / model.BaseMs
@@ -85,7 +86,13 @@ func firstGuess(m *measure.Measurement) sim.Model {
 	if room := m.Engine.Slots * m.Engine.ContextLength; room > 0 {
 		model.KVTokens = min(model.KVTokens, room)
 	}
-	return scaled(model, step, prefill, step)
+	gpu, cpu := scaled(model, step, prefill, step), scaled(model, step/2, prefill, 0)
+	cpu.ContextMs = cpu.BaseMs / float64(max(m.Mix.InputTokens+m.Mix.OutputTokens/2, 1)) // half the step is the request's own
+	for _, slots := range slotChoices(m) {
+		gpu.MaxSequences, cpu.MaxSequences = slots, slots
+		guesses = append(guesses, gpu, cpu)
+	}
+	return guesses
 }
 
 func scaled(m sim.Model, step, prefill, held float64) sim.Model {
@@ -147,10 +154,10 @@ func measuredRequests(mix workload.Mix, trace *workload.Trace, blockTokens int) 
 }
 
 // descend searches the logarithms of the three scales.
-func (f *fitter) descend(ctx context.Context) (sim.Model, error) {
+func (f *fitter) descend(ctx context.Context, start sim.Model) (sim.Model, error) {
 	modelAt := func(x []float64) sim.Model {
 		// The held token's cost is the least known, so it takes longer strides.
-		return scaled(f.start, math.Exp(x[0]/2), math.Exp(x[1]), math.Exp(3*x[2]))
+		return scaled(start, math.Exp(x[0]/2), math.Exp(x[1]), math.Exp(3*x[2]))
 	}
 	problem := optimize.Problem{
 		Func: func(x []float64) float64 {
@@ -175,7 +182,7 @@ func (f *fitter) alone(model sim.Model, rate float64, requests int, target slo.T
 }
 
 // compare returns the mean log error of the median latencies, and a loss that
-// also counts the tail of TTFT, where a shortage of slots shows first.
+// also counts the tails, where a shortage of slots and the cost of a full batch show.
 func (f *fitter) compare(model sim.Model) (medians, loss float64) {
 	// A millisecond goes to sockets and timers, which the simulator lacks.
 	logError := func(simulated time.Duration, measured config.Seconds) float64 {
@@ -195,7 +202,8 @@ func (f *fitter) compare(model sim.Model) (medians, loss float64) {
 		medians += weight / 3 * (logError(slo.Percentile(ttft, 50), p.TTFT.Median) +
 			logError(slo.Percentile(tpot, 50), p.TPOT.Median) + logError(slo.Percentile(e2e, 50), p.E2E.Median))
 		if p.Requests >= 100 {
-			tails += weight / 10 * logError(slo.Percentile(ttft, f.m.Target.Percent()), p.TTFT.Tail)
+			tail := f.m.Target.Percent()
+			tails += weight / 10 * (logError(slo.Percentile(ttft, tail), p.TTFT.Tail) + logError(slo.Percentile(tpot, tail), p.TPOT.Tail))
 		}
 		weights += weight
 	}

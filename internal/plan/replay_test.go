@@ -90,9 +90,8 @@ func TestReplayedCountHoldsOnTheEngineThatWasMeasured(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			actual := player{model: c.engine, requests: replayRequests(trace.Requests), config: schedule.Config{Target: c.target}}
+			actual := player{model: c.engine, requests: replayRequests(trace.Requests), config: schedule.Config{Target: c.target, PrefillPerS: m.PrefillPerS}}
 			truth, _ := actual.search(t.Context(), s.Replay.PlainBase)
-			t.Logf("%+v; the true count is %d", s.Replay, truth.Base)
 			if s.Base < truth.Base || float64(s.Base) > 1.3*float64(truth.Base) || s.Replay.PlainBase >= truth.Base || s.Replicas != s.Base+1 {
 				t.Errorf("%s; the engine itself needs %d", s.Sum, truth.Base)
 			}
