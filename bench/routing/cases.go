@@ -1,7 +1,9 @@
 package main
 
 import (
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"muster/internal/schedule"
@@ -60,12 +62,15 @@ var cases = []benchCase{
 	{"no-target", "The router is not told the target", func(s *setUp) { s.told.Target = slo.Target{} }, usual},
 	{"unary", "Calls that do not stream, under an end-to-end limit", unary, usual},
 	{"embeddings", "Embeddings", embeddings, usual},
+	{"callers", "Ten callers, who share the queue fairly", tenCallers, []contender{leastInFlight, muster}},
 	{"cap", "With the concurrency measured on one replica as the cap", measuredCap, usual},
 	{"hard-cap", "With that concurrency as a cap that the operator set", func(s *setUp) {
 		measuredCap(s)
 		s.told.ConcurrencyMeasured = false
 	}, []contender{leastInFlight, muster}},
 	{"routers-no-target", "Four routers that are not told the target", func(s *setUp) { s.told.Target = slo.Target{} },
+		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms})}},
+	{"routers-uneven", "Four routers over 6 replicas", func(s *setUp) { s.replay.Replicas = pool(6, sim.H100()) },
 		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms})}},
 	{"routers", "Four routers", func(*setUp) {}, []contender{
 		muster,
@@ -115,5 +120,12 @@ func unary(s *setUp) {
 func embeddings(s *setUp) {
 	for i := range s.requests {
 		s.requests[i].Unary, s.requests[i].OutputTokens = true, 1
+	}
+}
+
+func tenCallers(s *setUp) {
+	random := rand.New(rand.NewPCG(s.replay.Seed, 4))
+	for i := range s.requests {
+		s.requests[i].Caller = strconv.Itoa(random.IntN(10))
 	}
 }

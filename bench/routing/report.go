@@ -52,13 +52,22 @@ func (r report) rates(c benchCase) {
 				}
 			}
 			means = append(means, mean(rates))
-			cells = append(cells, fmt.Sprintf("%.4g ± %.1g", mean(rates), (slices.Max(rates)-slices.Min(rates))/2))
+			cells = append(cells, withRange(rates))
 		}
 		if baseline == nil {
 			baseline = means
 		}
 		r.row(append(cells, fmt.Sprintf("%.2f", gain(means, baseline)))...)
 	}
+}
+
+// withRange writes the mean of some rates, and half their range.
+func withRange(rates []float64) string {
+	decimals := 1
+	if mean(rates) < 10 {
+		decimals = 2
+	}
+	return fmt.Sprintf("%.*f ± %.*f", decimals, mean(rates), decimals, (slices.Max(rates)-slices.Min(rates))/2)
 }
 
 func (s setUp) highestRate(who contender, guess float64) float64 {

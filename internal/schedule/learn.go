@@ -13,7 +13,7 @@ func (s *Scheduler) timePrefill(now float64, t *Ticket) {
 	took, followed, inOrder := now-r.headSince, t.bound < r.headSince, r.prefills[0] == t
 	r.reach(now, t)
 	if !inOrder || t.shared {
-		return
+		return // its time is not its own
 	}
 	t.timed = true
 	cached := s.judgeClaim(t, took)

@@ -86,6 +86,7 @@ func (s *Scheduler) Add(id ReplicaID) {
 // Remove drops a replica. Its open tickets may still be finished.
 func (s *Scheduler) Remove(id ReplicaID) {
 	s.Forget(id)
+	s.Set(id, false, 1)
 	delete(s.byID, id)
 	s.replicas = slices.DeleteFunc(s.replicas, func(r *replica) bool { return r.id == id })
 }

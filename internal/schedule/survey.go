@@ -125,8 +125,8 @@ func (s *Scheduler) review(r *replica) (open bool) {
 		return false
 	}
 	// A burst reaches every router at once. So another's home is used only if its
-	// owner has said, since this queue formed, that it has nothing waiting.
-	r.lent = r.peers.foreign && r.peers.spareAt < s.queue.since
+	// owner has said, lately and since this queue formed, that it has nothing waiting.
+	r.lent = r.peers.foreign && r.peers.spareAt < max(s.queue.since, v.now-s.horizon()/2)
 	return !r.lent
 }
 
