@@ -110,7 +110,7 @@ func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
 	switch {
 	case report.Verdict == Slower && !report.Forced:
 		return fmt.Errorf("the canary %s %s; --force accepts a slower version", name, report.Reason)
-	case report.Verdict == Failing || d.spoil && report.Verdict != Good:
+	case report.Verdict == Failing || d.spoil: // A spoiled canary can never join the pool.
 		return fmt.Errorf("the canary %s %s", name, report.Reason)
 	case report.Verdict != Good:
 		ch.warn("the canary %s %s", name, report.Reason)

@@ -77,7 +77,7 @@ func (ch *change) resume(ctx context.Context, nameOrURL string) (ChangeReport, e
 	if !r.drained {
 		ch.warn("%s was not drained", r.Name)
 	}
-	if err = ch.awaitServing(ctx, ch.opt.StartTimeout, named(r.Name)); err != nil {
+	if err = ch.awaitOne(ctx, r.Name); err != nil {
 		ch.warn("%s is no longer drained, and will serve once it passes its probes", r.Name)
 	}
 	return ch.finish(ch.size(ch.wanted()), "Resumed "+r.Name, err)

@@ -80,7 +80,8 @@ func (h *Hold) Deploy(ctx context.Context, opt DeployOptions) (DeployReport, err
 
 // DeployBad deploys a version that is bad on purpose, on any engine: the
 // pool's own command, behind a relay that lets it warm up and then answers 500
-// to every request for inference. It should end in ErrRolledBack.
+// to every request for inference. It should end in ErrRolledBack, with the
+// canary's verdict Failing.
 func (h *Hold) DeployBad(ctx context.Context, opt DeployOptions) (DeployReport, error) {
 	return under(ctx, h, "deploy", func(ctx context.Context) (DeployReport, error) {
 		d, err := h.deployment(opt)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/config"
@@ -138,6 +139,15 @@ func (c *Controller) AwaitReady(ctx context.Context) error {
 	if c.startErr != nil {
 		return c.startErr
 	}
+	err := c.awaitStrength(ctx)
+	if differences := c.Status().Differences; err != nil && ctx.Err() == nil && len(differences) > 0 {
+		return fmt.Errorf("%w\nEarlier changes to the pool are in force: %s. A setting overrides them once it is itself changed",
+			err, strings.Join(differences, "; "))
+	}
+	return err
+}
+
+func (c *Controller) awaitStrength(ctx context.Context) error {
 	w := waiter{say: By{Progress: c.opt.Progress}.say, began: time.Now()}
 	return c.await(ctx, func(replicas []replica) (bool, error) {
 		c.mu.Lock()
@@ -164,6 +174,17 @@ func (c *Controller) AwaitReady(ctx context.Context) error {
 		})
 		return w.judge(awaited, replicas, c.opt.StartTimeout)
 	})
+}
+
+// awaitOne gives an engine that is loading all its time, but not an address
+// where nothing listens.
+func (ch *change) awaitOne(ctx context.Context, name string) error {
+	const patience = 15 * time.Second
+	err := ch.awaitServing(ctx, min(patience, ch.opt.StartTimeout), named(name))
+	if r, _ := ch.find(name); err != nil && ctx.Err() == nil && r.failure() == nil && (r.Owned || reachable(ctx, r.URL)) {
+		return ch.awaitServing(ctx, ch.opt.StartTimeout, named(name))
+	}
+	return err
 }
 
 // reachable reports whether anything listens at a replica's address.

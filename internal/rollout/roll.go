@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"muster/internal/fleet"
 	"muster/internal/pool"
@@ -96,10 +97,14 @@ func (ch *change) advance(ctx context.Context, d *deployment, one bool) (done bo
 			next.start = 1
 		}
 		newer := ch.newerThanNow()
-		if err := ch.converge(ctx, ch.resized(d.target, len(all)+next.start, nil)); err != nil {
+		began, timeout := time.Now(), d.opt.Timeout.Duration()
+		// A start command, or a scheduler, may take its time before the replica exists.
+		starting, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the new replica had not started after %s", d.opt.Timeout))
+		defer cancel()
+		if err := ch.converge(starting, ch.resized(d.target, len(all)+next.start, nil)); err != nil {
 			return false, err
 		}
-		return false, ch.awaitStarted(ctx, d.opt.Timeout.Duration(), func(r replica) bool { return r.Managed && newer(r) })
+		return false, ch.awaitStarted(ctx, timeout-time.Since(began).Truncate(time.Second), func(r replica) bool { return r.Managed && newer(r) })
 	case len(fresh) < strength:
 		return false, fmt.Errorf("%w: %d replicas are wanted, and there is room for %d", fleet.ErrDoesNotFit, strength, len(fresh))
 	default:

@@ -72,7 +72,7 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 		return ChangeReport{}, err
 	}
 	if err = ch.resize(ctx, before.Spec, c.opt.StartTimeout); err == nil {
-		err = ch.awaitAdded(ctx, address.Name)
+		err = ch.awaitOne(ctx, address.Name)
 	}
 	if r, _ := c.find(address.Name); r.status.Drift != nil {
 		ch.warn("%s stays listed and out of rotation, until it is mended, accepted or removed", r.Name)
@@ -81,18 +81,6 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 		err = errors.Join(err, ch.resize(c.leading, before.Spec, c.opt.StartTimeout))
 	}
 	return ch.finish(c.size(before), fmt.Sprintf("Added %s (%s)", address.Name, url), err)
-}
-
-// awaitAdded gives an engine that is loading all its time, but not a mistyped address.
-func (ch *change) awaitAdded(ctx context.Context, name string) error {
-	const patience = 15 * time.Second
-	if err := ch.awaitServing(ctx, min(patience, ch.opt.StartTimeout), named(name)); err != nil {
-		r, _ := ch.find(name)
-		if ctx.Err() != nil || r.failure() != nil || !reachable(ctx, r.URL) {
-			return err
-		}
-	}
-	return ch.awaitServing(ctx, ch.opt.StartTimeout, named(name))
 }
 
 // Remove drains a replica and takes it out of the pool. One that muster
