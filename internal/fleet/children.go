@@ -148,8 +148,14 @@ func (f *children) reconcileLocked() {
 		c := &child{childRecord: f.newRecordLocked()}
 		c.Spec, c.GPUs = spec, gpus
 		f.tendLocked(c)
+		// Starting here reports the children in order. After a failure, c's own
+		// goroutine tries again, and reports that.
+		_ = f.startLocked(c)
 	}
-	f.dormant = nil
+	if f.dormant != nil {
+		f.dormant = nil
+		f.saveLocked()
+	}
 }
 
 func (f *children) busyGPUsLocked() []string {

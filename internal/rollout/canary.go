@@ -169,7 +169,7 @@ func faultOf(canary, first replica) string {
 	case canary.deaths > first.deaths:
 		return canary.lastDeath.Evidence
 	case canary.status.Health != pool.HealthPassing && !canary.drained:
-		return "was taken out of rotation: " + config.OneLine(config.MaskText(canary.status.Reason))
+		return "was taken out of rotation (" + config.OneLine(config.MaskText(canary.status.Reason)) + ")"
 	default:
 		return ""
 	}

@@ -219,6 +219,16 @@ func (c *Controller) edit(change func(*intent)) (before intent) {
 
 // commit stores a change of the intent, or leaves the intent as it was.
 func (c *Controller) commit(change func(*intent)) error {
+	c.mu.Lock()
+	trouble, held := c.troubles[storeTrouble], c.kept != nil
+	c.mu.Unlock()
+	switch {
+	case held:
+		c.edit(change)
+		return nil
+	case trouble != "":
+		return fmt.Errorf("nothing was changed: %s", trouble)
+	}
 	before := c.edit(change)
 	if err := c.save(); err != nil {
 		c.edit(func(in *intent) { *in = before })

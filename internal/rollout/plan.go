@@ -31,9 +31,10 @@ func (c *Controller) plan(d *deployment) (Plan, error) {
 	plan := Plan{From: versionOf(in.Spec), To: versionOf(d.target), Replicas: c.strength(in), Lowest: serving, Base: c.base()}
 	fresh, old := where(all, d.isNew), where(all, d.isOld)
 	atFirst, canary := serving, !d.opt.SkipCanary
+	slots := c.slots(in)
 	var vacated replica
 	for {
-		next := nextMove(fresh, old, plan.Replicas, c.slots(in))
+		next := nextMove(fresh, old, plan.Replicas, slots)
 		if next == (move{}) {
 			break
 		}

@@ -89,7 +89,6 @@ type setup struct {
 	urls     []string
 	base     int
 	fleet    fleet.Options
-	settings pool.Settings
 }
 
 func newSetup(t *testing.T, replicas int, engineFlags ...string) setup {
@@ -119,7 +118,7 @@ type muster struct {
 
 func open(s setup) (*muster, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	m := &muster{setup: s, pool: pool.New(pool.Options{Name: config.DefaultPool, Settings: s.settings})}
+	m := &muster{setup: s, pool: pool.New(pool.Options{Name: config.DefaultPool, Settings: pool.Settings{NoContinuation: true}})}
 	s.fleet.Dir = s.dir
 	replicas, fleetErr := fleet.New(s.fleet)
 	guard, guardErr := access.Open(ctx, access.Options{})

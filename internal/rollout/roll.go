@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -56,15 +57,19 @@ func nextToRetire(old []replica) string {
 			return 0
 		}
 	}
-	return slices.MinFunc(old, func(a, b replica) int { return rank(a) - rank(b) }).Name
+	return slices.MinFunc(old, func(a, b replica) int { return cmp.Or(rank(a)-rank(b), fleet.CompareNames(a.Name, b.Name)) }).Name
 }
 
 // slots is how many managed replicas can exist at once; zero is no limit.
 func (c *Controller) slots(in intent) int {
-	if c.traits.InPlace {
+	switch {
+	case c.traits.InPlace:
 		return len(in.Addresses)
+	case c.traits.Slots == 0 && c.fleet.Fits(in.Count+1) != nil:
+		return in.Count // There is no memory for one more.
+	default:
+		return c.traits.Slots
 	}
-	return c.traits.Slots
 }
 
 // roll brings the pool to full strength on d's target. With strict set, every

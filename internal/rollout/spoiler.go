@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -35,6 +36,7 @@ func startSpoiler(replicaTLS *tls.Config) (*spoiler, error) {
 	s.transport.TLSClientConfig = replicaTLS
 	relay := &httputil.ReverseProxy{
 		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(s.engine.Load()) },
+		ErrorLog:     log.New(io.Discard, "", 0), // It would only tell of probes that were called off.
 		Transport:    &s.transport,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusServiceUnavailable) },
 	}

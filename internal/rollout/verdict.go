@@ -144,7 +144,7 @@ func judge(e evidence) (Verdict, string) {
 	slowest, slowChance := slowestPace(e.canary, e.old)
 	switch {
 	case e.fault != "":
-		return Failing, fmt.Sprintf("%s, after failing %s", e.fault, e.errorCounts())
+		return Failing, fmt.Sprintf("%s, and had failed %s", e.fault, e.errorCounts())
 	case e.canary.errors >= minErrors && errorChance < limit:
 		return Failing, fmt.Sprintf("failed %s; the last error was: %s", e.errorCounts(), config.OneLine(config.MaskText(e.canary.lastError)))
 	case slowChance < limit && (final || e.elapsed.Seconds() >= shortestPart*e.window.Seconds()):
