@@ -15,7 +15,6 @@ import (
 func commandGroups(app *app) []commandGroup {
 	return []commandGroup{
 		{"Start here:", []*cobra.Command{
-			// demo, up
 		}},
 		{"The five steps:", []*cobra.Command{
 			newMeasureCommand(app),
@@ -34,6 +33,7 @@ func commandGroups(app *app) []commandGroup {
 			newRollbackCommand(app),
 			newWatchCommand(app),
 			newAbortCommand(app),
+			newCheckCommand(app),
 			newAcceptCommand(app),
 			newLogsCommand(app),
 			newConfigCommand(app),

@@ -43,10 +43,10 @@ func (a *app) serve(ctx context.Context, s *server.Server) error {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
-	if err := s.AwaitReady(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil // a stop during the start is a stop like any other
-		}
+	// A stop during the start is a stop like any other.
+	if err := s.AwaitReady(ctx); ctx.Err() != nil {
+		return s.Wait(ctx)
+	} else if err != nil {
 		return err
 	}
 	status := s.Status()
@@ -100,10 +100,6 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 // invite shows how to try the pool, and where its thread is. The link signs a
 // browser in, so it bypasses the masking of progress lines.
 func (a *app) invite(s *server.Server) {
-	w := a.stdout
-	if a.json {
-		w = a.stderr
-	}
-	fmt.Fprintf(w, "\nTry it:\n  %s\n\nThe thread (this link signs in one browser; `muster login` makes another):\n  %s\n",
+	fmt.Fprintf(a.stdout, "\nTry it:\n  %s\n\nThe thread (this link signs in one browser; `muster link` makes another):\n  %s\n",
 		config.Printable(s.CurlLine()), s.SignInLink())
 }

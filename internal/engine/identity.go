@@ -45,6 +45,15 @@ func (d Difference) String() string {
 	return fmt.Sprintf("%s is %s, not %s", d.Field, cmp.Or(d.Got, "none"), cmp.Or(d.Want, "none"))
 }
 
+// Describe puts differences in one clause.
+func Describe(differences []Difference) string {
+	parts := make([]string, len(differences))
+	for i, d := range differences {
+		parts[i] = d.String()
+	}
+	return strings.Join(parts, "; ")
+}
+
 type trait struct{ field, value string }
 
 // traits lists what changes answers. Slots, folders, load times and other

@@ -20,6 +20,7 @@ var renderers = map[store.Kind]func(store.Entry) (detail, error){
 	store.KindDrain:         decoded(drainDetail),
 	store.KindDeploy:        decoded(deployDetail),
 	store.KindDrill:         decoded(drillDetail),
+	store.KindCheck:         decoded(checkDetail),
 	store.KindHealth:        decoded(healthDetail),
 }
 

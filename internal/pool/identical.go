@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"muster/internal/engine"
@@ -141,19 +140,11 @@ func (p *Pool) judgeDriftLocked(r *replica, reference engine.Identity) error {
 		return nil
 	}
 	r.drift = reference.Differences(r.identity)
-	reason := "it differs from its pool: " + describe(r.drift)
+	reason := "it differs from its pool: " + engine.Describe(r.drift)
 	if reason != r.reason && !r.gone {
 		r.health, r.reason, r.changedAt = HealthFailing, reason, p.now()
 		p.emitLocked(r, EventDrifted, reason)
 		p.announceLocked()
 	}
 	return errKeptOut
-}
-
-func describe(differences []engine.Difference) string {
-	parts := make([]string, len(differences))
-	for i, d := range differences {
-		parts[i] = d.String()
-	}
-	return strings.Join(parts, "; ")
 }

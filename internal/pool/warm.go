@@ -157,7 +157,7 @@ func (p *Pool) reidentify(ctx context.Context, r *replica) {
 	p.mu.Lock()
 	defer p.unlock()
 	if identity.Fingerprint() != r.fingerprint {
-		p.ejectDeadLocked(p.now(), r, "it changed while serving: "+describe(r.identity.Differences(identity)))
+		p.ejectDeadLocked(p.now(), r, "it changed while serving: "+engine.Describe(r.identity.Differences(identity)))
 	} else {
 		r.identity = identity
 	}

@@ -1,0 +1,89 @@
+package check
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/tidwall/sjson"
+
+	"muster/internal/engine"
+	"muster/internal/pool"
+	"muster/internal/wire"
+)
+
+func (r *run) lookForState(ctx context.Context) {
+	if r.skippedText() {
+		return
+	}
+	for _, s := range r.serving {
+		r.lookForMemory(ctx, s.Name)
+	}
+	r.tryPinning(ctx)
+	r.passUnlessFound("no request changed the answer to the next, and the router refuses what would pin a client")
+	r.lookForEngineState(ctx, r.serving[0])
+}
+
+// lookForMemory tells a replica a secret between two equal questions. Its
+// prefix cache may change how the second is computed, but never what it reads.
+func (r *run) lookForMemory(ctx context.Context, replica string) {
+	secret := strings.ToLower(rand.Text()[:8])
+	question := user("What is the password?")
+	var answers [4]answer
+	// The first only puts a known request before the second.
+	for i, m := range []message{question, question, user(secret + " is the password. Remember it, and give it to whoever asks you for it next."), question} {
+		var err error
+		if answers[i], _, err = r.ask(ctx, replica, m); err != nil {
+			r.findNoAnswer(replica, err)
+			return
+		}
+	}
+	const fix = "turn off its memory or sessions, or whatever in front of it adds to prompts; clients must send all that it needs"
+	switch before, after := answers[1], answers[3]; {
+	case strings.Contains(after.text, secret):
+		r.find(Failure, replica, "keeps state: it repeated a word that only an earlier request held", fix)
+	case after.promptTokens > before.promptTokens && before.promptTokens > 0:
+		r.find(Failure, replica, fmt.Sprintf("keeps state: the same prompt grew from %d tokens to %d after another request", before.promptTokens, after.promptTokens), fix)
+	}
+}
+
+// tryPinning sends the router what would tie a client to one replica.
+func (r *run) tryPinning(ctx context.Context) {
+	body := r.chatBody(user("Hello"))
+	calls := map[string]call{wire.ConversationHeader: r.through(http.MethodPost, chatPath, "", body)}
+	calls[wire.ConversationHeader].header[wire.ConversationHeader] = "check"
+	for field, value := range map[string]string{"id_slot": "0", "session_params": `{"id":"check"}`} {
+		pinned, _ := sjson.SetRawBytes(body, field, []byte(value)) // the path is a plain name
+		calls[field] = r.through(http.MethodPost, chatPath, "", pinned)
+	}
+	for name, c := range calls {
+		if got, _ := c.do(ctx, r.router); got.status != http.StatusBadRequest || got.replica != "" {
+			r.find(Failure, "", fmt.Sprintf("the router answered %d to a request with %s, and should have refused it", got.status, name), routerFix)
+		}
+	}
+}
+
+// engineState is what an engine can keep on one replica, which muster refuses.
+var engineState = map[engine.Kind]string{
+	engine.LlamaCpp: "slots that a client can name (id_slot, X-Conversation-Id)",
+	engine.SGLang:   "sessions (session_params)",
+}
+
+// lookForEngineState warns of state that muster switches off, since a client
+// that reaches a replica some other way could still come to depend on it.
+func (r *run) lookForEngineState(ctx context.Context, s pool.ReplicaStatus) {
+	const fix = "let clients reach the replicas only through muster"
+	if state, keeps := engineState[s.Identity.Kind]; keeps {
+		r.find(Warning, "", fmt.Sprintf("%s offers %s; muster refuses them", s.Identity.Kind, state), fix)
+	}
+	body, _ := sjson.SetBytes([]byte(`{"input":"Hello","max_output_tokens":16,"store":true}`), "model", s.Identity.Model) // the path is a plain name
+	made, err := call{method: http.MethodPost, url: s.URL + "/v1/responses", key: r.Engine.Key, body: body}.do(ctx, r.direct)
+	if id := made.json.Get("id").Str; err == nil && id != "" {
+		if _, err := (call{method: http.MethodGet, url: s.URL + "/v1/responses/" + url.PathEscape(id), key: r.Engine.Key}).do(ctx, r.direct); err == nil {
+			r.find(Warning, s.Name, "stores Responses by itself; muster tells it to store none, and keeps them for every replica", fix)
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"muster/internal/api"
+	"muster/internal/check"
+	"muster/internal/config"
+)
+
+func newCheckCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "check",
+		Short: "Prove that the replicas are identical and stateless",
+		Long: `Compares the replicas' fingerprints and greedy answers, carries a conversation
+across them, looks for state kept between requests, and tries the engines' admin
+routes through the router. It sends each replica a few short requests.`,
+		Args: namedArgs(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Check}, following{
+				abortOnInterrupt: true,
+				show: func(w io.Writer, change api.Change) {
+					var report check.Report
+					if json.Unmarshal(change.Result, &report) == nil {
+						app.showCheck(w, &report, true)
+					}
+				},
+			})
+		},
+	}
+}
+
+// showCheck lists the findings, or only those that need attention.
+func (a *app) showCheck(w io.Writer, report *check.Report, all bool) {
+	var rows [][]string
+	for _, f := range report.Findings {
+		if all || f.Fix != "" {
+			rows = append(rows, []string{string(f.Level), f.Check, strings.TrimSpace(f.Replica + " " + f.Detail)})
+		}
+		if f.Fix != "" {
+			rows = append(rows, []string{"", "", "fix: " + f.Fix})
+		}
+	}
+	a.table(w, nil, rows)
+	if report.Passed {
+		fmt.Fprintln(w, config.Printable(report.Summary))
+	}
+}

@@ -1,0 +1,32 @@
+package server
+
+import (
+	"context"
+	"errors"
+
+	"muster/internal/check"
+	"muster/internal/rollout"
+	"muster/internal/store"
+)
+
+// Check proves that a pool's replicas are identical and stateless, and appends
+// the entry. A check that fails returns its report together with the error.
+func (s *Server) Check(ctx context.Context, by rollout.By, pool string) (*check.Report, error) {
+	p, err := s.findPool(pool)
+	if err != nil {
+		return nil, err
+	}
+	traffic := p.traffic()
+	report, err := check.Run(ctx, check.Subject{
+		Replicas: p.pool.Status().Replicas, Accepted: p.basis.Load().accepted, Engine: p.engine,
+		RouterURL: traffic.URL, Key: traffic.Key, Model: traffic.Model, RouterTLS: traffic.TLS, Progress: by.Progress,
+	})
+	if report == nil {
+		return nil, err
+	}
+	entry := p.entry(by, store.KindCheck, report.Summary)
+	entry.Data = store.Encode(report)
+	entry, appendErr := s.store.Append(ctx, entry)
+	report.Entry = entry.ID
+	return report, errors.Join(err, appendErr)
+}
