@@ -36,6 +36,8 @@ type poolView struct {
 	Plots    []plot
 	UnderWay []underWay
 	ScaleURL string
+	// Simulated says that the figures come from simulated replicas.
+	Simulated bool
 }
 
 // answer is one of the operator's three questions.
@@ -65,6 +67,7 @@ func (d Dashboard) Views() []poolView {
 			Replicas: d.replicasOf(p), Counts: countsOf(p), Plots: livePlots(p), UnderWay: d.underWay(p),
 			ScaleURL: when(p.Version != nil, formURL(p.Name, api.Scale, "")),
 		}
+		views[i].Simulated = slices.ContainsFunc(views[i].Replicas, func(r replicaView) bool { return r.Identity.Simulated })
 	}
 	return views
 }

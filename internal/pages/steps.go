@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,17 +61,17 @@ func withPool(command, pool string) string {
 
 func (v *survey) measure() Step {
 	if v.measured.ID == 0 {
-		return missing("No replica has been measured.", v.measureCommand(""))
+		return missing("No replica has been measured.", v.measureCommand(cmp.Or(v.setting("target").Value, "TARGET")))
 	}
 	m := &v.measured.value
 	engine := m.Engine
 	engine.Model, engine.Simulated = when(engine.Model != "", path.Base(engine.Model)), false
 	step := current(v.measured.Entry, m.Rate.String(), joined(", ", fmt.Sprintf("a replica within %s (%s)", m.Goal(), m.Label()), when(engine.Model != "", engine.String())))
 	if by := v.otherVersion(); by != 0 {
-		return step.marked(Stale, fmt.Sprintf("Measured on another version than the one that entry %d put in force.", by), v.measureCommand(m.Target.String()))
+		return step.marked(Stale, fmt.Sprintf("Measured on another version than the one that entry %d put in force.", by), v.measureCommand(""))
 	}
 	if target, err := slo.ParseTarget(v.setting("target").Value); err == nil && v.configured.ID > v.measured.ID && !sameLimits(target, m.Target) {
-		return step.marked(Stale, fmt.Sprintf("Measured for another target than %s, which is now in force.", target), v.measureCommand(""))
+		return step.marked(Stale, fmt.Sprintf("Measured for another target than %s, which is now in force.", target), v.measureCommand(target.String()))
 	}
 	return step
 }
@@ -80,17 +81,13 @@ func sameLimits(a, b slo.Target) bool {
 	return a == b
 }
 
-func (v *survey) measureCommand(lastTarget string) string {
-	if v.setting("target").Value != "" && v.setting("target").Source != config.FromArtifact {
-		lastTarget = v.setting("target").Value
-	}
-	if lastTarget == "" {
-		lastTarget = "TARGET"
-	}
+// measureCommand names a target only where `measure` would not find the right one.
+func (v *survey) measureCommand(target string) string {
+	flag := when(target != "", " --target "+target)
 	if v.configured.ID != 0 {
-		return "muster measure --replica NAME --target " + lastTarget
+		return "muster measure --replica NAME" + flag
 	}
-	return "muster measure --target " + lastTarget + " -- COMMAND"
+	return "muster measure" + flag + " -- COMMAND"
 }
 
 // otherVersion returns the entry by which the pool came to run something other
@@ -140,13 +137,10 @@ func (v *survey) route() Step {
 		return missing("The pool has not been served.", "muster serve -- COMMAND")
 	}
 	policy, concurrency := v.setting("policy").Value, v.setting("concurrency").Value
-	step := current(v.configured.Entry, joined(" ", when(policy != "", "by"), strings.ReplaceAll(policy, "-", " ")), joined(", ",
+	step := current(v.configured.Entry, cmp.Or(when(policy == "work", "least work"), strings.ReplaceAll(policy, "-", " "), "configured"), joined(", ",
 		when(concurrency != "" && concurrency != "0", "up to "+concurrency+" in flight on a replica"),
 		when(v.setting("target").Value != "", "target "+v.setting("target").Value),
 		when(v.setting("max-wait").Value != "", "waits of at most "+v.setting("max-wait").Value)))
-	if policy == "" {
-		step.Figure = "configured"
-	}
 	for _, s := range v.configured.value.Settings {
 		if strings.HasPrefix(s.Where, string(store.KindMeasurement)) && s.Entry != 0 && s.Entry < v.measured.ID {
 			return step.marked(Stale, fmt.Sprintf("Its %s comes from measurement #%d, and #%d is newer.", s.Key, s.Entry, v.measured.ID), "muster reload")
