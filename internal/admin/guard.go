@@ -36,7 +36,7 @@ func setHeaders(h http.Header) {
 }
 
 func (s *server) admit(w http.ResponseWriter, r *request, rt route) error {
-	if err := s.hosts.check(r.Request); err != nil {
+	if err := s.checkHost(r.Request, rt); err != nil {
 		return err
 	}
 	if err := s.crossSite.Check(r.Request); err != nil {
@@ -69,14 +69,19 @@ func authorize(r *request, rt route) error {
 	return r.allow(rt.scope, r.pool)
 }
 
+// bearerToken ignores other schemes, such as the password of a proxy in front.
+func bearerToken(r *http.Request) string {
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(secret)
+}
+
 // identify sets r.visitor from a bearer token, a sign-in link or a cookie.
 func (s *server) identify(w http.ResponseWriter, r *request, rt route) error {
-	if header := r.Header.Get("Authorization"); header != "" {
-		scheme, secret, _ := strings.Cut(header, " ")
-		if !strings.EqualFold(scheme, "Bearer") {
-			return access.ErrMissing
-		}
-		credential, err := s.Guard.Identify(strings.TrimSpace(secret))
+	if secret := bearerToken(r.Request); secret != "" {
+		credential, err := s.Guard.Identify(secret)
 		r.visitor.Credential = credential
 		return s.failures.count(w, r.Request, err)
 	}

@@ -33,15 +33,15 @@ func hostName(host string) string {
 	return strings.ToLower(strings.Trim(host, "[]."))
 }
 
-func (l hostList) check(r *http.Request) error {
+func (s *server) checkHost(r *http.Request, rt route) error {
 	name := hostName(r.Host)
-	if _, err := netip.ParseAddr(name); err == nil || slices.Contains(l, name) {
+	if _, err := netip.ParseAddr(name); err == nil || slices.Contains(s.hosts, name) {
 		return nil
 	}
 	// Programs reach a port on the network under names that muster cannot know,
 	// such as a Service's. They are judged by their token, which a page lacks.
 	local, ok := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
-	if ok && !access.IsLoopback(local.String()) && strings.HasPrefix(r.Header.Get("Authorization"), "Bearer mst_") {
+	if ok && !access.IsLoopback(local.String()) && rt.scope != anyone && bearerToken(r) != "" {
 		return nil
 	}
 	return failf(http.StatusForbidden, "this port does not answer to the name %q; if that name is yours, start the server with --admin-host %s", name, name)

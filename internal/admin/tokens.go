@@ -61,7 +61,7 @@ func (s *server) createLink(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	// Else a session could renew itself for ever.
-	if r.Header.Get("Authorization") == "" {
+	if bearerToken(r.Request) == "" {
 		return failf(http.StatusForbidden, "a sign-in link is made with a token, not from a browser's session")
 	}
 	visitor, err := newVisitor(r.visitor.Credential, by.As)

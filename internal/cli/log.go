@@ -100,10 +100,10 @@ func (a *app) showLog(ctx context.Context, flags logFlags) error {
 func (a *app) printEntry(w io.Writer, e store.Entry) {
 	pool := ""
 	if e.Pool != config.DefaultPool {
-		pool = "  pool " + e.Pool
+		pool = "  pool " + config.OneLine(e.Pool)
 	}
 	fmt.Fprintf(w, "%s  %s\n", a.colors.bold(fmt.Sprintf("#%d %s", e.ID, config.OneLine(string(e.Kind)))),
-		a.colors.faint(e.Time.Local().Format("2006-01-02 15:04:05 MST")+"  "+config.OneLine("by "+e.Actor.String()+pool)))
+		a.colors.faint(e.Time.Local().Format("2006-01-02 15:04:05 MST")+"  "+"by "+config.OneLine(e.Actor.String())+pool))
 	text := e.Summary
 	if e.RedactedBy != 0 {
 		text = fmt.Sprintf("The content was removed by entry %d.", e.RedactedBy)

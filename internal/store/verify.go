@@ -150,13 +150,15 @@ func (v *verifier) finish() error {
 	for _, ids := range v.awaited {
 		unrecorded = append(unrecorded, ids...)
 	}
+	// A lost end comes first: it may have held the redactions that are awaited.
+	if i := slices.IndexFunc(v.known, func(h Head) bool { return h.ID != 0 }); i >= 0 {
+		return &BrokenError{v.Head.ID + 1, fmt.Sprintf("it is missing: the thread ends at entry %d, and once reached entry %d", v.Head.ID, v.known[i].ID)}
+	}
 	switch {
 	case len(unrecorded) > 0:
 		return errUnrecorded(slices.Min(unrecorded))
-	case len(v.known) == 0:
-		return nil
-	case v.known[0].ID == 0:
+	case len(v.known) > 0:
 		return &BrokenError{0, "no entry has the known head's hash, so the thread was rewritten or shortened"}
 	}
-	return &BrokenError{v.Head.ID + 1, fmt.Sprintf("it is missing: the thread ends at entry %d, and once reached entry %d", v.Head.ID, v.known[0].ID)}
+	return nil
 }
