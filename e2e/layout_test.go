@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -11,13 +10,9 @@ import (
 
 // TestImportsRunDownward holds the code to the list in docs/architecture.md.
 func TestImportsRunDownward(t *testing.T) {
-	page, err := os.ReadFile("../docs/architecture.md")
-	if err != nil {
-		t.Fatal(err)
-	}
 	var order []string
-	for _, row := range regexp.MustCompile("(?m)^\\| `([a-z]+)` \\|").FindAllSubmatch(page, -1) {
-		order = append(order, string(row[1]))
+	for _, row := range regexp.MustCompile("(?m)^\\| `([a-z]+)` \\|").FindAllStringSubmatch(readFile(t, "../docs/architecture.md"), -1) {
+		order = append(order, row[1])
 	}
 	listing, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "muster/internal/...").Output()
 	if err != nil {
