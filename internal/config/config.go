@@ -75,6 +75,7 @@ type Pool struct {
 	Spare           int
 	Autoscale       Range
 	AutoscaleDryRun bool
+	AutoscaleHold   time.Duration
 
 	RequireWhy bool
 

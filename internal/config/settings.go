@@ -86,6 +86,7 @@ func (p *Pool) settings() []setting {
 		{"spare", count(&p.Spare, 0, MaxReplicas), "1", 0, "`number` of replicas that the pool can lose at its peak"},
 		{"autoscale", bounds(&p.Autoscale), "off", 0, "follow demand between `MIN:MAX` replicas"},
 		{"autoscale-dry-run", toggle(&p.AutoscaleDryRun), "off", 0, "only record what autoscaling would do"},
+		{"autoscale-hold", duration(&p.AutoscaleHold), "", 0, "`time` for which a peak keeps its replicas (default: 12 start-ups, from 2m to 3h)"},
 
 		{"require-why", toggle(&p.RequireWhy), "off", 0, "refuse a change that comes without --why"},
 		{"record-trace", path(&p.RecordTrace), "", own | fixed, "`file` to record arrivals and lengths in, never text"},

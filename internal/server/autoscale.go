@@ -8,7 +8,7 @@ import (
 
 func (b *basis) scaling() autoscale.Settings {
 	c := &b.settings
-	settings := autoscale.Settings{Range: c.Autoscale, DryRun: c.AutoscaleDryRun, PerReplica: c.PerReplica, Spare: c.Spare}
+	settings := autoscale.Settings{Range: c.Autoscale, DryRun: c.AutoscaleDryRun, Hold: c.AutoscaleHold, PerReplica: c.PerReplica, Spare: c.Spare}
 	if m := b.measurement; m != nil {
 		settings.StartUp, settings.RestsOn = m.StartUp.Duration(), []int64{m.Entry}
 	}
