@@ -67,10 +67,11 @@ func (q *busyPool) turn(waiting int) {
 }
 
 func (q *busyPool) arrive() {
-	t := &Ticket{}
-	if last := len(q.spare) - 1; last >= 0 {
-		t, q.spare = q.spare[last], q.spare[:last]
+	if len(q.spare) == 0 {
+		q.spare = append(q.spare, &Ticket{})
 	}
+	t := q.spare[len(q.spare)-1]
+	q.spare = q.spare[:len(q.spare)-1]
 	q.serial++
 	conversation := q.serial - uint64(q.random.IntN(2)*q.random.IntN(2000))
 	blocks := t.Prompt.Blocks[:0]

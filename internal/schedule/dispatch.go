@@ -58,7 +58,10 @@ func (s *Scheduler) bind(t *Ticket, r *replica) {
 	t.Replica, t.on, t.bound, r.lastPick = r.id, r, now, s.picks
 	z := t.match.size(t.Prompt, r)
 	t.charge = s.cost.seconds(z) * r.pace.slowness
-	t.signals = t.Stream || s.endsWithPrefill.value > 0.5
+	if t.signals = t.Stream || s.endsWithPrefill.value > 0.5; !t.signals {
+		// Nothing will say if the estimate is far too long, as it is for an image.
+		t.charge = min(t.charge, s.horizon())
+	}
 	t.shared = r.peers.foreign || r.peers.busyUntil > now
 	t.firstToken = now + r.backlog + t.charge
 	r.charge(now, t)

@@ -76,7 +76,7 @@ func TestRouterUsesAnothersHomeOnlyWhenItIsSpare(t *testing.T) {
 func TestPinnedRequestMayGoToAnothersHome(t *testing.T) {
 	a := newRouters(t, oneSecond, 2, 2)[0]
 	a.pass(ms)
-	if pinned := a.submit(&Ticket{Allow: only(1)}); pinned.on == nil {
+	if pinned := a.submit(&Ticket{Stream: true, Allow: only(1)}); pinned.on == nil {
 		t.Error("it waits")
 	}
 }

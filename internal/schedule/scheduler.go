@@ -38,6 +38,7 @@ type Scheduler struct {
 	// What has been learned.
 	cost                      costModel
 	recall                    recall
+	sawStream                 bool
 	reportsCache              bool
 	promptBytes, promptTokens average // of requests whose usage was reported
 	endsWithPrefill           average // the share of such calls among those that do not stream
@@ -122,7 +123,7 @@ func (s *Scheduler) Submit(now time.Duration, t *Ticket) {
 	if t.Caller != s.lastCaller && at-s.lastSubmit < seconds(contentionMemory) {
 		s.contendedUntil = at + seconds(contentionMemory)
 	}
-	s.lastCaller, s.lastSubmit = t.Caller, at
+	s.lastCaller, s.lastSubmit, s.sawStream = t.Caller, at, s.sawStream || t.Stream
 
 	t.Err, t.on, t.yields, t.timed = nil, nil, false, false
 	t.submitted, t.deadline = now, seconds(t.Arrived)+s.horizon()

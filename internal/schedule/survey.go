@@ -33,9 +33,11 @@ type outlook struct {
 
 // holds reports whether requests wait in the router until a replica can start
 // them. That pays when there is a reason to reorder them: a target, or callers
-// to be fair to. It needs the prefill speed, lest it idle an engine.
+// to be fair to. Lest it idle an engine, it needs the prefill speed, and traffic
+// that would show if that speed were wrong.
 func (s *Scheduler) holds(now float64) bool {
-	return s.config.Policy == Work && s.cost.known() && (s.budget() > 0 || now < s.contendedUntil)
+	checkable := s.sawStream || s.endsWithPrefill.value > 0.5
+	return s.config.Policy == Work && s.cost.known() && checkable && (s.budget() > 0 || now < s.contendedUntil)
 }
 
 // survey takes stock of every replica.

@@ -79,6 +79,7 @@ func TestYieldingEndsAtHalfTheLongestWait(t *testing.T) {
 func TestMissingFirstTokenDoesNotCloseAReplicaForGood(t *testing.T) {
 	for stream, within := range map[bool]time.Duration{false: 500 * ms, true: 2 * time.Second} {
 		r := newRig(t, oneSecond, 1)
+		r.answer(taking(100*ms), 100*ms)
 		for range 3 {
 			ticket := taking(200 * ms)
 			ticket.Stream = stream
@@ -91,6 +92,16 @@ func TestMissingFirstTokenDoesNotCloseAReplicaForGood(t *testing.T) {
 		if r.pass(within - 500*ms); r.Waiting() > 0 {
 			t.Errorf("stream %v: still waiting after %v", stream, within)
 		}
+	}
+}
+
+func TestCallsThatDoNotStreamAreNotHeldOnASpeedThatNothingChecks(t *testing.T) {
+	r := newRig(t, oneSecond, 1)
+	for range 20 {
+		r.submit(&Ticket{Prompt: Prompt{Bytes: 1 << 20}})
+	}
+	if r.Waiting() > 0 {
+		t.Errorf("%d of 20 were held", r.Waiting())
 	}
 }
 
