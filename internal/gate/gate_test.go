@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/router"
 	"muster/internal/sim"
 	"muster/internal/testkit"
 )
@@ -149,7 +150,7 @@ func TestSIGTERMRefusesNewRequestsAndLetsOpenOnesFinish(t *testing.T) {
 		call(t, "GET", p.URL+"/health", ""),
 		call(t, "POST", p.URL+"/v1/chat/completions", strings.Repeat(" ", 4<<20)),
 	} {
-		if late.status != http.StatusServiceUnavailable || late.header.Get(DrainingHeader) != "1" {
+		if late.status != http.StatusServiceUnavailable || late.header.Get(router.DrainingHeader) != "1" {
 			t.Errorf("a late request got %d with headers %v", late.status, late.header)
 		}
 	}
@@ -238,7 +239,7 @@ func TestItDoesAnInitsDuties(t *testing.T) {
 		echo engine up on $0; wait`
 	p := startGate(t, "10m", "sh", "-c", script, "{port}", pids)
 	awaitOutput(t, p, "engine up on ")
-	if loading := call(t, "GET", p.URL+"/health", ""); loading.status != http.StatusServiceUnavailable || loading.header.Get(DrainingHeader) != "" {
+	if loading := call(t, "GET", p.URL+"/health", ""); loading.status != http.StatusServiceUnavailable || loading.header.Get(router.DrainingHeader) != "" {
 		t.Errorf("before the engine listened, /health gave %d with headers %v", loading.status, loading.header)
 	}
 	gone := func(suffix string) func() bool {

@@ -11,11 +11,9 @@ import (
 	"sync"
 	"syscall"
 	"time"
-)
 
-// DrainingHeader marks the 503 of a draining gate, which a router retries
-// elsewhere without blaming anyone.
-const DrainingHeader = "X-Muster-Draining"
+	"muster/internal/router"
+)
 
 // relay passes every route to the engine, and counts the requests.
 type relay struct {
@@ -60,7 +58,7 @@ func (r *relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	// Metrics are wanted most during a drain, and are not worth waiting for.
 	if request.Method != http.MethodGet || request.URL.Path != "/metrics" {
 		if !r.admit() {
-			w.Header().Set(DrainingHeader, "1")
+			w.Header().Set(router.DrainingHeader, "1")
 			w.Header().Set("Connection", "close")
 			refuse(w, request, http.StatusServiceUnavailable, "this replica is draining; send the request to another")
 			return

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/config"
@@ -76,6 +77,7 @@ type Controller struct {
 	// restored once the first Apply is made, or startErr says why not.
 	synced, restored chan struct{}
 	startErr         error
+	ran              atomic.Bool
 	workers          sync.WaitGroup
 
 	// saving orders the writes of the intent. Take it before mu.
@@ -139,6 +141,7 @@ func (c *Controller) checkCount(count int) error {
 // When ctx ends it shuts down, unless Shutdown has been called. Call it once.
 func (c *Controller) Run(ctx context.Context) error {
 	defer c.endRunning()
+	c.ran.Store(true)
 	if c.startErr = c.loadIntent(ctx); c.startErr != nil {
 		close(c.restored)
 		return c.startErr
@@ -184,8 +187,8 @@ func (c *Controller) Interrupt() { c.endLeading(ErrStopping) }
 
 // Shutdown ends the change under way, which the next start finishes. Unless
 // keepReplicas is set, it then drains every replica and stops those that
-// muster started; if ctx ends first they are killed. Run must be running. Only
-// the first call does anything.
+// muster started; if ctx ends first they are killed. Call it before Run's
+// context ends. Only the first call does anything.
 func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
 	c.stopping.Lock()
 	defer c.stopping.Unlock()
@@ -194,10 +197,22 @@ func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
 	}
 	c.stopped = true
 	c.Interrupt()
+	if !c.ran.Load() {
+		return nil
+	}
+	defer c.trySave() // What keepSaved had yet to write.
 	if keepReplicas {
 		return nil
 	}
+	select {
+	case <-c.synced: // Until then, the children of the last muster are unknown.
+	case <-c.running.Done():
+	case <-ctx.Done():
+	}
+	return c.drainAndStop(ctx)
+}
 
+func (c *Controller) drainAndStop(ctx context.Context) error {
 	by := By{Actor: store.Muster, Why: "muster is stopping", Progress: c.opt.Progress}
 	replicas := c.snapshot()
 	reports := make([]DrainReport, len(replicas))

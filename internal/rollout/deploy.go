@@ -151,7 +151,7 @@ func (d *deployment) succeed(in *intent) {
 	if !d.target.SameCommand(in.Spec) {
 		in.adopt(d.target)
 	}
-	in.Spec, in.Served, in.Work = d.target, true, work{}
+	in.Spec, in.Served, in.Work = d.target, in.Served || d.report.Replicas > 0, work{}
 }
 
 // undo returns the pool to the old spec. It is not ended by an abort, which is

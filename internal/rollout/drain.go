@@ -35,7 +35,7 @@ func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOpti
 		in.begin(ch.work())
 	})
 	var saved sync.WaitGroup
-	saved.Go(func() { _ = ch.save() }) // The drain does not wait for the store.
+	saved.Go(ch.trySave) // The drain does not wait for the store.
 	report, err := ch.drain(ctx, r.Name, "drain", opt.Timeout.Duration(), ch.say)
 	saved.Wait()
 	if !ch.stopping() {

@@ -240,6 +240,10 @@ func (c *Controller) commit(change func(*intent)) error {
 // note changes the intent whether or not the store can be written now.
 func (c *Controller) note(change func(*intent)) {
 	c.edit(change)
+	c.trySave()
+}
+
+func (c *Controller) trySave() {
 	if !c.storeInTrouble() {
 		_ = c.save() // Status shows the trouble, and keepSaved tries again.
 	}

@@ -71,8 +71,8 @@ func (c *Controller) plan(d *deployment) (Plan, error) {
 }
 
 func (c *Controller) checkPlan(plan Plan, serving int, opt DeployOptions) error {
-	if plan.Replicas == 0 {
-		return config.Invalid("pool %s has no replica to try a version on; scale it up first", c.pool.Name())
+	if plan.Replicas == 0 && !opt.SkipCanary {
+		return config.Invalid("pool %s has no replica to try a version on; scale it up first, or add --skip-canary", c.pool.Name())
 	}
 	if !plan.DrainFirst || opt.AllowBelowBase || plan.Lowest >= min(serving, max(plan.Base, 1)) {
 		return nil
