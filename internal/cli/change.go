@@ -19,6 +19,8 @@ type following struct {
 	detach bool
 	// abortOnInterrupt makes Ctrl-C stop the change, and not just the watching.
 	abortOnInterrupt bool
+	// ended, if set, is given the finished change first, also with --json.
+	ended func(change api.Change)
 	// show writes the finished change for people, in place of its summary.
 	show func(w io.Writer, change api.Change)
 }
@@ -84,6 +86,9 @@ func (a *app) follow(ctx context.Context, client *api.Client, change api.Change,
 
 // showChange prints a finished change, and returns its failure.
 func (a *app) showChange(change api.Change, how following) error {
+	if how.ended != nil {
+		how.ended(change)
+	}
 	for _, warning := range change.Warnings {
 		a.warn("%s", warning)
 	}

@@ -21,7 +21,7 @@ func commandGroups(app *app) []commandGroup {
 			newSizeCommand(app),
 			newServeCommand(app),
 			newDrainCommand(app),
-			// drill
+			newDrillCommand(app),
 		}},
 		{"A running pool:", []*cobra.Command{
 			newStatusCommand(app),

@@ -24,7 +24,7 @@ const (
 // exchange builds a Result while its response arrives.
 type exchange struct {
 	Result
-	firstToken func(time.Duration)
+	firstToken func(Result)
 	keepText   bool
 
 	answer    wire.Answer
@@ -55,7 +55,7 @@ func (x *exchange) readStream(body io.Reader) error {
 			return err
 		}
 		if name, ok := bytes.CutPrefix(event.Comment(), []byte("muster continued on ")); ok {
-			x.ContinuedOn = append(x.ContinuedOn, string(name))
+			x.ContinuedOn, x.Resumed = append(x.ContinuedOn, string(name)), 0
 		}
 		if x.answer.Read(event) {
 			x.token()
@@ -71,9 +71,10 @@ func (x *exchange) token() {
 		x.LongestGap = max(x.LongestGap, now-x.lastToken)
 	} else {
 		x.TTFT = now
-		if x.firstToken != nil {
-			x.firstToken(now)
-		}
+		x.firstToken(x.Result)
+	}
+	if len(x.ContinuedOn) > 0 && x.Resumed == 0 {
+		x.Resumed = now
 	}
 	x.lastToken = now
 }

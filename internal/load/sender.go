@@ -72,6 +72,8 @@ type Result struct {
 	RequestID string
 	// ContinuedOn lists the replicas that took the stream over, in order.
 	ContinuedOn []string
+	// Resumed is when the first token came after the last of those moves.
+	Resumed time.Duration
 
 	// Text is the answer and Body the request, with Options.KeepText.
 	Text string
@@ -137,6 +139,16 @@ func (s *Sender) Next() workload.Request {
 // Send sends one request now and waits for its end. Its clock started at
 // planned. If firstToken is not nil, it is called with the TTFT.
 func (s *Sender) Send(ctx context.Context, request workload.Request, planned time.Time, firstToken func(time.Duration)) Result {
+	return s.Follow(ctx, request, planned, func(soFar Result) {
+		if firstToken != nil {
+			firstToken(soFar.TTFT)
+		}
+	})
+}
+
+// Follow is Send for a caller that needs to know who is answering: at the first
+// token it calls firstToken with the result so far.
+func (s *Sender) Follow(ctx context.Context, request workload.Request, planned time.Time, firstToken func(soFar Result)) Result {
 	s.inFlight.Add(1)
 	defer s.inFlight.Add(-1)
 	limited, cancel := context.WithDeadline(ctx, planned.Add(cmp.Or(s.options.Timeout, DefaultTimeout)))

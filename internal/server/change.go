@@ -43,6 +43,8 @@ func (s *Server) Change(ctx context.Context, by rollout.By, req api.ChangeReques
 		return outcome(p.accept(ctx, by, req.Replica))
 	case api.Check:
 		return outcome(s.Check(ctx, by, p.name))
+	case api.Drill:
+		return s.drillAsked(ctx, by, req)
 	case api.Measure:
 		return p.measureMember(ctx, by, req)
 	default:

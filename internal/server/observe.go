@@ -19,7 +19,14 @@ func (s *Server) arrived(pool string) {
 
 func (s *Server) observe(r *telemetry.Request) {
 	s.telemetry.Observe(r)
-	if p := s.poolNamed(r.Pool); p != nil && p.trace != nil && !r.Synthetic {
+	p := s.poolNamed(r.Pool)
+	if p == nil || r.Synthetic {
+		return
+	}
+	if users := p.drilled.Load(); users != nil && !r.ClientFault {
+		users.Observe(r.Sample)
+	}
+	if p.trace != nil {
 		arrival := workload.Arrival{Time: r.Arrived, Blocks: r.Blocks}
 		if r.Sample.Outcome == slo.Whole {
 			arrival.InputTokens, arrival.OutputTokens = r.Sample.InputTokens, r.Sample.OutputTokens

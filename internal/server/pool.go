@@ -10,6 +10,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/autoscale"
 	"muster/internal/config"
+	"muster/internal/drill"
 	"muster/internal/engine"
 	"muster/internal/fleet"
 	"muster/internal/load"
@@ -32,6 +33,8 @@ type servedPool struct {
 	health  *healthLog
 	trace   *workload.Recorder // nil unless traffic is recorded
 
+	// drilled hears of real requests while a drill runs.
+	drilled atomic.Pointer[drill.RealTraffic]
 	// basis is replaced whole, under Server.settling.
 	basis atomic.Pointer[basis]
 	// outgrown is the peak that has passed the sizing since it was made, or nil.

@@ -1,0 +1,46 @@
+package drill
+
+import (
+	"time"
+
+	"muster/internal/rollout"
+)
+
+var kill = scenario{
+	name: "kill", does: "kill one replica with no warning, and wait for its replacement",
+	obstacle: needsFaults,
+	play: func(t *trial) error {
+		victim, err := t.aimToLose(true)
+		if err != nil {
+			return err
+		}
+		earlier := t.seen.attemptsOn(victim).broken
+		t.begin("killing %s", victim)
+		if err := t.Hold.Kill(t.ctx, victim); err != nil {
+			return err
+		}
+		defer func() { t.result.Hit = t.seen.attemptsOn(victim).broken - earlier }()
+		if err := t.awaitLoss(); err != nil {
+			return err
+		}
+		if err := t.awaitStrength(); err != nil {
+			return err
+		}
+		return t.prolongLoss(victim)
+	},
+}
+
+// prolongLoss keeps a replacement out for the rest of the phase. A replica that
+// restarts in a moment would otherwise hide that the others cannot carry the peak.
+func (t *trial) prolongLoss(victim string) error {
+	if _, found := t.Pool.Status().Replica(victim); !found || !t.judgesAttainment() || time.Since(t.fault) >= t.phase() {
+		return nil
+	}
+	t.say("that was too quick to test the headroom, so %s is drained for a while", victim)
+	if _, err := t.Hold.Drain(t.ctx, victim, rollout.DrainOptions{}); err != nil {
+		return err
+	}
+	t.observe(time.Now(), enoughRequests)
+	_, err := t.Hold.Resume(t.ctx, victim)
+	return err
+}

@@ -1,0 +1,75 @@
+package drill
+
+import (
+	"slices"
+	"time"
+
+	"muster/internal/config"
+)
+
+const (
+	slowdown = 10
+	// A replica whose answers take less than noticeablySlow times as long as its
+	// peers' need not be avoided.
+	noticeablySlow = 2
+	// slowPhases is how long the pool has to eject it. It may instead send it less.
+	slowPhases = 3
+)
+
+var slow = scenario{
+	name: "slow", does: "make one replica ten times slower, then let it run again",
+	obstacle: needsFaults,
+	play: func(t *trial) error {
+		victim, err := t.aim(true)
+		if err != nil {
+			return err
+		}
+		earlier := t.seen.attemptsOn(victim).whole
+		t.begin("slowing %s down %d times", victim, slowdown)
+		if err := t.Hold.Slow(t.ctx, victim, slowdown); err != nil {
+			return err
+		}
+		ejected := t.detect(min(slowPhases*t.phase(), t.limits.MaxDetection.Duration()))
+		t.judgedFrom = time.Now()
+		t.endure()
+		thawed := time.Now()
+		if err := t.thaw(victim); err != nil {
+			return err
+		}
+		// The answers that it was slow over tell where the requests went.
+		t.awaitEnded(victim, thawed)
+		t.result.Hit = t.seen.attemptsOn(victim).whole - earlier
+		if !ejected {
+			t.judgeShare(victim, t.seen.between(t.judgedFrom, thawed))
+		}
+		return nil
+	},
+}
+
+// awaitEnded gives the requests that were open at a moment the time to end.
+func (t *trial) awaitEnded(victim string, at time.Time) {
+	for time.Since(at) < requestsPerPhase*t.seen.usual().E2E && t.pause(lookEvery) {
+		if r, _ := t.Pool.Status().Replica(victim); r.InFlight == 0 {
+			return
+		}
+	}
+}
+
+// judgeShare fails a pool that goes on sending a slow replica clearly more than
+// half of an even share, unless those answers still meet the target.
+func (t *trial) judgeShare(victim string, all []record) {
+	own := slices.DeleteFunc(slices.Clone(all), func(r record) bool { return r.replica != victim })
+	peers := slices.DeleteFunc(slices.Clone(all), func(r record) bool { return r.replica == victim })
+	harmless := pace(own) < noticeablySlow*pace(peers) ||
+		!t.Target.IsZero() && !slices.ContainsFunc(own, func(r record) bool { return !t.Target.Met(r.Sample) })
+	report := t.notef
+	if !harmless && clearlyOver(float64(len(own)), float64(len(all)), 0.5/float64(t.strength)) {
+		report = t.failf
+	}
+	if len(own) == 0 {
+		report("%s stayed in rotation, and was sent none of %d requests", victim, len(all))
+		return
+	}
+	report("%s stayed in rotation, and was sent %d of %d requests, at %s a token against %s on the others",
+		victim, len(own), len(all), config.Seconds(pace(own)), config.Seconds(pace(peers)))
+}

@@ -1,0 +1,243 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/load"
+	"muster/internal/pool"
+	"muster/internal/slo"
+)
+
+const (
+	// A phase lasts at least requestsPerPhase times as long as a request, within
+	// these bounds.
+	requestsPerPhase = 4
+	shortestPhase    = 5 * time.Second
+	briefPhase       = 2 * time.Second
+	longestPhase     = 2 * time.Minute
+	// A phase under a fault goes on for up to twice that to see enoughRequests,
+	// and any phase for up to mostPhases while its attainment is in doubt.
+	enoughRequests = 100
+	mostPhases     = 4
+
+	lookEvery = 20 * time.Millisecond
+)
+
+// trial is one run of one scenario: load, a phase before, the fault, and a phase
+// after. Its methods belong to the goroutine that plays the scenario.
+type trial struct {
+	*drill
+	// ctx ends when the drill is stopped, which abandons the open requests.
+	ctx    context.Context
+	sender *load.Sender
+	// clients are the goroutines that send; they start no request once enough is closed.
+	clients sync.WaitGroup
+	enough  chan struct{}
+	seen    *observations
+
+	// fault and undone bound the phase "during". Attainment is judged from
+	// judgedFrom, which leaves out the time that the pool is allowed for detection.
+	began, fault, judgedFrom, undone time.Time
+	// overloaded says that refusals and misses are what the fault asks for.
+	overloaded bool
+	result     Scenario
+}
+
+func newTrial(ctx context.Context, d *drill, name string) *trial {
+	now := time.Now()
+	return &trial{
+		drill: d, ctx: ctx, sender: load.New(d.Traffic), enough: make(chan struct{}),
+		seen: newObservations(now), began: now, result: Scenario{Name: name},
+	}
+}
+
+// run plays the phases and settles the result. It returns play's error.
+func (t *trial) run(play func(*trial) error) error {
+	defer t.sender.Close()
+	defer t.Pool.Watch(t.seen.attempt)()
+	watching, stopWatching := context.WithCancel(t.ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		_ = t.Pool.Await(watching, func(status pool.Status) bool { t.seen.pool(status); return false }) // it ends with watching
+	})
+	t.startLoad()
+
+	err := t.before()
+	if err == nil {
+		err = play(t)
+		t.undone = time.Now()
+	}
+	if err == nil {
+		t.mark("over")
+		t.observe(t.undone, 0)
+	}
+	close(t.enough)
+	t.clients.Wait()
+	stopWatching()
+	watcher.Wait()
+	if err == nil && t.result.Hit == 0 {
+		err = errMissed
+	}
+	t.judge(err)
+	return err
+}
+
+// before shows that the pool carries the load while nothing is wrong.
+func (t *trial) before() error {
+	t.say("loading the pool")
+	for t.seen.tally().Requests == 0 && t.pause(lookEvery) {
+	}
+	t.observe(t.began, 0)
+	f := t.seen.tally()
+	if f.Cut > 0 || f.Broken() > t.limits.MaxFailed || t.judgesAttainment() && clearlyUnder(t.attainment(t.began, time.Now()), t.limits.MinAttainment) {
+		return errors.New("the pool does not carry this load even with no fault, so none was injected")
+	}
+	return t.ctx.Err()
+}
+
+// phase is the least length of a phase.
+func (t *trial) phase() time.Duration {
+	least := shortestPhase
+	if t.Brief {
+		least = briefPhase
+	}
+	return cmp.Or(t.Phase.Duration(), min(max(requestsPerPhase*t.seen.usual().E2E, least), longestPhase))
+}
+
+// observe lets the load run for a phase that began at from, and longer if it has
+// seen fewer requests than wanted or its attainment is in doubt.
+func (t *trial) observe(from time.Time, wanted int) {
+	phase := t.phase()
+	for t.pause(max(time.Until(from.Add(phase)), 0)) {
+		a, lasted := t.attainment(from, time.Now()), time.Since(from)
+		few := a.Requests < wanted && lasted < 2*phase
+		doubtful := t.judgesAttainment() && a.Misses > 0 && a.Share() < t.limits.MinAttainment && !clearlyUnder(a, t.limits.MinAttainment)
+		if !few && (!doubtful || lasted >= mostPhases*phase) || !t.pause(phase/10) {
+			return
+		}
+	}
+}
+
+// endure is observe for the time in which the pool has to do without a replica.
+func (t *trial) endure() { t.observe(t.judgedFrom, enoughRequests) }
+
+func (t *trial) attainment(from, to time.Time) slo.Attainment {
+	var samples []slo.Sample
+	for _, r := range t.seen.between(from, to) {
+		samples = append(samples, r.Sample)
+	}
+	return t.Target.Attain(samples)
+}
+
+// begin notes that the fault is about to be injected.
+func (t *trial) begin(format string, a ...any) {
+	t.fault = time.Now()
+	t.judgedFrom = t.fault
+	t.mark("fault")
+	t.say(format, a...)
+}
+
+// detect waits for the pool to take the victim out of rotation, and reports whether it did.
+func (t *trial) detect(limit time.Duration) bool {
+	at, err := t.await(limit, func(status pool.Status) bool {
+		r, found := status.Replica(t.result.Replica)
+		// A replica that is back already has changed since the fault.
+		return !found || r.State != pool.Serving || r.Since.After(t.fault)
+	})
+	if err != nil {
+		return false
+	}
+	t.result.Detection, t.judgedFrom = at, time.Now()
+	t.mark("detected")
+	t.say("%s left the rotation after %s", t.result.Replica, at)
+	return true
+}
+
+// awaitLoss times the pool's answer to a replica that has stopped working.
+func (t *trial) awaitLoss() error {
+	victim, limit := t.result.Replica, t.limits.MaxDetection
+	if !t.detect(limit.Duration()) {
+		return fmt.Errorf("%s was still in rotation after %s", victim, limit)
+	}
+	at, err := t.await(t.limits.MaxGap.Duration(), func(status pool.Status) bool {
+		r, _ := status.Replica(victim)
+		return r.InFlight == 0 || r.State == pool.Serving
+	})
+	if err != nil {
+		return fmt.Errorf("%s still held requests after %s", victim, t.limits.MaxGap)
+	}
+	t.result.Redistribution = at
+	t.checkBase()
+	return nil
+}
+
+// checkBase fails a pool that is under its sized base with one replica out. A
+// slight overload can take far longer than a phase to show in attainment.
+func (t *trial) checkBase() {
+	if left := t.strength - 1; left < t.Base {
+		t.failf("the pool is too small: losing one replica leaves %d, and %s needs %d", left, t.Peak, t.Base)
+	}
+}
+
+// awaitStrength times the return to full strength.
+func (t *trial) awaitStrength() error {
+	ctx, cancel := context.WithTimeout(t.ctx, t.limits.MaxRecovery.Duration())
+	defer cancel()
+	err := t.Hold.AwaitStrength(ctx)
+	if err == nil {
+		err = t.Pool.Await(ctx, func(status pool.Status) bool { return status.Serving >= t.strength })
+	}
+	switch {
+	case ctx.Err() != nil:
+		return fmt.Errorf("the pool was not back at full strength after %s", t.limits.MaxRecovery)
+	case err != nil:
+		return fmt.Errorf("the pool did not return to full strength: %w", err)
+	}
+	t.restored()
+	return nil
+}
+
+func (t *trial) restored() {
+	t.result.Recovery = since(t.fault)
+	t.mark("restored")
+	t.say("at full strength %s after the fault", t.result.Recovery)
+}
+
+// await waits until limit after the fault, and returns how long after it done held.
+func (t *trial) await(limit time.Duration, done func(pool.Status) bool) (config.Seconds, error) {
+	ctx, cancel := context.WithDeadline(t.ctx, t.fault.Add(limit))
+	defer cancel()
+	err := t.Pool.Await(ctx, done)
+	return since(t.fault), err
+}
+
+// pause reports whether the drill is still running after d.
+func (t *trial) pause(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-t.ctx.Done():
+	}
+	return t.ctx.Err() == nil
+}
+
+func (t *trial) say(format string, a ...any) {
+	t.Progress(t.result.Name + ": " + fmt.Sprintf(format, a...))
+}
+
+func (t *trial) mark(label string) {
+	t.result.Timeline.Marks = append(t.result.Timeline.Marks, Mark{At: since(t.began), Label: label})
+}
+
+func (t *trial) failf(format string, a ...any) {
+	t.result.Reasons = append(t.result.Reasons, fmt.Sprintf(format, a...))
+}
+
+func (t *trial) notef(format string, a ...any) {
+	t.result.Notes = append(t.result.Notes, fmt.Sprintf(format, a...))
+}
