@@ -73,16 +73,14 @@ func (p *prober) proveChat() error {
 	if p.id.Kind == VLLM || p.id.Kind == SGLang {
 		variants = variants[1:]
 	}
-	var first error
 	for _, p.proof.Flags = range variants {
-		err := p.proveChatVariant(ref)
+		err = p.proveChatVariant(ref)
 		if _, ok := errors.AsType[unproved](err); !ok {
 			return err
 		}
-		first = cmp.Or(first, err)
 	}
 	p.proof.Flags, p.proof.Trims = false, false
-	return first
+	return err
 }
 
 func (p *prober) proveChatVariant(ref *reference) error {
@@ -139,7 +137,7 @@ func (p *prober) proveCompletions() error {
 
 // compareCuts judges by two kinds of evidence. Growth is how many tokens the
 // whole reference added to the prompt: no more than its own length shows that no
-// turn was closed and opened around it. Then the text need only mostly agree,
+// turn was closed and opened around it. Then the text need not agree everywhere,
 // since batching and re-tokenization can change a greedy answer harmlessly.
 // Without that, it must agree every time.
 func (p *prober) compareCuts(ref *reference, growth int) error {
@@ -157,10 +155,12 @@ func (p *prober) compareCuts(ref *reference, growth int) error {
 		default:
 			agreed, telling = agreed+1, telling+1
 		}
-		if (open && agreed >= 2 && agreed >= missed) || (missed == 0 && telling >= 3) {
+		// A completion's prompt grows just the same inside a template, so it takes two.
+		enough := agreed >= 2 || (telling >= 1 && missed >= 2 && p.protocol == wire.Chat)
+		if (open && enough) || (missed == 0 && telling >= 3) {
 			return nil
 		}
-		if missed > 2 || (missed > 0 && !open) {
+		if missed > 0 && !open {
 			break
 		}
 	}

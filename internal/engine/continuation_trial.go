@@ -79,7 +79,7 @@ func (r *reference) cuts() []int {
 			cuts = append(cuts, cut)
 		}
 	}
-	for _, cut := range []int{3, 6, 8, 5, 2, 1} {
+	for _, cut := range []int{3, 6, 1, 8, 2, 5} {
 		if cut < len(r.chunks) && len(cuts) < maxCuts && !slices.Contains(cuts, cut) {
 			cuts = append(cuts, cut)
 		}
