@@ -15,6 +15,8 @@ import (
 func commandGroups(app *app) []commandGroup {
 	return []commandGroup{
 		{"Start here:", []*cobra.Command{
+			newDemoCommand(app),
+			newUpCommand(app),
 		}},
 		{"The five steps:", []*cobra.Command{
 			newMeasureCommand(app),

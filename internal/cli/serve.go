@@ -100,6 +100,6 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 // invite shows how to try the pool, and where its thread is. The link signs a
 // browser in, so it bypasses the masking of progress lines.
 func (a *app) invite(s *server.Server) {
-	fmt.Fprintf(a.stdout, "\nTry it:\n  %s\n\nThe thread (this link signs in one browser; `muster link` makes another):\n  %s\n",
+	fmt.Fprintf(a.narration(), "\nTry it:\n  %s\n\nThe thread (this link signs in one browser; `muster link` makes another):\n  %s\n",
 		config.Printable(s.CurlLine()), s.SignInLink())
 }

@@ -1,0 +1,157 @@
+// Package procedure runs the five steps in order: measure, size, route, drain
+// and drill. Each reads what the one before it left in the thread.
+package procedure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"muster/internal/api"
+	"muster/internal/check"
+	"muster/internal/config"
+	"muster/internal/drill"
+	"muster/internal/measure"
+	"muster/internal/plan"
+	"muster/internal/rollout"
+	"muster/internal/server"
+)
+
+// Job is the operator's choices for each step.
+type Job struct {
+	Pool    string
+	By      rollout.By
+	Measure measure.Job
+	Size    plan.Options
+}
+
+// Result holds each step's artifact; those of steps not reached are nil.
+type Result struct {
+	Measurement *measure.Measurement `json:"measurement"`
+	Sizing      *plan.Sizing         `json:"sizing"`
+	Check       *check.Report        `json:"check"`
+	Drill       *drill.Report        `json:"drill"`
+}
+
+// Step is one of the five, counted from 1.
+type Step int
+
+// The steps, in order.
+const (
+	Measure Step = iota + 1
+	Size
+	Route
+	Drain
+	Drill
+)
+
+func (s Step) String() string {
+	return [...]string{"Measure", "Size", "Route", "Drain", "Drill"}[s-1]
+}
+
+// Audience hears each step begin, and what it found.
+type Audience interface {
+	Begin(Step)
+	Measured(*measure.Report)
+	Sized(*plan.Sizing)
+	// Routed gets the status of the job's pool, at full strength.
+	Routed(api.Status)
+	Checked(*check.Report)
+	// Drains gets the drain timeout, and where it came from in words.
+	Drains(timeout config.Seconds, reason string)
+	Drilled(*drill.Report)
+}
+
+// ErrNotProved marks the error of a pool that serves, but failed its check or its drill.
+var ErrNotProved = errors.New("the pool is not proved")
+
+// Run takes an open server through the five steps, and leaves it serving. It
+// finds what it can wrong with the job before it spends time measuring.
+func Run(ctx context.Context, s *server.Server, job Job, audience Audience) (result Result, err error) {
+	if err := job.Size.Prepare(ctx); err != nil {
+		return result, err
+	}
+	audience.Begin(Measure)
+	job.Measure.Store = s.Store()
+	measured, err := measure.Run(ctx, job.Measure)
+	if measured != nil {
+		result.Measurement = &measured.Measurement
+		audience.Measured(measured)
+	}
+	if err != nil {
+		return result, err
+	}
+
+	audience.Begin(Size)
+	job.Size.Measurement = result.Measurement
+	if result.Sizing, err = plan.Size(ctx, s.Store(), job.Size); err != nil {
+		return result, err
+	}
+	audience.Sized(result.Sizing)
+
+	audience.Begin(Route)
+	if err := route(ctx, s, job, measured, result.Sizing); err != nil {
+		return result, err
+	}
+	status := s.Status().Only(job.Pool)
+	audience.Routed(status)
+	if result.Check, err = s.Check(ctx, job.By, job.Pool); result.Check != nil {
+		audience.Checked(result.Check)
+	}
+	if err != nil {
+		return result, notProved(ctx, err)
+	}
+
+	audience.Begin(Drain)
+	settings, err := s.Config().Pool(job.Pool)
+	if err != nil {
+		return result, err
+	}
+	audience.Drains(status.Pools[0].DrainTimeout, drainReason(settings, result.Measurement))
+
+	audience.Begin(Drill)
+	if result.Drill, err = s.Drill(ctx, job.By, job.Pool, drill.Options{Brief: true}); result.Drill != nil {
+		audience.Drilled(result.Drill)
+	}
+	return result, notProved(ctx, err)
+}
+
+func notProved(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w: %w", ErrNotProved, err)
+	}
+	return err
+}
+
+// route starts the pool at the sized count, unless the operator gave another.
+func route(ctx context.Context, s *server.Server, job Job, measured *measure.Report, sizing *plan.Sizing) error {
+	count, err := s.StartingCount(ctx, job.Pool)
+	if err != nil {
+		return err
+	}
+	if measured.Fits != nil {
+		if err := measured.Fits(count); err != nil {
+			return fmt.Errorf("%w. The measurement is kept: `muster size` with a lower peak, or `muster serve --replicas N`, goes on from it", err)
+		}
+	}
+	if err := s.Start(ctx); err != nil {
+		return err
+	}
+	if err := s.AwaitReady(ctx); err != nil {
+		return err
+	}
+	// An earlier `scale` survives a restart, but not a new run of the procedure.
+	if count > 0 && s.Status().Only(job.Pool).Pools[0].Desired < count {
+		by := job.By
+		by.RestsOn = []int64{sizing.Entry}
+		_, err = s.Change(ctx, by, api.ChangeRequest{Action: api.Scale, Pool: job.Pool, Count: &count})
+	}
+	return err
+}
+
+func drainReason(settings *config.Pool, m *measure.Measurement) string {
+	if settings.Given("drain-timeout") {
+		return "as set by the " + settings.Origin("drain-timeout").String()
+	}
+	return fmt.Sprintf("twice the longest generation (%v measured), and at least a minute", m.LongestGeneration)
+}
