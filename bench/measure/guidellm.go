@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -25,7 +26,7 @@ import (
 func guideLLM(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("guidellm", flag.ExitOnError)
 	program := flags.String("guidellm", "guidellm", "path of GuideLLM 0.8 (pip install guidellm)")
-	rate := flags.Float64("rate", 2, "requests a second; keep it well below the engine's limit")
+	rate := flags.Float64("rate", 1.5, "requests a second; keep it well below the engine's limit")
 	requests := flags.Int("requests", 100, "in each turn")
 	turns := flags.Int("turns", 2, "for each tool")
 	input, output := flags.Int("words", 100, "in each prompt"), flags.Int("output-tokens", 32, "in each answer")
@@ -87,7 +88,8 @@ func runGuideLLM(ctx context.Context, program string, e *realEngine, mix workloa
 		"--constraint", fmt.Sprintf("kind=max_requests,count=%d", requests),
 		"--seed", fmt.Sprintf("kind=static,value=%d", rand.Int32()),
 		"--data", "kind=json_file,path="+data, "--output", "kind=json,path="+results)
-	cmd.Dir, cmd.Env = e.dir, append(os.Environ(), "HF_HUB_OFFLINE=1", "HF_HOME="+e.dir)
+	// One worker is plenty at this rate, and ten would take the CPU from the engine.
+	cmd.Dir, cmd.Env = e.dir, append(os.Environ(), "HF_HUB_OFFLINE=1", "HF_HOME="+e.dir, "GUIDELLM__MAX_WORKER_PROCESSES=1")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("run %s: %w\n%s", config.QuoteCommand(cmd.Args), err, out)
 	}
@@ -96,7 +98,9 @@ func runGuideLLM(ctx context.Context, program string, e *realEngine, mix workloa
 		return nil, err
 	}
 	var samples []slo.Sample
+	var starts []float64
 	for _, r := range gjson.GetBytes(report, "benchmarks.0.requests.successful").Array() {
+		starts = append(starts, r.Get("request_start_time").Float())
 		ms := func(key string) time.Duration { return time.Duration(r.Get(key).Float() * float64(time.Millisecond)) }
 		samples = append(samples, slo.Sample{
 			TTFT: ms("time_to_first_token_ms"), TPOT: ms("inter_token_latency_ms"),
@@ -106,5 +110,6 @@ func runGuideLLM(ctx context.Context, program string, e *realEngine, mix workloa
 	if len(samples) < requests*9/10 {
 		return nil, fmt.Errorf("GuideLLM finished only %d of %d requests", len(samples), requests)
 	}
+	fmt.Printf("GuideLLM sent %.2f requests a second\n", float64(len(starts)-1)/(slices.Max(starts)-slices.Min(starts)))
 	return samples, nil
 }

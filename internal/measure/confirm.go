@@ -36,7 +36,7 @@ func confirmRequests(target slo.Target) int {
 func (s *Search) Confirm(rate float64) []Confirmation {
 	var runs []Confirmation
 	for range confirmTries {
-		run := s.Fresh(rate, confirmRequests(s.target))
+		run := s.fresh(rate, confirmRequests(s.target))
 		if s.subject.Err() != nil {
 			break
 		}
@@ -48,8 +48,8 @@ func (s *Search) Confirm(rate float64) []Confirmation {
 	return runs
 }
 
-// Fresh sends that many requests at one rate, and judges them. It may follow Run.
-func (s *Search) Fresh(rate float64, requests int) Confirmation {
+// fresh sends that many requests at one rate, and judges them.
+func (s *Search) fresh(rate float64, requests int) Confirmation {
 	defer s.abandon()
 	s.advance(s.subject.Now())
 	// Requests that find the replica still filling up are not judged.

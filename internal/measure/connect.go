@@ -75,7 +75,7 @@ func pause(ctx context.Context, d time.Duration) {
 // watchTraffic compares the engine's own count of its requests with ours until
 // ctx ends, and returns the most that were someone else's. An engine's gauges
 // lag, so they are held against our recent peak, and one reading is not believed.
-func watchTraffic(ctx context.Context, client *engine.Client, sockets *Sockets) (strangers int) {
+func watchTraffic(ctx context.Context, client *engine.Client, subject *sockets) (strangers int) {
 	interval := max(client.Identity().Kind.ScrapeInterval(), time.Second)
 	var peaks [3]int
 	var excesses []int
@@ -84,7 +84,7 @@ func watchTraffic(ctx context.Context, client *engine.Client, sockets *Sockets) 
 		if errors.Is(err, engine.ErrNoMetrics) {
 			break
 		}
-		ours, settled := sockets.takePeak()
+		ours, settled := subject.takePeak()
 		peaks[i%len(peaks)] = ours
 		if excess := reading.Running + reading.Waiting - slices.Max(peaks[:]); err == nil && settled && excess > 0 {
 			excesses = append(excesses, excess)

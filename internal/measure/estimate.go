@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -142,7 +143,8 @@ func (s *Search) standardError(records []Record, steepness float64) float64 {
 	var work []float64
 	var late float64
 	for _, r := range selected(records, isWhole) {
-		if work = append(work, max(r.E2E-r.TTFT, 1).Seconds()); s.missedLate(&r) {
+		// An answer that comes in one piece does not show how much of its time was a wait.
+		if work = append(work, max(cmp.Or(r.E2E-r.TTFT, r.E2E), 1).Seconds()); s.missedLate(&r) {
 			late++
 		}
 	}

@@ -101,6 +101,16 @@ func TestAMeasurementIsStoredWithItsMethod(t *testing.T) {
 	}
 }
 
+func TestAFreshRunConfirmsTheAnswer(t *testing.T) {
+	t.Parallel()
+	job := jobFor(t, sim.Start(t, sim.Options{ServiceTime: 2 * ms}).URL)
+	job.Confirm, job.MaxRequests = true, 50
+	report := run(t, job)
+	if runs := report.Confirmations; report.Confidence != measure.Confirmed || len(runs) != 1 || runs[0].Requests != 600 || runs[0].Rate != report.Rate {
+		t.Errorf("%s at %s, after %+v", report.Confidence, report.Rate, runs)
+	}
+}
+
 func TestAnInterruptedRunIsKeptAsPartialAndNotUsed(t *testing.T) {
 	t.Parallel()
 	replica := sim.Start(t, small)

@@ -70,22 +70,22 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	m := &s.result
 	sender := s.newSender(m.Mix)
 	defer sender.Close()
-	sockets := NewSockets(ctx, sender)
+	subject := newSockets(ctx, sender)
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	strangers := make(chan int, 1)
-	go func() { strangers <- watchTraffic(watching, s.client, sockets) }()
+	go func() { strangers <- watchTraffic(watching, s.client, subject) }()
 
 	budget := Budget{
 		Time:     max(m.Budget.Duration()-time.Since(s.began), time.Millisecond),
 		Requests: cmp.Or(s.MaxRequests, min(max(int(enoughMisses/s.Target.MissShare()), 20_000), maxRequests)),
 	}
-	search := NewSearch(sockets, s.Target, budget, rand.Uint64(), s.newNarrator().tell)
-	estimate, err := s.find(search, sockets)
+	search := NewSearch(subject, s.Target, budget, rand.Uint64(), s.newNarrator().tell)
+	estimate, err := s.find(search, subject)
 	stopWatching()
-	evidence := evidence{search: search, estimate: estimate, seen: sockets.observations, strangers: <-strangers}
+	evidence := evidence{search: search, estimate: estimate, seen: subject.observations, strangers: <-strangers}
 	if err != nil {
-		return nil, s.explain(err, evidence, sockets.Err())
+		return nil, s.explain(err, evidence, subject.Err())
 	}
 
 	search.describe(m)
@@ -94,7 +94,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	if m.Mix.Bodies {
 		m.Mix = observedMix(m.Mix, search.records)
 	}
-	stopped := cmp.Or(sockets.Err(), s.checkUnchanged(ctx))
+	stopped := cmp.Or(subject.Err(), s.checkUnchanged(ctx))
 	if stopped != nil {
 		stopped = s.cutShort(stopped)
 	}
@@ -106,16 +106,16 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 }
 
 // find runs the search and any confirmation, and sets the rate.
-func (s *session) find(search *Search, sockets *Sockets) (Estimate, error) {
-	defer sockets.Abandon()
+func (s *session) find(search *Search, subject *sockets) (Estimate, error) {
+	defer subject.Abandon()
 	if err := search.Run(); err != nil {
 		return Estimate{}, err
 	}
 	m := &s.result
 	m.Confidence = Estimated
-	if sockets.Err() != nil {
+	if subject.Err() != nil {
 		m.Confidence = Partial
-		search.forget(sockets.spoiled)
+		search.forget(subject.spoiled)
 	}
 	estimate, err := search.Estimate()
 	if err != nil {

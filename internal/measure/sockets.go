@@ -24,8 +24,8 @@ const (
 	hungAfter    = 30 * time.Second
 )
 
-// Sockets is a real server as a Subject. One goroutine uses it.
-type Sockets struct {
+// sockets is a real server as a Subject. One goroutine uses it.
+type sockets struct {
 	ctx    context.Context
 	sender *load.Sender
 	start  time.Time
@@ -69,23 +69,23 @@ type observations struct {
 	firstStatus       int
 }
 
-// NewSockets sends through sender until ctx ends. Call Abandon when done.
-func NewSockets(ctx context.Context, sender *load.Sender) *Sockets {
-	s := &Sockets{ctx: ctx, sender: sender, start: time.Now(), next: sender.Next(), timer: time.NewTimer(0)}
+// newSockets sends through sender until ctx ends. Call Abandon when done.
+func newSockets(ctx context.Context, sender *load.Sender) *sockets {
+	s := &sockets{ctx: ctx, sender: sender, start: time.Now(), next: sender.Next(), timer: time.NewTimer(0)}
 	s.reset()
 	return s
 }
 
-func (s *Sockets) reset() {
+func (s *sockets) reset() {
 	s.batch, s.cancel = context.WithCancel(s.ctx)
 	s.events, s.open = make(chan outcome, 256), map[int]struct{}{}
 }
 
 // Now implements Subject.
-func (s *Sockets) Now() time.Duration { return time.Since(s.start) }
+func (s *sockets) Now() time.Duration { return time.Since(s.start) }
 
 // Send implements Subject.
-func (s *Sockets) Send(id int, planned time.Duration) {
+func (s *sockets) Send(id int, planned time.Duration) {
 	request, batch, events := s.next, s.batch, s.events
 	post := func(o outcome) {
 		select {
@@ -113,7 +113,7 @@ func (s *Sockets) Send(id int, planned time.Duration) {
 }
 
 // Next implements Subject.
-func (s *Sockets) Next(until time.Duration) (Event, bool) {
+func (s *sockets) Next(until time.Duration) (Event, bool) {
 	if s.Err() != nil {
 		return Event{}, false
 	}
@@ -134,7 +134,7 @@ func (s *Sockets) Next(until time.Duration) (Event, bool) {
 	return Event{}, false
 }
 
-func (s *Sockets) take(o outcome) Event {
+func (s *sockets) take(o outcome) Event {
 	if !o.done || o.Outcome == slo.Whole {
 		s.lastSign, s.sinceSign = s.Now(), s.sinceSign[:0]
 	}
@@ -147,7 +147,7 @@ func (s *Sockets) take(o outcome) Event {
 }
 
 // checkLost notices a refused connection, or every open one breaking together.
-func (s *Sockets) checkLost(o outcome) {
+func (s *sockets) checkLost(o outcome) {
 	switch {
 	case o.Outcome == slo.Whole:
 		s.spoiled, s.longest = s.spoiled[:0], max(s.longest, o.E2E)
@@ -164,7 +164,7 @@ func (s *Sockets) checkLost(o outcome) {
 	}
 }
 
-func (s *Sockets) checkHung() {
+func (s *sockets) checkHung() {
 	silence := s.Now() - s.lastSign
 	if len(s.sinceSign) >= hungRequests && silence > max(hungAfter, 4*s.longest) {
 		s.spoiled = append(s.spoiled, s.sinceSign...)
@@ -173,7 +173,7 @@ func (s *Sockets) checkHung() {
 }
 
 // Abandon implements Subject.
-func (s *Sockets) Abandon() {
+func (s *sockets) Abandon() {
 	// linger is how long an engine may go on counting a request that was left.
 	const linger = 5 * time.Second
 	if len(s.open) > 0 {
@@ -187,13 +187,13 @@ func (s *Sockets) Abandon() {
 // takePeak returns the most requests that were open since the last call, and
 // whether the engine can be expected to hold no others of ours. Any goroutine
 // may call it.
-func (s *Sockets) takePeak() (peak int, settled bool) {
+func (s *sockets) takePeak() (peak int, settled bool) {
 	now := int64(s.sender.InFlight())
 	return int(max(s.peak.Swap(now), now)), s.Now() > time.Duration(s.quietFrom.Load())
 }
 
 // Err implements Subject.
-func (s *Sockets) Err() error {
+func (s *sockets) Err() error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}

@@ -169,9 +169,9 @@ func (e evidence) cacheHits(mix workload.Mix) string {
 
 // observedMix replaces the guessed lengths of real bodies with the server's counts.
 func observedMix(mix workload.Mix, records []Record) workload.Mix {
-	var lengths []workload.Lengths
+	var lengths []workload.Request
 	for _, r := range selected(records, isWhole) {
-		lengths = append(lengths, workload.Lengths{Input: r.InputTokens, Output: r.OutputTokens})
+		lengths = append(lengths, workload.Request{InputTokens: r.InputTokens, OutputTokens: r.OutputTokens})
 	}
 	observed := workload.SampledMix(mix.Trace, lengths)
 	observed.Path, observed.Bodies, observed.Dialect = mix.Path, true, mix.Dialect

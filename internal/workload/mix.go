@@ -74,10 +74,10 @@ func TraceMix(t *Trace) Mix {
 	return m
 }
 
-// SampledMix is traffic drawn from the given lengths, under a trace's name.
-func SampledMix(name string, lengths []Lengths) Mix {
+// SampledMix is traffic drawn from the requests' lengths, under a trace's name.
+func SampledMix(name string, requests []Request) Mix {
 	m := Mix{Trace: name}
-	m.summarize(len(lengths), func(i int) Lengths { return lengths[i] })
+	m.summarize(requests)
 	return m
 }
 
@@ -85,28 +85,26 @@ func (m *Mix) setRequests(requests []Request) {
 	m.requests = requests
 	m.Bodies = slices.ContainsFunc(requests, func(r Request) bool { return r.Body != nil })
 	m.PrefixShare = prefixShare(requests, m.blockTokens)
-	m.summarize(len(requests), func(i int) Lengths {
-		return Lengths{requests[i].InputTokens, requests[i].OutputTokens}
-	})
+	m.summarize(requests)
 }
 
 // summarize sets the means, and a sample with one draw from each stretch.
-func (m *Mix) summarize(n int, at func(int) Lengths) {
+func (m *Mix) summarize(requests []Request) {
+	n := len(requests)
 	if n == 0 {
 		return
 	}
 	var input, output float64
-	for i := range n {
-		l := at(i)
-		input += float64(l.Input)
-		output += float64(l.Output)
+	for _, r := range requests {
+		input, output = input+float64(r.InputTokens), output+float64(r.OutputTokens)
 	}
 	m.InputTokens, m.OutputTokens = int(math.Round(input/float64(n))), int(math.Round(output/float64(n)))
 	random := rand.New(rand.NewPCG(1, uint64(n)))
 	m.Sample = make([]Lengths, min(n, mixSampleSize))
 	for i := range m.Sample {
 		from, to := i*n/len(m.Sample), (i+1)*n/len(m.Sample)
-		m.Sample[i] = at(from + random.IntN(to-from))
+		r := requests[from+random.IntN(to-from)]
+		m.Sample[i] = Lengths{r.InputTokens, r.OutputTokens}
 	}
 }
 
@@ -161,23 +159,30 @@ func (m Mix) Embeddings() bool { return m.Path == EmbeddingsPath }
 // many tokens, and returns the share of them. Fixed lengths and real bodies are
 // left alone.
 func (m Mix) Within(context int) (Mix, float64) {
-	if m.Bodies || len(m.requests) == 0 {
-		return m, 0
-	}
 	fitted, shortened := slices.Clone(m.requests), 0
+	if len(fitted) == 0 {
+		for _, l := range m.Sample {
+			fitted = append(fitted, Request{InputTokens: l.Input, OutputTokens: l.Output})
+		}
+	}
 	for i := range fitted {
 		r := &fitted[i]
 		if m.Embeddings() {
 			r.OutputTokens = 0
 		}
-		if r.InputTokens+r.OutputTokens > context {
+		if r.Body == nil && r.InputTokens+r.OutputTokens > context {
 			r.OutputTokens = min(r.OutputTokens, max(context/2, context-r.InputTokens))
 			r.InputTokens = context - r.OutputTokens
 			shortened++
 		}
 	}
-	if shortened > 0 {
+	switch {
+	case shortened == 0:
+		return m, 0
+	case len(m.requests) > 0:
 		m.setRequests(fitted)
+	default:
+		m.summarize(fitted)
 	}
 	return m, float64(shortened) / float64(len(fitted))
 }

@@ -30,7 +30,7 @@ const (
 	// their end of text. Prompts under goOnFrom words are sent without it.
 	goOn      = ". Now write a very long story with these words."
 	goOnWords = 11
-	goOnFrom  = 32
+	goOnFrom  = 16
 )
 
 // Prompts turns a Mix into an endless series of requests with bodies. Prompts

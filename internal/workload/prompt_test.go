@@ -108,12 +108,15 @@ func TestRealBodiesKeepTheirFieldsAndGainSalt(t *testing.T) {
 }
 
 func TestWithinShortensOnlyWhatOverflows(t *testing.T) {
-	mix, share := TraceMix(&Trace{Name: "t", Requests: []Request{
+	requests := []Request{
 		{InputTokens: 10, OutputTokens: 20}, {InputTokens: 500, OutputTokens: 20}, {InputTokens: 10, OutputTokens: 500}, {InputTokens: 500, OutputTokens: 500},
-	}}).Within(100)
-	for i, want := range []Lengths{{10, 20}, {80, 20}, {10, 90}, {50, 50}} {
-		if mix.Sample[i] != want || share != 0.75 {
-			t.Errorf("request %d is %v with %v shortened, want %v with 0.75", i, mix.Sample[i], share, want)
+	}
+	for _, whole := range []Mix{TraceMix(&Trace{Name: "t", Requests: requests}), SampledMix("t", requests)} {
+		mix, share := whole.Within(100)
+		for i, want := range []Lengths{{10, 20}, {80, 20}, {10, 90}, {50, 50}} {
+			if mix.Sample[i] != want || share != 0.75 {
+				t.Errorf("request %d is %v with %v shortened, want %v with 0.75", i, mix.Sample[i], share, want)
+			}
 		}
 	}
 }
