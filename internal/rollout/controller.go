@@ -80,6 +80,9 @@ type Controller struct {
 	ran              atomic.Bool
 	workers          sync.WaitGroup
 
+	// narrating is held by the one caller of AwaitReady that reports progress.
+	narrating atomic.Bool
+
 	// saving orders the writes of the intent. Take it before mu.
 	saving sync.Mutex
 	// stopping admits one Shutdown at a time.

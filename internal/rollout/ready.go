@@ -148,7 +148,11 @@ func (c *Controller) AwaitReady(ctx context.Context) error {
 }
 
 func (c *Controller) awaitStrength(ctx context.Context) error {
-	w := waiter{say: By{Progress: c.opt.Progress}.say, began: time.Now()}
+	w := waiter{say: By{}.say, began: time.Now()}
+	if c.narrating.CompareAndSwap(false, true) {
+		defer c.narrating.Store(false)
+		w.say = By{Progress: c.opt.Progress}.say
+	}
 	return c.await(ctx, func(replicas []replica) (bool, error) {
 		c.mu.Lock()
 		starting, strength := c.current != nil && c.current.atStart, c.strength(c.intent)
