@@ -152,8 +152,10 @@ func (p *Pool) ejectLocked(now time.Duration, r *replica, evidence string) {
 		return
 	}
 	r.health, r.reason, r.changedAt = HealthFailing, evidence, now
-	p.counts.Ejections++
-	p.emitLocked(r, EventEjected, evidence)
+	if r.lifecycle != LifecycleDrained { // One that is being stopped refuses its probe too.
+		p.counts.Ejections++
+		p.emitLocked(r, EventEjected, evidence)
+	}
 	p.changedLocked(now, r)
 	signal(r.recheck)
 }
