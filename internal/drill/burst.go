@@ -1,7 +1,7 @@
 package drill
 
 import (
-	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// A burst comes at burstFactor times the pool's capacity, and has at most
-	// maxBurst requests.
+	// A burst begins at burstFactor times the pool's capacity, and grows by that
+	// factor until the pool is overloaded, or maxBurst requests have been sent.
 	burstFactor = 3
 	maxBurst    = 2000
 )
 
 var burst = scenario{
-	name: "burst", does: "send three times what the pool can carry, for one phase",
+	name: "burst", does: "send three times what the pool can carry, and more until requests have to wait",
 	obstacle: func(d *drill) error {
 		switch {
 		case d.PerReplica == 0 && d.Concurrency == 0:
@@ -31,28 +31,42 @@ var burst = scenario{
 	play: func(t *trial) error {
 		ejections := t.Pool.Status().Counts.Ejections
 		t.overloaded = true
-		plan := load.Plan{Rate: burstFactor * float64(t.strength) * float64(t.PerReplica), Duration: t.phase(), Requests: maxBurst}
-		if plan.Rate > 0 {
-			t.begin("sending %s more", config.Rate(plan.Rate))
-		} else {
-			wave := min(burstFactor*t.strength*t.Concurrency, maxBurst)
-			plan = load.Plan{Streams: wave, Requests: wave}
-			t.begin("sending %d more requests at once", wave)
+		t.begin("sending a burst")
+		sent := 0
+		for factor := burstFactor; t.result.Hit == 0 && sent < maxBurst && t.ctx.Err() == nil; factor *= burstFactor {
+			sent += t.sendWave(factor*t.strength, maxBurst-sent)
 		}
-		t.sender.Run(t.ctx, plan, t.seen.request)
-		t.judgeBurst()
 		if ejected := t.Pool.Status().Counts.Ejections - ejections; ejected > 0 {
 			t.failf("the overload took a replica out of rotation %s", count(int(ejected), "time"))
 		}
-		return t.awaitStrength()
+		if err := t.awaitStrength(); err != nil || t.result.Hit > 0 {
+			return err
+		}
+		return skip(fmt.Sprintf("a burst of %d requests, the most that a drill sends, did not overload the pool", sent))
 	},
 }
 
-// judgeBurst counts the burst as a hit only if the pool was past its capacity.
-func (t *trial) judgeBurst() {
-	during, queue, refused := t.seen.between(t.fault, time.Now()), t.seen.longestQueue(), t.seen.tally().Refused
-	if cmp.Or(queue, refused) > 0 || pace(during) >= noticeablySlow*pace(t.seen.between(t.began, t.fault)) {
-		t.result.Hit = len(during)
-		t.notef("up to %d waited in the router, and %d were refused", queue, refused)
+// sendWave sends the load of that many replicas, in no more than most requests,
+// and waits for the answers. It is a hit if the pool was past its capacity.
+func (t *trial) sendWave(replicas, most int) (sent int) {
+	plan := load.Plan{Rate: float64(replicas) * float64(t.PerReplica), Duration: t.phase(), Requests: most}
+	if plan.Rate > 0 {
+		t.say("%s on top of the load", config.Rate(plan.Rate))
+	} else {
+		wave := min(replicas*t.Concurrency, most)
+		plan = load.Plan{Streams: wave, Requests: wave}
+		t.say("%d requests at once on top of the load", wave)
 	}
+	began := time.Now()
+	t.sender.Run(t.ctx, plan, func(r load.Result) {
+		sent++
+		t.seen.request(r)
+	})
+	seen, queue := t.seen.tally(), t.seen.longestQueue()
+	usual := pace(t.seen.between(t.began, t.fault))
+	if queue > 0 || seen.Broken() > 0 || usual > 0 && pace(t.seen.between(began, time.Now())) >= noticeablySlow*usual {
+		t.result.Hit = sent
+		t.notef("up to %d requests waited in the router, and %d were refused", queue, seen.Refused)
+	}
+	return sent
 }

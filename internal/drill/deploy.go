@@ -46,6 +46,7 @@ func needsDeploys(d *drill) error {
 func (t *trial) roll(what string, start func(context.Context, rollout.DeployOptions) (rollout.DeployReport, error)) (rollout.DeployReport, error) {
 	_, stop := t.keepLong(t.longStreams())
 	defer stop()
+	t.planned = true
 	t.begin("%s", what)
 	return start(t.ctx, rollout.DeployOptions{Canary: config.Seconds(canaryPhases * t.phase()), Timeout: t.limits.MaxRecovery, Force: true})
 }

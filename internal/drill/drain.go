@@ -15,6 +15,7 @@ var drain = scenario{
 		if err != nil {
 			return err
 		}
+		t.planned = true
 		t.begin("draining %s", victim)
 		report, err := t.Hold.Drain(t.ctx, victim, rollout.DrainOptions{})
 		if err != nil {

@@ -23,7 +23,7 @@ var drainTimeout = scenario{
 			return err
 		}
 		t.begin("draining %s with a timeout of %s", victim, shortDrain)
-		report, err := t.Hold.Drain(t.ctx, victim, rollout.DrainOptions{Timeout: shortDrain})
+		report, err := t.Hold.Drain(t.ctx, victim, rollout.DrainOptions{Timeout: shortDrain, Cause: rollout.CauseDrill})
 		if err != nil {
 			return err
 		}

@@ -40,7 +40,9 @@ func (t *trial) prolongLoss(victim string) error {
 	if _, err := t.Hold.Drain(t.ctx, victim, rollout.DrainOptions{}); err != nil {
 		return err
 	}
-	t.observe(time.Now(), enoughRequests)
+	drained := time.Now()
+	t.observe(drained, enoughRequests)
+	t.notef("%s was back so soon that it was then kept drained for %s, to test the headroom", victim, since(drained))
 	_, err := t.Hold.Resume(t.ctx, victim)
 	return err
 }

@@ -2,9 +2,11 @@ package drill
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/load"
 )
 
 const (
@@ -29,9 +31,12 @@ var slow = scenario{
 		if err := t.Hold.Slow(t.ctx, victim, slowdown); err != nil {
 			return err
 		}
+		stop := t.addStreams()
+		defer stop()
 		ejected := t.detect(min(slowPhases*t.phase(), t.limits.MaxDetection.Duration()))
 		t.judgedFrom = time.Now()
 		t.endure()
+		stop()
 		thawed := time.Now()
 		if err := t.thaw(victim); err != nil {
 			return err
@@ -44,6 +49,16 @@ var slow = scenario{
 		}
 		return nil
 	},
+}
+
+// addStreams adds to a peak that is too low to show where requests are sent.
+func (t *trial) addStreams() (stop func()) {
+	stopping := make(chan struct{})
+	if t.Peak > 0 && float64(t.Peak)*t.phase().Seconds() < enoughRequests {
+		plan := load.Plan{Streams: t.longStreams(), Stop: stopping}
+		t.clients.Go(func() { t.sender.Run(t.ctx, plan, t.seen.request) })
+	}
+	return sync.OnceFunc(func() { close(stopping) })
 }
 
 // awaitEnded gives the requests that were open at a moment the time to end.

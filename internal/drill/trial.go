@@ -46,7 +46,9 @@ type trial struct {
 	began, fault, judgedFrom, undone time.Time
 	// overloaded says that refusals and misses are what the fault asks for.
 	overloaded bool
-	result     Scenario
+	// planned says that replicas leave only by draining, so no stream should have to move.
+	planned bool
+	result  Scenario
 }
 
 func newTrial(ctx context.Context, d *drill, name string) *trial {

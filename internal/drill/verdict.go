@@ -96,6 +96,9 @@ func (t *trial) judgeRequests(f Figures) {
 	if f.Cut > 0 {
 		t.failf("%s cut with no error", count(f.Cut, "stream"))
 	}
+	if t.planned && f.Continued > 0 {
+		t.failf("%s had to move to another replica, where a drain lets them finish", count(f.Continued, "stream"))
+	}
 	failed := f.Failed
 	if !t.overloaded {
 		failed += f.Refused

@@ -22,7 +22,7 @@ func longHistory(b *testing.B, entries int) *history {
 		{Kind: store.KindSizing, Summary: s.Summary(), Data: store.Encode(s)},
 		{Kind: store.KindConfiguration, Summary: "Serving 4 replicas.", Data: store.Encode(listing(v1))},
 		{Kind: store.KindDeploy, Summary: "Restarted 4 replicas.", Data: store.Encode(rollout.DeployReport{Result: rollout.Deployed, From: v1, To: v1})},
-		{Kind: store.KindDrill, Summary: "The drill passed.", Data: store.Encode(drill(true))},
+		{Kind: store.KindDrill, Summary: "The drill passed.", Data: store.Encode(drilled(true))},
 	}
 	for i := len(hundred); i < 100; i++ {
 		e := store.Entry{Kind: store.KindHealth, Summary: "r2 left the rotation: dial tcp 10.0.0.2:8000: connection refused.", Data: store.Encode(pool.Event{Replica: "r2", Kind: pool.EventEjected})}

@@ -8,6 +8,7 @@ import (
 	"muster/internal/access"
 	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/drill"
 	"muster/internal/engine"
 	"muster/internal/measure"
 	"muster/internal/plan"
@@ -72,7 +73,7 @@ func (h *history) fiveSteps() *history {
 	h.add(store.KindSizing, s.Summary(), s, 1)
 	h.add(store.KindConfiguration, "Serving 4 replicas on 127.0.0.1:8080.", listing(v1), 1, 2)
 	h.add(store.KindDrain, "Drained r2 in 3.2s.", rollout.DrainReport{Replica: "r2", Cause: "drain", Timeout: seconds(60), InFlight: 3, Drain: seconds(3.2)})
-	h.add(store.KindDrill, "The drill passed.", drill(true), 2)
+	h.add(store.KindDrill, "The drill passed.", drilled(true), 2)
 	return h
 }
 
@@ -130,8 +131,14 @@ func listing(v rollout.Version) config.InForce {
 	}}
 }
 
-func drill(passed bool) map[string]any {
-	return map[string]any{"passed": passed, "scenarios": []map[string]any{{"name": "kill", "passed": passed}, {"name": "deploy", "passed": true}}}
+func drilled(passed bool) drill.Report {
+	timeline := drill.Timeline{Step: seconds(1), Marks: []drill.Mark{{At: seconds(1), Label: "fault"}}}
+	timeline.Steps = []drill.Step{{Met: 9, Serving: 4}, {Met: 6, Late: 2, Serving: 3}, {Met: 8, Serving: 4}}
+	kill := drill.Scenario{Name: "kill", Passed: passed, Status: drill.Passed, Figures: drill.Figures{Requests: 25}, Timeline: timeline}
+	if !passed {
+		kill.Status, kill.Reasons = drill.Failed, []string{"r1 was still in rotation after 30s"}
+	}
+	return drill.Report{Passed: passed, Scenarios: []drill.Scenario{kill, {Name: "deploy", Passed: true, Status: drill.Passed}}}
 }
 
 // dashboard has four replicas, of which serving are in rotation.

@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/drill"
 	"muster/internal/measure"
 	"muster/internal/plan"
 	"muster/internal/pool"
@@ -64,7 +65,7 @@ func artifactsWith(text string) map[store.Kind]any {
 	return map[store.Kind]any{
 		store.KindMeasurement: m, store.KindSizing: plant[plan.Sizing](text), store.KindConfiguration: plant[config.InForce](text),
 		store.KindChange: plant[rollout.ChangeReport](text), store.KindDrain: plant[rollout.DrainReport](text), store.KindDeploy: plant[rollout.DeployReport](text),
-		store.KindDrill: plant[drillVerdict](text), store.KindHealth: plant[pool.Event](text), store.KindNote: map[string]string{text: text},
+		store.KindDrill: plant[drill.Report](text), store.KindHealth: plant[pool.Event](text), store.KindNote: map[string]string{text: text},
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"muster/internal/config"
+	"muster/internal/drill"
 	"muster/internal/measure"
 	"muster/internal/plan"
 	"muster/internal/rollout"
@@ -151,7 +152,7 @@ func (v *survey) route() Step {
 
 // lastDrain looks in deploys and changes too, which report their drains inside them.
 func (v *survey) lastDrain() artifact[rollout.DrainReport] {
-	last := newest[rollout.DrainReport](v, store.KindDrain, nil)
+	last := newest(v, store.KindDrain, func(r *rollout.DrainReport) bool { return r.Cause != rollout.CauseDrill })
 	type withDrains struct {
 		Drains []rollout.DrainReport `json:"drains"`
 	}
@@ -182,16 +183,16 @@ func (v *survey) drain() Step {
 }
 
 func (v *survey) drill() Step {
-	last := newest[drillVerdict](v, store.KindDrill, nil)
+	last := newest[drill.Report](v, store.KindDrill, nil)
 	if last.ID == 0 {
 		return missing("The pool has not been drilled.", "muster drill")
 	}
 	var ran, failed []string
 	for _, s := range last.value.Scenarios {
-		if !s.Skipped {
+		if s.Status != drill.Skipped {
 			ran = append(ran, s.Name)
 		}
-		if !s.Skipped && !s.Passed {
+		if s.Status == drill.Failed {
 			failed = append(failed, s.Name)
 		}
 	}

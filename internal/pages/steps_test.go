@@ -52,7 +52,7 @@ func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 		"a drain that timed out in a scale-down": {func(h *history) {
 			h.add(store.KindChange, "", rollout.ChangeReport{Drains: []rollout.DrainReport{{TimedOut: true, Timeout: seconds(60)}}})
 		}, []string{"drain failed: muster serve --drain-timeout 2m"}},
-		"a failed drill":   {func(h *history) { h.add(store.KindDrill, "", drill(false)) }, []string{"drill failed: muster drill"}},
+		"a failed drill":   {func(h *history) { h.add(store.KindDrill, "", drilled(false)) }, []string{"drill failed: muster drill"}},
 		"a redacted drill": {func(h *history) { must(h.Store.Redact(h.Context(), alice, "leak", 5)) }, []string{"drill missing: muster drill"}},
 	} {
 		t.Run(name, func(t *testing.T) {

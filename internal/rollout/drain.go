@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -36,7 +37,7 @@ func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOpti
 	})
 	var saved sync.WaitGroup
 	saved.Go(ch.trySave) // The drain does not wait for the store.
-	report, err := ch.drain(ctx, r.Name, "drain", opt.Timeout.Duration(), ch.say)
+	report, err := ch.drain(ctx, r.Name, cmp.Or(opt.Cause, "drain"), opt.Timeout.Duration(), ch.say)
 	saved.Wait()
 	if !ch.stopping() {
 		ch.note((*intent).end)

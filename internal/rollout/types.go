@@ -55,7 +55,13 @@ type DeployOptions struct {
 type DrainOptions struct {
 	// Timeout replaces the pool's drain timeout, if it is positive.
 	Timeout config.Seconds `json:"timeout_s,omitempty"`
+	// Cause replaces "drain" in the report.
+	Cause string `json:"-"`
 }
+
+// CauseDrill marks a drain that a drill made to time out. It says nothing about
+// the pool's own drain timeout.
+const CauseDrill = "drill"
 
 // Version is a spec as it may be shown.
 type Version struct {
@@ -83,7 +89,7 @@ type Outcome struct {
 type DrainReport struct {
 	Outcome
 	Replica string `json:"replica"`
-	// Cause is drain, remove, add, scale, deploy, rollback, reload, start, hung, shutdown or fleet.
+	// Cause is drain, remove, add, scale, deploy, rollback, reload, start, hung, shutdown, drill or fleet.
 	Cause   string         `json:"cause"`
 	Timeout config.Seconds `json:"timeout_s"`
 	// InFlight requests were open at the start. Interrupted of them were still
