@@ -35,7 +35,9 @@ type trial struct {
 func trials(mix workload.Mix) []trial {
 	const ms = time.Millisecond
 	both := []bar{long, short}
-	timed := func(budget time.Duration, median float64) bar { return bar{measure.Budget{Time: budget}, 0.10, median, 0} }
+	timed := func(budget time.Duration, median float64) bar {
+		return bar{measure.Budget{Time: budget}, 0.10, median, 0}
+	}
 	return []trial{
 		{known.Queue("8 slots", 8, 5*time.Second), both},
 		{known.Queue("64 slots", 64, 2*time.Second), both},
