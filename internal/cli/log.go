@@ -108,8 +108,8 @@ func (a *app) printEntry(w io.Writer, e store.Entry) {
 	if e.RedactedBy != 0 {
 		text = fmt.Sprintf("The content was removed by entry %d.", e.RedactedBy)
 	}
-	if e.Why != "" {
-		text += "\nWhy: " + e.Why
+	if e.Reason() != "" {
+		text += "\nWhy: " + e.Reason()
 	}
 	if len(e.RestsOn) > 0 {
 		text += "\nRests on: #" + strings.ReplaceAll(strings.Trim(fmt.Sprint(e.RestsOn), "[]"), " ", ", #")

@@ -147,4 +147,13 @@ func TestAMissingTamperedOrDamagedStore(t *testing.T) {
 	run("log").want(1, "damaged", "muster restore")
 	run("restore "+out+"/b").want(0, "is kept as")
 	run("log").want(0, "two", "Restored a backup")
+
+	// Damage past the first pages shows only once the tables are read.
+	file, err := os.ReadFile(filepath.Join(dir, store.FileName))
+	noError(t, err)
+	clear(file[4096 : 3*4096])
+	noError(t, os.WriteFile(filepath.Join(dir, store.FileName), file, 0o600))
+	run("verify").want(1)
+	run("restore "+out+"/b").want(0, "is kept as")
+	run("verify").want(0, "up to entry 3")
 }

@@ -29,19 +29,20 @@ token stays revoked, and a redacted entry stays redacted.`,
 			if info, err := file.Stat(); err == nil && info.IsDir() {
 				return config.Invalid("%s is a folder; give a file that `muster backup` wrote", args[0])
 			}
-			opened := false
 			restore := func(r records) error {
-				opened = true
 				record, err := r.Restore(cmd.Context(), app.by(), file)
 				if err != nil {
 					return err
 				}
 				return app.print(record, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(record.Summary)) })
 			}
-			if err := app.withRecords(cmd.Context(), restore); opened || !store.IsDamaged(err) {
+			if err := app.withRecords(cmd.Context(), restore); config.IsInvalid(err) || !store.IsDamaged(err) {
 				return err
 			}
 			if err := app.setAsideFor(cmd.Context(), args[0]); err != nil {
+				return err
+			}
+			if _, err := file.Seek(0, io.SeekStart); err != nil {
 				return err
 			}
 			return app.withRecords(cmd.Context(), restore)

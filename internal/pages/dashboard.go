@@ -114,7 +114,7 @@ func headroomAnswer(p api.Pool) answer {
 	case p.Headroom == nil:
 		a.Detail = fmt.Sprintf("Demand is %s, and no replica has been measured.", p.Live.Demand)
 	default:
-		a.Detail = fmt.Sprintf("Demand is %s, against a capacity of %d × %s = %s.", p.Live.Demand, p.Serving, p.PerReplica, p.Capacity)
+		a.Detail = fmt.Sprintf("Demand is %s, against a capacity of %d × %s = %s.", p.Live.Demand.InUnitOf(p.PerReplica), p.Serving, p.PerReplica, p.Capacity.InUnitOf(p.PerReplica))
 		a.Figure, a.Tone = fmt.Sprintf("%.0f%%", *p.Headroom*100), good
 		if *p.Headroom < 0 {
 			a.Figure, a.Tone = fmt.Sprintf("%.0f%% over", -*p.Headroom*100), bad
@@ -134,7 +134,8 @@ func lossAnswer(p api.Pool) answer {
 	case p.Serving < 2:
 		a.Detail = "No replica would be left serving."
 	default:
-		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", count(p.Serving-1, "replica"), p.Capacity-p.PerReplica, p.Live.Demand)
+		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", count(p.Serving-1, "replica"),
+			(p.Capacity - p.PerReplica).InUnitOf(p.PerReplica), p.Live.Demand.InUnitOf(p.PerReplica))
 	}
 	return yesOrNo(a, *p.CanLoseOne)
 }
@@ -214,7 +215,7 @@ func liveDemandPlot(p api.Pool) plot {
 		most = max(most, float64(at.Demand))
 	}
 	drawn := plot{
-		Title: "Demand against capacity", X: clockAxis, Y: rateAxis(most), Series: []series{demand},
+		Title: "Demand against capacity", X: clockAxis, Y: rateAxis(cmp.Or(float64(p.PerReplica), most)), Series: []series{demand},
 		Description: fmt.Sprintf("Recent demand. It is now %s, and the capacity is %s.", p.Live.Demand, cmp.Or(ifSet(p.Capacity), "not known")),
 	}
 	if p.Capacity > 0 {

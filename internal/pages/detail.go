@@ -21,6 +21,7 @@ var renderers = map[store.Kind]func(store.Entry) (detail, error){
 	store.KindDeploy:        decoded(deployDetail),
 	store.KindDrill:         decoded(drillDetail),
 	store.KindCheck:         decoded(checkDetail),
+	store.KindAutoscale:     decoded(autoscaleDetail),
 	store.KindHealth:        decoded(healthDetail),
 }
 

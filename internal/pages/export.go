@@ -201,7 +201,7 @@ func (a *archive) writeMarkdownTop(w io.Writer) {
 		rows := [][]string{{"Step", "State", "Artifact", "Entry", "To mend"}}
 		for _, s := range o.Steps {
 			rows = append(rows, []string{
-				s.Name, joined(": ", string(s.State), s.Reason), joined(" ", s.Figure, s.Detail),
+				s.Name, joined(": ", string(s.State), s.Reason), joined(": ", s.Figure, s.Detail),
 				when(s.Entry != 0, fmt.Sprintf("%d, %s", s.Entry, date(s.Time))), s.Command,
 			})
 		}

@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"muster/internal/config"
 )
 
 // date is always UTC: an export is read in other places, and on other days.
@@ -33,17 +35,32 @@ func number(x float64) string {
 
 func percent(share float64) string { return number(100*share) + "%" }
 
+// capital raises the first letter, unless it starts a name such as muster or r2.
 func capital(text string) string {
 	first, size := utf8.DecodeRuneInString(text)
-	if size == 0 || strings.HasPrefix(text, "muster") {
+	word, _, _ := strings.Cut(text, " ")
+	if size == 0 || word == "muster" || strings.ContainsAny(word, "0123456789-_./") {
 		return text
 	}
 	return string(unicode.ToUpper(first)) + text[size:]
 }
 
-// sentence gives an error's text a capital and a full stop.
-func sentence(text string) string {
-	return when(text != "", strings.TrimSuffix(capital(text), ".")+".")
+type phrase struct {
+	Text string
+	Code bool
+}
+
+// phrases makes a sentence of an error or a warning, with what it has in
+// backquotes set apart as code.
+func phrases(message string) (all []phrase) {
+	message = strings.TrimSuffix(capital(config.Printable(message)), ".") + "."
+	if strings.Count(message, "`")%2 != 0 {
+		return []phrase{{Text: message}}
+	}
+	for i, text := range strings.Split(message, "`") {
+		all = append(all, phrase{text, i%2 == 1})
+	}
+	return all
 }
 
 // ifSet returns value's text, or nothing for a zero value, which leaves a fact out.

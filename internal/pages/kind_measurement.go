@@ -92,7 +92,7 @@ func curveTable(m *measure.Measurement) *table {
 		t.Header = append(t.Header, fmt.Sprintf("%s median / p%g", strings.ToUpper(string(limit)), m.Target.Percent()))
 	}
 	for _, p := range m.Curve {
-		row := []string{p.Rate.String() + when(p.Ramp, " (ramp)"), strconv.Itoa(p.Requests), strconv.Itoa(p.Misses), number(p.InFlight)}
+		row := []string{p.Rate.InUnitOf(m.Rate) + when(p.Ramp, " (ramp)"), strconv.Itoa(p.Requests), strconv.Itoa(p.Misses), number(p.InFlight)}
 		for _, limit := range slo.Limits {
 			row = append(row, fmt.Sprintf("%s / %s", p.Of(limit).Median, p.Of(limit).Tail))
 		}

@@ -25,12 +25,12 @@ func sizingDetail(s *plan.Sizing) detail {
 		fact{"Would wait in the router", waiting},
 		fact{"Chance of enough replicas", when(s.Availability > 0, fmt.Sprintf("%s, if each is up %s of the time", plan.Percent(s.ChanceOfEnough), plan.Percent(s.Availability)))},
 		fact{"Cost", when(s.Cost > 0, fmt.Sprintf("%.2f a month, at %g a replica-hour", s.MonthlyCost, s.Cost))})}
-	d.Rest = append(append(d.Rest, demandBlocks(s.Demand)...), replayBlock(s.Replay), autoscalingBlock(s.Autoscaling))
+	d.Rest = append(append(d.Rest, demandBlocks(s.Demand, cmp.Or(s.PerReplica, s.Peak))...), replayBlock(s.Replay), autoscalingBlock(s.Autoscaling))
 	return d
 }
 
 func sizingSum(s *plan.Sizing) []term {
-	load, each := s.Peak.String(), s.PerReplica.InUnitOf(s.Peak)
+	load, each := s.Peak.InUnitOf(s.PerReplica), s.PerReplica.String()
 	loadMeans, quotient := "peak demand", float64(s.PlannedPeak()/s.PerReplica)
 	if s.PeakConcurrent > 0 {
 		load, each, loadMeans = strconv.Itoa(s.PeakConcurrent), strconv.Itoa(s.Concurrency), "requests in flight at the peak"
@@ -50,13 +50,21 @@ func sizingSum(s *plan.Sizing) []term {
 	if s.Replay != nil && s.Replay.Used {
 		baseMeans += fmt.Sprintf(" by replay (simulated), in place of the sum's %d", s.Replay.PlainBase)
 	} else if math.Abs(quotient-float64(s.Base)) > 1e-6 {
-		baseMeans += fmt.Sprintf(", rounded up from %.4g", quotient)
+		baseMeans += fmt.Sprintf(", rounded up from %s", fraction(quotient))
 	}
 	return append(sum,
 		term{"÷", each, eachMeans},
 		term{"=", strconv.Itoa(s.Base), baseMeans},
 		term{"+", strconv.Itoa(s.Spare), "spare" + when(s.Zones > 1, fmt.Sprintf(", enough to lose one of %d zones", s.Zones))},
 		term{"=", strconv.Itoa(s.Replicas), "replica" + when(s.Replicas != 1, "s")})
+}
+
+// fraction writes a quotient with enough digits to show that it is not whole.
+func fraction(quotient float64) string {
+	if math.Abs(quotient-math.Round(quotient)) < 0.005 {
+		return strconv.FormatFloat(quotient, 'f', 6, 64)
+	}
+	return strconv.FormatFloat(math.Round(quotient*100)/100, 'f', -1, 64)
 }
 
 func demandPlot(s *plan.Sizing) plot {
@@ -74,7 +82,7 @@ func demandPlot(s *plan.Sizing) plot {
 		demand.Points = append(demand.Points, at)
 	}
 	drawn := plot{
-		Title: "Demand", X: x, Y: rateAxis(float64(s.Peak)), Series: []series{demand},
+		Title: "Demand", X: x, Y: rateAxis(float64(cmp.Or(s.PerReplica, s.Peak))), Series: []series{demand},
 		Description: fmt.Sprintf("Demand over %s, with a mean of %s and a peak of %s.", d.Duration, d.Mean, s.Peak),
 	}
 	if s.Capacity() > 0 {
@@ -83,7 +91,8 @@ func demandPlot(s *plan.Sizing) plot {
 	return drawn
 }
 
-func demandBlocks(d *plan.Demand) []block {
+// demandBlocks writes its rates in the unit of like.
+func demandBlocks(d *plan.Demand, like config.Rate) []block {
 	if d == nil {
 		return nil
 	}
@@ -91,14 +100,14 @@ func demandBlocks(d *plan.Demand) []block {
 		fact{"Source", fmt.Sprintf("%s (%s, %s)", d.Source, d.Format, count(d.Rows, "row"))},
 		fact{"Covers", d.Duration.String() + when(!d.Start.IsZero(), " from "+date(d.Start))},
 		fact{"Unknown", when(d.Gaps > 0, fmt.Sprintf("%s in %s", d.Unknown, count(d.Gaps, "gap")))},
-		fact{"Mean", d.Mean.String()})
+		fact{"Mean", d.Mean.InUnitOf(like)})
 	for _, note := range d.Notes {
 		about.Facts = append(about.Facts, fact{"Note", note})
 	}
 	peaks := &table{Header: []string{"Window", "Peak", "Replicas to carry it"}}
 	for _, p := range d.Peaks {
 		peaks.Rows = append(peaks.Rows, []string{
-			p.Window.String() + when(p.Window == d.Window, " (used)"), cmp.Or(when(p.TooCoarse, "the data is too coarse"), p.Rate.String()), ifSet(p.Base),
+			p.Window.String() + when(p.Window == d.Window, " (used)"), cmp.Or(when(p.TooCoarse, "the data is too coarse"), p.Rate.InUnitOf(like)), ifSet(p.Base),
 		})
 	}
 	return []block{about, {Table: peaks}}

@@ -95,7 +95,7 @@ func lazySite(root string) func() *site {
 			"style":     func() template.CSS { return template.CSS(style) },
 			"script":    func() template.JS { return template.JS(liveScript) },
 			"text":      config.Printable,
-			"sentence":  sentence,
+			"phrases":   phrases,
 			"date":      date,
 			"instant":   instant,
 		}).ParseFS(templateFiles, "templates/*.html"))

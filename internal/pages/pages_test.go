@@ -35,7 +35,7 @@ func wantAll(t *testing.T, text string, parts ...string) {
 func TestTheThreadShowsItsWorking(t *testing.T) {
 	h := newHistory(t).fiveSteps()
 	h.add(store.KindConfiguration, "Reloaded.", listing(v2).Since(listing(v1)))
-	h.add(store.KindAutoscale, "Scaled.", map[string]any{"inputs": map[string]float64{"demand_per_s": 2.5}})
+	h.add(store.KindNote, "Data of no known type.", map[string]any{"inputs": map[string]float64{"demand_per_s": 2.5}})
 	page := h.html(store.Query{})
 	wantAll(t, words(page),
 		"114/min peak demand in monday.csv, over 1m ÷ 40/min one replica, measured on 2 Mar 2026 (estimate) = 3 to carry the peak, rounded up from 2.85 + 1 spare = 4 replicas",

@@ -66,8 +66,8 @@ func (v *survey) measure() Step {
 	}
 	m := &v.measured.value
 	engine := m.Engine
-	engine.Model, engine.Simulated = when(engine.Model != "", path.Base(engine.Model)), false
-	step := current(v.measured.Entry, m.Rate.String(), joined(", ", fmt.Sprintf("a replica within %s (%s)", m.Goal(), m.Label()), when(engine.Model != "", engine.String())))
+	engine.Model = when(engine.Model != "" && !m.Simulated, path.Base(engine.Model))
+	step := current(v.measured.Entry, m.Rate.String(), joined(", ", fmt.Sprintf("per replica, within %s (%s)", m.Goal(), m.Label()), when(engine.Model != "", engine.String())))
 	if by := v.otherVersion(); by != 0 {
 		return step.marked(Stale, fmt.Sprintf("Measured on another version than the one that entry %d put in force.", by), v.measureCommand(""))
 	}
@@ -111,7 +111,7 @@ func (v *survey) size() Step {
 		return missing("The pool has not been sized.", "muster size --peak RATE")
 	}
 	s := &last.value
-	peak, again := s.Peak.String(), "muster size --peak "+s.Peak.Exact()
+	peak, again := s.Peak.InUnitOf(cmp.Or(s.PerReplica, s.Peak)), "muster size --peak "+s.Peak.Exact()
 	if s.PeakConcurrent > 0 {
 		peak, again = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprintf("muster size --peak-concurrent %d", s.PeakConcurrent)
 	}
@@ -125,7 +125,7 @@ func (v *survey) size() Step {
 	switch {
 	case s.Capacity() > 0 && config.Rate(seen) > max(s.Capacity(), s.PlannedPeak()):
 		return step.marked(Stale,
-			fmt.Sprintf("Demand has grown: it reached %s on %s, past the %s that the pool carries without its spares.", config.Rate(seen), date(at), s.Capacity()),
+			fmt.Sprintf("Demand has grown: it reached %s on %s, past the %s that the pool carries without its spares.", config.Rate(seen).InUnitOf(s.Capacity()), date(at), s.Capacity()),
 			"muster size --peak "+config.Rate(seen).String()+choices+when(v.measured.ID == 0, " --per-replica "+s.PerReplica.Exact()))
 	case v.measured.ID > last.ID:
 		return step.marked(Stale, fmt.Sprintf("Sized before measurement #%d.", v.measured.ID), again+choices)

@@ -99,7 +99,7 @@ func (c card) summary() string {
 
 // blocks is all that the entry shows, with each plot as its description.
 func (c card) blocks() []block {
-	notes := []fact{{"Why", c.Why}}
+	notes := []fact{{"Why", c.Reason()}}
 	for _, r := range c.Rests {
 		notes = append(notes, fact{c.Relation(), joined(" ", string(r.Kind), fmt.Sprintf("#%d", r.ID))})
 	}

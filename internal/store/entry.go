@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -75,6 +76,15 @@ type Entry struct {
 	// RedactedBy is the redaction that emptied this entry, or 0.
 	RedactedBy int64 `json:"redacted_by,omitempty"`
 	Seal       Seal  `json:"seal"`
+}
+
+// Reason is Why, for showing beside Summary. It is empty where muster's own
+// summary already quotes its cause.
+func (e Entry) Reason() string {
+	if e.Actor == Muster && strings.Contains(e.Summary, e.Why) {
+		return ""
+	}
+	return e.Why
 }
 
 // ErrRedacted reports that an entry's content was removed.

@@ -18,7 +18,6 @@ var ErrNotFound = errors.New("not found")
 // Store is an open store. It is safe for concurrent use.
 type Store struct {
 	Thread
-	dialect  dialect
 	location string
 	// turn queues this process's writers, which would otherwise poll the
 	// database's lock against each other.
@@ -34,6 +33,8 @@ type dialect interface {
 	prepare(ctx context.Context, db *sql.DB) error
 	// lock keeps every other writer out until tx ends.
 	lock(ctx context.Context, tx *sql.Tx) error
+	// like is the operator that matches a pattern in either letter case.
+	like() string
 	// purge removes overwritten rows from the database's files.
 	purge(ctx context.Context, db *sql.DB) error
 }
@@ -65,7 +66,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 }
 
 func newStore(db *sql.DB, d dialect, location string) *Store {
-	return &Store{Thread: Thread{db: db}, dialect: d, location: location, turn: make(chan struct{}, 1)}
+	return &Store{Thread: Thread{db: db, dialect: d}, location: location, turn: make(chan struct{}, 1)}
 }
 
 // ready migrates the store, and closes it if that fails.

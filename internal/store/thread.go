@@ -11,12 +11,13 @@ import (
 
 // Thread reads entries, in their full form or in their public one.
 type Thread struct {
-	db     *sql.DB
-	public bool
+	db      *sql.DB
+	dialect dialect
+	public  bool
 }
 
 // Public returns the same thread without addresses, paths and environment.
-func (t Thread) Public() Thread { return Thread{db: t.db, public: true} }
+func (t Thread) Public() Thread { return Thread{db: t.db, dialect: t.dialect, public: true} }
 
 // IsPublic reports whether t reads the public form.
 func (t Thread) IsPublic() bool { return t.public }
@@ -233,8 +234,8 @@ func (t Thread) conditions(q Query) *conditions {
 		c.add(c.arg(storable(q.Actor)) + " IN (credential, " + t.column("declared") + ")")
 	}
 	if q.Text != "" {
-		pattern := c.arg("%" + likeEscaper.Replace(storable(q.Text)) + "%")
-		c.add("LOWER(" + t.column("summary") + " || ' ' || " + t.column("why") + ") LIKE LOWER(" + pattern + `) ESCAPE '\'`)
+		matches := " " + t.dialect.like() + " " + c.arg("%"+likeEscaper.Replace(storable(q.Text))+"%") + ` ESCAPE '\'`
+		c.add("(" + t.column("summary") + matches + " OR " + t.column("why") + matches + ")")
 	}
 	if !q.Since.IsZero() {
 		c.add("at >= " + c.arg(q.Since.UnixMicro()))
