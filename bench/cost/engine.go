@@ -74,7 +74,9 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if bytes.Contains(start, []byte(`"continuous_usage_stats":true`)) {
 		running = usage
 	}
-	event := func(choice string) []byte { return fmt.Appendf(nil, "data: "+envelope+"\n\n", ".chunk", choice, running) }
+	event := func(choice string) []byte {
+		return fmt.Appendf(nil, "data: "+envelope+"\n\n", ".chunk", choice, running)
+	}
 	chunk := event(`{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}`)
 	w.Header().Set("Content-Type", "text/event-stream")
 	pace := time.NewTicker(chunkInterval)

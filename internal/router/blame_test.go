@@ -50,7 +50,7 @@ func TestARequestThatDeliveredNothingIsRetriedElsewhere(t *testing.T) {
 			}
 			stage.next(noting(c.first), noting(func(w http.ResponseWriter, r *http.Request, engine http.Handler) { engine.ServeHTTP(w, r) }))
 			got := g.post(chatPath, chatBody(c.fields))
-			if !got.Whole() || got.Text() != want.Text() || strings.Count(got.body, `"role"`) != 1 || <-hosts == <-hosts {
+			if first := <-hosts; !got.Whole() || got.Text() != want.Text() || strings.Count(got.body, `"role"`) != 1 || first == <-hosts {
 				t.Errorf("got %d\n%s", got.status, got.body)
 			}
 			g.wantEndings(c.ending, pool.Whole)

@@ -86,7 +86,7 @@ func (x *exchange) giveUp(last outcome, err error) {
 	case last.failure != nil:
 		status = last.failure.Status
 	}
-	if overloaded(status) && !(last.held && x.head.has("Retry-After")) {
+	if overloaded(status) && (!last.held || !x.head.has("Retry-After")) {
 		x.retryAfter(refusal.RetryAfter)
 	}
 	if last.failure == nil {

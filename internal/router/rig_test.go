@@ -338,7 +338,7 @@ func (r *reply) wantSameAnswer(t testing.TB, want *reply) {
 	ids, roles := map[string]bool{}, 0
 	for event := range wire.Events(strings.NewReader(r.body), wire.SSE) {
 		if id := gjson.GetBytes(event.Data, "id"); id.Exists() {
-			ids[id.Str+gjson.GetBytes(event.Data, "created").Raw] = true
+			ids[id.Str] = true
 		}
 		if gjson.GetBytes(event.Data, "choices.0.delta.role").Exists() {
 			roles++
