@@ -52,7 +52,7 @@ func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 		return config.Invalid("--use-replay: %w; give a trace with token counts, or size by the plain sum", err)
 	case err != nil:
 		s.Demand.Notes = append(s.Demand.Notes, "the sum was not checked by replay: "+err.Error())
-		return nil
+		return nil //nolint:nilerr // the sum stands without its check, and the note says why
 	}
 	o.progress(fmt.Sprintf("Fitting the simulator to the measurement, and replaying %d requests.", len(trace.Requests)))
 	model, fit, err := fitModel(ctx, m, trace)

@@ -27,7 +27,7 @@ func (c Curve) mean(end, window time.Duration) float64 {
 	}
 	requests := 0.0
 	for t := start; t < end; {
-		next := min((t/c.Step+1)*c.Step, end)
+		next := min(t.Truncate(c.Step)+c.Step, end)
 		requests += c.at(t) * (next - t).Seconds()
 		t = next
 	}

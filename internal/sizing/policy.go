@@ -168,8 +168,8 @@ func (s *Scaler) rise(p Policy, rate float64) float64 {
 		return 0
 	}
 	slowest, later := rate, rate
-	for n := range time.Duration(spans) {
-		i, _ := slices.BinarySearchFunc(s.lastRates, s.observed-(n+1)*span,
+	for back := span; back <= spans*span; back += span {
+		i, _ := slices.BinarySearchFunc(s.lastRates, s.observed-back,
 			func(r reading, at time.Duration) int { return cmp.Compare(r.at, at) })
 		slowest, later = min(slowest, later-s.lastRates[i].rate), s.lastRates[i].rate
 	}

@@ -149,13 +149,13 @@ func (n *integral) until(t time.Duration) float64 {
 // Curve returns the mean rate in equal steps, none finer than the data's own.
 func (d *Demand) Curve(step time.Duration) sizing.Curve {
 	if d.Step > 0 {
-		step = (step + d.Step - 1) / d.Step * d.Step
+		step = (step + d.Step - 1).Truncate(d.Step)
 	}
 	n := int((d.Duration + step - 1) / step)
 	requests, unknown := make([]float64, n), make([]float64, n)
 	pour := func(into []float64, from, to time.Duration, perSecond float64) {
 		for from < to {
-			next := min((from/step+1)*step, to)
+			next := min(from.Truncate(step)+step, to)
 			into[from/step] += perSecond * (next - from).Seconds()
 			from = next
 		}

@@ -71,7 +71,7 @@ func (n *numberReader) withPoint(line int, text string, at int, whole bool) (_ s
 		mark, other, asDecimal, asGroup = other, mark, asGroup, asDecimal
 	}
 	before, after := text[:at], text[at+1:]
-	decimal := ""
+	var decimal string
 	switch {
 	case strings.Contains(before, mark):
 		decimal = asGroup
