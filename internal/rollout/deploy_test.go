@@ -3,6 +3,7 @@ package rollout_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -160,7 +161,7 @@ func doomedSetup(dir string) setup {
 
 // runDoomedMuster deploys, and kills its own process at the nth line of progress.
 func runDoomedMuster(args []string) {
-	ctx, flag := context.Background(), args[1]
+	ctx, version := context.Background(), args[1]
 	step, _ := strconv.Atoi(args[2])
 	m := did(open(doomedSetup(args[0])))
 	did(0, m.AwaitReady(ctx))
@@ -171,9 +172,11 @@ func runDoomedMuster(args []string) {
 			die()
 		}
 	})
-	opt := m.deploying(flag)
-	opt.Canary, opt.Force = config.Seconds(500*time.Millisecond), true
-	if flag == "drill" {
+	opt := m.deploying(version)
+	if opt.Force = true; version == "--weights=v2" {
+		opt.Canary = config.Seconds(500 * time.Millisecond)
+	}
+	if version == "drill" {
 		hold := did(m.Hold(ctx, by, "drill"))
 		_, _ = hold.DeployBad(ctx, opt)
 	} else {
@@ -183,27 +186,31 @@ func runDoomedMuster(args []string) {
 	die()
 }
 
+var everyStep = flag.Bool("every-step", false, "kill muster at every line of a deploy's progress; each costs several processes")
+
 func TestSIGKILLAtAnyStepOfADeployEndsOnOneVersionAtFullStrength(t *testing.T) {
 	t.Parallel()
-	// Each step costs several processes, so only the good version tries them all.
-	for flag, stride := range map[string]int{"--weights=v2": 1, "--fail": 4, "drill": 5} {
-		t.Run(flag, func(t *testing.T) {
+	for version, stride := range map[string]int{"--weights=v2": 2, "--fail": 7, "drill": 7} {
+		if *everyStep {
+			stride = 1
+		}
+		t.Run(version, func(t *testing.T) {
 			t.Parallel()
 			for step, last := stride, false; !last && !t.Failed(); step += stride {
 				t.Run(strconv.Itoa(step), func(t *testing.T) {
 					s := doomedSetup(t.TempDir())
-					doomed := testkit.Start(t, []string{os.Args[0], "as-doomed-muster", s.dir, flag, strconv.Itoa(step)})
+					doomed := testkit.Start(t, []string{os.Args[0], "as-doomed-muster", s.dir, version, strconv.Itoa(step)})
 					if err := doomed.Wait(); !strings.Contains(err.Error(), "killed") {
 						t.Fatalf("muster ended with %v:\n%s", err, doomed.Output())
 					}
 					last = strings.Contains(doomed.Output(), "outlived")
 					m, want := start(t, s), s.command
-					if flag == "--weights=v2" {
-						want = engine(s.dir, flag)
+					if version == "--weights=v2" {
+						want = engine(s.dir, version)
 					}
 					m.expectStrength(2, want)
 					deploys := m.entries(store.KindDeploy)
-					if flag == "drill" && (len(deploys) != 0 || m.Status().Previous != nil) || flag != "drill" && (len(deploys) != 1 || deploys[0].Actor != ada.Actor) {
+					if version == "drill" && (len(deploys) != 0 || m.Status().Previous != nil) || version != "drill" && (len(deploys) != 1 || deploys[0].Actor != ada.Actor) {
 						t.Errorf("the deploy entries are %+v", deploys)
 					}
 				})

@@ -153,7 +153,7 @@ func judge(e evidence) (Verdict, string) {
 		return Undecided, ""
 	case e.canary.requests == 0 && e.open > 0 && e.old.requests-e.old.errors >= enoughTimes:
 		return Slower, fmt.Sprintf("is slower: it finished no request in %s, while the old replicas finished %d", config.Seconds(e.elapsed), e.old.requests)
-	case e.canary.errors >= minErrors && e.canary.errors == e.canary.requests:
+	case e.canary.errors > 0 && e.canary.errors == e.canary.requests:
 		return Failing, "failed " + e.errorCounts()
 	case min(len(e.canary.e2e), len(e.old.e2e)) < fewestTimes:
 		return NotCompared, fmt.Sprintf("was not compared, for lack of answers: it gave %d, and the old replicas %d", len(e.canary.e2e), len(e.old.e2e))
