@@ -65,7 +65,7 @@ func TestACountIsRefusedOnlyWhenItCannotFit(t *testing.T) {
 	const gib = 1 << 30
 	for _, err := range []error{
 		fitting(GPUs{Devices: []string{"0", "1", "2", "3", "4"}, PerReplica: 2}, nil)(3),
-		fitting(GPUs{}, nil)(MaxChildren+1),
+		fitting(GPUs{}, nil)(MaxChildren + 1),
 		fitsMemory(4, 1, 3*gib, 8*gib),
 	} {
 		if !errors.Is(err, ErrDoesNotFit) {
