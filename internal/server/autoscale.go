@@ -29,7 +29,10 @@ func (p *servedPool) newScaler() (*autoscale.Loop, error) {
 }
 
 // runScaler follows demand from when the pool has had its chance to start.
-func (p *servedPool) runScaler(ctx context.Context) {
-	_ = p.rollout.AwaitReady(ctx) // whoever started the pool reports a failure
-	p.scaler.Run(ctx)
+func (p *servedPool) runScaler(ctx context.Context, ready <-chan struct{}) {
+	select {
+	case <-ready:
+		p.scaler.Run(ctx)
+	case <-ctx.Done():
+	}
 }

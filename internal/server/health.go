@@ -48,10 +48,10 @@ func (h *healthLog) note(event pool.Event) {
 	window.changes, window.last = window.changes+1, event
 	switch {
 	case window.changes < healthBurst:
-		h.write(event, describeEvent(event))
+		h.write(event, headline(event)+".")
 	case window.changes == healthBurst:
-		h.write(event, fmt.Sprintf("%s It is flapping: further changes until %s get one entry between them.",
-			describeEvent(event), window.since.Add(healthWindow).UTC().Format("15:04 UTC")))
+		h.write(event, fmt.Sprintf("%s. It is flapping: further changes until %s get one entry between them.",
+			headline(event), window.since.Add(healthWindow).UTC().Format("15:04 UTC")))
 	}
 }
 
@@ -64,7 +64,7 @@ func (h *healthLog) sumUp(now time.Time) {
 			continue
 		}
 		if unwritten := window.changes - healthBurst; unwritten > 0 {
-			h.write(window.last, fmt.Sprintf("%s's health changed %d more times. The last: %s", name, unwritten, describeEvent(window.last)))
+			h.write(window.last, fmt.Sprintf("%s's health changed %d more times. In the end, %s.", name, unwritten, headline(window.last)))
 		}
 		delete(h.windows, name)
 	}
@@ -86,6 +86,4 @@ var eventPhrases = map[pool.EventKind]string{
 	pool.EventDrifted:  "is kept out",
 }
 
-func describeEvent(event pool.Event) string {
-	return fmt.Sprintf("%s %s: %s.", event.Replica, eventPhrases[event.Kind], event.Evidence)
-}
+func headline(event pool.Event) string { return event.Replica + " " + eventPhrases[event.Kind] }

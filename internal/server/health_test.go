@@ -22,7 +22,7 @@ func TestAFlappingReplicaDoesNotFloodTheThread(t *testing.T) {
 	if len(entries) != healthBurst+2 {
 		t.Fatalf("%d entries", len(entries))
 	}
-	for i, want := range map[int]string{healthBurst - 1: "flapping", healthBurst: "r2 ended: killed", healthBurst + 1: "492 more times"} {
+	for i, want := range map[int]string{healthBurst - 1: "flapping", healthBurst: "r2 ended", healthBurst + 1: "492 more times"} {
 		if !strings.Contains(entries[i].Summary, want) {
 			t.Errorf("entry %d is %q, want %q in it", i, entries[i].Summary, want)
 		}

@@ -42,6 +42,8 @@ type servedPool struct {
 	// warned holds the topics of the warnings already given; under Server.settling.
 	warned []string
 
+	// markReady says that the pool has first reached its strength, or failed to.
+	markReady func()
 	parts     sync.WaitGroup
 	stopParts context.CancelFunc
 }
@@ -98,10 +100,18 @@ func (p *servedPool) start() {
 			p.server.fail(fmt.Errorf("pool %s: %w", p.name, err))
 		}
 	})
-	p.parts.Go(func() { p.runScaler(ctx) })
+	ready := make(chan struct{})
+	p.markReady = sync.OnceFunc(func() { close(ready) })
+	p.parts.Go(func() { p.runScaler(ctx, ready) })
 	if p.trace != nil {
 		p.parts.Go(func() { p.trace.Run(ctx) })
 	}
+}
+
+// awaitReady must follow start.
+func (p *servedPool) awaitReady(ctx context.Context) error {
+	defer p.markReady()
+	return p.rollout.AwaitReady(ctx)
 }
 
 // stop drains and stops the replicas, unless they are to be kept, and then the
@@ -126,7 +136,7 @@ func (p *servedPool) named(line string) string {
 func (p *servedPool) noteHealth(event pool.Event) {
 	p.health.note(event)
 	if event.Kind != pool.EventWarmed {
-		p.say(describeEvent(event))
+		p.say(headline(event) + ": " + event.Evidence)
 	}
 }
 

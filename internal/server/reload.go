@@ -84,7 +84,7 @@ func (s *Server) takeUp(ctx context.Context, by rollout.By) (changes []config.Ch
 		p.basis.Store(bases[i])
 		if !slices.Contains(old, p) {
 			p.start()
-			steps = append(steps, func() error { return p.rollout.AwaitReady(ctx) })
+			steps = append(steps, func() error { return p.awaitReady(ctx) })
 			continue
 		}
 		steps = append(steps, func() error {

@@ -229,7 +229,7 @@ func (s *Server) serveAdmin() (err error) {
 func (s *Server) AwaitReady(ctx context.Context) error {
 	pools := s.allPools()
 	for _, p := range pools {
-		if err := p.rollout.AwaitReady(ctx); err != nil {
+		if err := p.awaitReady(ctx); err != nil {
 			if len(pools) > 1 {
 				err = fmt.Errorf("pool %s: %w", p.name, err)
 			}
