@@ -10,6 +10,7 @@ import (
 	"muster/internal/autoscale"
 	"muster/internal/check"
 	"muster/internal/config"
+	"muster/internal/drill"
 	"muster/internal/measure"
 	"muster/internal/plan"
 	"muster/internal/pool"
@@ -66,7 +67,7 @@ func artifactsWith(text string) map[store.Kind]any {
 	return map[store.Kind]any{
 		store.KindMeasurement: m, store.KindSizing: plant[plan.Sizing](text), store.KindConfiguration: plant[config.InForce](text),
 		store.KindChange: plant[rollout.ChangeReport](text), store.KindDrain: plant[rollout.DrainReport](text), store.KindDeploy: plant[rollout.DeployReport](text),
-		store.KindDrill: plant[drillVerdict](text), store.KindHealth: plant[pool.Event](text), store.KindNote: map[string]string{text: text},
+		store.KindDrill: plant[drill.Report](text), store.KindHealth: plant[pool.Event](text), store.KindNote: map[string]string{text: text},
 		store.KindCheck: plant[check.Report](text), store.KindAutoscale: plant[autoscale.Decision](text),
 	}
 }
