@@ -39,7 +39,7 @@ func percent(share float64) string { return number(100*share) + "%" }
 func capital(text string) string {
 	first, size := utf8.DecodeRuneInString(text)
 	word, _, _ := strings.Cut(text, " ")
-	if size == 0 || word == "muster" || strings.ContainsAny(word, "0123456789-_./") {
+	if size == 0 || word == "muster" || strings.ContainsAny(word, "0123456789-_./:") {
 		return text
 	}
 	return string(unicode.ToUpper(first)) + text[size:]
