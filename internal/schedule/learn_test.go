@@ -58,12 +58,12 @@ func TestEngineThatIsSlowToAnswerButNotBusyIsNotThrottled(t *testing.T) {
 
 func TestSlowReplicaGetsLessButIsTriedAgain(t *testing.T) {
 	r := newRig(t, Config{}, 2)
-	served := func(slowness time.Duration, requests int) (slow int) {
+	served := func(slowness, requests int) (slow int) {
 		for i := range requests {
 			d := time.Duration(100+i%3*100) * ms
 			ticket := r.submit(taking(d))
 			if r.pass(d); ticket.Replica == 1 {
-				r.pass(d * (slowness - 1))
+				r.pass(d * time.Duration(slowness-1))
 				slow++
 			}
 			r.firstToken(ticket)

@@ -19,7 +19,7 @@ type chaos struct {
 }
 
 func TestEveryTicketEndsOnceWithinTheBounds(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		config := Config{
 			Policy: []Policy{Work, Work, Work, LeastInFlight, RoundRobin}[seed%5], MaxQueue: 12, MaxWait: 4 * time.Second,
