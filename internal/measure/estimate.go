@@ -115,6 +115,9 @@ func (s *Search) Estimate() (Estimate, error) {
 	e.Fitted, e.Error = min(fitted, held), s.standardError(records, c.steepness(share, fitted))
 	margin := min(max(1-math.Exp(-marginErrors*e.Error), leastMargin), mostMargin)
 	e.Rate = min(fitted*(1-margin), held*(1-leastMargin))
+	if e.Floor > s.aim(5) {
+		e.Rate = min(e.Rate, held/2) // no load that was held came near to meeting the target
+	}
 	return e, nil
 }
 
@@ -159,7 +162,7 @@ func (s *Search) standardError(records []Record, steepness float64) float64 {
 }
 
 // judgeFloor returns an error if the requests that found the least load missed
-// too often for it to be chance.
+// too often for it to be chance, and all through the run.
 func (s *Search) judgeFloor(records []Record) error {
 	found := make([]int, len(records))
 	for i, r := range records {
@@ -169,7 +172,7 @@ func (s *Search) judgeFloor(records []Record) error {
 	light := selected(records, func(r Record) bool { return r.Found <= lightest && r.Outcome != "" })
 	misses := s.misses(light)
 	chance := distuv.Binomial{N: float64(len(light)), P: s.target.MissShare()}.Survival(float64(misses - 1))
-	if misses < rampMisses || chance > 1e-4 {
+	if misses < rampMisses || chance > 1e-4 || !s.scattered(light) {
 		return nil
 	}
 	if limit := binding(light, s.target); limit != Errors {
@@ -177,6 +180,16 @@ func (s *Search) judgeFloor(records []Record) error {
 			"raise that limit, lower --percentile, or measure shorter requests", s.target, misses, len(light), limit)
 	}
 	return fmt.Errorf("%w: %d of %d at the lightest load", errIdleFails, misses, len(light))
+}
+
+// scattered reports misses in most tenths of the records. Those of an overload
+// or a passing stall come together.
+func (s *Search) scattered(records []Record) bool {
+	spoiled := 0
+	for tenth := range 10 {
+		spoiled += min(s.misses(records[tenth*len(records)/10:(tenth+1)*len(records)/10]), 1)
+	}
+	return spoiled >= 8
 }
 
 // judgeIdle returns an error unless at least half of the lone requests met the target.

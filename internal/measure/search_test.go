@@ -156,6 +156,18 @@ func TestMissesThatNoRateRemovesGiveNoRate(t *testing.T) {
 	}
 }
 
+func TestAPassingStallStillGivesARate(t *testing.T) {
+	stalled := altered{eightSlots.New(1), func(e *measure.Event) {
+		if e.ID >= 400 && e.ID < 500 {
+			e.Sample.TTFT += time.Minute
+		}
+	}}
+	s, estimate := search(t, stalled, eightSlots.Target, measure.Budget{Requests: 1000}, 1)
+	if warnings := strings.Join(s.Describe().Warnings, "\n"); estimate.Rate > eightSlots.Exact || !strings.Contains(warnings, "even at the lightest load") {
+		t.Errorf("found %.3f/s of %.3f/s, with the warnings %q", estimate.Rate, eightSlots.Exact, warnings)
+	}
+}
+
 func TestABudgetShorterThanOneRequestGivesNoRate(t *testing.T) {
 	c := known.Fixed("", 4, time.Minute, time.Second)
 	if err := measure.NewSearch(c.New(1), c.Target, measure.Budget{Time: time.Second}, 1, nil).Run(); !errors.Is(err, measure.ErrTooLittle) {
