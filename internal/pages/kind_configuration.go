@@ -13,7 +13,7 @@ func configurationDetail(listing *config.InForce) detail {
 		if v.Source == config.FromDefault {
 			defaults = append(defaults, fact{v.Key, v.Value})
 		} else {
-			chosen.Rows = append(chosen.Rows, []string{v.Key, v.Value, v.Origin.String()})
+			chosen.Rows = append(chosen.Rows, []string{v.Key, v.Value, v.String()})
 		}
 	}
 	settings, rest := block{Title: "In force", Table: chosen}, facts("Left at their defaults", defaults...)
