@@ -139,6 +139,7 @@ func (p *Pool) admitReplicaLocked(now time.Duration, r *replica) {
 	if r.life.died {
 		p.scheduler.Forget(r.id)
 	}
+	p.scheduler.SetSlots(r.id, r.identity.Slots)
 	fresh := record{suspicions: r.suspicions}
 	if r.suspected {
 		fresh.slowStart = now

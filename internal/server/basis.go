@@ -101,7 +101,7 @@ func (b *basis) poolSettings() pool.Settings {
 	c := &b.settings
 	settings := pool.Settings{
 		Schedule: schedule.Config{
-			Policy: c.Policy, Target: c.Target, Concurrency: c.Concurrency,
+			Policy: c.Policy, Target: c.Target, Concurrency: c.Concurrency, ConcurrencyMeasured: !c.Given("concurrency"),
 			MaxQueue: c.MaxQueue, MaxQueueBytes: c.MaxQueueBytes, MaxWait: c.MaxWait,
 		},
 		DrainTimeout: c.DrainTimeout, StallTimeout: c.StallTimeout, NoContinuation: !c.Continuation, Accepted: b.accepted,
