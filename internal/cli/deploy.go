@@ -37,7 +37,7 @@ func rollingFlags(cmd *cobra.Command) *rolling {
 
 func newDeployCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "deploy [flags] -- COMMAND",
+		Use:   "deploy [flags] (-- COMMAND | --image IMAGE)",
 		Short: "Replace every replica with a new version, one drain at a time",
 		Long: `Start one replica from the new command, give it a share of the traffic, compare
 it with the old ones, and then replace the rest one drain at a time. A version
@@ -46,15 +46,20 @@ that does not start, returns errors or is clearly slower is rolled back.
 The command runs in the server's working folder, with the server's environment.
 The deploy goes on if this terminal closes: see muster watch and muster abort.`,
 		Example: `  muster deploy --why 'new weights' -- llama-server -m v2.gguf --port {port}
+  muster deploy --image vllm/vllm-openai:v0.11.0
   muster deploy --restart`,
 		Args: onlyCommandTail,
 	}
 	r := rollingFlags(cmd)
+	cmd.Flags().StringVar(&r.options.Image, "image", "", "the new `image`, where the replicas are a Deployment's Pods")
 	restart := cmd.Flags().Bool("restart", false, "roll the present command again, in place of a new one")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r.options.Command = commandTail(cmd, args)
-		if *restart == (r.options.Command != nil) {
-			return config.Invalid("give either the new command after --, as in: muster deploy -- llama-server -m v2.gguf --port {port}, or --restart to roll the present one")
+		if r.options.Image != "" && (*restart || r.options.Command != nil) {
+			return config.Invalid("--image is the new version; give neither a command nor --restart beside it")
+		}
+		if r.options.Image == "" && *restart == (r.options.Command != nil) {
+			return config.Invalid("give either the new command after --, as in: muster deploy -- llama-server -m v2.gguf --port {port}, or --image on Kubernetes, or --restart to roll the present one")
 		}
 		return app.roll(cmd.Context(), api.Deploy, r)
 	}

@@ -76,8 +76,13 @@ scenario failed and at least one passed.`,
 
 // confirmDrill says what the drill will do, and asks.
 func (a *app) confirmDrill(ctx context.Context, options drill.Options) error {
-	if _, err := a.client(); err != nil {
+	client, err := a.client()
+	if err != nil {
 		return err
+	}
+	// A status that cannot be read is no reason not to ask.
+	if status, _ := client.Status(ctx, a.pool); len(status.Pools) == 1 && status.Pools[0].Version != nil && status.Pools[0].Version.Image != "" {
+		options = options.ForPods()
 	}
 	load := "its sized peak (with no sizing, a few streams on each replica)"
 	if options.Rate > 0 {

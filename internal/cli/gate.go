@@ -48,5 +48,11 @@ orphans, passes other signals on, and exits with the engine's status.`,
 	flags.Var(&drainTimeout, "drain-timeout", "longest `time` to wait for requests in flight")
 	flags.Var(&stopGrace, "stop-grace", "`time` between the engine's SIGTERM and SIGKILL")
 	_ = cmd.MarkFlagRequired("listen") // the flag is defined above
+	cmd.AddCommand(&cobra.Command{
+		Use:   "install FILE",
+		Short: "Copy this binary to FILE, as an init container does for an engine's image",
+		Args:  namedArgs("FILE"),
+		RunE:  func(_ *cobra.Command, args []string) error { return gate.Install(args[0]) },
+	})
 	return cmd
 }

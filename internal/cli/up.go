@@ -102,6 +102,9 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 		return job, err
 	}
 	url := flags.url
+	if pool.Kubernetes.Deployment != "" {
+		return job, config.Invalid("up does not rescale a Deployment; run `muster serve --deployment`, and then `measure --replica POD`, `size`, `scale` and `drill`")
+	}
 	if len(pool.Command) > 0 {
 		err = fleet.CheckCommand(pool.Command)
 	} else {

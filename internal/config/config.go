@@ -42,11 +42,13 @@ type Config struct {
 type Pool struct {
 	Name string
 
-	// At most one of Command, Replica and DNS says where replicas come from.
+	// At most one of Command, Replica, DNS and Kubernetes says where replicas come from.
 	Command  []string
 	Replica  []string // base URLs, with no trailing slash
 	DNS      string   // a base URL whose host name resolves to every replica
 	Replicas int      // how many to start from Command
+
+	Kubernetes Kubernetes
 
 	// Commands for replicas that muster does not own.
 	StartCommand, StopCommand, KillCommand []string
@@ -89,6 +91,15 @@ type Pool struct {
 
 	percentile float64
 	origins    origins
+}
+
+// Kubernetes names the Deployment whose Pods are a pool's replicas. Only
+// Deployment is required.
+type Kubernetes struct {
+	Deployment string // NAME or NAMESPACE/NAME
+	Kubeconfig string
+	Container  string
+	Port       string // a number, or the name of a container's port
 }
 
 // Procedure is what `up`, `measure`, `size` and `drill` read from the file.

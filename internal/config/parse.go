@@ -84,6 +84,25 @@ func parseStore(text string) (string, error) {
 	return "", errors.New("it is not a postgres:// URL; leave it out for SQLite, whose folder --dir names")
 }
 
+var (
+	deploymentName = regexp.MustCompile(`^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`)
+	portName       = regexp.MustCompile(`^[-a-z0-9]*[a-z][-a-z0-9]*$`)
+)
+
+func parseDeployment(text string) (string, error) {
+	if text != "" && !deploymentName.MatchString(text) {
+		return "", fmt.Errorf("%q does not name a Deployment; write it like engine or llm/engine, in lower case", text)
+	}
+	return text, nil
+}
+
+func parseContainerPort(text string) (string, error) {
+	if text != "" && !portName.MatchString(text) && (!isPort(text) || strings.Trim(text, "0") == "") {
+		return "", fmt.Errorf("%q is not a container's port; give its number, such as 8000, or its name, such as http", text)
+	}
+	return text, nil
+}
+
 func parseEndpoint(text string) (string, error) {
 	if _, err := parseHTTP(text); err != nil && text != "" {
 		return "", fmt.Errorf("%w; write it like http://collector:4318", err)

@@ -3,11 +3,14 @@ package config
 import (
 	"cmp"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
 	"muster/internal/slo"
 )
+
+const storeVariable = "MUSTER_STORE"
 
 // Inputs is what Resolve needs beside the flags in the table.
 type Inputs struct {
@@ -58,6 +61,10 @@ func (f *Flags) resolve(in Inputs, source *file) (*Config, error) {
 	flags := layer{}.under(f.given)
 	if len(in.Command) > 0 {
 		flags["command"] = given{in.Command, Origin{Source: FromFlag, Where: "the command after --"}}
+	}
+	// A URL with a password is better kept out of the command line, which others can list.
+	if _, passed := flags["store"]; !passed && os.Getenv(storeVariable) != "" {
+		flags["store"] = given{[]string{strings.TrimSpace(os.Getenv(storeVariable))}, Origin{Source: FromFlag, Where: storeVariable}}
 	}
 	sections, err := source.sections(in.Pool, flags)
 	if err != nil {
@@ -172,6 +179,12 @@ func (p *Pool) check() error {
 		o.apart("command", "replica", "replicas come from a command or from URLs"),
 		o.apart("command", "dns", "replicas come from a command or from a DNS name"),
 		o.apart("replica", "dns", "replicas come from URLs or from a DNS name"),
+		o.apart("deployment", "command", "a Deployment starts its own Pods"),
+		o.apart("deployment", "start-command", "a Deployment starts its own Pods"),
+		o.apart("deployment", "replica", "replicas come from a Deployment or from URLs"),
+		o.apart("deployment", "dns", "replicas come from a Deployment or from a DNS name"),
+		o.apart("deployment", "replicas", "the Deployment keeps its own count, which `muster scale` changes"),
+		o.apart("deployment", "gpus", "Kubernetes hands out the GPUs"),
 		o.apart("replicas", "replica", "a count is for replicas that muster starts from a command"),
 		o.apart("replicas", "dns", "a count is for replicas that muster starts from a command"),
 		o.apart("gpus", "replica", "muster hands GPUs only to replicas that it starts from a command"),
@@ -198,13 +211,15 @@ func (p *Pool) check() error {
 
 // CheckServable refuses a configuration with a pool that has no source of replicas.
 func (c *Config) CheckServable() error {
-	i := slices.IndexFunc(c.Pools, func(p Pool) bool { return len(p.Command) == 0 && len(p.Replica) == 0 && p.DNS == "" })
+	i := slices.IndexFunc(c.Pools, func(p Pool) bool {
+		return len(p.Command) == 0 && len(p.Replica) == 0 && p.DNS == "" && p.Kubernetes.Deployment == ""
+	})
 	switch {
 	case i < 0:
 		return nil
 	case c.File == "":
 		return Invalid("there are no replicas to serve; give --replica URL, or the engine's command after --, as in: muster serve --replicas 2 -- llama-server -m model.gguf --port {port}")
 	default:
-		return Invalid("pool %s has no replicas; give it the key command, replica or dns in %s", c.Pools[i].Name, c.File)
+		return Invalid("pool %s has no replicas; give it the key command, replica, dns or deployment in %s", c.Pools[i].Name, c.File)
 	}
 }

@@ -30,7 +30,7 @@ func (c *Config) settings() []setting {
 	return []setting{
 		{"listen", text(&c.Listen, parseAddress), "127.0.0.1:8080", fixed, "`address` that serves inference"},
 		{"admin", text(&c.Admin, parseAddress), "127.0.0.1:8081", fixed, "`address` that serves the dashboard, the thread, the API and metrics"},
-		{"store", text(&c.Store, parseStore), "", fixed, "PostgreSQL `URL` of a shared store (default: SQLite in the state folder)"},
+		{"store", text(&c.Store, parseStore), "", fixed, "PostgreSQL `URL` of a shared store (default: $MUSTER_STORE, else SQLite in the state folder)"},
 		{"tls-cert", path(&c.TLS.Cert), "", fixed, "PEM `file` of the listen port's certificate"},
 		{"tls-key", path(&c.TLS.Key), "", fixed, "PEM `file` of that certificate's private key"},
 		{"admin-tls-cert", path(&c.AdminTLS.Cert), "", fixed, "PEM `file` of the admin port's certificate"},
@@ -54,6 +54,10 @@ func (p *Pool) settings() []setting {
 		{"command", command(&p.Command), "", own | noFlag, "`command` that starts one replica, with {port}; on the command line it follows --"},
 		{"replica", list(&p.Replica, ParseReplicaURL), "", own, "`URL` of a replica that is already running"},
 		{"dns", text(&p.DNS, ParseReplicaURL), "", own | fixed, "`URL` whose host name resolves to every replica"},
+		{"deployment", text(&p.Kubernetes.Deployment, parseDeployment), "", own | fixed, "`[NAMESPACE/]NAME` of the Kubernetes Deployment whose Pods are the replicas"},
+		{"kubeconfig", path(&p.Kubernetes.Kubeconfig), "", fixed, "`file` that says how to reach its cluster (default: as for kubectl, else the Pod's own account)"},
+		{"container", text(&p.Kubernetes.Container, parseAny), "", fixed, "`name` of the engine's container in those Pods (default: the one with the port)"},
+		{"container-port", text(&p.Kubernetes.Port, parseContainerPort), "", fixed, "number or name of the engine's `port` there (default: the one named http, or the only one)"},
 		{"replicas", count(&p.Replicas, 1, MaxReplicas), "", 0, "`number` of replicas to start (default: the latest sizing, else 1)"},
 		{"start-command", command(&p.StartCommand), "", 0, "`command` that starts a replica given by URL"},
 		{"stop-command", command(&p.StopCommand), "", fixed, "`command` that stops a replica given by URL, once it is drained"},
@@ -112,9 +116,10 @@ func (p *Pool) settings() []setting {
 // rivals lists, for a flag or key, the keys that say the same thing another
 // way. Given at a stronger level, it sets them aside instead of clashing.
 var rivals = map[string][]string{
-	"command":         {"replica", "dns", "start-command", "stop-command", "kill-command"},
-	"replica":         {"command", "dns", "replicas", "gpus", "autoscale", "autoscale-dry-run"},
-	"dns":             {"command", "replica", "replicas", "gpus", "autoscale", "autoscale-dry-run"},
+	"command":         {"replica", "dns", "deployment", "start-command", "stop-command", "kill-command"},
+	"replica":         {"command", "dns", "deployment", "replicas", "gpus", "autoscale", "autoscale-dry-run"},
+	"dns":             {"command", "replica", "deployment", "replicas", "gpus", "autoscale", "autoscale-dry-run"},
+	"deployment":      {"command", "replica", "dns", "replicas", "gpus", "start-command", "stop-command", "kill-command"},
 	"engine-key-env":  {"engine-key-file"},
 	"engine-key-file": {"engine-key-env"},
 	"trace":           {"input-tokens", "output-tokens"},

@@ -121,6 +121,9 @@ func newDrill(job Job) (*drill, error) {
 	if err := cmp.Or(job.Check(), degraded(status, job.Fleet.Desired)); err != nil {
 		return nil, err
 	}
+	if job.Fleet.Orchestrator != "" {
+		job.Options = job.ForPods()
+	}
 	d := &drill{Job: job, strength: status.Serving, sample: status.Replicas[0]}
 	d.limits = job.Limits.withDefaults(job.Target, status.StallTimeout.Duration(), job.StartTimeout)
 	if d.Rate > 0 {

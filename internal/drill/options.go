@@ -76,8 +76,8 @@ func (l Limits) withDefaults(target slo.Target, stallTimeout, startTimeout time.
 // Check reports options that cannot be run, as a config.Invalid error.
 func (o Options) Check() error {
 	for i, name := range o.Scenarios {
-		if !slices.Contains(Names(), name) {
-			return config.Invalid("there is no scenario %q; choose among %s", name, strings.Join(Names(), ", "))
+		if _, known := find(name); !known {
+			return config.Invalid("there is no scenario %q; choose among %s, and on Kubernetes evict", name, strings.Join(Names(), ", "))
 		}
 		if slices.Contains(o.Scenarios[:i], name) {
 			return config.Invalid("the scenario %s is named twice; name it once", name)
@@ -125,7 +125,8 @@ func (o Options) chosen() (chosen []scenario) {
 	switch {
 	case len(o.Scenarios) > 0:
 		for _, name := range o.Scenarios {
-			chosen = append(chosen, scenarios()[slices.Index(Names(), name)])
+			s, _ := find(name)
+			chosen = append(chosen, s)
 		}
 		return chosen
 	case o.Brief:

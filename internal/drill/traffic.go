@@ -25,6 +25,8 @@ const (
 	longStreamPrompt = 48
 	longStreamTokens = 2048
 	mostLongStreams  = 8
+	// kubeletGrace is what even a Pod that is deleted by force gets, so a stream must outlast it.
+	kubeletGrace = 2 * time.Second
 	// aimPatience bounds the wait for a long stream to start.
 	aimPatience = 30 * time.Second
 )
@@ -64,7 +66,11 @@ func (t *trial) longMix() workload.Mix {
 	if mix.Embeddings() {
 		return mix
 	}
-	tokens := min(int(longStreamTime/max(t.seen.usual().TPOT, time.Microsecond)), longStreamTokens)
+	length := longStreamTime
+	if t.Fleet.Orchestrator != "" && t.result.Name == "kill" {
+		length += kubeletGrace
+	}
+	tokens := min(int(length/max(t.seen.usual().TPOT, time.Microsecond)), longStreamTokens)
 	if length := t.sample.Identity.ContextLength; length > 0 {
 		tokens = min(tokens, length/2-longStreamPrompt)
 	}

@@ -1,5 +1,6 @@
 // Package fleet is where replicas come from: child processes, fixed URLs with
-// or without the operator's start and stop commands, and DNS names.
+// or without the operator's start and stop commands, and DNS names. Package kube
+// adds the Pods of a Deployment, as an Orchestrator.
 //
 // A fleet is told what is wanted and reports what exists. It never stops a
 // working replica by itself: it reports the replica as Leaving, and waits for
@@ -101,6 +102,14 @@ type Replica struct {
 	Slots int
 	// Started is when its present process was started, if known.
 	Started time.Time
+
+	// The rest is set only by an Orchestrator.
+	// Unready says why it must get no new request, whatever muster's probes find.
+	Unready string
+	// Canary is set if it stands outside the declared replicas.
+	Canary bool
+	// Restarts is how often the cluster has started it again.
+	Restarts int
 }
 
 // EventKind is what happened to a replica.
@@ -115,6 +124,11 @@ const (
 	Leaving EventKind = "leaving"
 	// Gone is a replica that has ended for good; its slot is free.
 	Gone EventKind = "gone"
+	// Changed is a replica whose Unready or Restarts is no longer as reported.
+	Changed EventKind = "changed"
+	// Declared is an Orchestrator's new Declaration. It follows the events of
+	// the replicas that it tells of, and the first precedes Synced.
+	Declared EventKind = "declared"
 	// Synced follows the replicas that existed before Run. It names no replica.
 	Synced EventKind = "synced"
 	// Trouble is a problem of the fleet's own, such as a failed look-up. It
@@ -136,6 +150,8 @@ type Event struct {
 	Planned bool
 	// RetryIn is how long a Down replica waits before its next start.
 	RetryIn time.Duration
+	// Declaration goes with Declared, and must not be changed.
+	Declaration Declaration
 }
 
 // Faults injures replicas for a drill. Every fault is undone by Thaw or a

@@ -16,6 +16,8 @@ type Spec struct {
 	Command []string `json:"command,omitempty"`
 	// Image is a container image, for fleets that start containers.
 	Image string `json:"image,omitempty"`
+	// Template is a digest of the rest of what such a fleet starts.
+	Template string `json:"template,omitempty"`
 	// Revision tells apart two deploys of one command, between which the
 	// program or the weights may have changed on disk.
 	Revision string `json:"revision,omitempty"`
@@ -29,13 +31,13 @@ func (s Spec) Version() string {
 	if s.IsZero() {
 		return ""
 	}
-	sum := sha256.Sum256([]byte(strings.Join(append([]string{s.Image, s.Revision}, s.Command...), "\x00")))
+	sum := sha256.Sum256([]byte(strings.Join(append([]string{s.Image + s.Template, s.Revision}, s.Command...), "\x00")))
 	return hex.EncodeToString(sum[:4])
 }
 
 // SameCommand reports whether two specs differ at most in their revision.
 func (s Spec) SameCommand(other Spec) bool {
-	return s.Image == other.Image && slices.Equal(s.Command, other.Command)
+	return s.Image == other.Image && s.Template == other.Template && slices.Equal(s.Command, other.Command)
 }
 
 // String is the image or the masked command, quoted as for a shell.

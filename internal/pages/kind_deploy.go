@@ -12,7 +12,7 @@ import (
 func deployDetail(r *rollout.DeployReport) detail {
 	d := outcomeDetail(r.Outcome)
 	if r.Result != "" {
-		tones := map[rollout.Result]tone{rollout.Deployed: good, rollout.RolledBack: warn, rollout.Unfinished: bad}
+		tones := map[rollout.Result]tone{rollout.Deployed: good, rollout.RolledBack: warn, rollout.Superseded: warn, rollout.Unfinished: bad}
 		d.Badges = []badge{{strings.ReplaceAll(string(r.Result), "-", " "), tones[r.Result]}}
 	}
 	if r.From.ID != r.To.ID {

@@ -55,6 +55,8 @@ type Member struct {
 	Version string
 	// Drained adds the replica out of rotation, as an earlier drain left it.
 	Drained bool
+	// Unready says why its fleet keeps it out of rotation; see SetUnready.
+	Unready string
 }
 
 // replica is one run of one member: a restart makes a new one.
@@ -147,6 +149,18 @@ func (p *Pool) Add(m Member) error {
 	return nil
 }
 
+// SetUnready keeps a replica out of rotation on its fleet's word, whatever its
+// probes find, until it is called with no reason. Its requests go on.
+func (p *Pool) SetUnready(name, reason string) {
+	p.mu.Lock()
+	defer p.unlock()
+	if r, err := p.findLocked(name); err == nil {
+		r.Unready = reason
+		p.changedLocked(p.now(), r)
+		signal(r.recheck)
+	}
+}
+
 // Gone says that a replica's process has ended. It leaves the rotation at once,
 // and stays listed as unhealthy until it is added again or removed. The end of
 // a drained replica is no failure, and makes no event.
@@ -228,7 +242,7 @@ func (p *Pool) announceLocked() {
 
 // publishLocked tells the scheduler whether r takes requests, and what share.
 func (p *Pool) publishLocked(now time.Duration, r *replica) {
-	routable := r.health == HealthPassing && r.lifecycle == LifecycleWanted && !r.gone
+	routable := r.health == HealthPassing && r.lifecycle == LifecycleWanted && !r.gone && r.Unready == ""
 	switch {
 	case routable && !r.routable:
 		p.routable++

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -106,7 +107,7 @@ func (p *Pool) Status() Status {
 		s.InFlight += len(r.leases)
 		s.Replicas[i] = ReplicaStatus{
 			Name: r.Name, Pool: p.name, URL: r.URL, State: r.state(), InFlight: len(r.leases), PID: r.PID,
-			Reason: r.reason, Health: r.health, Lifecycle: r.lifecycle, Since: p.started.Add(r.changedAt),
+			Reason: cmp.Or(r.Unready, r.reason), Health: r.health, Lifecycle: r.lifecycle, Since: p.started.Add(r.changedAt),
 			Version: r.Version, Canary: r.Name == p.canary.name, Hung: r.hung, Gone: r.gone, Outside: r.outside,
 			Served: r.served, Startup: config.Seconds(r.startup), PrefillPerS: p.scheduler.PrefillPerS(r.id),
 			Identity: r.identity, Fingerprint: r.fingerprint, Drift: r.drift, Continuation: p.continuationLocked(r),
@@ -125,9 +126,9 @@ func (r *replica) state() State {
 		return Draining
 	case r.lifecycle == LifecycleDrained:
 		return Drained
-	case r.health == HealthWarming:
+	case r.health == HealthWarming || r.Unready != "" && r.health == HealthPassing && r.served == 0:
 		return Warming
-	case r.health == HealthFailing:
+	case r.health == HealthFailing || r.Unready != "":
 		return Unhealthy
 	default:
 		return Serving

@@ -56,6 +56,9 @@ func (ch *change) beginTrial(d *deployment) *trial {
 	defer ch.mu.Unlock()
 	if ch.trial == nil {
 		ch.trial = &trial{isNew: d.isNew, share: 1 / float64(max(among-len(in.Drained), 2))}
+		if ch.orchestrator != nil {
+			ch.trial.isNew = func(r replica) bool { return r.Canary && !r.leaving && r.version == d.target.Version() }
+		}
 		for _, m := range ch.members {
 			ch.trial.admit(ch.pool, m)
 		}
@@ -74,9 +77,8 @@ func (ch *change) endTrial() {
 	}
 }
 
-// tryCanary starts the first new replica and judges it. After an error the
-// trial goes on, so that the canary gets no more than its share until it is removed.
-func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
+// prepareTrial is beginTrial, with the relay of a drill's bad version.
+func (ch *change) prepareTrial(d *deployment) error {
 	t := ch.beginTrial(d)
 	if d.spoil {
 		s, err := startSpoiler(ch.opt.ReplicaTLS)
@@ -86,6 +88,15 @@ func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
 		ch.mu.Lock()
 		t.spoiler = s
 		ch.mu.Unlock()
+	}
+	return nil
+}
+
+// tryCanary starts the first new replica and judges it. After an error the
+// trial goes on, so that the canary gets no more than its share until it is removed.
+func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
+	if err := ch.prepareTrial(d); err != nil {
+		return err
 	}
 	for !slices.ContainsFunc(ch.managed(), d.isNew) {
 		if done, err := ch.advance(ctx, d, true); err != nil {
@@ -98,8 +109,17 @@ func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
 	if err := ch.awaitServing(ctx, d.opt.Timeout.Duration(), d.isNew); err != nil {
 		return err
 	}
+	if err := ch.judgeCanary(ctx, d); err != nil {
+		return err
+	}
+	ch.endTrial()
+	return nil
+}
+
+// judgeCanary returns the verdict on a serving canary, as an error if it is against it.
+func (ch *change) judgeCanary(ctx context.Context, d *deployment) error {
 	ch.mu.Lock()
-	name := t.name
+	name := ch.trial.name
 	ch.mu.Unlock()
 	report, err := ch.compare(ctx, name, cmp.Or(d.opt.Canary.Duration(), DefaultCanary))
 	if err != nil {
@@ -116,7 +136,6 @@ func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
 		ch.warn("the canary %s %s", name, report.Reason)
 	}
 	ch.say("the canary %s %s", name, report.Reason)
-	ch.endTrial()
 	return nil
 }
 

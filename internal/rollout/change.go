@@ -32,6 +32,8 @@ type change struct {
 	step string
 	// departing counts the drains that the change has caused and that have not ended.
 	departing int
+	// causing is set once the change has asked an orchestrator to end replicas.
+	causing bool
 }
 
 // task is what a change has gathered for its report. A Hold makes several.

@@ -65,6 +65,8 @@ type Controller struct {
 	pool   *pool.Pool
 	fleet  fleet.Fleet
 	traits fleet.Traits
+	// orchestrator is the fleet again, if it is one; see orchestrated.go.
+	orchestrator fleet.Orchestrator
 
 	// running lasts as long as the fleet's Run; drains use it.
 	running    context.Context
@@ -102,6 +104,7 @@ type Controller struct {
 	current  *change
 	trial    *trial
 	troubles map[string]string
+	declared fleet.Declaration
 }
 
 // New checks the flags against the fleet, and starts nothing.
@@ -111,6 +114,7 @@ func New(opt Options) (*Controller, error) {
 		opt: opt, pool: opt.Pool, fleet: opt.Fleet, traits: opt.Fleet.Traits(), flags: opt.Flags,
 		synced: make(chan struct{}), restored: make(chan struct{}), troubles: map[string]string{},
 	}
+	c.orchestrator, _ = opt.Fleet.(fleet.Orchestrator)
 	if err := c.checkFlags(opt.Flags); err != nil {
 		return nil, err
 	}

@@ -36,6 +36,12 @@ func (c *Controller) deployAs(ctx context.Context, by By, action string, opt Dep
 		return DeployReport{}, err
 	}
 	defer ch.end()
+	if c.orchestrator != nil {
+		if err := c.reachCluster(ctx); err != nil {
+			return DeployReport{}, err
+		}
+		c.endDeploy() // One that could not be undone gives way to this one.
+	}
 	target, err := c.target(action, opt)
 	if err != nil {
 		return DeployReport{}, err
@@ -58,6 +64,8 @@ func (c *Controller) target(action string, opt DeployOptions) (fleet.Spec, error
 		return target, config.Invalid("pool %s has had only one version, so there is none to roll back to", c.pool.Name())
 	case action == "rollback":
 		target = in.Previous
+	case c.orchestrator != nil:
+		target = orchestratedTarget(in.Spec, opt)
 	case target.IsZero() || target.SameCommand(in.Spec):
 		target = in.Spec
 		target.Revision = strconv.FormatInt(time.Now().UnixNano(), 36)
@@ -75,6 +83,8 @@ type deployment struct {
 	spoil bool
 	// renew selects replicas that are replaced although they have the target's version.
 	renew func(replica) bool
+	// rolled is set once an orchestrator may have been told of the target.
+	rolled bool
 
 	report DeployReport
 }
@@ -116,10 +126,12 @@ func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, er
 	d.report.From, d.report.To = versionOf(in.Spec), versionOf(d.target)
 
 	var err error
-	switch in.Work.Phase {
-	case phaseUndoing:
+	switch {
+	case ch.orchestrator != nil:
+		err = ch.carryOutOrchestrated(ctx, d, in)
+	case in.Work.Phase == phaseUndoing:
 		err = errors.New(in.Work.Failure)
-	case phaseCanary:
+	case in.Work.Phase == phaseCanary:
 		if err = ch.tryCanary(ctx, d); err != nil {
 			break
 		}
@@ -134,6 +146,9 @@ func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, er
 		d.report.Result = Deployed
 	case ch.stopping():
 		d.report.Result, err = Unfinished, ch.explain(err)
+	case errors.Is(err, fleet.ErrSuperseded):
+		ch.endDeploy()
+		d.report.Result = Superseded
 	default:
 		err = ch.undo(d, in.Spec, ch.explain(err))
 	}
@@ -160,25 +175,30 @@ func (ch *change) undo(d *deployment, old fleet.Spec, cause error) error {
 	ch.say("rolling back: %s", headline(cause))
 	ch.note(func(in *intent) { in.Work.Phase, in.Work.Failure = phaseUndoing, headline(cause) })
 	defer ch.endTrial()
-	// What does not work goes first, and at once; the rest one drain at a time.
-	broken := names(where(ch.managed(), func(r replica) bool {
-		return d.isNew(r) && (!r.settled() || r.status.Canary)
-	}))
-	err := ch.converge(ch.leading, ch.resized(old, len(ch.managed())-len(broken), broken))
-	if err == nil {
-		ch.endTrial()
-		back := &deployment{target: old, opt: DeployOptions{Timeout: config.Seconds(ch.opt.StartTimeout)}}
-		err = ch.roll(ch.leading, back, false)
-	}
-	if err != nil {
+	if err := ch.rollBack(d, old); err != nil {
 		d.report.Result = Unfinished
 		return fmt.Errorf("the deploy failed (%s), and so did rolling it back; deploy a version that works, or restart muster to try again: %w",
 			headline(cause), ch.explain(err))
 	}
-	ch.note(func(in *intent) { in.Work = work{} })
+	ch.endDeploy()
 	d.report.Result = RolledBack
 	// The cause is not wrapped: a version that fails is no mistake of usage.
 	return fmt.Errorf("%w: %s", ErrRolledBack, cause.Error())
+}
+
+func (ch *change) rollBack(d *deployment, old fleet.Spec) error {
+	if ch.orchestrator != nil {
+		return ch.undoOrchestrated(d, old)
+	}
+	// What does not work goes first, and at once; the rest one drain at a time.
+	broken := names(where(ch.managed(), func(r replica) bool {
+		return d.isNew(r) && (!r.settled() || r.status.Canary)
+	}))
+	if err := ch.converge(ch.leading, ch.resized(old, len(ch.managed())-len(broken), broken)); err != nil {
+		return err
+	}
+	ch.endTrial()
+	return ch.roll(ch.leading, &deployment{target: old, opt: DeployOptions{Timeout: config.Seconds(ch.opt.StartTimeout)}}, false)
 }
 
 func (d *deployment) summary(took config.Seconds, err error) string {
@@ -187,6 +207,8 @@ func (d *deployment) summary(took config.Seconds, err error) string {
 	case RolledBack:
 		return fmt.Sprintf("Version %s was not kept, and the pool is back on %s after %s: %s.",
 			r.To.ID, r.From.ID, took, headline(err)[len(ErrRolledBack.Error())+2:])
+	case Superseded:
+		return fmt.Sprintf("The change from version %s to %s was given up: %s.", r.From.ID, r.To.ID, headline(err))
 	case Unfinished:
 		return fmt.Sprintf("The change from version %s to %s is unfinished: %s.", r.From.ID, r.To.ID, headline(err))
 	}

@@ -111,7 +111,7 @@ func (c *Controller) leavingLocked(reported fleet.Replica) {
 	// A replica that is not managed, and that the change has not named, left by
 	// its fleet's own doing.
 	ch := c.current
-	if ch != nil && !m.Managed && !slices.Contains(c.intent.Work.Victims, m.Name) {
+	if ch != nil && (!m.Managed && !slices.Contains(c.intent.Work.Victims, m.Name) || c.orchestrator != nil && !ch.causing) {
 		ch = nil
 	}
 	by, cause := By{Actor: store.Muster, Why: "its fleet no longer lists it"}, "fleet"

@@ -40,7 +40,7 @@ func under[R any](ctx context.Context, h *Hold, action string, do func(context.C
 	ch := h.ch
 	ch.mu.Lock()
 	held := ch.current == ch
-	ch.task = task{action: action, began: time.Now()}
+	ch.task, ch.causing = task{action: action, began: time.Now()}, false
 	ch.mu.Unlock()
 	if !held {
 		var none R
@@ -115,6 +115,9 @@ func (h *Hold) deployment(opt DeployOptions) (*deployment, error) {
 func (h *Hold) AwaitStrength(ctx context.Context) error {
 	ctx, cancel := h.ch.whileLeading(ctx)
 	defer cancel()
+	if h.ch.orchestrator != nil {
+		return h.ch.awaitInstances(ctx, h.ch.opt.StartTimeout, func(fleet.Instance) bool { return true }, atCount)
+	}
 	return h.ch.awaitServing(ctx, h.ch.opt.StartTimeout, func(replica) bool { return true })
 }
 
@@ -190,6 +193,9 @@ func (h *Hold) Release() error {
 			_, drainErr := ch.drain(ch.leading, r.Name, "drain", 0, ch.say)
 			err = errors.Join(err, drainErr)
 		}
+	}
+	if ch.orchestrator != nil {
+		return errors.Join(err, ch.repay(ch.leading))
 	}
 	if in := ch.wanted(); scratch.Count != in.Count || scratch.Spec.Version() != in.Spec.Version() || scratch.Work.Phase != in.Work.Phase {
 		err = errors.Join(err, ch.align(ch.leading))

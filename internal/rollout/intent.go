@@ -42,6 +42,8 @@ type intent struct {
 	Drained []string `json:"drained,omitempty"`
 	// Work is the change that has begun and not ended.
 	Work work `json:"work,omitzero"`
+	// Loan is replaced whole, never changed.
+	Loan *loan `json:"loan,omitempty"`
 }
 
 type seenFlags struct {

@@ -53,6 +53,12 @@ func (c *Controller) handle(event fleet.Event) {
 		c.troubles[event.Topic] = event.Evidence
 	case fleet.Added:
 		c.addedLocked(event.Replica)
+	case fleet.Changed:
+		m, _ := c.memberLocked(event.Replica)
+		c.pool.SetUnready(m.Name, m.Unready)
+	case fleet.Declared:
+		c.declared = event.Declaration
+		c.followLocked()
 	case fleet.Down:
 		c.downLocked(event)
 	case fleet.Leaving:
@@ -102,8 +108,9 @@ func (c *Controller) listLocked(m *member) {
 	if c.trial != nil {
 		url = c.trial.admit(c.pool, m)
 	}
+	c.guestCanaryLocked(m, true)
 	err := c.pool.Add(pool.Member{
-		Name: m.Name, URL: url, PID: m.PID, Version: m.version, Drained: slices.Contains(c.intent.Drained, m.Name),
+		Name: m.Name, URL: url, PID: m.PID, Version: m.version, Unready: m.Unready, Drained: slices.Contains(c.intent.Drained, m.Name),
 	})
 	if m.listed = err == nil; !m.listed {
 		c.troubles[m.Name] = fmt.Sprintf("%s is left out: %v", m.Name, err)
@@ -139,6 +146,7 @@ func (c *Controller) goneLocked(name string) {
 	}
 	c.members = slices.DeleteFunc(c.members, func(other *member) bool { return other == m })
 	delete(c.troubles, name)
+	c.guestCanaryLocked(m, false)
 	_ = c.pool.Remove(name) // It fails only for a replica that the pool refused.
 	// A drain outlives a shutdown, and the redeployment of an address.
 	if m.leaving && !c.intent.lists(name) && slices.Contains(c.intent.Drained, name) {
@@ -160,7 +168,7 @@ func (c *Controller) snapshot() []replica {
 		status := statuses[m.Name]
 		if status.Health == pool.HealthPassing {
 			m.served, m.crashes = true, 0
-			if in := c.operatorsLocked(); m.Managed && !in.Served && m.version == in.Spec.Version() {
+			if in := c.operatorsLocked(); m.Managed && m.Unready == "" && !in.Served && m.version == in.Spec.Version() {
 				in.Served, c.unsaved = true, true
 			}
 		}

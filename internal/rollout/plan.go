@@ -27,6 +27,9 @@ func (c *Controller) planAs(action string, opt DeployOptions) (Plan, error) {
 
 // plan plays the roll's own moves on a copy of the pool.
 func (c *Controller) plan(d *deployment) (Plan, error) {
+	if c.orchestrator != nil {
+		return c.planOrchestrated(d)
+	}
 	in, all, serving := c.wanted(), c.managed(), c.pool.Serving()
 	plan := Plan{From: versionOf(in.Spec), To: versionOf(d.target), Replicas: c.strength(in), Lowest: serving, Base: c.base()}
 	fresh, old := where(all, d.isNew), where(all, d.isOld)

@@ -139,6 +139,9 @@ func (c *Controller) AwaitReady(ctx context.Context) error {
 	if c.startErr != nil {
 		return c.startErr
 	}
+	if c.orchestrator != nil {
+		return c.awaitOrchestrated(ctx)
+	}
 	err := c.awaitStrength(ctx)
 	if differences := c.Status().Differences; err != nil && ctx.Err() == nil && len(differences) > 0 {
 		return fmt.Errorf("%w\nEarlier changes to the pool are in force: %s. A setting overrides them once it is itself changed",

@@ -16,6 +16,9 @@ func (c *Controller) Resize(ctx context.Context, by By, replicas int) error {
 		return err
 	}
 	defer ch.end()
+	if c.orchestrator != nil {
+		return ch.resizeOrchestrated(ctx, replicas)
+	}
 	spec := ch.wanted().Spec
 	if !ch.traits.Scales || spec.IsZero() {
 		return config.Invalid("pool %s cannot be scaled, because muster does not choose how many replicas it has", ch.pool.Name())

@@ -29,6 +29,10 @@ func (c *Controller) restore() {
 		return
 	}
 	defer ch.end()
+	if c.orchestrator != nil {
+		ch.restoreOrchestrated(ctx)
+		return
+	}
 	adopted := where(c.snapshot(), func(r replica) bool { return r.Managed })
 	want := ch.mergeAtStart(adopted)
 	c.startErr = c.fleet.Apply(ctx, want)

@@ -32,6 +32,9 @@ func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error)
 	if err := ch.checkCount(replicas); err != nil {
 		return ChangeReport{}, err
 	}
+	if ch.orchestrator != nil {
+		return ch.scaleOrchestrated(ctx, func(int) int { return replicas })
+	}
 	if err := ch.commit(func(in *intent) { in.Count = replicas; in.begin(ch.work()) }); err != nil {
 		return ChangeReport{}, err
 	}
@@ -57,6 +60,9 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 	url, err := config.ParseReplicaURL(url)
 	if err != nil {
 		return ChangeReport{}, err
+	}
+	if c.orchestrator != nil {
+		return ChangeReport{}, config.Invalid("the replicas of pool %s are a Deployment's Pods, so none can be added by URL; use `muster scale`", c.pool.Name())
 	}
 	ctx, ch, err := c.begin(ctx, by, "add", "add "+url)
 	if err != nil {
@@ -99,6 +105,10 @@ func (c *Controller) Remove(ctx context.Context, by By, nameOrURL string) (Chang
 	switch {
 	case r.leaving:
 		return ChangeReport{}, config.Invalid("%s is being removed already", r.Name)
+	case r.Canary:
+		return ChangeReport{}, config.Invalid("%s is the canary of a deploy; abort that deploy, or delete the Pod", r.Name)
+	case c.orchestrator != nil:
+		return ch.scaleOrchestrated(ctx, func(count int) int { return max(count-1, 0) }, r.Name)
 	case !r.Managed && !before.lists(r.Name):
 		return ChangeReport{}, config.Invalid("%s comes from a DNS name, and would come back; drain it, then take it out of DNS", r.Name)
 	}
@@ -154,12 +164,16 @@ func (ch *change) awaitStarted(ctx context.Context, timeout time.Duration, pick 
 		if !r.Started.IsZero() {
 			took = config.Seconds(r.status.Since.Sub(r.Started))
 		}
-		ch.mu.Lock()
-		ch.started = append(ch.started, StartReport{Replica: r.Name, Took: took})
-		ch.mu.Unlock()
-		ch.say("%s is serving after %s", r.Name, took)
+		ch.noteStarted(StartReport{Replica: r.Name, Took: took})
 	}
 	return err
+}
+
+func (ch *change) noteStarted(start StartReport) {
+	ch.mu.Lock()
+	ch.started = append(ch.started, start)
+	ch.mu.Unlock()
+	ch.say("%s is serving after %s", start.Replica, start.Took)
 }
 
 // resized is what to ask of the fleet for it to hold total managed replicas:

@@ -15,6 +15,9 @@ func (c *Controller) Status() Status {
 	defer c.mu.Unlock()
 	in := c.operatorsLocked()
 	status := Status{Desired: c.size(c.intent), Count: c.strength(c.intent), Slots: c.traits.Slots, Differences: differences(*in, c.flags, c.traits)}
+	if c.orchestrator != nil { // No flag says what the cluster declares.
+		status.Orchestrator, status.Differences = c.declared.Name, nil
+	}
 	if !in.Spec.IsZero() {
 		status.Version = new(versionOf(in.Spec))
 	}
@@ -34,7 +37,7 @@ func (c *Controller) Status() Status {
 	for _, r := range replicas {
 		shown := ReplicaStatus{
 			Name: r.Name, Version: r.version, Managed: r.Managed, Owned: r.Owned, Adopted: r.Adopted,
-			GPUs: r.GPUs, Restarts: r.restarts, StartUp: r.status.Startup, Leaving: r.leaving,
+			GPUs: r.GPUs, Restarts: r.restarts + r.Restarts, StartUp: r.status.Startup, Leaving: r.leaving,
 		}
 		if r.down {
 			shown.Down = r.lastDeath.Evidence

@@ -89,7 +89,7 @@ type Outcome struct {
 type DrainReport struct {
 	Outcome
 	Replica string `json:"replica"`
-	// Cause is drain, remove, add, scale, deploy, rollback, reload, start, hung, shutdown, drill or fleet.
+	// Cause is drain, remove, add, scale, deploy, rollback, reload, start, hung, shutdown, drill, evict or fleet.
 	Cause   string         `json:"cause"`
 	Timeout config.Seconds `json:"timeout_s"`
 	// InFlight requests were open at the start. Interrupted of them were still
@@ -130,6 +130,8 @@ const (
 	RolledBack Result = "rolled-back"
 	// Unfinished leaves two versions, until the next start or deploy.
 	Unfinished Result = "unfinished"
+	// Superseded gave way to a version that someone else declared in the cluster.
+	Superseded Result = "superseded"
 )
 
 // DeployReport is the Data of a deploy entry.
@@ -198,6 +200,8 @@ type Plan struct {
 
 // Status is what the controller adds to the pool's own status.
 type Status struct {
+	// Orchestrator names what keeps the replicas, such as "Deployment llm/engine", or is empty.
+	Orchestrator string `json:"orchestrator,omitempty"`
 	// Version is nil where muster starts no replicas.
 	Version  *Version `json:"version,omitempty"`
 	Previous *Version `json:"previous,omitempty"`

@@ -92,7 +92,11 @@ func (b basis) settled() *basis {
 		b.settings = b.settings.Underlay(artifact)
 	}
 	if z := b.counted; z != nil {
-		b.settings = b.settings.Underlay(config.Artifact{Kind: string(store.KindSizing), Entry: z.Entry, Replicas: z.Replicas, Spare: &z.Spare})
+		artifact := config.Artifact{Kind: string(store.KindSizing), Entry: z.Entry, Spare: &z.Spare}
+		if b.given.Kubernetes.Deployment == "" { // A Deployment is only warned of, never rescaled.
+			artifact.Replicas = z.Replicas
+		}
+		b.settings = b.settings.Underlay(artifact)
 	}
 	return &b
 }
@@ -120,6 +124,9 @@ func (b *basis) poolSettings() pool.Settings {
 }
 
 func (b *basis) flags() rollout.Flags {
+	if b.settings.Kubernetes.Deployment != "" {
+		return rollout.Flags{} // The Deployment keeps its own count and version.
+	}
 	flags := rollout.FlagsOf(b.settings)
 	// Even a pool that scales to zero starts one, which shows that it can.
 	flags.Replicas = max(flags.Replicas, 1)

@@ -13,6 +13,7 @@ import (
 	"muster/internal/drill"
 	"muster/internal/engine"
 	"muster/internal/fleet"
+	"muster/internal/fleet/kube"
 	"muster/internal/load"
 	"muster/internal/pool"
 	"muster/internal/rollout"
@@ -64,7 +65,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 			return nil, err
 		}
 	}
-	if p.fleet, err = fleet.New(fleet.OptionsOf(s.opt.Config.Dir, b.settings)); err != nil {
+	if p.fleet, err = newFleet(s.opt.Config.Dir, b.settings); err != nil {
 		return nil, err
 	}
 	p.pool = pool.New(pool.Options{
@@ -80,6 +81,13 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 		p.scaler, err = p.newScaler()
 	}
 	return p, err
+}
+
+func newFleet(dir string, settings config.Pool) (fleet.Fleet, error) {
+	if settings.Kubernetes.Deployment != "" {
+		return kube.New(kube.OptionsOf(settings))
+	}
+	return fleet.New(fleet.OptionsOf(dir, settings))
 }
 
 // engineOptions reads what is needed to reach a pool's replicas.
