@@ -38,12 +38,13 @@ var slow = scenario{
 		t.endure()
 		stop()
 		thawed := time.Now()
+		r, _ := t.Pool.Status().Replica(victim)
+		t.result.Hit = r.InFlight + t.seen.attemptsOn(victim).whole - earlier
 		if err := t.thaw(victim); err != nil {
 			return err
 		}
 		// The answers that it was slow over tell where the requests went.
 		t.awaitEnded(victim, thawed)
-		t.result.Hit = t.seen.attemptsOn(victim).whole - earlier
 		if !ejected {
 			t.judgeShare(victim, t.seen.between(t.judgedFrom, thawed))
 		}

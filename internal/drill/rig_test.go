@@ -1,0 +1,238 @@
+package drill
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"muster/internal/config"
+	"muster/internal/engine"
+	"muster/internal/load"
+	"muster/internal/pool"
+	"muster/internal/rollout"
+	"muster/internal/router"
+	"muster/internal/sim"
+	"muster/internal/testkit"
+	"muster/internal/workload"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A rig is the real pool and router over simulated replicas in this process. It
+// is the drill's Hold too, so that a test can take any one protection away.
+type rig struct {
+	t        *testing.T
+	count    int
+	engine   sim.Options
+	settings pool.Settings
+	job      Job
+	// front, if set, gives the address at which the pool reaches a replica.
+	front func(*sim.Replica) string
+
+	// Each of these takes a protection away.
+	noRestart, noDrain, noDrainTimeout, noRollback, noWarmUp, noSpeedCheck bool
+
+	pool     *pool.Pool
+	mu       sync.Mutex
+	replicas map[string]*sim.Replica
+	// probeAt sends the probes for one address to another.
+	probeAt  map[string]string
+	started  int
+	faults   []string
+	released bool
+}
+
+func newRig(t *testing.T, scenarios ...string) *rig {
+	return &rig{
+		t: t, count: 2, engine: sim.Options{Slots: 4, Speed: 0.25, ContextLength: 256},
+		replicas: map[string]*sim.Replica{}, probeAt: map[string]string{},
+		job: Job{
+			Options:      Options{Scenarios: scenarios, Phase: config.Seconds(300 * time.Millisecond)},
+			StartTimeout: testkit.Patience, Real: &RealTraffic{Rate: func() float64 { return 0 }},
+			Traffic: load.Options{Model: "sim", Mix: workload.FixedMix(16, 8)}, Progress: func(string) {},
+		},
+	}
+}
+
+func (g *rig) start() {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		g.t.Fatal(err)
+	}
+	g.pool = pool.New(pool.Options{Name: "test", Settings: g.settings, Connect: func(url string) pool.Engine {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		return engine.NewClient(cmp.Or(g.probeAt[url], url), engine.Options{})
+	}})
+	ctx, stop := context.WithCancel(context.Background())
+	var parts sync.WaitGroup
+	parts.Go(func() { g.pool.Run(ctx) })
+	parts.Go(func() {
+		_ = router.New(router.Options{Backends: []router.Backend{{Pool: g.pool}}}).Serve(ctx, listener)
+	})
+	g.t.Cleanup(func() { stop(); parts.Wait() })
+	g.job.Pool, g.job.Hold, g.job.Traffic.URL = g.pool, g, "http://"+listener.Addr().String()
+	g.job.Fleet = rollout.Status{Desired: g.count, Count: g.count}
+	for range g.count {
+		g.job.Fleet.Replicas = append(g.job.Fleet.Replicas, rollout.ReplicaStatus{Name: g.add("", g.engine), Managed: true})
+	}
+}
+
+func (g *rig) run(ctx context.Context) *Report {
+	g.t.Helper()
+	if g.pool == nil {
+		g.start()
+	}
+	report, err := Run(ctx, g.job)
+	if err != nil || !g.released {
+		g.t.Fatalf("the drill was refused (%v), or kept its hold", err)
+	}
+	return report
+}
+
+// want runs the drill, and checks its one scenario's status and words.
+func (g *rig) want(status Status, parts ...string) Scenario {
+	g.t.Helper()
+	report := g.run(g.t.Context())
+	s := report.Scenarios[0]
+	said := strings.Join(slices.Concat(s.Reasons, s.Notes), "\n")
+	if s.Status != status || s.Passed != (status == Passed) || report.Passed != s.Passed || (report.Err() == nil) != s.Passed ||
+		slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(said, part) }) {
+		g.t.Errorf("want %s with %q, got %s\n%s\n%v\n%v", status, parts, report.Summary, said, s.Row(), s.Problems)
+	}
+	return s
+}
+
+// add starts a replica, under a new name if none is given, and waits for it to serve.
+func (g *rig) add(name string, options sim.Options) string {
+	replica := sim.Start(g.t, options)
+	g.mu.Lock()
+	g.started++
+	member := pool.Member{Name: cmp.Or(name, fmt.Sprint("r", g.started)), URL: replica.URL}
+	if g.front != nil {
+		member.URL = g.front(replica)
+	}
+	if g.noWarmUp && options.StartupDelay > 0 {
+		g.probeAt[member.URL] = g.replicas["r1"].URL
+	}
+	if g.noSpeedCheck { // Speeds are compared only within a version.
+		member.Version = member.Name
+	}
+	g.replicas[member.Name] = replica
+	g.mu.Unlock()
+	if err := g.pool.Add(member); err != nil {
+		g.t.Error(err)
+	}
+	testkit.Eventually(g.t, member.Name+" to serve", func() bool {
+		r, _ := g.pool.Status().Replica(member.Name)
+		return r.State == pool.Serving
+	})
+	return member.Name
+}
+
+func (g *rig) injure(fault, name string) *sim.Replica {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.faults = append(g.faults, fault)
+	return g.replicas[name]
+}
+
+func (g *rig) Kill(_ context.Context, name string) error {
+	g.injure("kill", name).Kill()
+	g.pool.Gone(name, "killed")
+	return nil
+}
+
+func (g *rig) AwaitStrength(context.Context) error {
+	for _, r := range g.pool.Status().Replicas {
+		if r.Gone && !g.noRestart {
+			g.add(r.Name, g.engine)
+		}
+	}
+	return nil
+}
+
+func (g *rig) Freeze(_ context.Context, name string) error {
+	g.injure("freeze", name).Freeze()
+	return nil
+}
+
+func (g *rig) Slow(_ context.Context, name string, factor float64) error {
+	g.injure("slow", name).SetFaults(sim.Faults{Slowdown: factor})
+	return nil
+}
+
+func (g *rig) Thaw(_ context.Context, name string) error {
+	g.injure("thaw", name).Thaw()
+	return nil
+}
+
+func (g *rig) Drain(ctx context.Context, name string, opt rollout.DrainOptions) (rollout.DrainReport, error) {
+	if g.noDrain {
+		r, _ := g.pool.Status().Replica(name)
+		return rollout.DrainReport{Replica: name, InFlight: r.InFlight}, nil
+	}
+	if g.noDrainTimeout {
+		opt.Timeout = 0
+	}
+	r, err := g.pool.DrainWithin(ctx, name, opt.Timeout.Duration(), nil)
+	return rollout.DrainReport{Replica: name, InFlight: r.InFlight, Interrupted: r.Moved, Timeout: r.Timeout, Drain: r.Took}, err
+}
+
+func (g *rig) Resume(_ context.Context, name string) (rollout.ChangeReport, error) {
+	return rollout.ChangeReport{}, g.pool.Resume(name)
+}
+
+func (g *rig) retire(ctx context.Context, name string) rollout.DrainReport {
+	report, _ := g.Drain(ctx, name, rollout.DrainOptions{})
+	g.injure("stop", name).Kill()
+	_ = g.pool.Remove(name)
+	return report
+}
+
+func (g *rig) Scale(ctx context.Context, replicas int) (rollout.ChangeReport, error) {
+	if all := g.pool.Status().Replicas; replicas < len(all) {
+		return rollout.ChangeReport{Drains: []rollout.DrainReport{g.retire(ctx, all[replicas].Name)}}, nil
+	}
+	loading := g.engine
+	if loading.StartupDelay = 300 * time.Millisecond; g.noWarmUp {
+		loading.StartupDelay = time.Hour
+	}
+	return rollout.ChangeReport{Started: []rollout.StartReport{{Replica: g.add("", loading)}}}, nil
+}
+
+func (g *rig) Plan(rollout.DeployOptions) (rollout.Plan, error) { return rollout.Plan{}, nil }
+
+func (g *rig) Deploy(ctx context.Context, _ rollout.DeployOptions) (report rollout.DeployReport, _ error) {
+	for _, old := range g.pool.Status().Replicas {
+		g.add("", g.engine)
+		report.Drains = append(report.Drains, g.retire(ctx, old.Name))
+	}
+	return report, nil
+}
+
+func (g *rig) DeployBad(ctx context.Context, _ rollout.DeployOptions) (rollout.DeployReport, error) {
+	failing := g.engine
+	failing.Faults.FailRequests = true
+	name := g.add("", failing)
+	if g.noRollback {
+		return rollout.DeployReport{}, nil
+	}
+	replica := g.injure("spoil", name)
+	testkit.Eventually(g.t, "the canary to fail a request", func() bool { return replica.Stats().Seen > 0 })
+	canary := &rollout.CanaryReport{Replica: name, New: rollout.SideReport{Errors: replica.Stats().Seen}}
+	return rollout.DeployReport{Canary: canary, Drains: []rollout.DrainReport{g.retire(ctx, name)}}, rollout.ErrRolledBack
+}
+
+func (g *rig) Release() error {
+	g.released = true
+	return nil
+}
