@@ -44,7 +44,7 @@ var cold = scenario{
 func (t *trial) judgeNewcomer(name string) {
 	t.result.Replica = name
 	joined := time.Now()
-	_, stop := t.keepLong(t.longStreams())
+	_, stop := t.keepLong(t.longStreams(t.strength + 1))
 	defer stop()
 	t.observe(joined, enoughRequests)
 	for t.seen.attemptsOn(name) == (attemptCount{}) && time.Since(joined) < mostPhases*max(t.phase(), longStreamTime) && t.pause(lookEvery) {

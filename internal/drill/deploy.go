@@ -44,7 +44,11 @@ func needsDeploys(d *drill) error {
 // roll runs a deploy with long streams open for its drains to meet. The version
 // is the pool's own, so a canary that seems slower is noise, and is accepted.
 func (t *trial) roll(what string, start func(context.Context, rollout.DeployOptions) (rollout.DeployReport, error)) (rollout.DeployReport, error) {
-	_, stop := t.keepLong(t.longStreams())
+	plan, err := t.Hold.Plan(rollout.DeployOptions{})
+	if err != nil {
+		return rollout.DeployReport{}, err
+	}
+	_, stop := t.keepLong(t.longStreams(plan.Lowest))
 	defer stop()
 	t.planned = true
 	t.begin("%s", what)

@@ -209,7 +209,9 @@ func (g *rig) Scale(ctx context.Context, replicas int) (rollout.ChangeReport, er
 	return rollout.ChangeReport{Started: []rollout.StartReport{{Replica: g.add("", loading)}}}, nil
 }
 
-func (g *rig) Plan(rollout.DeployOptions) (rollout.Plan, error) { return rollout.Plan{}, nil }
+func (g *rig) Plan(rollout.DeployOptions) (rollout.Plan, error) {
+	return rollout.Plan{Lowest: g.count}, nil
+}
 
 func (g *rig) Deploy(ctx context.Context, _ rollout.DeployOptions) (report rollout.DeployReport, _ error) {
 	for _, old := range g.pool.Status().Replicas {

@@ -60,7 +60,7 @@ func TestEachScenarioFailsWithoutTheProtectionThatItTests(t *testing.T) {
 			g.settings.StallTimeout, g.job.Limits.MaxDetection = time.Hour, config.Seconds(8*time.Second)
 		}, "still in rotation after 8s"},
 		{"slow", func(g *rig) {
-			g.engine.Speed, g.engine.ContextLength, g.job.Phase = 1, 128, config.Seconds(2*time.Second)
+			g.engine.Speed, g.engine.ContextLength, g.job.Phase = 1, 128, config.Seconds(time.Second)
 		},
 			func(g *rig) { g.settings.Schedule.Policy, g.noSpeedCheck = schedule.RoundRobin, true }, "stayed in rotation, and was sent"},
 		{"drain", nil, func(g *rig) { g.noDrain = true }, "when its drain returned"},

@@ -16,6 +16,11 @@ const (
 	noticeablySlow = 2
 	// slowPhases is how long the pool has to eject it. It may instead send it less.
 	slowPhases = 3
+	// It takes shareSample requests for each replica to tell an even share from
+	// half of one. They are awaited for sharePhases, and at least shareWait.
+	shareSample = 15
+	sharePhases = 10
+	shareWait   = 30 * time.Second
 )
 
 var slow = scenario{
@@ -36,6 +41,7 @@ var slow = scenario{
 		ejected := t.detect(min(slowPhases*t.phase(), t.limits.MaxDetection.Duration()))
 		t.judgedFrom = time.Now()
 		t.endure()
+		ejected = ejected || t.awaitShare()
 		stop()
 		thawed := time.Now()
 		r, _ := t.Pool.Status().Replica(victim)
@@ -45,18 +51,32 @@ var slow = scenario{
 		}
 		// The answers that it was slow over tell where the requests went.
 		t.awaitEnded(victim, thawed)
-		if !ejected {
-			t.judgeShare(victim, t.seen.between(t.judgedFrom, thawed))
+		if ejected {
+			return nil
+		}
+		all := t.seen.between(t.judgedFrom, thawed)
+		if t.judgeShare(victim, all); len(all) < shareSample*t.strength {
+			return skip("too few requests came to show whether the slow replica is avoided; a longer --phase would tell")
 		}
 		return nil
 	},
+}
+
+// awaitShare waits until the victim's share can be judged, and reports whether
+// it was ejected meanwhile.
+func (t *trial) awaitShare() (ejected bool) {
+	patience := max(sharePhases*t.phase(), shareWait)
+	for !ejected && len(t.seen.between(t.judgedFrom, time.Now())) < shareSample*t.strength && time.Since(t.judgedFrom) < patience && t.ctx.Err() == nil {
+		ejected = t.detect(time.Since(t.fault) + t.phase()/4)
+	}
+	return ejected
 }
 
 // addStreams adds to a peak that is too low to show where requests are sent.
 func (t *trial) addStreams() (stop func()) {
 	stopping := make(chan struct{})
 	if t.Peak > 0 && float64(t.Peak)*t.phase().Seconds() < enoughRequests {
-		plan := load.Plan{Streams: t.longStreams(), Stop: stopping}
+		plan := load.Plan{Streams: t.longStreams(t.strength - 1), Stop: stopping}
 		t.clients.Go(func() { t.sender.Run(t.ctx, plan, t.seen.request) })
 	}
 	return sync.OnceFunc(func() { close(stopping) })

@@ -52,10 +52,10 @@ func (t *trial) startLoad() {
 }
 
 // longStreams is how many long streams fit beside the load without deciding its
-// attainment: half of the room that is left with one replica out.
-func (t *trial) longStreams() int {
+// attainment: half of the room that is left while that many replicas serve.
+func (t *trial) longStreams(serving int) int {
 	inFlight := float64(t.streams()) + float64(t.Peak)*t.seen.usual().E2E.Seconds()
-	room := float64(max(t.strength-1, 1)*cmp.Or(t.Concurrency, assumedConcurrency)) - 2*inFlight
+	room := float64(max(serving, 1)*cmp.Or(t.Concurrency, assumedConcurrency)) - 2*inFlight
 	return min(max(int(room/2), 1), t.strength+1, mostLongStreams)
 }
 
@@ -111,7 +111,7 @@ func (t *trial) aim(managed bool) (string, error) {
 		return now.State == pool.Serving && now.InFlight > 0 &&
 			(!managed || !slices.ContainsFunc(t.Fleet.Replicas, func(r rollout.ReplicaStatus) bool { return r.Name == name && !r.Managed }))
 	}
-	started, stop := t.keepLong(min(t.longStreams(), 2))
+	started, stop := t.keepLong(min(t.longStreams(t.strength-1), 2))
 	defer stop()
 	var look <-chan time.Time
 	if t.Traffic.Mix.Embeddings() {

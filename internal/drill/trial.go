@@ -22,7 +22,9 @@ const (
 	briefPhase       = 2 * time.Second
 	longestPhase     = 2 * time.Minute
 	// A phase under a fault goes on for up to twice that to see enoughRequests,
-	// and any phase for up to mostPhases while its attainment is in doubt.
+	// the one after it to see fewRequests, and any phase for up to mostPhases
+	// while its attainment is in doubt.
+	fewRequests    = 3
 	enoughRequests = 100
 	mostPhases     = 4
 
@@ -77,7 +79,7 @@ func (t *trial) run(play func(*trial) error) error {
 	}
 	if err == nil {
 		t.mark("over")
-		t.observe(t.undone, 0)
+		t.observe(t.undone, fewRequests)
 	}
 	close(t.enough)
 	t.clients.Wait()
