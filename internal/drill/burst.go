@@ -66,7 +66,11 @@ func (t *trial) sendWave(replicas, most int) (sent int) {
 	usual := pace(t.seen.between(t.began, t.fault))
 	if queue > 0 || seen.Broken() > 0 || usual > 0 && pace(t.seen.between(began, time.Now())) >= noticeablySlow*usual {
 		t.result.Hit = sent
-		t.notef("up to %d requests waited in the router, and %d were refused", queue, seen.Refused)
+		if queue == 0 && seen.Refused == 0 {
+			t.notef("the router held nothing back, so the requests waited inside the engines")
+		} else {
+			t.notef("up to %d requests waited in the router, and %d were refused", queue, seen.Refused)
+		}
 	}
 	return sent
 }

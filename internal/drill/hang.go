@@ -6,19 +6,14 @@ var hang = scenario{
 	name: "hang", does: "freeze one replica with its port open, then let it run again",
 	obstacle: needsFaults,
 	play: func(t *trial) error {
-		victim, err := t.aimToLose(true)
+		victim, countHits, err := t.strike("freezing", t.Hold.Freeze)
 		if err != nil {
-			return err
-		}
-		earlier := t.seen.attemptsOn(victim).broken
-		t.begin("freezing %s", victim)
-		if err := t.Hold.Freeze(t.ctx, victim); err != nil {
 			return err
 		}
 		if err = t.awaitLoss(); err == nil {
 			t.endure()
 		}
-		t.result.Hit = t.seen.attemptsOn(victim).broken - earlier
+		countHits()
 		return cmp.Or(err, t.thaw(victim))
 	},
 }

@@ -10,16 +10,11 @@ var kill = scenario{
 	name: "kill", does: "kill one replica with no warning, and wait for its replacement",
 	obstacle: needsFaults,
 	play: func(t *trial) error {
-		victim, err := t.aimToLose(true)
+		victim, countHits, err := t.strike("killing", t.Hold.Kill)
 		if err != nil {
 			return err
 		}
-		earlier := t.seen.attemptsOn(victim).broken
-		t.begin("killing %s", victim)
-		if err := t.Hold.Kill(t.ctx, victim); err != nil {
-			return err
-		}
-		defer func() { t.result.Hit = t.seen.attemptsOn(victim).broken - earlier }()
+		defer countHits()
 		if err := t.awaitLoss(); err != nil {
 			return err
 		}

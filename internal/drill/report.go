@@ -92,7 +92,7 @@ type Figures struct {
 	Redistribution config.Seconds `json:"redistribution_s,omitempty"`
 	Recovery       config.Seconds `json:"recovery_s,omitempty"`
 
-	// Requests belong to the phase in which they arrived.
+	// During has every request that was open while the fault lasted.
 	Before Phase `json:"before"`
 	During Phase `json:"during"`
 	After  Phase `json:"after"`

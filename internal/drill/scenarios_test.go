@@ -139,7 +139,7 @@ func TestStreamsThatCannotBeContinued(t *testing.T) {
 			g := newRig(t, "kill")
 			g.engine.NoContinue = true
 			s := g.want(Passed, "ended with an error event")
-			if s.Ended == 0 || s.Failed > 0 || len(s.Problems) != s.Ended || s.Problems[0].Replica != s.Replica || s.Row()[3] == "0" {
+			if s.Ended == 0 || s.Failed > 0 || len(s.Problems) != s.Ended || s.Problems[0].Replica != s.Replica || s.Row()[3] == "0" || s.Before.Met != s.Before.Requests {
 				t.Errorf("%+v, with %v", s.Figures, s.Problems)
 			}
 		},

@@ -38,10 +38,10 @@ var slow = scenario{
 		}
 		stop := t.addStreams()
 		defer stop()
-		ejected := t.detect(min(slowPhases*t.phase(), t.limits.MaxDetection.Duration()))
-		t.judgedFrom = time.Now()
-		t.endure()
-		ejected = ejected || t.awaitShare()
+		ejected := t.awaitEjection()
+		if ejected {
+			t.endure()
+		}
 		stop()
 		thawed := time.Now()
 		r, _ := t.Pool.Status().Replica(victim)
@@ -62,12 +62,16 @@ var slow = scenario{
 	},
 }
 
-// awaitShare waits until the victim's share can be judged, and reports whether
-// it was ejected meanwhile.
-func (t *trial) awaitShare() (ejected bool) {
-	patience := max(sharePhases*t.phase(), shareWait)
-	for !ejected && len(t.seen.between(t.judgedFrom, time.Now())) < shareSample*t.strength && time.Since(t.judgedFrom) < patience && t.ctx.Err() == nil {
-		ejected = t.detect(time.Since(t.fault) + t.phase()/4)
+// awaitEjection gives the pool its time to eject the victim. If it does not, the
+// wait goes on for a phase, and until the victim's share can be judged.
+func (t *trial) awaitEjection() (ejected bool) {
+	phase := t.phase()
+	ejected = t.detect(min(slowPhases*phase, t.limits.MaxDetection.Duration()))
+	for t.judgedFrom = time.Now(); !ejected && t.ctx.Err() == nil; ejected = t.detect(time.Since(t.fault) + phase/4) {
+		waited, seen := time.Since(t.judgedFrom), len(t.seen.between(t.judgedFrom, time.Now()))
+		if waited >= phase && seen >= shareSample*t.strength || waited >= max(sharePhases*phase, shareWait) {
+			break
+		}
 	}
 	return ejected
 }

@@ -69,7 +69,7 @@ func (t *trial) judge(err error) {
 	if f.Redistribution > 0 {
 		f.Redistribution = max(f.Redistribution, config.Seconds(t.seen.resumed.Sub(t.fault)))
 	}
-	before, during, after := t.attainment(t.began, t.fault), t.attainment(t.fault, t.undone), t.attainment(t.undone, now)
+	before, during, after := t.byPhase(now)
 	f.Before, f.During, f.After = phaseOf(before), phaseOf(during), phaseOf(after)
 	r.Figures, r.Problems, r.Took = f, t.seen.problems, config.Seconds(now.Sub(t.began))
 	r.Timeline.draw(t.seen, t.Target, now)
@@ -88,6 +88,20 @@ func (t *trial) judge(err error) {
 		t.judgeAttainment("after the fault", after)
 	}
 	r.settle(err)
+}
+
+// byPhase counts a request that was open at the fault under "during": it says
+// nothing about the pool before it.
+func (t *trial) byPhase(end time.Time) (before, during, after slo.Attainment) {
+	var ended, met []record
+	for _, r := range t.seen.between(t.began, t.undone) {
+		if r.arrived.Add(r.E2E).Before(t.fault) {
+			ended = append(ended, r)
+		} else {
+			met = append(met, r)
+		}
+	}
+	return t.attainmentOf(ended), t.attainmentOf(met), t.attainment(t.undone, end)
 }
 
 func phaseOf(a slo.Attainment) Phase { return Phase{Requests: a.Requests, Met: a.Requests - a.Misses} }

@@ -23,18 +23,25 @@ func drillDetail(r *drill.Report) detail {
 	if r.Simulated {
 		d.Badges = append(d.Badges, badge{"simulated", plain})
 	}
-	figures := &table{}
-	for _, column := range drill.Columns() {
-		figures.Header = append(figures.Header, capital(column))
+	// One table of every figure would be wider than the page.
+	header := drill.Columns()
+	split := slices.Index(header, "gap")
+	for i, column := range header {
+		header[i] = strings.ToUpper(column[:1]) + column[1:]
 	}
+	counts, times := &table{Header: header[:split]}, &table{Header: slices.Concat(header[:1], header[split:])}
 	d.Rest = []block{facts("", fact{"Pool", when(r.Replicas > 0, r.Load())}, fact{"Took", ifSet(r.Took)}, fact{"Stopped", r.Stopped}), limitsBlock(r.Limits)}
 	for _, s := range r.Scenarios {
-		if figures.Rows = append(figures.Rows, s.Row()); s.Status == drill.Failed {
+		row := s.Row()
+		if counts.Rows = append(counts.Rows, row[:split]); s.Requests > 0 {
+			times.Rows = append(times.Rows, slices.Concat(row[:1], row[split:]))
+		}
+		if s.Status == drill.Failed {
 			d.Warnings = append(d.Warnings, s.Name+": "+strings.Join(s.Reasons, "; "))
 		}
 		d.Rest = append(d.Rest, scenarioFacts(s), timelineBlock(s), problemsBlock(s))
 	}
-	d.Lead = []block{{Table: figures}}
+	d.Lead = []block{{Table: counts}, {Table: times}}
 	// The thread shows the first timeline; the entry's own page has them all.
 	if i := slices.IndexFunc(d.Rest, func(b block) bool { return len(b.Plots) > 0 }); i >= 0 {
 		d.Lead, d.Rest = append(d.Lead, d.Rest[i]), slices.Delete(d.Rest, i, i+1)
