@@ -3,7 +3,7 @@
 // It runs muster and its peers in turn before the same stand-in engine, all on
 // loopback, with continuation and health checks on.
 //
-//	go build -o /tmp/muster ./cmd/muster && go run ./bench/cost -muster /tmp/muster
+//	go run ./bench/cost
 //
 // The peers are haproxy, nginx, smg and vllm-router, where they are on PATH.
 package main
@@ -13,19 +13,15 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
-	"os/signal"
+	"log"
 	"slices"
-	"strings"
-	"syscall"
-	"text/tabwriter"
 	"time"
 
+	"muster/bench/rig"
 	"muster/internal/slo"
 )
 
 type settings struct {
-	muster  string
 	only    string
 	period  time.Duration
 	rounds  int
@@ -38,71 +34,68 @@ type result struct {
 	small, large, chunk []float64 // one for each round
 	p50, p99            time.Duration
 	streamKB            float64
+	err                 error
 }
 
 func main() {
 	var s settings
-	flag.StringVar(&s.muster, "muster", "muster", "the built muster")
-	flag.StringVar(&s.only, "only", "", "routers to run, with commas between; default all that are installed")
-	flag.DurationVar(&s.period, "period", 5*time.Second, "length of each load")
+	flag.StringVar(&s.only, "only", "", "`routers` to run, with commas between (default: all)")
+	flag.DurationVar(&s.period, "period", 2*time.Second, "length of each load")
 	flag.IntVar(&s.rounds, "rounds", 3, "turns of each router; CPU figures are their medians")
 	flag.IntVar(&s.streams, "streams", 5000, "open streams for the memory figure")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, s)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "cost:", err)
-		os.Exit(1)
-	}
+	rig.Main(s.run)
 }
 
-func run(ctx context.Context, s settings) error {
-	if s.rounds < 1 || s.streams < 1 || s.period <= 0 {
-		return errors.New("-rounds, -streams and -period must be positive")
+func (s *settings) run(ctx context.Context, g *rig.Rig) error {
+	var results []*result
+	for _, name := range []string{rig.HAProxy, rig.Muster, rig.Nginx, rig.SMG, rig.VLLMRouter} {
+		if rig.Chosen(s.only, name) {
+			results = append(results, &result{name: name})
+		}
+	}
+	if s.rounds < 1 || s.streams < 1 || s.period <= 0 || len(results) == 0 {
+		return errors.New("-rounds, -streams and -period must be positive, and -only must name a router")
 	}
 	engine, err := startEngine()
 	if err != nil {
 		return err
 	}
 	defer engine.close()
-	var results []*result
 	for round := range s.rounds {
-		for _, r := range routers(s.muster) {
-			if s.only != "" && !slices.Contains(strings.Split(s.only, ","), r.name) {
+		for _, r := range results {
+			if r.err != nil {
 				continue
 			}
-			if round == 0 {
-				results = append(results, &result{name: r.name})
-			}
-			i := slices.IndexFunc(results, func(got *result) bool { return got.name == r.name })
-			if i < 0 {
-				continue
-			}
-			fmt.Fprintf(os.Stderr, "round %d: %s\n", round+1, r.name)
-			if err := turn(ctx, s, r, engine, results[i], round == 0); ctx.Err() != nil {
+			log.Printf("round %d: %s", round+1, r.name)
+			if r.err = s.turn(ctx, g, engine, r, round == 0); ctx.Err() != nil {
 				return ctx.Err()
-			} else if err != nil {
-				fmt.Printf("%s was not measured: %v\n", r.name, err)
-				results = slices.Delete(results, i, i+1)
+			} else if r.err != nil {
+				log.Print(r.err)
 			}
 		}
 	}
-	return report(results, s)
+	s.report(g, results)
+	return nil
 }
 
 // turn measures one router in a process of its own.
-func turn(ctx context.Context, s settings, r router, engine *engine, into *result, first bool) error {
-	p, err := r.start(ctx, engine.address)
+func (s *settings) turn(ctx context.Context, g *rig.Rig, engine *engine, into *result, first bool) error {
+	p, err := g.StartRouter(ctx, rig.Setup{Name: into.name, Replicas: []string{engine.address}, Lean: true})
 	if err != nil {
 		return err
 	}
-	defer p.stop()
+	defer p.Close()
+	if _, err := smallCall.drive(ctx, p.Address, 200*time.Millisecond); err != nil { // a warm-up
+		return err
+	}
 	if first { // before other loads have grown its heap
-		if into.streamKB, err = p.memoryPerStream(ctx, s.streams); err != nil {
+		if into.p50, into.p99, err = addedLatency(ctx, p.Address, engine.address, s.period); err != nil {
 			return err
 		}
-		if into.p50, into.p99, err = addedLatency(ctx, p.address, engine.address, s.period); err != nil {
+		if into.streamKB, err = memoryPerStream(ctx, p, s.streams); err != nil {
+			return err
+		}
+		if err := rig.Sleep(ctx, time.Second); err != nil { // closing the streams is no part of the next figure
 			return err
 		}
 	}
@@ -110,7 +103,7 @@ func turn(ctx context.Context, s settings, r router, engine *engine, into *resul
 		work work
 		into *[]float64
 	}{{smallCall, &into.small}, {largeCall, &into.large}, {stream, &into.chunk}} {
-		cost, err := p.cpuPerUnit(ctx, load.work, s.period)
+		cost, err := cpuPerUnit(ctx, p, load.work, s.period)
 		if err != nil {
 			return err
 		}
@@ -119,21 +112,60 @@ func turn(ctx context.Context, s settings, r router, engine *engine, into *resul
 	return nil
 }
 
-func report(results []*result, s settings) error {
-	base := slices.IndexFunc(results, func(r *result) bool { return r.name == "haproxy" })
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "router\tCPU, 2 KB call\tCPU, 400 KB call\tCPU, chunk\tadded p50\tadded p99\tmemory a stream, of %d\n", s.streams)
+var (
+	loadNames = [3]string{"2 KB call", "400 KB call", "chunk"}
+	// mostOverHAProxy is muster's bar for each load's CPU.
+	mostOverHAProxy = [3]float64{1.5, 2, 2}
+)
+
+const mostStreamKB = 100
+
+func measured(results []*result, name string) *result {
+	if i := slices.IndexFunc(results, func(r *result) bool { return r.name == name && r.err == nil }); i >= 0 {
+		return results[i]
+	}
+	return nil
+}
+
+func (s *settings) report(g *rig.Rig, results []*result) {
+	base := measured(results, rig.HAProxy)
+	table := rig.Table{{"Router", "CPU, " + loadNames[0], loadNames[1], loadNames[2], "Added latency, p50", "p99", fmt.Sprintf("Memory a stream, of %d", s.streams)}}
 	for _, r := range results {
-		fmt.Fprint(table, r.name)
+		if r.err != nil {
+			table.AddFailure(r.name, r.err)
+			continue
+		}
+		row := []string{r.name}
 		for i, cost := range r.medians() {
-			fmt.Fprintf(table, "\t%.1f µs", cost)
-			if base >= 0 {
-				fmt.Fprintf(table, " (%.2f×)", cost/results[base].medians()[i])
+			cell := fmt.Sprintf("%.1f µs", cost)
+			if base != nil {
+				cell += fmt.Sprintf(" (%.2f×)", cost/base.medians()[i])
+			}
+			row = append(row, cell)
+		}
+		table.Add(append(row, fmt.Sprintf("%d µs", r.p50.Microseconds()), fmt.Sprintf("%d µs", r.p99.Microseconds()), fmt.Sprintf("%.0f KB", r.streamKB))...)
+	}
+	table.Print()
+	if ours := measured(results, rig.Muster); ours != nil {
+		judge(g, ours, results)
+	} else if rig.Chosen(s.only, rig.Muster) {
+		g.Judge(false, "muster was not measured")
+	}
+}
+
+func judge(g *rig.Rig, ours *result, results []*result) {
+	for i, cost := range ours.medians() {
+		if base := measured(results, rig.HAProxy); base != nil {
+			ratio := cost / base.medians()[i]
+			g.Judge(ratio <= mostOverHAProxy[i], "%s: %.2f times HAProxy's CPU (at most %v)", loadNames[i], ratio, mostOverHAProxy[i])
+		}
+		for _, name := range []string{rig.SMG, rig.VLLMRouter} {
+			if peer := measured(results, name); peer != nil {
+				g.Judge(cost < peer.medians()[i], "%s: %.2f times %s's CPU (under 1)", loadNames[i], cost/peer.medians()[i], name)
 			}
 		}
-		fmt.Fprintf(table, "\t%v\t%v\t%.0f KB\n", r.p50.Round(time.Microsecond), r.p99.Round(time.Microsecond), r.streamKB)
 	}
-	return table.Flush()
+	g.Judge(ours.streamKB < mostStreamKB, "%.0f KB a stream (under %d)", ours.streamKB, mostStreamKB)
 }
 
 func (r *result) medians() [3]float64 {

@@ -2,19 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
-	"muster/internal/api"
+	"muster/bench/rig"
 	"muster/internal/load"
 	"muster/internal/measure"
 	"muster/internal/plan"
@@ -37,7 +34,7 @@ type liveOptions struct{ length, budget time.Duration }
 // live measures one simulated replica through sockets, sizes a pool by replay,
 // and sends it the trace. The plain sum's pool gets the same, for comparison.
 func (b *bench) live(ctx context.Context, source string, o liveOptions) error {
-	path := filepath.Join(b.dir, "trace.csv")
+	path := filepath.Join(b.Dir, "trace.csv")
 	trace, err := writeTrace(path, source, o.length)
 	if err != nil {
 		return err
@@ -64,7 +61,7 @@ func (b *bench) live(ctx context.Context, source string, o liveOptions) error {
 	if err != nil {
 		return err
 	}
-	b.judge(1-met <= m.Target.MissShare(), line, "by replay", s.Base, plan.Percent(met), len(trace.Requests), broken, plan.Percent(s.Replay.Attainment))
+	b.Judge(1-met <= m.Target.MissShare(), line, "by replay", s.Base, plan.Percent(met), len(trace.Requests), broken, plan.Percent(s.Replay.Attainment))
 	if plain := s.Replay.PlainBase; plain != s.Base {
 		if met, broken, err = b.send(ctx, plain+1, trace, &m); err != nil {
 			return err
@@ -113,36 +110,19 @@ func burstyTrace(length time.Duration) *workload.Trace {
 // send plays the trace to a new pool, and kills one replica a tenth of the way
 // in. The replicas are given by URL, so that muster does not replace it.
 func (b *bench) send(ctx context.Context, replicas int, trace *workload.Trace, m *measure.Measurement) (met float64, broken int, err error) {
-	ports, err := freePorts(replicas + 1)
+	sims, err := b.StartSims(ctx, replicas, simFlags...)
 	if err != nil {
 		return 0, 0, err
 	}
-	serve := []string{"serve", "--listen", "127.0.0.1:" + ports[replicas], "--admin", "127.0.0.1:0"}
-	running, stop := context.WithCancel(ctx)
-	var processes []*exec.Cmd
-	defer func() {
-		stop()
-		for _, p := range processes {
-			_ = p.Wait() // each was signalled or killed
-		}
-	}()
-	for i, port := range ports {
-		args := serve
-		if i < replicas {
-			args, serve = append([]string{"sim", "--port", port}, simFlags...), append(serve, "--replica", "http://127.0.0.1:"+port)
-		}
-		cmd := b.command(running, args...)
-		if err := cmd.Start(); err != nil {
-			return 0, 0, err
-		}
-		processes = append(processes, cmd)
-	}
-	if err := b.awaitServing(ctx, replicas); err != nil {
+	defer sims.Kill()
+	router, err := b.StartRouter(ctx, rig.Setup{Name: rig.Muster, Replicas: sims.Addresses(), State: b.state()})
+	if err != nil {
 		return 0, 0, err
 	}
+	defer router.Close()
 	killed := make(chan error, 1)
-	defer time.AfterFunc(trace.Duration()/10, func() { killed <- processes[0].Process.Kill() }).Stop()
-	sender := load.New(load.Options{URL: "http://127.0.0.1:" + ports[replicas], Model: m.Engine.Model, Mix: m.Mix})
+	defer time.AfterFunc(trace.Duration()/10, func() { killed <- sims[0].Signal(syscall.SIGKILL) }).Stop()
+	sender := load.New(load.Options{URL: router.URL(), Model: m.Engine.Model, Mix: m.Mix})
 	defer sender.Close()
 	sender.Replay(ctx, trace, func(r load.Result) {
 		if m.Target.Met(r.Sample) {
@@ -155,26 +135,4 @@ func (b *bench) send(ctx context.Context, replicas int, trace *workload.Trace, m
 		return 0, 0, ctx.Err()
 	}
 	return met / float64(len(trace.Requests)), broken, <-killed
-}
-
-func (b *bench) awaitServing(ctx context.Context, replicas int) error {
-	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-		// It fails until the server listens.
-		if status, _, err := ask[api.Status](ctx, b, "status"); err == nil && len(status.Pools) > 0 && status.Pools[0].Serving == replicas {
-			return nil
-		}
-	}
-	return errors.New("the pool was not serving within a minute")
-}
-
-func freePorts(n int) (ports []string, _ error) {
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close() // at the end, so that no port comes twice
-		ports = append(ports, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
-	}
-	return ports, nil
 }

@@ -12,80 +12,53 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"muster/bench/rig"
 )
 
 func main() {
-	log.SetFlags(0)
-	if err := run(); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func run() error {
-	binary := flag.String("muster", "", "the muster `binary` (default: built from this module)")
 	rows := flag.Int("rows", 10_000_000, "for rows: the larger `count`; the smaller is a tenth of it")
 	trace := flag.String("trace", "", "for live: a trace `file`, of which the first -length is sent (default: generated bursts)")
 	var live liveOptions
 	flag.DurationVar(&live.length, "length", defaultLength, "for live: how long the trace is")
 	flag.DurationVar(&live.budget, "budget", defaultBudget, "for live: how long to measure")
-	flag.Parse()
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	dir, err := os.MkdirTemp("", "muster-sizing")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	b := &bench{binary: *binary, dir: dir}
-	var part func() error
-	switch {
-	case flag.Arg(0) == "traces" && flag.NArg() == 2:
-		part = func() error { return b.traces(ctx, flag.Arg(1)) }
-	case flag.Arg(0) == "rows" && flag.NArg() == 1:
-		part = func() error { return b.rows(ctx, *rows) }
-	case flag.Arg(0) == "live" && flag.NArg() == 1:
-		part = func() error { return b.live(ctx, *trace, live) }
-	default:
-		return errors.New("usage: sizing [flags] (traces FOLDER | rows | live)")
-	}
-	if b.binary == "" {
-		b.binary = filepath.Join(dir, "muster")
-		if out, err := exec.CommandContext(ctx, "go", "build", "-o", b.binary, "muster/cmd/muster").CombinedOutput(); err != nil {
-			return fmt.Errorf("build muster: %w\n%s", err, out)
+	rig.Main(func(ctx context.Context, g *rig.Rig) (err error) {
+		b := &bench{Rig: g}
+		var part func() error
+		switch {
+		case flag.Arg(0) == "traces" && flag.NArg() == 2:
+			part = func() error { return b.traces(ctx, flag.Arg(1)) }
+		case flag.Arg(0) == "rows" && flag.NArg() == 1:
+			part = func() error { return b.rows(ctx, *rows) }
+		case flag.Arg(0) == "live" && flag.NArg() == 1:
+			part = func() error { return b.live(ctx, *trace, live) }
+		default:
+			return errors.New("usage: sizing [flags] (traces FOLDER | rows | live)")
 		}
-	}
-	if err := part(); err != nil {
-		return err
-	}
-	if b.missed > 0 {
-		return fmt.Errorf("bars missed: %d", b.missed)
-	}
-	return nil
+		if b.binary, err = g.Binary(); err != nil {
+			return err
+		}
+		return part()
+	})
 }
 
-// bench runs the real binary in a scratch folder, and keeps the score.
+// bench runs the real binary in one state folder.
 type bench struct {
-	binary, dir string
-	missed      int
+	*rig.Rig
+	binary string
 }
 
-func (b *bench) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, b.binary, append([]string{"--dir", filepath.Join(b.dir, "state")}, args...)...)
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	return cmd
-}
+func (b *bench) state() string { return filepath.Join(b.Dir, "state") }
 
 // ask runs a muster command to its end, and decodes what it prints.
 func ask[T any](ctx context.Context, b *bench, args ...string) (result T, _ *os.ProcessState, _ error) {
-	cmd := b.command(ctx, append([]string{"--json"}, args...)...)
+	cmd := exec.CommandContext(ctx, b.binary, append([]string{"--dir", b.state(), "--json"}, args...)...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	var stderr strings.Builder
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -94,14 +67,4 @@ func ask[T any](ctx context.Context, b *bench, args ...string) (result T, _ *os.
 	}
 	err = json.Unmarshal(out, &result)
 	return result, cmd.ProcessState, err
-}
-
-// judge prints one figure beside its bar.
-func (b *bench) judge(met bool, format string, a ...any) {
-	verdict := "ok    "
-	if !met {
-		verdict = "MISSED"
-		b.missed++
-	}
-	fmt.Println(verdict, fmt.Sprintf(format, a...))
 }

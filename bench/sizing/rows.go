@@ -52,7 +52,7 @@ func (b *bench) rows(ctx context.Context, rows int) error {
 			return err
 		}
 		growth := float64(large) / float64(small)
-		b.judge(large <= mostTime && megabytes <= mostMB && growth <= mostGrowth, "%-11s  %d rows in %.1f s and %d MB; %.1f times as long as %d rows",
+		b.Judge(large <= mostTime && megabytes <= mostMB && growth <= mostGrowth, "%-11s  %d rows in %.1f s and %d MB; %.1f times as long as %d rows",
 			f.name, rows, large.Seconds(), megabytes, growth, rows/10)
 	}
 	fmt.Printf("Bars: %s, %d MB at its highest, and %d times as long.\n", mostTime, mostMB, mostGrowth)
@@ -60,7 +60,7 @@ func (b *bench) rows(ctx context.Context, rows int) error {
 }
 
 func (b *bench) timeRows(ctx context.Context, f format, rows int) (took time.Duration, megabytes int64, err error) {
-	path := filepath.Join(b.dir, "rows")
+	path := filepath.Join(b.Dir, "rows")
 	if err := f.write(path, rows); err != nil {
 		return 0, 0, err
 	}

@@ -35,7 +35,7 @@ func (b *bench) traces(ctx context.Context, folder string) error {
 			return err
 		}
 		peak = float64(s.Peak)
-		b.judge(math.Abs(peak-known.perSecond) <= 0.5/math.Pow10(known.digits),
+		b.Judge(math.Abs(peak-known.perSecond) <= 0.5/math.Pow10(known.digits),
 			"%s over %s: %.3f/s (known: %.*f)", known.file, known.window, peak, known.digits, known.perSecond)
 	}
 
@@ -47,9 +47,9 @@ func (b *bench) traces(ctx context.Context, folder string) error {
 	}
 	a := s.Autoscaling
 	fmt.Printf("\nAutoscaling on %s, simulated, against %d replicas:\n", serveGen, s.Replicas)
-	b.judge(a.Saved >= 0.48, "saves %s of replica-hours (at least 48%%; perfect foresight saves %s)", plan.Percent(a.Saved), plan.Percent(a.ForesightSaved))
-	b.judge(a.OverCapacity <= 0.002, "over capacity %s of the time (at most 0.2%%)", plan.Percent(a.OverCapacity))
-	b.judge(a.UsingSpare <= 0.03, "uses the spare %s of the time (at most 3%%)", plan.Percent(a.UsingSpare))
-	b.judge(a.StartsPerDay <= 10, "starts %.1f replicas a day (at most 10)", a.StartsPerDay)
+	b.Judge(a.Saved >= 0.48, "saves %s of replica-hours (at least 48%%; perfect foresight saves %s)", plan.Percent(a.Saved), plan.Percent(a.ForesightSaved))
+	b.Judge(a.OverCapacity <= 0.002, "over capacity %s of the time (at most 0.2%%)", plan.Percent(a.OverCapacity))
+	b.Judge(a.UsingSpare <= 0.03, "uses the spare %s of the time (at most 3%%)", plan.Percent(a.UsingSpare))
+	b.Judge(a.StartsPerDay <= 10, "starts %.1f replicas a day (at most 10)", a.StartsPerDay)
 	return nil
 }

@@ -18,7 +18,9 @@ import (
 // event: what a client must never get through muster.
 var ErrSilentCut = errors.New("the stream ended silently")
 
-// Chat is one greedy, streamed chat request. Its reader shares no code with
+var errEvent = errors.New("error event")
+
+// Chat is one greedy chat request. Its reader shares no code with
 // muster's own, so it can judge it.
 type Chat struct {
 	URL, Key, Model string
@@ -42,14 +44,25 @@ type Answer struct {
 	Err error
 }
 
+// Explicit reports whether the client was told of a failure, by a status or an event.
+func (a Answer) Explicit() bool {
+	return a.Status >= http.StatusBadRequest || errors.Is(a.Err, errEvent)
+}
+
 var chatClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Second}}
 
 // Stream sends the request and reads the answer to its end.
-func (c Chat) Stream(ctx context.Context) (a Answer) {
+func (c Chat) Stream(ctx context.Context) Answer {
+	return c.send(ctx, `,"stream":true,"stream_options":{"include_usage":true}`, c.read)
+}
+
+// Call is Stream for an answer that comes in one piece.
+func (c Chat) Call(ctx context.Context) Answer { return c.send(ctx, "", readWhole) }
+
+func (c Chat) send(ctx context.Context, fields string, read func(io.Reader, *Answer) error) (a Answer) {
 	model, _ := json.Marshal(cmp.Or(c.Model, "sim")) // strings always encode
 	prompt, _ := json.Marshal(c.Prompt)
-	body := fmt.Appendf(nil, `{"model":%s,"messages":[{"role":"user","content":%s}],"max_tokens":%d,"temperature":0,`+
-		`"stream":true,"stream_options":{"include_usage":true}}`, model, prompt, c.Tokens)
+	body := fmt.Appendf(nil, `{"model":%s,"messages":[{"role":"user","content":%s}],"max_tokens":%d,"temperature":0%s}`, model, prompt, c.Tokens, fields)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+"/v1/chat/completions", bytes.NewReader(body))
 	if err != nil {
 		return Answer{Err: err}
@@ -69,7 +82,7 @@ func (c Chat) Stream(ctx context.Context) (a Answer) {
 		a.Err = fmt.Errorf("%s: %s", response.Status, text)
 		return a
 	}
-	a.Err = c.read(response.Body, &a)
+	a.Err = read(response.Body, &a)
 	return a
 }
 
@@ -77,13 +90,23 @@ type chatChunk struct {
 	ID      string          `json:"id"`
 	Error   json.RawMessage `json:"error"`
 	Choices []struct {
-		Delta        struct{ Role, Content string }
-		FinishReason string `json:"finish_reason"`
+		Delta, Message struct{ Role, Content string }
+		FinishReason   string `json:"finish_reason"`
 	} `json:"choices"`
 	Usage *struct {
 		PromptTokens     int `json:"prompt_tokens"`
 		CompletionTokens int `json:"completion_tokens"`
 	} `json:"usage"`
+}
+
+func readWhole(body io.Reader, a *Answer) error {
+	var reply chatChunk
+	if err := json.NewDecoder(body).Decode(&reply); err != nil || len(reply.Choices) != 1 || reply.Usage == nil {
+		return errors.Join(ErrSilentCut, err)
+	}
+	a.Text, a.Finish, a.IDs, a.Roles = reply.Choices[0].Message.Content, reply.Choices[0].FinishReason, 1, 1
+	a.PromptTokens, a.CompletionTokens = reply.Usage.PromptTokens, reply.Usage.CompletionTokens
+	return nil
 }
 
 func (c Chat) read(body io.Reader, a *Answer) error {
@@ -102,7 +125,7 @@ func (c Chat) read(body io.Reader, a *Answer) error {
 			return fmt.Errorf("%w, in the middle of %q", ErrSilentCut, data)
 		}
 		if chunk.Error != nil {
-			return fmt.Errorf("error event: %s", chunk.Error)
+			return fmt.Errorf("%w: %s", errEvent, chunk.Error)
 		}
 		ids[chunk.ID] = true
 		if chunk.Usage != nil {

@@ -1,0 +1,135 @@
+// Command live compares routing through real sockets: muster beside HAProxy's
+// leastconn and the gateways smg and vllm-router, each in two policies. It plays
+// bursts of a public trace to simulated replicas, and conversations to real
+// llama-server replicas. It exits non-zero if muster misses its bar.
+//
+//	go run ./bench/live [-only bursts|conversations] [-model FILE.gguf] TRACES_FOLDER
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"log"
+	"slices"
+	"time"
+
+	"muster/bench/rig"
+	"muster/internal/load"
+	"muster/internal/slo"
+)
+
+var target = slo.Target{TTFT: time.Second, TPOT: 100 * time.Millisecond}
+
+// contenders has each gateway's cache-aware policy, and its nearest to least load.
+var contenders = []rig.Setup{
+	{Name: rig.Muster, Flags: []string{"--target", target.String()}},
+	{Name: rig.HAProxy},
+	{Name: rig.SMG, Policy: "cache_aware"},
+	{Name: rig.SMG, Policy: "least_load"},
+	{Name: rig.VLLMRouter, Policy: "cache_aware"},
+	{Name: rig.VLLMRouter, Policy: "power_of_two"},
+}
+
+type settings struct {
+	only, routers, model string
+	bursts, parallel     int
+}
+
+func main() {
+	var s settings
+	flag.StringVar(&s.only, "only", "", "run one `part`: bursts or conversations (default: both)")
+	flag.StringVar(&s.routers, "routers", "", "`routers` to run, with commas between (default: all)")
+	flag.IntVar(&s.bursts, "bursts", 4, "`count` of bursts, taken evenly from the trace")
+	flag.IntVar(&s.parallel, "parallel", 2, "`routers` that play a burst at once, each on its own replicas")
+	flag.StringVar(&s.model, "model", "", "GGUF `file` for the conversations (default: a tiny random model)")
+	rig.Main(s.run)
+}
+
+func (s *settings) run(ctx context.Context, g *rig.Rig) error {
+	bursts, talks := rig.Chosen(s.only, "bursts"), rig.Chosen(s.only, "conversations")
+	if bursts && flag.NArg() != 1 || !bursts && !talks || s.bursts < 1 || s.parallel < 1 || len(s.entrants()) == 0 {
+		return errors.New("usage: live [flags] TRACES_FOLDER; -h lists the flags")
+	}
+	if bursts {
+		if err := s.playBursts(ctx, g, flag.Arg(0)); err != nil {
+			return err
+		}
+	}
+	if talks {
+		return s.holdConversations(ctx, g)
+	}
+	return nil
+}
+
+// An entrant is a router with what its clients saw, or why it could not be run.
+type entrant struct {
+	rig.Setup
+	results []load.Result
+	err     error
+}
+
+func (s *settings) entrants() (entrants []*entrant) {
+	for _, setup := range contenders {
+		if rig.Chosen(s.routers, setup.Name) {
+			entrants = append(entrants, &entrant{Setup: setup})
+		}
+	}
+	return entrants
+}
+
+// play starts cold replicas and a cold router, and hands work a sender to it.
+func (e *entrant) play(ctx context.Context, g *rig.Rig, replicas int, command []string, options load.Options, work func(*load.Sender)) error {
+	engines, err := g.StartReplicas(ctx, replicas, command)
+	if err != nil {
+		return err
+	}
+	defer engines.Kill()
+	e.Replicas = engines.Addresses()
+	router, err := g.StartRouter(ctx, e.Setup)
+	if err != nil {
+		return err
+	}
+	defer router.Close()
+	options.URL, options.Timeout = router.URL(), 2*time.Minute
+	sender := load.New(options)
+	defer sender.Close()
+	work(sender)
+	return ctx.Err()
+}
+
+func (e *entrant) count(counts func(load.Result) bool) (n int) {
+	for _, r := range e.results {
+		if counts(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func missed(r load.Result) bool { return !target.Met(r.Sample) }
+
+func broken(r load.Result) bool { return r.Outcome != slo.Whole }
+
+// ran reports whether the entrant has figures, and adds its row if it has none.
+// It logs what went wrong.
+func (e *entrant) ran(table *rig.Table) bool {
+	if e.err != nil {
+		log.Printf("%s: %v", e.Label(), e.err)
+		table.AddFailure(e.Label(), e.err)
+	} else if i := slices.IndexFunc(e.results, broken); i >= 0 {
+		log.Printf("%s: the first answer that was not whole: %s", e.Label(), e.results[i].Error)
+	}
+	return e.err == nil
+}
+
+// ttft is a percentile over the whole answers.
+func (e *entrant) ttft(percent float64) string {
+	var times []time.Duration
+	for _, r := range e.results {
+		if !broken(r) {
+			times = append(times, r.TTFT)
+		}
+	}
+	return rig.Time(slo.Percentile(times, percent))
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"math/bits"
+	"net/http"
+	"strconv"
+	"time"
+
+	"muster/bench/rig"
+	"muster/internal/load"
+	"muster/internal/schedule"
+	"muster/internal/slo"
+	"muster/internal/workload"
+)
+
+const (
+	slots        = 5
+	overCapacity = 10
+)
+
+// A flood is one size of request, sent at overCapacity times what the pool serves.
+type flood struct {
+	promptTokens int
+	serviceTime  time.Duration
+}
+
+// The first fills the queue's count; the second its bytes, and then its time.
+var floods = []flood{{400, 200 * time.Millisecond}, {80_000, time.Second}}
+
+func (f flood) rate() float64 { return overCapacity * replicas * slots / f.serviceTime.Seconds() }
+
+// memoryBound is the bound that docs/failures.md states, for bodies of one size.
+func memoryBound(body int) float64 {
+	const idle, perRequest = 64 << 20, 100 << 10
+	held := min(schedule.DefaultMaxQueue, schedule.DefaultMaxQueueBytes/body) + replicas*slots
+	buffer := 1 << bits.Len(uint(body-1))
+	return float64(idle + 2*held*(buffer+perRequest))
+}
+
+type flooded struct {
+	body, sent, whole, full, late, other int
+	example                              string
+	peak                                 float64
+}
+
+func overload(ctx context.Context, g *rig.Rig, length time.Duration) error {
+	table := rig.Table{{"Body", "Offered", "Sent", "Whole", "429, queue full", "503, waited too long", "Anything else", "Peak memory", "Bound"}}
+	var results []flooded
+	for _, f := range floods {
+		log.Printf("overload: prompts of %d tokens at %.0f/s", f.promptTokens, f.rate())
+		r, err := f.send(ctx, g, length)
+		if err != nil {
+			return err
+		}
+		results = append(results, r)
+		table.Add(fmt.Sprintf("%d KB", r.body>>10), fmt.Sprintf("%.0f/s for %s", f.rate(), rig.Time(length)), strconv.Itoa(r.sent), strconv.Itoa(r.whole),
+			strconv.Itoa(r.full), strconv.Itoa(r.late), strconv.Itoa(r.other), rig.MB(r.peak), rig.MB(memoryBound(r.body)))
+	}
+	table.Print()
+	for _, r := range results {
+		g.Judge(r.other == 0 && r.whole > 0, "%d KB: %d requests were neither answered whole nor refused %s", r.body>>10, r.other, r.example)
+		g.Judge(r.peak <= memoryBound(r.body), "%d KB: memory peaked at %s (at most %s)", r.body>>10, rig.MB(r.peak), rig.MB(memoryBound(r.body)))
+	}
+	return nil
+}
+
+func (f flood) send(ctx context.Context, g *rig.Rig, length time.Duration) (r flooded, err error) {
+	sims, err := g.StartSims(ctx, replicas, "--slots", strconv.Itoa(slots), "--service-time", f.serviceTime.String())
+	if err != nil {
+		return r, err
+	}
+	defer sims.Kill()
+	router, err := g.StartRouter(ctx, rig.Setup{Name: rig.Muster, Replicas: sims.Addresses(), Flags: []string{"--concurrency", strconv.Itoa(slots)}})
+	if err != nil {
+		return r, err
+	}
+	defer router.Close()
+	sender := load.New(load.Options{URL: router.URL(), Model: "sim", Mix: workload.FixedMix(f.promptTokens, answerTokens), Timeout: 2 * schedule.DefaultMaxWait})
+	defer sender.Close()
+	r.body = len(sender.Next().Body)
+
+	sending, done := context.WithCancel(ctx)
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		defer done()
+		sender.Run(sending, load.Plan{Rate: f.rate(), Requests: int(max(f.rate()*length.Seconds(), 1))}, r.count)
+	}()
+	peak, err := peakMemory(sending, router)
+	done()
+	<-finished
+	r.peak = peak
+	return r, err
+}
+
+func peakMemory(ctx context.Context, router *rig.Router) (peak float64, _ error) {
+	for rig.Sleep(ctx, 50*time.Millisecond) == nil {
+		usage, err := router.Usage()
+		if err != nil {
+			return 0, err
+		}
+		peak = max(peak, usage.Resident)
+	}
+	return peak, nil //nolint:nilerr // the end of ctx is the end of the flood
+}
+
+func (r *flooded) count(result load.Result) {
+	r.sent++
+	switch {
+	case result.Outcome == slo.Whole && result.OutputTokens == answerTokens:
+		r.whole++
+	case result.Status == http.StatusTooManyRequests:
+		r.full++
+	case result.Status == http.StatusServiceUnavailable && result.E2E >= schedule.DefaultMaxWait:
+		r.late++
+	default:
+		r.other++
+		r.example = result.Error
+	}
+}
