@@ -30,7 +30,7 @@ type settings struct {
 
 // A result is one router's figures. CPU is in microseconds.
 type result struct {
-	name                string
+	rig.Setup
 	small, large, chunk []float64 // one for each round
 	p50, p99            time.Duration
 	streamKB            float64
@@ -40,7 +40,7 @@ type result struct {
 func main() {
 	var s settings
 	flag.StringVar(&s.only, "only", "", "`routers` to run, with commas between (default: all)")
-	flag.DurationVar(&s.period, "period", 2*time.Second, "length of each load")
+	flag.DurationVar(&s.period, "period", 1500*time.Millisecond, "length of each load")
 	flag.IntVar(&s.rounds, "rounds", 3, "turns of each router; CPU figures are their medians")
 	flag.IntVar(&s.streams, "streams", 5000, "open streams for the memory figure")
 	rig.Main(s.run)
@@ -48,9 +48,9 @@ func main() {
 
 func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 	var results []*result
-	for _, name := range []string{rig.HAProxy, rig.Muster, rig.Nginx, rig.SMG, rig.VLLMRouter} {
-		if rig.Chosen(s.only, name) {
-			results = append(results, &result{name: name})
+	for _, setup := range append([]rig.Setup{{Name: rig.HAProxy, Lean: true}, {Name: rig.Muster}, {Name: rig.Nginx}}, rig.Gateways...) {
+		if rig.Chosen(s.only, setup.Name) {
+			results = append(results, &result{Setup: setup})
 		}
 	}
 	if s.rounds < 1 || s.streams < 1 || s.period <= 0 || len(results) == 0 {
@@ -66,7 +66,7 @@ func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 			if r.err != nil {
 				continue
 			}
-			log.Printf("round %d: %s", round+1, r.name)
+			log.Printf("round %d: %s", round+1, r.Label())
 			if r.err = s.turn(ctx, g, engine, r, round == 0); ctx.Err() != nil {
 				return ctx.Err()
 			} else if r.err != nil {
@@ -80,7 +80,8 @@ func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 
 // turn measures one router in a process of its own.
 func (s *settings) turn(ctx context.Context, g *rig.Rig, engine *engine, into *result, first bool) error {
-	p, err := g.StartRouter(ctx, rig.Setup{Name: into.name, Replicas: []string{engine.address}, Lean: true})
+	into.Replicas = []string{engine.address}
+	p, err := g.StartRouter(ctx, into.Setup)
 	if err != nil {
 		return err
 	}
@@ -121,7 +122,7 @@ var (
 const mostStreamKB = 100
 
 func measured(results []*result, name string) *result {
-	if i := slices.IndexFunc(results, func(r *result) bool { return r.name == name && r.err == nil }); i >= 0 {
+	if i := slices.IndexFunc(results, func(r *result) bool { return r.Name == name && r.err == nil }); i >= 0 {
 		return results[i]
 	}
 	return nil
@@ -132,10 +133,10 @@ func (s *settings) report(g *rig.Rig, results []*result) {
 	table := rig.Table{{"Router", "CPU, " + loadNames[0], loadNames[1], loadNames[2], "Added latency, p50", "p99", fmt.Sprintf("Memory a stream, of %d", s.streams)}}
 	for _, r := range results {
 		if r.err != nil {
-			table.AddFailure(r.name, r.err)
+			table.AddFailure(r.Label(), r.err)
 			continue
 		}
-		row := []string{r.name}
+		row := []string{r.Label()}
 		for i, cost := range r.medians() {
 			cell := fmt.Sprintf("%.1f µs", cost)
 			if base != nil {
@@ -159,9 +160,9 @@ func judge(g *rig.Rig, ours *result, results []*result) {
 			ratio := cost / base.medians()[i]
 			g.Judge(ratio <= mostOverHAProxy[i], "%s: %.2f times HAProxy's CPU (at most %v)", loadNames[i], ratio, mostOverHAProxy[i])
 		}
-		for _, name := range []string{rig.SMG, rig.VLLMRouter} {
-			if peer := measured(results, name); peer != nil {
-				g.Judge(cost < peer.medians()[i], "%s: %.2f times %s's CPU (under 1)", loadNames[i], cost/peer.medians()[i], name)
+		for _, peer := range results {
+			if peer.Policy != "" && peer.err == nil {
+				g.Judge(cost < peer.medians()[i], "%s: %.2f times the CPU of %s (under 1)", loadNames[i], cost/peer.medians()[i], peer.Label())
 			}
 		}
 	}

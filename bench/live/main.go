@@ -21,15 +21,7 @@ import (
 
 var target = slo.Target{TTFT: time.Second, TPOT: 100 * time.Millisecond}
 
-// contenders has each gateway's cache-aware policy, and its nearest to least load.
-var contenders = []rig.Setup{
-	{Name: rig.Muster, Flags: []string{"--target", target.String()}},
-	{Name: rig.HAProxy},
-	{Name: rig.SMG, Policy: "cache_aware"},
-	{Name: rig.SMG, Policy: "least_load"},
-	{Name: rig.VLLMRouter, Policy: "cache_aware"},
-	{Name: rig.VLLMRouter, Policy: "power_of_two"},
-}
+var contenders = append([]rig.Setup{{Name: rig.Muster, Flags: []string{"--target", target.String()}}, {Name: rig.HAProxy}}, rig.Gateways...)
 
 type settings struct {
 	only, routers, model string

@@ -16,6 +16,15 @@ const (
 	VLLMRouter = "vllm-router"
 )
 
+// Gateways has each gateway in its cache-aware policy, and in its nearest to
+// least load, since which does better depends on the work.
+var Gateways = []Setup{
+	{Name: SMG, Policy: "cache_aware"},
+	{Name: SMG, Policy: "least_load"},
+	{Name: VLLMRouter, Policy: "cache_aware"},
+	{Name: VLLMRouter, Policy: "power_of_two"},
+}
+
 // A launch is a command and its configuration file. Both may hold {port},
 // {port2} and {dir}.
 type launch struct {
@@ -84,5 +93,5 @@ http {
 
 func (s Setup) gateway(command string) launch {
 	return launch{command: strings.Fields(command + " --host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {port2}" +
-		" --log-level error --worker-startup-check-interval 1 --policy " + cmp.Or(s.Policy, "cache_aware") + " --worker-urls" + s.each(" http://{address}"))}
+		" --log-level error --worker-startup-check-interval 1 --policy " + s.Policy + " --worker-urls" + s.each(" http://{address}"))}
 }

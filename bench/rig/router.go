@@ -27,7 +27,7 @@ type Setup struct {
 	Children int
 	Command  []string
 
-	// Policy is a gateway's; by default cache_aware.
+	// Policy is a gateway's.
 	Policy string
 	// Timeout is how long HAProxy and nginx let a replica be silent; by default 10 minutes.
 	Timeout time.Duration
