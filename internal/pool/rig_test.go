@@ -21,6 +21,8 @@ type behaviour struct {
 	down, loading            bool
 	frozen, probeSilent      bool
 	identifyErr              error
+	load                     *engine.Load // nil if it has no metrics
+	loadErr                  error
 	generations, proofsTaken int
 }
 
@@ -77,8 +79,12 @@ func (e *fakeEngine) ProbeContinuation(context.Context) (wire.Continuation, erro
 }
 
 func (e *fakeEngine) Load(context.Context) (engine.Load, error) {
+	if b := e.get(); b.load != nil {
+		return *b.load, b.loadErr
+	}
 	return engine.Load{}, engine.ErrNoMetrics
 }
+
 func (e *fakeEngine) CountTokens(context.Context, string) (int, error) {
 	return 0, engine.ErrNoTokenizer
 }
