@@ -14,7 +14,7 @@ import (
 // a sound router never lets fail.
 func TestARouterThatPassesEverythingOnFailsTheCheck(t *testing.T) {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = w.Write([]byte(`{"id":"1","choices":[{"message":{"content":"yes"}}],"usage":{"prompt_tokens":9}}`))
+		_, _ = w.Write([]byte(`{"id":"1","choices":[{"message":{"content":"yes"}}],"store":true,"usage":{"prompt_tokens":9,"input_tokens":7}}`))
 	}))
 	defer proxy.Close()
 	report, err := Run(t.Context(), Subject{
@@ -33,6 +33,7 @@ func TestARouterThatPassesEverythingOnFailsTheCheck(t *testing.T) {
 	}
 	for _, want := range []string{
 		"failed  POST /flush_cache is reachable", "with id_slot", "failed b read 9 tokens", "warning a stores Responses",
+		"failed b read 7 tokens of a Responses conversation",
 	} {
 		if !strings.Contains(all.String(), want) {
 			t.Errorf("%q is missing from:\n%s", want, all.String())

@@ -47,7 +47,11 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 		x.client.watch(min(hurriedTimeout, x.client.timeout))
 	})
 	a := attempt{exchange: x, ctx: ctx, lease: lease, resumed: resumed}
-	o = a.do()
+	if call, ok := x.call.(*wire.ResponsesCall); ok {
+		o = a.askForResponse(call)
+	} else {
+		o = a.do()
+	}
 	if o.ending != pool.Whole && x.request.Context().Err() != nil {
 		o = outcome{ending: pool.ClientLeft, usage: o.usage}
 	}
@@ -102,6 +106,9 @@ func (a *attempt) upstreamRequest(body wire.Body) (upstream.Request, error) {
 	to, err := a.backend.address(a.lease.URL())
 	a.header = a.appendEngineHeader(a.header[:0], to)
 	path := a.record.Route
+	if call, ok := a.call.(*wire.ResponsesCall); ok {
+		path = call.EnginePath()
+	}
 	if query := a.request.URL.RawQuery; query != "" {
 		path += "?" + query
 	}
@@ -137,7 +144,8 @@ func (a *attempt) buffer(response *upstream.Response) outcome {
 // passThrough relays a reply that is too long to hold, starting with what is held
 // and the result of the last read.
 func (a *attempt) passThrough(response *upstream.Response, data []byte, err error) outcome {
-	if a.committed() || response.Status != http.StatusOK {
+	// A Responses reply has to be edited and stored whole.
+	if a.committed() || response.Status != http.StatusOK || a.route.protocol == wire.Responses {
 		return a.engineFailed(&wire.Error{Status: response.Status, Message: "its reply was too long to read"})
 	}
 	a.client.watch(a.client.timeout)

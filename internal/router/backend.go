@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/engine"
 	"muster/internal/pool"
+	"muster/internal/store"
 	"muster/internal/upstream"
 	"muster/internal/wire"
 )
@@ -33,6 +34,8 @@ type Backend struct {
 	AllowFields []string
 	// ScalesToZero says that the pool takes requests even with no replica.
 	ScalesToZero bool
+	// Responses bounds the pool's stored responses. The zero value stores none.
+	Responses store.ResponseLimits
 }
 
 type backend struct {

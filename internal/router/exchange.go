@@ -84,6 +84,10 @@ func (x *exchange) infer() {
 		x.refuse(refusal)
 		return
 	}
+	if call, ok := x.call.(*wire.ResponsesCall); ok {
+		x.respond(call)
+		return
+	}
 	x.run(x.poolRequest())
 }
 

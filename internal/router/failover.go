@@ -113,7 +113,11 @@ func (x *exchange) conclude(o outcome) {
 		x.noteClientLeft()
 		panic(http.ErrAbortHandler) // a client that is only stuck must not see a clean end
 	case o.ending == pool.Whole:
-		x.deliver(o)
+		if call, ok := x.call.(*wire.ResponsesCall); ok {
+			x.deliverResponse(call, o)
+		} else {
+			x.deliver(o)
+		}
 	case o.held && !x.committed():
 		x.noteFailure(x.head.status, o.failure.Code)
 		x.sendWhole(x.head, x.reply.bytes)

@@ -137,7 +137,7 @@ func (x *exchange) crossOrigin() (answered bool) {
 		header.Set("Access-Control-Expose-Headers", strings.Join([]string{ReplicaHeader, WaitHeader, RequestIDHeader, "Retry-After"}, ", "))
 		return false
 	}
-	header.Set("Access-Control-Allow-Methods", "GET, POST")
+	header.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
 	header.Set("Access-Control-Allow-Headers", first(request.Header, "Access-Control-Request-Headers"))
 	header.Set("Access-Control-Max-Age", "600")
 	x.commit(http.StatusNoContent, nil)

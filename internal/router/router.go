@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"muster/internal/access"
+	"muster/internal/store"
 	"muster/internal/telemetry"
 	"muster/internal/upstream"
 )
@@ -77,6 +78,8 @@ type Options struct {
 	CORS []string
 	// TLS, if set, makes Serve speak HTTPS, with HTTP/2.
 	TLS *tls.Config
+	// Store keeps Responses, and serves no other request. Nil keeps none.
+	Store *store.Store
 
 	// Arrived is told of each request that is demand on a pool, before it can
 	// be refused for want of room. Synthetic requests are not demand.

@@ -29,6 +29,10 @@ var routes = map[string]route{
 	modelsPath:             {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).listModels},
 	modelsPath + "/{id}":   {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).showModel},
 	"/health":              {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).health},
+
+	responsesPath:  {method: http.MethodPost, protocol: wire.Responses},
+	responsePath:   {method: http.MethodGet, protocol: wire.Responses, local: (*exchange).showResponse}, // and DELETE
+	inputItemsPath: {method: http.MethodGet, protocol: wire.Responses, local: (*exchange).listInputItems},
 }
 
 // ServeHTTP answers one request. Serve adds the limits on headers and slow senders.
@@ -38,6 +42,9 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		path = modelsPath + "/{id}"
 	}
 	route, known := routes[path]
+	if !known {
+		route, known = responseRoute(req)
+	}
 	x := r.newExchange(w, req, route)
 	switch answered := x.crossOrigin(); {
 	case answered:

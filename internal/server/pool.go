@@ -182,6 +182,7 @@ func (s *Server) setPools(pools []*servedPool) {
 		backends[i] = router.Backend{
 			Pool: p.pool, Model: b.settings.Model, Aliases: b.settings.Aliases,
 			EngineKey: p.engine.Key, TLS: p.engine.TLS, AllowFields: b.settings.AllowFields, ScalesToZero: b.scalesToZero(),
+			Responses: responseLimits(b.settings),
 		}
 	}
 	s.pools.Store(&pools)

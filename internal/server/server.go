@@ -164,7 +164,7 @@ func (s *Server) Start(ctx context.Context) error {
 		pools = append(pools, p)
 	}
 	s.router = router.New(router.Options{
-		Guard: s.guard, Limits: router.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls,
+		Guard: s.guard, Limits: router.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls, Store: s.store,
 		Arrived: s.arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,
 	})
 	s.admin = &http.Server{
@@ -183,6 +183,7 @@ func (s *Server) Start(ctx context.Context) error {
 	s.spawn("refresh tokens", s.guard.Run)
 	s.background.Go(func() { s.telemetry.Run(s.running) })
 	s.background.Go(s.followArtifacts)
+	s.background.Go(s.sweepResponses)
 	for _, p := range pools {
 		p.start()
 	}

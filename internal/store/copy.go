@@ -58,21 +58,24 @@ func (s *Store) copyInto(ctx context.Context, target *sql.Tx) error {
 		return err
 	}
 	defer func() { _ = snapshot.Rollback() }() // it only read
+	if err := copyResponses(ctx, snapshot, target); err != nil {
+		return err
+	}
 	for _, table := range threadTables {
 		if _, err := target.ExecContext(ctx, "DELETE FROM "+table); err != nil {
 			return err
 		}
 	}
 	for _, table := range slices.Concat(threadTables, otherTables) {
-		if err := copyTable(ctx, snapshot, target, table); err != nil {
+		if err := copyRows(ctx, snapshot, target, table, ""); err != nil {
 			return fmt.Errorf("copy table %s: %w", table, err)
 		}
 	}
 	return nil
 }
 
-func copyTable(ctx context.Context, source, target *sql.Tx, table string) error {
-	rows, err := source.QueryContext(ctx, "SELECT * FROM "+table)
+func copyRows(ctx context.Context, source, target *sql.Tx, table, where string, args ...any) error {
+	rows, err := source.QueryContext(ctx, "SELECT * FROM "+table+" "+where, args...)
 	if err != nil {
 		return err
 	}

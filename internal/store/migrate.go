@@ -47,6 +47,24 @@ var migrations = [][]string{{
 	`CREATE TABLE demand (pool TEXT NOT NULL, at BIGINT NOT NULL, arrivals BIGINT NOT NULL, PRIMARY KEY (pool, at))`,
 	// busiest holds the most arrivals in any minute that ends in each hour.
 	`CREATE TABLE busiest (pool TEXT NOT NULL, at BIGINT NOT NULL, arrivals BIGINT NOT NULL, PRIMARY KEY (pool, at))`,
+	// A response's expires is 0 once only later turns need it.
+	`CREATE TABLE responses (
+		id TEXT PRIMARY KEY,
+		pool TEXT NOT NULL,
+		owner TEXT NOT NULL,
+		previous TEXT NOT NULL,
+		created BIGINT NOT NULL,
+		expires BIGINT NOT NULL,
+		bytes BIGINT NOT NULL,
+		context_bytes BIGINT NOT NULL,
+		rest TEXT NOT NULL,
+		input TEXT NOT NULL,
+		output TEXT NOT NULL)`,
+	`CREATE INDEX responses_by_previous ON responses (previous)`,
+	`CREATE INDEX responses_by_age ON responses (pool, created) WHERE expires > 0`,
+	`CREATE INDEX responses_by_expiry ON responses (expires) WHERE expires > 0`,
+	// response_bytes is the sum of each pool's responses.bytes. copyResponses copies both.
+	`CREATE TABLE response_bytes (pool TEXT PRIMARY KEY, bytes BIGINT NOT NULL)`,
 	`CREATE TABLE tokens (
 		id TEXT PRIMARY KEY,
 		name TEXT NOT NULL,

@@ -42,6 +42,9 @@ func TestBothDatabases(t *testing.T) {
 			"a redacted chain verifies":              testRedaction,
 			"restore loses and revives nothing":      testRestore,
 			"a move keeps the chain, there and back": testMove,
+			"a conversation outlives its ancestors":  testConversations,
+			"responses stay within their limits":     testResponseLimits,
+			"responses move, and stay deleted":       testCopyingResponses,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, newPlace) })
 		}

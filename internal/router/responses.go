@@ -1,0 +1,142 @@
+package router
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"muster/internal/engine"
+	"muster/internal/pool"
+	"muster/internal/slo"
+	"muster/internal/store"
+	"muster/internal/wire"
+)
+
+const responsesPath = "/v1/responses"
+
+// responsesWays lists the engines that have the route. The rest are asked over chat.
+var responsesWays = map[engine.Kind]wire.ResponsesWay{
+	engine.VLLM:     {},
+	engine.SGLang:   {},
+	engine.LlamaCpp: {NeverIncomplete: true},
+	engine.Ollama:   {NeverIncomplete: true},
+}
+
+// respond serves one turn of a conversation. It holds no replica while it waits
+// for the store, before the answer or after it.
+func (x *exchange) respond(call *wire.ResponsesCall) {
+	limits := x.backend.Responses
+	call.Store = call.Store && x.router.options.Store != nil && limits.Retention > 0 && limits.Bytes > 0
+	reader := x.newResponseReader()
+	defer reader.close()
+	if refusal := x.recall(call, reader); refusal != nil {
+		x.refuse(refusal)
+		return
+	}
+	request := x.poolRequest()
+	request.BodyBytes += int(reader.reserved)
+	if call.Store && int64(request.Prompt.Bytes) > limits.Bytes {
+		x.refuse(noRoom(limits))
+		return
+	}
+	x.run(request)
+}
+
+// recall gives a call what it names of earlier responses.
+func (x *exchange) recall(call *wire.ResponsesCall, reader *responseReader) *wire.Error {
+	var history, referred []wire.Turn
+	if call.Previous != "" {
+		var err error
+		if history, err = reader.conversation(call.Previous); errors.Is(err, store.ErrNotFound) {
+			e := noResponse(call.Previous)
+			e.Status, e.Code, e.Param = http.StatusBadRequest, "previous_response_not_found", "previous_response_id"
+			e.Message += "; send the whole conversation as input instead"
+			return e
+		} else if err != nil {
+			return x.storeFailed(err, "the conversation could not be read")
+		}
+	}
+	for _, id := range call.References() {
+		r, err := reader.response(id)
+		if err == nil {
+			referred, err = append(referred, turnOf(r)), reader.reserve(int64(len(r.Output)))
+		}
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return x.storeFailed(err, "the items that the input refers to could not be read")
+		}
+	}
+	return call.SetContext(history, referred, x.router.options.Limits.Body)
+}
+
+// askForResponse is do, in the way that suits the replica's engine.
+func (a *attempt) askForResponse(call *wire.ResponsesCall) outcome {
+	way, hasRoute := responsesWays[a.lease.Identity().Kind]
+	if hasRoute && !a.resumed {
+		a.head = head{}
+		if o := a.doResponses(call, way); a.head.status != http.StatusNotFound {
+			return o
+		}
+		way = wire.ResponsesWay{} // a build from before the route
+	}
+	way.OverChat = true
+	return a.doResponses(call, way)
+}
+
+func (a *attempt) doResponses(call *wire.ResponsesCall, way wire.ResponsesWay) outcome {
+	if refusal := call.Use(way); refusal != nil {
+		return outcome{ending: pool.Rejected, failure: refusal}
+	}
+	return a.do()
+}
+
+// deliverResponse stores a whole answer, and only then lets the client have its end.
+func (x *exchange) deliverResponse(call *wire.ResponsesCall, o outcome) {
+	if o.held {
+		x.noteUsage(o.usage)
+	}
+	if call.Store {
+		if refusal := x.keep(call); refusal != nil {
+			x.refuse(refusal)
+			return
+		}
+	}
+	if o.held {
+		x.record.Sample.Outcome = slo.Whole
+		x.sendWhole(x.head, []byte(call.Result()))
+		return
+	}
+	if !x.streaming { // an answer with no output
+		x.streaming = true
+		x.commit(x.head.status, x.head.fields)
+	}
+	x.deliver(o)
+}
+
+func (x *exchange) keep(call *wire.ResponsesCall) *wire.Error {
+	// The client has the id and the text by now, and may use them even if it hangs up.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.request.Context()), storeTimeout)
+	defer cancel()
+	put := func(previous string) error {
+		turn, rest := call.Record(previous == "")
+		return x.router.options.Store.PutResponse(ctx, store.Response{
+			ID: turn.ID, Pool: x.record.Pool, Owner: x.caller.ID, Previous: previous, Input: turn.Input, Output: turn.Output, Rest: rest,
+		}, x.backend.Responses)
+	}
+	err := put(call.Previous)
+	if errors.Is(err, store.ErrNotFound) { // the earlier turns went while this one was being answered
+		err = put("")
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrNoRoom):
+		return noRoom(x.backend.Responses)
+	}
+	return x.storeFailed(err, `the response could not be stored, so it is not complete ("store": false needs no store)`)
+}
+
+func noRoom(limits store.ResponseLimits) *wire.Error {
+	e := wire.ConversationTooLarge(limits.Bytes, "responses-bytes")
+	e.Message += `; "store": false is not limited`
+	return e
+}

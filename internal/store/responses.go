@@ -1,0 +1,147 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrNoRoom reports a response that does not fit its pool's limit, even with
+// every other response gone that can go.
+var ErrNoRoom = errors.New("there is no room for it")
+
+// Response is one turn of a client's conversation. It holds only what that turn
+// added, so a conversation's size is linear in its length.
+//
+// A response that is deleted, expired or pushed out can no longer be read or
+// followed. Its items stay for as long as a later response follows from it, and
+// go with the last of those.
+type Response struct {
+	ID, Pool string
+	// Owner is the id of the key that made it. No other finds it.
+	Owner string
+	// Previous is the response that it follows, if any.
+	Previous string
+	// Input and Output are its items, and Rest all else that the client got.
+	Input, Output, Rest string
+	// ContextBytes is the size of its items and of all before them. The store sets it.
+	ContextBytes int64
+}
+
+// ResponseLimits bounds a pool's stored responses.
+type ResponseLimits struct {
+	Retention time.Duration
+	Bytes     int64
+}
+
+// rowBytes stands for a response's ids, times and index entries.
+const rowBytes = 400
+
+// PutResponse stores a response, and pushes out the pool's oldest to make room.
+// It returns ErrNotFound if Previous has gone, and ErrNoRoom.
+func (s *Store) PutResponse(ctx context.Context, r Response, limits ResponseLimits) error {
+	err := s.write(ctx, func(tx *sql.Tx) error {
+		var earlier int64
+		if r.Previous != "" {
+			row := tx.QueryRowContext(ctx, "SELECT context_bytes FROM responses WHERE id = $1 AND owner = $2", r.Previous, r.Owner)
+			if err := orNotFound(row.Scan(&earlier)); err != nil {
+				return err
+			}
+		}
+		r.ContextBytes = earlier + int64(len(r.Input)+len(r.Output))
+		if r.ContextBytes+int64(len(r.Rest))+rowBytes > limits.Bytes {
+			return ErrNoRoom
+		}
+		return insertResponse(ctx, tx, r, limits)
+	})
+	if err != nil {
+		return fmt.Errorf("store a response: %w", err)
+	}
+	return nil
+}
+
+func insertResponse(ctx context.Context, tx *sql.Tx, r Response, limits ResponseLimits) error {
+	now, size := time.Now(), int64(len(r.Input)+len(r.Output)+len(r.Rest)+rowBytes)
+	_, err := tx.ExecContext(ctx, "INSERT INTO responses VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)", r.ID, r.Pool, r.Owner, r.Previous,
+		now.UnixMicro(), now.Add(limits.Retention).UnixMicro(), size, r.ContextBytes, r.Rest, r.Input, r.Output)
+	if err != nil {
+		return err
+	}
+	used, err := addResponseBytes(ctx, tx, r.Pool, size)
+	// What is over a limit that was lowered is left to SweepResponses.
+	for allowed := max(limits.Bytes, used-size); err == nil && used > allowed; {
+		used, err = retireOldest(ctx, tx, r.Pool, r.ID)
+	}
+	return err
+}
+
+// readable selects the response $1 if the key $2 may read it at the time $3.
+const readable = "FROM responses WHERE id = $1 AND owner = $2 AND expires > $3"
+
+// Response returns one of owner's responses, or ErrNotFound.
+func (s *Store) Response(ctx context.Context, owner, id string) (Response, error) {
+	r := Response{ID: id, Owner: owner}
+	row := s.db.QueryRowContext(ctx, "SELECT pool, previous, context_bytes, rest, input, output "+readable, id, owner, time.Now().UnixMicro())
+	if err := orNotFound(row.Scan(&r.Pool, &r.Previous, &r.ContextBytes, &r.Rest, &r.Input, &r.Output)); err != nil {
+		return Response{}, fmt.Errorf("read a response: %w", err)
+	}
+	return r, nil
+}
+
+// Conversation returns the ids and items of the turns up to one of owner's
+// responses, oldest first, or ErrNotFound.
+func (s *Store) Conversation(ctx context.Context, owner, id string) ([]Response, error) {
+	scan := func(rows *sql.Rows) (r Response, err error) {
+		err = rows.Scan(&r.ID, &r.Input, &r.Output)
+		return r, err
+	}
+	turns, err := collect(ctx, s.db, scan, `WITH RECURSIVE chain (id, previous, depth) AS (
+			SELECT id, previous, 0 `+readable+`
+			UNION ALL SELECT r.id, r.previous, chain.depth + 1 FROM chain JOIN responses r ON r.id = chain.previous)
+		SELECT r.id, r.input, r.output FROM chain JOIN responses r ON r.id = chain.id ORDER BY chain.depth DESC`, id, owner, time.Now().UnixMicro())
+	if err == nil && len(turns) == 0 {
+		err = ErrNotFound
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read a conversation: %w", err)
+	}
+	return turns, nil
+}
+
+// DeleteResponse deletes one of owner's responses, or returns ErrNotFound.
+func (s *Store) DeleteResponse(ctx context.Context, owner, id string) error {
+	err := s.write(ctx, func(tx *sql.Tx) error {
+		if err := orNotFound(tx.QueryRowContext(ctx, "SELECT id "+readable, id, owner, time.Now().UnixMicro()).Scan(&id)); err != nil {
+			return err
+		}
+		return retire(ctx, tx, id)
+	})
+	if err != nil {
+		return fmt.Errorf("delete a response: %w", err)
+	}
+	return nil
+}
+
+func orNotFound(err error) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return ErrNotFound
+	}
+	return err
+}
+
+// copyResponses adds the responses made before the target's thread began. It
+// has known any later one, so if it lacks that, it was deleted.
+func copyResponses(ctx context.Context, source, target *sql.Tx) error {
+	var began int64
+	if err := target.QueryRowContext(ctx, "SELECT COALESCE(MIN(at), 9223372036854775807) FROM entries").Scan(&began); err != nil {
+		return err
+	}
+	if err := copyRows(ctx, source, target, "responses", "WHERE created < $1", began); err != nil {
+		return fmt.Errorf("copy table responses: %w", err)
+	}
+	_, err := target.ExecContext(ctx, `INSERT INTO response_bytes SELECT pool, SUM(bytes) FROM responses WHERE TRUE GROUP BY pool
+		ON CONFLICT (pool) DO UPDATE SET bytes = excluded.bytes`)
+	return err
+}

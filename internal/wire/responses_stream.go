@@ -1,0 +1,216 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+)
+
+const maxOutputItems = 4096
+
+// A responsesStream is one response as its client sees it. It reads an engine's
+// own events (responses_native.go) or chat chunks (responses_output.go), and
+// after a cut always the latter.
+type responsesStream struct {
+	call *ResponsesCall
+	// chat follows the answer once it comes over chat.
+	chat    *openAIStream
+	relayed []byte // chat's latest chunk
+
+	// opening is the response as it was first announced.
+	opening string
+	items   []*outputItem
+	// extra names output other than one text, which rules out a continuation.
+	extra string
+	// held is the events that the client does not have yet. They wait for the
+	// next output, so that a failure before it leaves nothing to take back.
+	held []responsesEvent
+	// heldBytes and textBytes are bounded by MaxEventBytes.
+	heldBytes, textBytes int
+	sequence, outputs    int
+	reasoningTokens      int64
+
+	// result is the finished response, and last the event that carries it.
+	result  string
+	last    responsesEvent
+	failure *Error
+}
+
+type responsesEvent struct{ kind, data string }
+
+type outputItem struct {
+	kind, id string
+	index    int
+	// engineID and engineIndex are how the engine refers to the item.
+	engineID    string
+	engineIndex int64
+	callID      string
+	name        string
+	parts       int
+	text        []byte // still escaped
+	// final is the item as muster closed it.
+	final string
+}
+
+func (s *responsesStream) Framing() Framing { return SSE }
+func (s *responsesStream) Delivered() bool  { return s.sequence > 0 }
+
+func (s *responsesStream) Err() error {
+	switch {
+	case s.failure != nil:
+		return s.failure
+	case s.chat != nil:
+		return s.chat.Err()
+	case s.result == "":
+		return ErrUnfinished
+	}
+	return nil
+}
+
+func (s *responsesStream) Usage() Usage {
+	if s.chat != nil {
+		return s.chat.Usage()
+	}
+	u := s.LegUsage()
+	u.OutputTokens = cmp.Or(u.OutputTokens, s.outputs)
+	return u
+}
+
+func (s *responsesStream) LegUsage() Usage {
+	if s.chat != nil {
+		return s.chat.LegUsage()
+	}
+	usage := gjson.Get(s.result, "usage")
+	tokens := func(path string) int { return count([]byte(usage.Get(path).Raw)) }
+	return Usage{InputTokens: tokens("input_tokens"), CachedTokens: tokens("input_tokens_details.cached_tokens"), OutputTokens: tokens("output_tokens")}
+}
+
+func (s *responsesStream) Relay(dst []byte, event Event) ([]byte, Step) {
+	if len(event.Data) == 0 { // a comment, which keeps the connection alive
+		return append(dst, event.Raw...), Step{}
+	}
+	var step Step
+	before := s.outputs
+	if s.chat != nil {
+		step = s.relayChat(event)
+	} else {
+		step = s.relayNative(event)
+	}
+	if s.failure != nil {
+		return dst, Step{Last: true}
+	}
+	if s.outputs > before {
+		dst = s.release(dst)
+	}
+	return dst, step
+}
+
+func (s *responsesStream) hold(kind, data string) {
+	s.held, s.heldBytes = append(s.held, responsesEvent{kind, data}), s.heldBytes+len(data)
+}
+
+func (s *responsesStream) release(dst []byte) []byte {
+	for _, event := range s.held {
+		dst = s.appendEvent(dst, event)
+	}
+	s.held, s.heldBytes = s.held[:0], 0
+	return dst
+}
+
+func (s *responsesStream) appendEvent(dst []byte, event responsesEvent) []byte {
+	data := setRaw([]byte(event.data), "sequence_number", strconv.Itoa(s.sequence))
+	s.sequence++
+	return appendData(append(dst, "event: "+event.kind+"\n"...), data)
+}
+
+// announce holds an event of muster's own, with members in pairs of name and JSON.
+func (s *responsesStream) announce(kind string, members ...string) {
+	s.hold(kind, with(`{"type":"`+kind+`"}`, members...))
+}
+
+// announcePart is announce for an event about an item's only part.
+func (s *responsesStream) announcePart(kind string, item *outputItem, members ...string) {
+	place := []string{"item_id", quoted(item.id), "output_index", strconv.Itoa(item.index)}
+	if item.kind != callItem {
+		place = append(place, "content_index", "0")
+	}
+	s.announce(kind, append(place, members...)...)
+}
+
+// open announces the response, unless the engine has.
+func (s *responsesStream) open() {
+	if s.opening == "" {
+		s.opening = s.call.stamp("{}")
+		s.announce("response.created", "response", s.opening)
+		s.announce("response.in_progress", "response", s.opening)
+	}
+}
+
+func (s *responsesStream) addItem(kind string) *outputItem {
+	item := &outputItem{kind: kind, index: len(s.items), id: itemID(kind, s.call.ID, strconv.Itoa(len(s.items)))}
+	switch s.items = append(s.items, item); {
+	case len(s.items) > maxOutputItems:
+		s.failure = brokenStream(fmt.Sprintf("the engine sent more than %d items", maxOutputItems))
+	case kind == callItem:
+		s.extra = "a tool call"
+	case kind == reasoningItem:
+		s.extra = "reasoning"
+	case kind != messageItem || len(s.items) > 1:
+		s.extra = cmp.Or(s.extra, "more than one text")
+	}
+	return item
+}
+
+// keep adds a JSON string to an item's text.
+func (s *responsesStream) keep(item *outputItem, text string) {
+	s.outputs++
+	item.text = append(item.text, text[1:len(text)-1]...)
+	if s.textBytes += len(text); s.textBytes > MaxEventBytes {
+		s.failure = brokenStream(fmt.Sprintf("the answer is longer than %d MB", MaxEventBytes>>20))
+	}
+}
+
+func (s *responsesStream) CanContinue(proof Continuation) error {
+	if s.extra != "" {
+		return fmt.Errorf("it holds %s", s.extra)
+	}
+	if s.chat == nil {
+		if err := s.call.translate(); err != nil {
+			return err
+		}
+		if len(s.items) == 0 {
+			return errors.New("it holds no text")
+		}
+		// From here on, the answer is a chat stream that has delivered this text.
+		s.chat = s.call.chatCall().follower()
+		s.chat.Relay(nil, Event{Data: fmt.Appendf(nil, `{"choices":[{"delta":{"content":"%s"}}]}`, s.items[0].text)})
+	}
+	return s.chat.CanContinue(proof)
+}
+
+func (s *responsesStream) Continue(engine Engine, meter Meter) (Body, error) {
+	if err := s.CanContinue(engine.Continuation); err != nil {
+		return nil, err
+	}
+	s.held, s.heldBytes, s.failure = s.held[:0], 0, nil
+	return s.chat.Continue(engine, meter)
+}
+
+func (s *responsesStream) AppendMoved(dst []byte, replica string) []byte {
+	return s.chat.AppendMoved(dst, replica)
+}
+
+func (s *responsesStream) AppendEnd(dst []byte, _ bool) []byte {
+	s.last.data = with(s.last.data, "response", s.call.Result())
+	return s.appendEvent(s.release(dst), s.last)
+}
+
+// AppendError writes the API's error event. The SDKs would hand that to their
+// caller like any other, so it also has the "error" member that they raise on.
+func (s *responsesStream) AppendError(dst []byte, e *Error) []byte {
+	return s.appendEvent(dst, responsesEvent{"error", with(string(chat.AppendError(nil, e)), "type", `"error"`,
+		"code", string(appendNullable(nil, e.Code)), "message", quoted(e.Message), "param", string(appendNullable(nil, e.Param)))})
+}
