@@ -18,13 +18,14 @@ import (
 
 // app is what every command shares: the global flags and the terminal.
 type app struct {
-	dir   string
-	file  string // empty unless --config was given
-	pool  string // empty unless --pool was given; see poolName
-	admin string
-	as    string // empty unless --as was given; see declared
-	why   string
-	json  bool
+	dir       string
+	file      string // empty unless --config was given
+	checklist string // empty unless up was given --checklist
+	pool      string // empty unless --pool was given; see poolName
+	admin     string
+	as        string // empty unless --as was given; see declared
+	why       string
+	json      bool
 
 	stdin          io.Reader
 	stdout, stderr io.Writer

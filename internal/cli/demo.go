@@ -18,8 +18,8 @@ var demoDefaults = []struct {
 	{"target", "ttft=250ms,tpot=40ms", nil},
 	{"budget", "20s", nil},
 	{"peak", "40/s", []string{"demand", "history", "peak-concurrent"}},
-	{"input-tokens", "256", []string{"trace"}},
-	{"output-tokens", "32", []string{"trace", "embeddings"}},
+	{"input-tokens", "256", []string{"trace", "lengths"}},
+	{"output-tokens", "32", []string{"trace", "lengths", "embeddings"}},
 }
 
 var demoListedFlags = []string{"once", "listen", "admin"}

@@ -24,6 +24,8 @@ type measureFlags struct {
 	percentile                float64
 	trace                     string
 	inputTokens, outputTokens int
+	lengths                   config.Lengths
+	prefixShare               float64
 	maxRequests               int
 	embeddings, confirm       bool
 	budget, startTimeout      config.Seconds
@@ -45,6 +47,8 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set.StringVar(&f.trace, "trace", "", "`file` of token counts or real request bodies to draw the traffic from")
 	set.IntVar(&f.inputTokens, "input-tokens", 0, "`number` of tokens in each prompt, with no trace (default: 512, or what fits)")
 	set.IntVar(&f.outputTokens, "output-tokens", 0, "`number` of tokens in each answer, with no trace (default: 128, or what fits)")
+	set.Var(&f.lengths, "lengths", "`pairs` of prompt and answer tokens to draw from, such as 512/128,40/300, with no trace")
+	set.Var(shareFlag{&f.prefixShare, false}, "prefix-share", "`share` of those prompts' tokens that repeat an earlier prompt's start")
 	set.BoolVar(&f.embeddings, "embeddings", false, "measure embeddings, against an e2e target")
 	set.Var(&f.budget, "budget", "longest `time` that the search may take, once the engine is ready")
 	set.IntVar(&f.maxRequests, "max-requests", 0, "most `requests` that the search may send (default: 20,000 at p99)")
@@ -125,6 +129,12 @@ func (f *measureFlags) mix(a *app) (workload.Mix, error) {
 		return mix, config.Invalid("the trace gives the lengths; give --trace or --input-tokens and --output-tokens, not both")
 	case f.embeddings && f.outputTokens > 0:
 		return mix, config.Invalid("embeddings have no output tokens; leave out --output-tokens")
+	case f.lengths != nil && (f.trace != "" || !mix.IsZero()):
+		return mix, config.Invalid("--lengths gives the lengths; leave out --trace, --input-tokens and --output-tokens")
+	case f.prefixShare > 1, f.prefixShare > 0 && f.lengths == nil:
+		return mix, config.Invalid("--prefix-share is a share up to 100%%, and goes with --lengths")
+	case f.lengths != nil:
+		mix = workload.ListedMix(f.lengths, f.prefixShare)
 	case f.trace != "":
 		trace, err := workload.ReadTrace(f.trace, *f.read)
 		if err != nil {

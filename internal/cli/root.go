@@ -45,6 +45,7 @@ func commandGroups(app *app) []commandGroup {
 			newLogCommand(app),
 			newNoteCommand(app),
 			newExportCommand(app),
+			newChecklistCommand(app),
 			newVerifyCommand(app),
 			newLinkCommand(app),
 			newTokenCommand(app),

@@ -15,7 +15,7 @@ func (a *app) serveFlags(cmd *cobra.Command) (resolve func(command []string) (*c
 }
 
 func (a *app) inputs(command []string) config.Inputs {
-	return config.Inputs{Dir: a.dir, File: a.file, Pool: a.pool, Command: command}
+	return config.Inputs{Dir: a.dir, File: a.file, Checklist: a.checklist, Pool: a.pool, Command: command}
 }
 
 // fileConfig is what muster.yaml and the defaults say, with no flags of `serve`.

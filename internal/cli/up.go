@@ -49,6 +49,7 @@ func addUpFlags(app *app, cmd *cobra.Command) *upFlags {
 	f := &upFlags{}
 	cmd.Flags().BoolVar(&f.once, "once", false, "exit after the drill, with 1 if it failed")
 	cmd.Flags().StringVar(&f.url, "url", "", "`URL` of a running replica to measure (default: the command, or the first --replica)")
+	cmd.Flags().StringVar(&app.checklist, "checklist", "", "`file` that muster checklist wrote: run it, and show its figures beside yours")
 	f.measure, f.size = addMeasureFlags(cmd), sizeFlags(cmd)
 	f.resolve = app.serveFlags(cmd)
 	return f
@@ -69,7 +70,7 @@ func (a *app) up(cmd *cobra.Command, flags *upFlags, command []string) error {
 		audience := &upAudience{app: a, flags: flags.measure, w: a.narration()}
 		result, err := procedure.Run(ctx, s, job, audience)
 		if result.Measurement != nil {
-			err = errors.Join(err, a.print(result, func(io.Writer) {}))
+			err = errors.Join(err, a.print(result, func(w io.Writer) { a.showBeside(w, result) }))
 		}
 		switch {
 		case flags.once && result.Drill != nil:
@@ -114,8 +115,8 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 		return job, err
 	}
 	job = procedure.Job{
-		Pool: pool.Name,
-		By:   rollout.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
+		Pool: pool.Name, Original: cfg.Original,
+		By: rollout.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
 	}
 	job.Measure, err = flags.measure.job(a, url, pool.Command)
 	flags.size.Policy = pool.Policy

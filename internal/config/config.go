@@ -18,6 +18,9 @@ type Config struct {
 	Dir  string // the state folder
 	File string // the file that was read, or empty
 
+	// Original is what a shared checklist's authors found, or nil if none is being run.
+	Original Original
+
 	Listen, Admin  string // host:port
 	Store          string // a PostgreSQL URL, or empty for SQLite in Dir
 	TLS, AdminTLS  KeyPair
@@ -111,6 +114,9 @@ type Procedure struct {
 	Budget                    time.Duration
 	Trace                     string
 	InputTokens, OutputTokens int
+	Lengths                   Lengths
+	PrefixShare               float64
+	Embeddings                bool
 	Drill                     DrillLimits
 }
 

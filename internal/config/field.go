@@ -82,6 +82,20 @@ func onOff(into *bool) field {
 	return value(into, parse, func(on bool) string { return map[bool]string{true: "on", false: "off"}[on] })
 }
 
+// trueFalse is onOff for a key that fills a plain boolean flag.
+func trueFalse(into *bool) field {
+	f := onOff(into)
+	f.show = func() string { return strconv.FormatBool(*into) }
+	return f
+}
+
+// lengths is listed by its count, since it may have hundreds of pairs.
+func lengths(into *Lengths) field {
+	f := value(into, ParseLengths, Lengths.String)
+	f.masked = func() string { return fmt.Sprintf("%d pairs", len(*into)) }
+	return f
+}
+
 func count(into *int, least, most int) field {
 	parse := func(s string) (int, error) {
 		n, err := strconv.Atoi(strings.TrimSuffix(s, ".0"))

@@ -23,6 +23,10 @@ type file struct {
 	path  string
 	top   layer // the server's keys, and the pool keys that every pool shares
 	pools []namedLayer
+	// original is nil unless the file is a shared checklist.
+	original Original
+	// shared is the keys of --checklist, for the pool that the flags are for.
+	shared layer
 }
 
 type namedLayer struct {
@@ -62,8 +66,9 @@ func parseFile(path, text string) (*file, error) {
 	}
 	r := fileReader{document: doc, path: path}
 	f := &file{path: path}
-	var top []entry
-	for _, e := range r.entries(doc.root, "the file") {
+	var all, top []entry
+	f.original, all = r.checklist(r.entries(doc.root, "the file"))
+	for _, e := range all {
 		if normalKey(e.key) == "pools" {
 			f.pools = r.pools(e)
 		} else {

@@ -14,10 +14,13 @@ const storeVariable = "MUSTER_STORE"
 
 // Inputs is what Resolve needs beside the flags in the table.
 type Inputs struct {
-	Dir     string   // the state folder
-	File    string   // --config; empty to look for muster.yaml
-	Pool    string   // --pool: the one pool's name, or which of several the flags are for
-	Command []string // what followed --
+	Dir  string // the state folder
+	File string // --config; empty to look for muster.yaml
+	// Checklist is --checklist. Its keys lie over those of File, and muster.yaml
+	// is not looked for, since it may have come with the checklist.
+	Checklist string
+	Pool      string   // --pool: the one pool's name, or which of several the flags are for
+	Command   []string // what followed --
 }
 
 // given is a setting's value as it was written, and where.
@@ -47,12 +50,22 @@ func (l layer) under(stronger layer) layer {
 // file, and the file beats the default. Call it again to reload. Every error
 // is Invalid. A server also calls CheckServable, and Pool.Underlay.
 func (f *Flags) Resolve(in Inputs) (*Config, error) {
-	source := &file{}
-	if path := cmp.Or(in.File, findFile(in.Dir)); path != "" {
+	source, path := &file{}, in.File
+	if path == "" && in.Checklist == "" {
+		path = findFile(in.Dir)
+	}
+	if path != "" {
 		var err error
 		if source, err = readFile(path); err != nil {
 			return nil, err
 		}
+	}
+	if in.Checklist != "" {
+		shared, err := readChecklist(in.Checklist)
+		if err != nil {
+			return nil, err
+		}
+		source.original, source.shared = shared.original, shared.top
 	}
 	return f.resolve(in, source)
 }
@@ -70,14 +83,14 @@ func (f *Flags) resolve(in Inputs, source *file) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{Dir: in.Dir, File: source.path}
+	c := &Config{Dir: in.Dir, File: source.path, Original: source.original}
 	if c.origins, err = apply(c.settings(), source.top.under(flags)); err != nil {
 		return nil, err
 	}
 	for _, section := range sections {
 		merged := source.top.under(section.layer)
 		if in.Pool == "" || in.Pool == section.name {
-			merged = merged.under(flags)
+			merged = merged.under(source.shared).under(flags)
 		}
 		p := Pool{Name: section.name}
 		if p.origins, err = apply(p.settings(), merged); err != nil {
@@ -192,6 +205,10 @@ func (p *Pool) check() error {
 		o.apart("engine-key-env", "engine-key-file", "the engine has one key"),
 		o.apart("trace", "input-tokens", "a trace has its own lengths"),
 		o.apart("trace", "output-tokens", "a trace has its own lengths"),
+		o.apart("lengths", "trace", "a trace has its own lengths"),
+		o.apart("lengths", "input-tokens", "each gives the lengths"),
+		o.apart("lengths", "output-tokens", "each gives the lengths"),
+		o.needs("prefix-share", "lengths"),
 		o.together("replica-cert", "replica-key"),
 		o.together("start-command", "stop-command"),
 		o.needs("kill-command", "start-command"),
@@ -217,6 +234,8 @@ func (c *Config) CheckServable() error {
 	switch {
 	case i < 0:
 		return nil
+	case c.Original != nil:
+		return Invalid("a checklist names no engine; give your own after --, as in: muster up --peak 120/min -- llama-server -m model.gguf --port {port}")
 	case c.File == "":
 		return Invalid("there are no replicas to serve; give --replica URL, or the engine's command after --, as in: muster serve --replicas 2 -- llama-server -m model.gguf --port {port}")
 	default:

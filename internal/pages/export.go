@@ -197,7 +197,7 @@ func (a *archive) writeMarkdownTop(w io.Writer) {
 		fmt.Fprintf(w, "Its head is `%s`.\n", a.Head)
 	}
 	for _, o := range a.Overviews {
-		fmt.Fprintf(w, "\n## Pool %s\n", markdown(o.Pool))
+		fmt.Fprintf(w, "\n## Pool %s\n", Markdown(o.Pool))
 		rows := [][]string{{"Step", "State", "Artifact", "Entry", "To mend"}}
 		for _, s := range o.Steps {
 			rows = append(rows, []string{
@@ -205,7 +205,7 @@ func (a *archive) writeMarkdownTop(w io.Writer) {
 				when(s.Entry != 0, fmt.Sprintf("%d, %s", s.Entry, date(s.Time))), s.Command,
 			})
 		}
-		writeMarkdownTable(w, rows)
+		WriteMarkdownTable(w, rows)
 	}
 	fmt.Fprint(w, "\n## Entries\n")
 }

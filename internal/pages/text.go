@@ -33,22 +33,23 @@ func Text(e store.Entry) string {
 }
 
 func writeMarkdownEntry(w io.Writer, c card) {
-	fmt.Fprintf(w, "\n### Entry %d\n\n%s\n\n", c.ID, markdown(c.byline()))
+	fmt.Fprintf(w, "\n### Entry %d\n\n%s\n\n", c.ID, Markdown(c.byline()))
 	for line := range strings.Lines(c.summary()) {
-		fmt.Fprintf(w, "> %s\n", markdown(line))
+		fmt.Fprintf(w, "> %s\n", Markdown(line))
 	}
 	for _, b := range c.blocks() {
 		if b.Title != "" {
-			fmt.Fprintf(w, "\n**%s**\n", markdown(b.Title))
+			fmt.Fprintf(w, "\n**%s**\n", Markdown(b.Title))
 		}
-		writeMarkdownTable(w, b.rows())
+		WriteMarkdownTable(w, b.rows())
 	}
 }
 
-func writeMarkdownTable(w io.Writer, rows [][]string) {
+// WriteMarkdownTable writes rows, the first as the header, after a blank line. Every cell stays text.
+func WriteMarkdownTable(w io.Writer, rows [][]string) {
 	fmt.Fprintln(w)
 	for i, row := range rows {
-		fmt.Fprintf(w, "| %s |\n", mapJoin(row, markdown, " | "))
+		fmt.Fprintf(w, "| %s |\n", mapJoin(row, Markdown, " | "))
 		if i == 0 {
 			fmt.Fprintln(w, strings.Repeat("|---", len(row))+"|")
 		}
@@ -71,8 +72,8 @@ var (
 	blockStart = regexp.MustCompile(`^(?:[-+=]|\d+[.)](?:\s|$))`)
 )
 
-// markdown makes text one line that stays text.
-func markdown(text string) string {
+// Markdown makes text one line that stays text.
+func Markdown(text string) string {
 	text = markdownEscaper.Replace(config.OneLine(text))
 	if blockStart.MatchString(text) {
 		at := strings.IndexAny(text, "-+=.)")

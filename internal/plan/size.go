@@ -156,7 +156,7 @@ func (s *Sizing) divide(o *Options) error {
 // addHeadroom takes the largest of the counts that the spares, the zones and
 // the chance each call for, since one idle replica serves all three.
 func (s *Sizing) addHeadroom(o *Options) error {
-	s.Replicas = s.Base + o.Spare
+	s.Replicas, s.SpareAsked = s.Base+o.Spare, o.Spare
 	reason := ""
 	if s.Zones = o.Zones; s.Zones > 1 {
 		if n := sizing.SurvivingZone(s.Base, s.Zones); n >= s.Replicas {

@@ -23,6 +23,8 @@ type Sizing struct {
 	// Base carries the peak, after Growth. Spare is all headroom above it.
 	Base  int `json:"base"`
 	Spare int `json:"spare"`
+	// SpareAsked is --spare, which the zones or the chance may have raised.
+	SpareAsked int `json:"spare_asked"`
 	// Sum is the working, in words.
 	Sum string `json:"sum"`
 

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/api"
 	"muster/internal/check"
+	"muster/internal/checklist"
 	"muster/internal/config"
 	"muster/internal/drill"
 	"muster/internal/measure"
@@ -23,6 +24,8 @@ type Job struct {
 	By      rollout.By
 	Measure measure.Job
 	Size    plan.Options
+	// Original is set when a shared checklist is being run.
+	Original config.Original
 }
 
 // Result holds each step's artifact; those of steps not reached are nil.
@@ -31,6 +34,8 @@ type Result struct {
 	Sizing      *plan.Sizing         `json:"sizing"`
 	Check       *check.Report        `json:"check"`
 	Drill       *drill.Report        `json:"drill"`
+	// Checklist sets the figures beside those of the job's Original, if it has one.
+	Checklist []checklist.Pair `json:"checklist,omitempty"`
 }
 
 // Step is one of the five, counted from 1.
@@ -67,7 +72,15 @@ var ErrNotProved = errors.New("the pool is not proved")
 
 // Run takes an open server through the five steps, and leaves it serving. It
 // finds what it can wrong with the job before it spends time measuring.
-func Run(ctx context.Context, s *server.Server, job Job, audience Audience) (result Result, err error) {
+func Run(ctx context.Context, s *server.Server, job Job, audience Audience) (Result, error) {
+	result, err := takeSteps(ctx, s, job, audience)
+	if job.Original != nil {
+		result.Checklist = checklist.Artifacts{Measurement: result.Measurement, Sizing: result.Sizing, Drill: result.Drill}.Beside(job.Original)
+	}
+	return result, err
+}
+
+func takeSteps(ctx context.Context, s *server.Server, job Job, audience Audience) (result Result, err error) {
 	if err := job.Size.Prepare(ctx); err != nil {
 		return result, err
 	}

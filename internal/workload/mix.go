@@ -81,6 +81,17 @@ func SampledMix(name string, requests []Request) Mix {
 	return m
 }
 
+// ListedMix is traffic drawn from a list of lengths, as a checklist gives them.
+func ListedMix(lengths config.Lengths, prefixShare float64) Mix {
+	requests := make([]Request, len(lengths))
+	for i, pair := range lengths {
+		requests[i] = Request{InputTokens: pair[0], OutputTokens: pair[1]}
+	}
+	m := SampledMix("listed lengths", requests)
+	m.PrefixShare = prefixShare
+	return m
+}
+
 func (m *Mix) setRequests(requests []Request) {
 	m.requests = requests
 	m.Bodies = slices.ContainsFunc(requests, func(r Request) bool { return r.Body != nil })
