@@ -22,7 +22,7 @@ const (
 	crashesToFail = 2
 	longLoad      = 30 * time.Second
 	// addressPatience is how long the start waits for a replica given by URL
-	// while others serve.
+	// once another serves.
 	addressPatience = 2 * time.Second
 	remindEvery     = 10 * time.Second
 )
@@ -156,6 +156,7 @@ func (c *Controller) awaitStrength(ctx context.Context) error {
 		defer c.narrating.Store(false)
 		w.say = By{Progress: c.opt.Progress}.say
 	}
+	var firstServed time.Time
 	return c.await(ctx, func(replicas []replica) (bool, error) {
 		c.mu.Lock()
 		starting, strength := c.current != nil && c.current.atStart, c.strength(c.intent)
@@ -169,6 +170,9 @@ func (c *Controller) awaitStrength(ctx context.Context) error {
 			return false, nil
 		}
 		anyServes := slices.ContainsFunc(replicas, replica.serving)
+		if anyServes && firstServed.IsZero() {
+			firstServed = time.Now()
+		}
 		awaited := where(replicas, func(r replica) bool {
 			switch {
 			case r.settled() || !r.listed:
@@ -176,7 +180,7 @@ func (c *Controller) awaitStrength(ctx context.Context) error {
 			case r.Owned: // One that differs from its pool is kept out, and status says why.
 				return r.status.Drift == nil || !anyServes
 			default:
-				return !anyServes || r.failure() == nil && time.Since(w.began) < addressPatience
+				return !anyServes || r.failure() == nil && time.Since(firstServed) < addressPatience
 			}
 		})
 		return w.judge(awaited, replicas, c.opt.StartTimeout)
