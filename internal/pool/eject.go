@@ -28,6 +28,7 @@ const (
 	paceSamples    = 4
 	paceMemory     = time.Minute
 	paceMinTokens  = 8
+	paceMaxPrompt  = 32 // prompt tokens for each one of output
 	speedJudgement = time.Second
 )
 
@@ -75,7 +76,8 @@ func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample)
 }
 
 func (r *replica) notePace(now time.Duration, s slo.Sample) {
-	if s.OutputTokens < paceMinTokens {
+	// Without a first token to go by, a long prompt's prefill would pass for slow decoding.
+	if s.OutputTokens < paceMinTokens || s.TPOT == 0 && s.InputTokens > paceMaxPrompt*s.OutputTokens {
 		return
 	}
 	if now-r.pacedAt > paceMemory {

@@ -3,6 +3,7 @@ package pool
 import (
 	"errors"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -208,5 +209,43 @@ func TestReplicasAreCheckedAgainAfterARestart(t *testing.T) {
 		g.engines["a"].set(func(b *behaviour) { b.identity.Model = "swapped between probes" })
 		g.pass(identifyInterval + probeInterval)
 		g.expect("a", Unhealthy)
+	})
+}
+
+func TestLongPromptsDoNotMakeAReplicaLookSlow(t *testing.T) {
+	inRig(t, Settings{}, []string{"a", "b"}, func(g *rig) {
+		for range 8 {
+			for name, prompt := range map[string]int{"a": 100, "b": 10_000} {
+				l := g.acquire(Request{Pin: name})
+				g.pass(100*time.Millisecond + time.Duration(prompt)*100*time.Microsecond)
+				l.Release(Result{Ending: Whole, Usage: schedule.Usage{InputTokens: prompt, OutputTokens: 10}})
+			}
+		}
+		if ejected := g.eventsOf(EventEjected); len(ejected) > 0 {
+			t.Errorf("ejected: %+v", ejected)
+		}
+	})
+}
+
+func TestTheRoutersLackOfSocketsEjectsNobody(t *testing.T) {
+	inRig(t, Settings{}, abc, func(g *rig) {
+		g.engines["a"].set(func(b *behaviour) { b.probeErr = syscall.EMFILE })
+		g.pass(5 * probeInterval)
+		g.expect("a", Serving)
+	})
+}
+
+func TestAContinuationProbeThatCouldNotRunIsTriedAgain(t *testing.T) {
+	inRig(t, Settings{}, nil, func(g *rig) {
+		e := g.add("a", "", func(b *behaviour) { b.proofErr = errors.New("503 the queue is full") })
+		g.pass(2 * time.Second)
+		if end(g.acquire(Request{}), Whole).Continuation().Chat {
+			t.Fatal("continuation was allowed with no proof")
+		}
+		e.set(func(b *behaviour) { b.proofErr = nil })
+		g.pass(time.Minute)
+		if c := g.acquire(Request{}).Continuation(); !c.Chat || e.get().proofsTaken != maxProofErrors+1 {
+			t.Errorf("%+v after %d probes", c, e.get().proofsTaken)
+		}
 	})
 }

@@ -17,7 +17,7 @@ const (
 	// maxLineages bounds what is remembered of versions no longer running.
 	maxLineages = 32
 	// maxProofErrors in a row leave continuation unproved, so that a probe which
-	// an engine cannot answer does not keep it from serving.
+	// an engine cannot answer does not keep it from serving. It is tried again later.
 	maxProofErrors = 3
 )
 
@@ -36,14 +36,15 @@ func newLineages() lineages {
 // proof is one lineage's continuation probe.
 type proof struct {
 	running, done bool
-	errors        int
-	result        wire.Continuation
+	// errors counts the probes that could not be run; zero once one has.
+	errors int
+	result wire.Continuation
 }
 
 func (f *proof) finish(result wire.Continuation, err error) {
 	f.running = false
 	if err == nil {
-		f.done, f.result = true, result
+		f.done, f.errors, f.result = true, 0, result
 	} else if f.errors++; f.errors >= maxProofErrors {
 		f.done, f.result = true, wire.Continuation{Reason: "the probe failed: " + err.Error()}
 	}

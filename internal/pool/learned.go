@@ -16,8 +16,8 @@ const (
 type learned struct {
 	generation recentMax
 	gap        recentMax
-	// prefill holds prompt bytes per second of TTFT. Queueing lowers a value and
-	// the prefix cache raises it, so only a low quantile is used.
+	// prefill holds uncached prompt bytes per second of TTFT. Queueing lowers a value and
+	// a cache that muster does not know of raises it, so only a low quantile is used.
 	prefill ring[float64]
 	// slots is how many calls it took to keep a probe waiting on a replica that
 	// proved to be well; zero until that happens.

@@ -17,10 +17,13 @@ import (
 
 // behaviour is what a fake engine does now.
 type behaviour struct {
-	identity                 engine.Identity
-	down, loading            bool
-	frozen, probeSilent      bool
-	identifyErr              error
+	identity              engine.Identity
+	down, loading         bool
+	frozen, probeSilent   bool
+	identifyErr, proofErr error
+	probeErr              error
+	// forgetful never answers a generation that it took while frozen.
+	forgetful                bool
 	load                     *engine.Load // nil if it has no metrics
 	loadErr                  error
 	generations, proofsTaken int
@@ -61,7 +64,7 @@ func (e *fakeEngine) answer(ctx context.Context, silent func(behaviour) bool) er
 }
 
 func (e *fakeEngine) Probe(ctx context.Context) error {
-	return e.answer(ctx, func(b behaviour) bool { return b.probeSilent })
+	return errors.Join(e.answer(ctx, func(b behaviour) bool { return b.probeSilent }), e.get().probeErr)
 }
 
 func (e *fakeEngine) Identify(ctx context.Context) (engine.Identity, error) {
@@ -70,12 +73,13 @@ func (e *fakeEngine) Identify(ctx context.Context) (engine.Identity, error) {
 
 func (e *fakeEngine) Generate(ctx context.Context) error {
 	e.set(func(b *behaviour) { b.generations++ })
-	return e.answer(ctx, func(b behaviour) bool { return b.frozen })
+	lost := e.get().frozen && e.get().forgetful
+	return e.answer(ctx, func(b behaviour) bool { return b.frozen || lost })
 }
 
 func (e *fakeEngine) ProbeContinuation(context.Context) (wire.Continuation, error) {
 	e.set(func(b *behaviour) { b.proofsTaken++ })
-	return wire.Continuation{Chat: true}, nil
+	return wire.Continuation{Chat: true}, e.get().proofErr
 }
 
 func (e *fakeEngine) Load(context.Context) (engine.Load, error) {

@@ -102,7 +102,7 @@ func (p *Pool) followStallLocked(now time.Duration, r *replica) {
 	if r.health == HealthPassing && !p.suspectLocked(now, r, evidence) {
 		r.reason = evidence + "; kept because no other replica is serving"
 	}
-	if !r.hung && now-r.stalledAt >= hungTime {
+	if !r.hung && now-r.stalledAt >= p.hungTimeLocked(now, r) {
 		r.hung = true
 		p.emitLocked(r, EventHung, evidence)
 		p.announceLocked()
@@ -113,6 +113,28 @@ func (p *Pool) followStallLocked(now time.Duration, r *replica) {
 		}
 		r.life.died = true
 		p.interruptLocked(r, ErrStalled)
+	} else if r.hung {
+		p.giveUpOnHungLocked(now, r)
+	}
+}
+
+// hungTimeLocked is longer when calls that show nothing are the only witnesses:
+// they may have filled an engine that does not say how many it runs at once.
+func (p *Pool) hungTimeLocked(now time.Duration, r *replica) time.Duration {
+	if streams, calls := r.workInFlight(); streams == 0 && calls > 0 && !r.probeSilent && p.slotsLocked(r) == 0 {
+		return max(hungTime, p.drainTimeoutLocked(now))
+	}
+	return hungTime
+}
+
+// giveUpOnHungLocked ends the requests of a hung replica that stays in rotation
+// for want of another, once each has waited as long as it took to call it hung.
+func (p *Pool) giveUpOnHungLocked(now time.Duration, r *replica) {
+	patience := p.hungTimeLocked(now, r)
+	for _, l := range r.leases {
+		if now-l.started >= patience {
+			p.deferred = append(p.deferred, func() { l.interrupt(ErrStalled) })
+		}
 	}
 }
 
@@ -194,14 +216,18 @@ func (p *Pool) patientPrefillLocked() float64 {
 	if measured := p.settings.Schedule.PrefillPerS; measured > 0 {
 		return measured * bytesPerToken / prefillPatience
 	}
-	if p.learned.prefill.len() < paceSamples {
+	seen := p.learned.prefill.len()
+	if seen == 0 {
 		return slowestPrefill
 	}
-	return p.learned.prefill.percentile(10) / prefillPatience
+	speed := p.learned.prefill.percentile(10) / prefillPatience
+	return speed * min(float64(seen)/paceSamples, 1) // the fewer seen, the more patient
 }
 
+// learnPrefillLocked leaves out what was cached, or a run of warm prompts would
+// make the next cold one look like a hang.
 func (p *Pool) learnPrefillLocked(l *Lease) {
-	if bytes, took := l.request.Prompt.Bytes, l.firstToken-l.started; bytes >= minPrefillBytes && took > 0 && l.request.Stream {
+	if bytes, took := l.ticket.UncachedBytes(), l.firstToken-l.started; bytes >= minPrefillBytes && took > 0 && l.request.Stream {
 		p.learned.prefill.add(float64(bytes) / took.Seconds())
 	}
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -143,18 +144,102 @@ func TestTheStallLimitIsLearned(t *testing.T) {
 	})
 }
 
-func TestTheLastReplicaKeepsItsRequestsButIsReportedHung(t *testing.T) {
+func TestTheLastReplicaKeepsItsRequestsUntilAnotherServes(t *testing.T) {
 	inRig(t, Settings{}, []string{"a"}, func(g *rig) {
 		l := g.streamOn("a")
 		g.engines["a"].set(freeze)
-		g.pass(MinStallTimeout + hungTime + time.Second)
-		if r := g.replica("a"); r.State != Serving || !r.Hung || l.Interrupted() != nil {
+		g.pass(hungTime)
+		if r := g.replica("a"); r.State != Serving || l.Interrupted() != nil {
 			t.Fatalf("%+v, interrupted = %v", r, l.Interrupted())
 		}
 		g.add("b", "", func(*behaviour) {})
 		g.pass(time.Second)
 		if l.Interrupted() == nil {
 			t.Error("its request stayed although another replica now serves")
+		}
+	})
+}
+
+func TestNoRequestWaitsForEverOnTheLastReplica(t *testing.T) {
+	inRig(t, Settings{}, []string{"a"}, func(g *rig) {
+		l := g.streamOn("a")
+		g.engines["a"].set(freeze)
+		g.pass(MinStallTimeout + hungTime + time.Second)
+		if r := g.replica("a"); r.State != Serving || !r.Hung || !errors.Is(l.Interrupted(), ErrStalled) {
+			t.Fatalf("%+v, interrupted = %v", r, l.Interrupted())
+		}
+		end(l, Cut)
+		later := g.acquire(Request{Stream: true})
+		if g.pass(hungTime - time.Second); later.Interrupted() != nil {
+			t.Fatal("a later request was not given its chance")
+		}
+		if g.pass(2 * time.Second); later.Interrupted() == nil {
+			t.Error("a later request is still held")
+		}
+	})
+}
+
+func TestALongCallThatFillsTheLastReplicaIsNoHang(t *testing.T) {
+	inRig(t, Settings{}, []string{"a"}, func(g *rig) {
+		l := g.acquire(Request{})
+		g.engines["a"].set(freeze)
+		if g.pass(MinDrainTimeout); g.replica("a").Hung || l.Interrupted() != nil {
+			t.Fatalf("%+v, interrupted = %v", g.replica("a"), l.Interrupted())
+		}
+		if g.pass(2 * MinStallTimeout); !g.replica("a").Hung || l.Interrupted() == nil {
+			t.Error("the call is held for ever")
+		}
+	})
+}
+
+func TestAReplicaReturnsThoughItNeverAnswersWhatItHeldWhileHung(t *testing.T) {
+	lose := func(b *behaviour) { b.frozen, b.forgetful = true, true }
+	inRig(t, Settings{}, abc, func(g *rig) {
+		l := g.acquire(Request{Pin: "a"})
+		g.engines["a"].set(lose)
+		g.add("new", "", lose)
+		g.pass(2 * MinStallTimeout)
+		end(l, Cut)
+		g.expect("a", Unhealthy)
+		g.expect("new", Warming)
+		for _, e := range g.engines {
+			e.set(func(b *behaviour) { b.frozen = false })
+		}
+		g.pass(2 * probeTimeout)
+		g.expect("a", Serving)
+		g.expect("new", Serving)
+	})
+}
+
+// prefill has a read a prompt, which takes it the given time.
+func (g *rig) prefill(text string, took time.Duration) {
+	l := g.acquire(Request{Pin: "a", Stream: true, Prompt: schedule.HashPrompt(nil, []byte(text))})
+	g.pass(took)
+	l.FirstToken()
+	end(l, Whole)
+}
+
+func TestCachedPromptsDoNotMakeAColdOneLookLikeAHang(t *testing.T) {
+	inRig(t, Settings{Schedule: schedule.Config{Policy: schedule.Work}}, abc, func(g *rig) {
+		g.prefill(strings.Repeat("w", 4096), 2*time.Second)
+		for range ringSize {
+			g.prefill(strings.Repeat("w", 4096), 20*time.Millisecond)
+		}
+		g.engines["a"].set(freeze)
+		l := g.acquire(Request{Pin: "a", Stream: true, Prompt: schedule.Prompt{Bytes: 10 * 4096}})
+		if g.pass(20 * time.Second); l.Interrupted() != nil {
+			t.Error("ten times the prompt was not given ten times as long")
+		}
+	})
+}
+
+func TestOnePrefillSeenShortensTheWaitForAFirstToken(t *testing.T) {
+	inRig(t, Settings{}, abc, func(g *rig) {
+		g.prefill(strings.Repeat("w", 4096), 50*time.Millisecond)
+		g.engines["a"].set(freeze)
+		l := g.acquire(Request{Pin: "a", Stream: true, Prompt: schedule.Prompt{Bytes: 4096}})
+		if g.pass(MinStallTimeout + time.Second); l.Interrupted() == nil {
+			t.Error("the stream is still held")
 		}
 	})
 }

@@ -62,7 +62,7 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 	if waiting {
 		return errKeptOut
 	}
-	if err := p.generate(ctx, r, r.engine.Generate); err != nil {
+	if err := p.generateToken(ctx, r); err != nil {
 		return fmt.Errorf("it does not generate: %w", err)
 	}
 	return p.proveContinuation(ctx, r)
@@ -99,10 +99,7 @@ func (p *Pool) proveContinuation(ctx context.Context, r *replica) error {
 	}
 	var result wire.Continuation
 	if mine {
-		err = p.generate(ctx, r, func(ctx context.Context) (err error) {
-			result, err = r.engine.ProbeContinuation(ctx)
-			return err
-		})
+		result, err = p.probeContinuation(ctx, r)
 	}
 	p.mu.Lock()
 	defer p.unlock()
@@ -115,6 +112,42 @@ func (p *Pool) proveContinuation(ctx context.Context, r *replica) error {
 	}
 	r.continuation = proof.result
 	return nil
+}
+
+func (p *Pool) probeContinuation(ctx context.Context, r *replica) (result wire.Continuation, err error) {
+	err = p.generate(ctx, r, func(ctx context.Context) (err error) {
+		result, err = r.engine.ProbeContinuation(ctx)
+		return err
+	})
+	return result, err
+}
+
+// retryProof repeats a continuation probe that could not be run, so that a full
+// queue at the start does not turn continuation off for good.
+func (p *Pool) retryProof(ctx context.Context, r *replica) {
+	for wait := probeTimeout; pause(ctx, wait, nil); wait = min(2*wait, maxBackOff) {
+		p.mu.Lock()
+		lineage := r.lineage
+		proof := p.lineages.proofs[lineage]
+		due := r.routable && !p.settings.NoContinuation && proof != nil && proof.errors > 0 && !proof.running
+		if due {
+			proof.running = true
+		}
+		p.unlock()
+		if !due {
+			continue
+		}
+		result, err := p.probeContinuation(ctx, r)
+		p.mu.Lock()
+		proof.finish(result, err)
+		for _, other := range p.replicas {
+			if other.lineage == lineage {
+				other.continuation = proof.result
+			}
+		}
+		p.announceLocked()
+		p.unlock()
+	}
 }
 
 func (p *Pool) continuationLocked(r *replica) wire.Continuation {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/engine"
+	"muster/internal/upstream"
 )
 
 const (
@@ -30,6 +31,7 @@ func (p *Pool) watch(ctx context.Context, r *replica) {
 	defer helpers.Wait()
 	helpers.Go(func() { p.answerChallenges(ctx, r) })
 	helpers.Go(func() { p.scrape(ctx, r) })
+	helpers.Go(func() { p.retryProof(ctx, r) })
 
 	failures, attempts, identified := 0, 0, p.now()
 	for {
@@ -90,7 +92,7 @@ func (p *Pool) probe(ctx context.Context, r *replica, nth int) bool {
 		p.announceLocked()
 	case errors.Is(err, syscall.ECONNREFUSED):
 		p.ejectDeadLocked(now, r, "its probe was refused: "+err.Error())
-	case nth < probeFailures:
+	case nth < probeFailures, upstream.IsLocal(err): // The router's own lack of sockets says nothing of a replica.
 	case !r.probeSilent:
 		p.ejectDeadLocked(now, r, "its probe fails: "+err.Error())
 	case len(r.leases) == 0 && r.lastOutput() < began:
@@ -123,7 +125,7 @@ func (p *Pool) answerChallenges(ctx context.Context, r *replica) {
 		if !wanted {
 			continue
 		}
-		err := p.generate(ctx, r, r.engine.Generate)
+		err := p.generateToken(ctx, r)
 		p.mu.Lock()
 		// An error is an answer too: the engine is turning, and what it makes of
 		// requests is judged by their endings.
@@ -132,6 +134,41 @@ func (p *Pool) answerChallenges(ctx context.Context, r *replica) {
 		}
 		p.unlock()
 	}
+}
+
+// generateToken asks the engine for one token. The first request keeps its place
+// in the engine's queue. But an engine that recovers from a hang may never answer
+// what it was holding, so a second one is made afresh from time to time.
+func (p *Pool) generateToken(ctx context.Context, r *replica) error {
+	return p.generate(ctx, r, func(ctx context.Context) error {
+		ctx, answered := context.WithCancel(ctx)
+		var again sync.WaitGroup
+		generated := false
+		again.Go(func() {
+			generated = askAgain(ctx, r.engine)
+			answered()
+		})
+		err := r.engine.Generate(ctx)
+		answered()
+		if again.Wait(); generated {
+			return nil
+		}
+		return err
+	})
+}
+
+// askAgain reports whether a token came before ctx ended.
+func askAgain(ctx context.Context, e Engine) bool {
+	began := time.Now()
+	for wait := probeTimeout; pause(ctx, wait, nil); wait = probeInterval {
+		attempt, cancel := context.WithTimeout(ctx, max(probeTimeout, time.Since(began)/4))
+		err := e.Generate(attempt)
+		cancel()
+		if err == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // generate runs work of the pool's own on the engine. A drained replica is sent

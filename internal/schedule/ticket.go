@@ -74,3 +74,7 @@ type Usage struct {
 	// Whole says that the answer ended normally, so its timing can be learned from.
 	Whole bool
 }
+
+// UncachedBytes is how much of a bound ticket's prompt no replica is known to
+// have had cached.
+func (t *Ticket) UncachedBytes() int { return int(t.size.fresh) }
