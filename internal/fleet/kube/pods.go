@@ -31,6 +31,7 @@ var hopeless = []string{"ImagePullBackOff", "InvalidImageName", "ErrImageNeverPu
 // member is a Pod as it was last reported.
 type member struct {
 	fleet.Replica
+	ip string
 	// released is set once a leaving Pod has been drained.
 	leaving, released bool
 }
@@ -71,13 +72,14 @@ func (f *Fleet) reconcileLocked(now time.Time) {
 func (f *Fleet) dismissLocked(now time.Time) {
 	for id, m := range f.members {
 		pod := f.pods[id]
-		over := pod == nil || ended(pod)
+		// A Pod whose sandbox was made anew has another address, and returns under that.
+		over := pod == nil || ended(pod) || pod.Status.PodIP != m.ip
 		if !m.leaving && (over || pod.DeletionTimestamp != nil) {
 			m.leaving = true
 			f.report(fleet.Event{Kind: fleet.Leaving, Replica: m.Replica})
 		}
 		// The timestamp is the deadline. A Pod on a lost node stays listed long after it.
-		if m.released && (over || pod.DeletionTimestamp != nil && now.After(pod.DeletionTimestamp.Time)) {
+		if m.released && (over || pod.DeletionTimestamp == nil || now.After(pod.DeletionTimestamp.Time)) {
 			delete(f.members, id)
 			f.report(fleet.Event{Kind: fleet.Gone, Replica: m.Replica})
 		}
@@ -87,18 +89,9 @@ func (f *Fleet) dismissLocked(now time.Time) {
 // admitLocked reports a Pod that has an address, if it is new or has changed.
 func (f *Fleet) admitLocked(pod *corev1.Pod, replica fleet.Replica) {
 	if m := f.members[pod.UID]; m != nil {
-		switch {
-		case m.leaving:
-		case m.URL != replica.URL: // Its sandbox was made anew. It returns once it has left.
-			m.leaving, m.released = true, false
-			f.report(fleet.Event{Kind: fleet.Leaving, Replica: m.Replica})
-		case m.Unready != replica.Unready || m.Restarts != replica.Restarts:
+		if !m.leaving && (m.Unready != replica.Unready || m.Restarts != replica.Restarts) {
 			m.Unready, m.Restarts = replica.Unready, replica.Restarts
 			f.report(fleet.Event{Kind: fleet.Changed, Replica: m.Replica})
-		}
-		if m.released {
-			delete(f.members, pod.UID)
-			f.report(fleet.Event{Kind: fleet.Gone, Replica: m.Replica})
 		}
 		return
 	}
@@ -108,7 +101,7 @@ func (f *Fleet) admitLocked(pod *corev1.Pod, replica fleet.Replica) {
 			return
 		}
 	}
-	f.members[pod.UID] = &member{Replica: replica}
+	f.members[pod.UID] = &member{Replica: replica, ip: pod.Status.PodIP}
 	f.report(fleet.Event{Kind: fleet.Added, Replica: replica})
 }
 

@@ -1,0 +1,68 @@
+package kube
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+	"testing"
+
+	"muster/internal/testkit"
+	"muster/internal/testkit/kubetest"
+)
+
+// expectDrill plays the scenarios, each given as "name: the start of its outcome".
+func expectDrill(t *testing.T, o *testkit.Operator, outcomes ...string) {
+	t.Helper()
+	args := []string{"--json", "drill", "--yes", "--phase", "200ms"}
+	for _, outcome := range outcomes {
+		name, _, _ := strings.Cut(outcome, ":")
+		args = append(args, name)
+	}
+	var report struct {
+		Scenarios []struct {
+			Name, Status string
+			Reasons      []string
+		}
+	}
+	ran := o.Try(args...)
+	if err := json.Unmarshal([]byte(ran.Stdout), &report); err != nil || len(report.Scenarios) != len(outcomes) {
+		t.Fatalf("%v:\n%s%s", err, ran.Stderr, ran.Stdout)
+	}
+	for i, s := range report.Scenarios {
+		status, reason, _ := strings.Cut(outcomes[i], ", ")
+		if status != s.Name+": "+s.Status || !strings.Contains(strings.Join(s.Reasons, "\n"), reason) {
+			t.Errorf("got %+v, want %s\n%s", s, outcomes[i], ran.Stderr)
+		}
+	}
+}
+
+func testDrill(t *testing.T, cluster *kubetest.Cluster) {
+	r := install(t, cluster, "drill", 2)
+	o := r.operator()
+	r.serve(o)
+	version := o.AwaitServing(2)[0].Version
+	expectDrill(t, o, "kill: passed", "evict: passed", "deploy: passed", "bad-deploy: passed")
+	r.expectImage("engine:1", 2)
+	if now := o.AwaitServing(2)[0].Version; now != version {
+		t.Errorf("the drill changed the version from %s to %s, which would make the measurement stale", version, now)
+	}
+}
+
+func testDrillWithoutGate(t *testing.T, cluster *kubetest.Cluster) {
+	r := install(t, cluster, "ungated", 0)
+	port := r.deployment().Spec.Template.Spec.Containers[0].Ports[0].ContainerPort
+	r.edit(`{"replicas":2,"template":{"spec":{"containers":[{"name":"engine","command":["engine"],"args":["--host","0.0.0.0","--port","` + strconv.Itoa(int(port)) + `"]}]}}}`)
+	r.awaitPods("engine", 2)
+	o := r.operator()
+	server := r.serve(o)
+	expectDrill(t, o, "evict: failed, behind `muster gate`", "hang: skipped, no way to pause", "slow: skipped, no way to slow", "cold: passed")
+
+	// The next muster takes back the replica that a drill had added.
+	o.Start("drill", "--yes", "--phase", "2s", "cold")
+	testkit.Eventually(t, "the drill to add a replica", func() bool { return *r.deployment().Spec.Replicas == 3 })
+	server.Kill()
+	r.serve(o)
+	r.awaitPods("engine", 2)
+	awaitStatus(t, o, "that to end", func(s poolStatus) bool { return s.Change == nil })
+	expectExit(t, o.Try("scale", "1"), 0, "is not behind `muster gate`")
+}

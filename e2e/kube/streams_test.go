@@ -1,0 +1,76 @@
+package kube
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+
+	"muster/internal/testkit"
+	"muster/internal/testkit/kubetest"
+)
+
+// testNoStreamBreaks runs two of the chart's routers, which share nothing.
+func testNoStreamBreaks(t *testing.T, cluster *kubetest.Cluster) {
+	r := install(t, cluster, "streams", 3, "router.replicas=2,settings.continuation=off")
+	urls, operators := r.routers(2)
+	traffic := []*testkit.Traffic{stream(t, urls[0], 6), stream(t, urls[1], 6)}
+	// settled returns a Pod that holds a stream, once both routers serve on all.
+	settled := func(count int) string {
+		r.awaitPods("engine", count, "engine:1")
+		var busy string
+		for _, o := range operators {
+			o.AwaitReplicas("the router to follow", func(replicas []testkit.Replica) bool {
+				i := slices.IndexFunc(replicas, func(r testkit.Replica) bool { return r.InFlight > 0 })
+				if i >= 0 {
+					busy = replicas[i].Name
+				}
+				return i >= 0 && len(replicas) == count && !slices.ContainsFunc(replicas, func(r testkit.Replica) bool { return r.State != "serving" })
+			})
+		}
+		return busy
+	}
+
+	r.setImage("engine:2")
+	victim := settled(3)
+	testkit.Eventually(t, "the budget to allow an eviction", func() bool {
+		return r.Try(http.MethodPost, r.core("pods/"+victim+"/eviction"), fmt.Sprintf(`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q}}`, victim), nil) == nil
+	})
+	r.Call(t, http.MethodDelete, r.core("pods/"+settled(3)), "", nil)
+	settled(3)
+	operators[0].Run("scale", "2")
+	settled(2)
+	r.edit(`{"replicas":1}`)
+	settled(1)
+
+	used := map[string]bool{}
+	for _, clients := range traffic {
+		for _, exchange := range clients.StopWhole() {
+			used[exchange.Replica] = true
+		}
+	}
+	if len(used) < 6 {
+		t.Errorf("the streams met only %d Pods: %v", len(used), used)
+	}
+	expectExit(t, operators[1].Try("log"), 0, "Drained "+victim)
+}
+
+func testAPIServerRestart(t *testing.T, cluster *kubetest.Cluster) {
+	r := install(t, cluster, "restart", 2)
+	o := r.operator()
+	traffic := stream(t, r.serve(o, "--continuation", "off").URL, 6)
+
+	r.StopAPIServer()
+	awaitStatus(t, o, "status to tell of the API server", warnsOf("routing goes on with the Pods last seen"))
+	for _, change := range [][]string{{"scale", "3"}, {"deploy", "--image", "engine:2"}, {"remove", o.AwaitServing(2)[0].Name}} {
+		expectExit(t, o.Try(change...), 1, "nothing was changed", "the Kubernetes API server does not answer")
+	}
+	r.StartAPIServer(t)
+	awaitStatus(t, o, "the warning to clear", func(s poolStatus) bool { return len(s.Warnings) == 0 })
+	// The controllers may take long to come back, so this asks nothing of them.
+	r.Call(t, http.MethodDelete, r.core("pods/"+o.AwaitServing(2)[0].Name), "", nil)
+	r.edit(`{"replicas":1}`)
+	awaitStatus(t, o, "the watches to work again", func(s poolStatus) bool { return s.Desired == 1 })
+	o.AwaitReplicas("the deleted Pod to go", func(replicas []testkit.Replica) bool { return len(replicas) == 1 })
+	traffic.StopWhole()
+}
