@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
 	"math/bits"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"muster/bench/rig"
@@ -28,7 +30,7 @@ type flood struct {
 }
 
 // The first fills the queue's count; the second its bytes, and then its time.
-var floods = []flood{{400, 200 * time.Millisecond}, {80_000, time.Second}}
+var floods = []flood{{500, 200 * time.Millisecond}, {87_000, time.Second}}
 
 func (f flood) rate() float64 { return overCapacity * replicas * slots / f.serviceTime.Seconds() }
 
@@ -80,31 +82,32 @@ func (f flood) send(ctx context.Context, g *rig.Rig, length time.Duration) (r fl
 	defer router.Close()
 	sender := load.New(load.Options{URL: router.URL(), Model: "sim", Mix: workload.FixedMix(f.promptTokens, answerTokens), Timeout: 2 * schedule.DefaultMaxWait})
 	defer sender.Close()
-	r.body = len(sender.Next().Body)
+	request := sender.Next() // writing each anew would take more CPU than routing it
+	r.body = len(request.Body)
 
-	sending, done := context.WithCancel(ctx)
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
-		defer done()
-		sender.Run(sending, load.Plan{Rate: f.rate(), Requests: int(max(f.rate()*length.Seconds(), 1))}, r.count)
-	}()
-	peak, err := peakMemory(sending, router)
-	done()
-	<-finished
-	r.peak = peak
-	return r, err
-}
-
-func peakMemory(ctx context.Context, router *rig.Router) (peak float64, _ error) {
-	for rig.Sleep(ctx, 50*time.Millisecond) == nil {
-		usage, err := router.Usage()
-		if err != nil {
-			return 0, err
-		}
-		peak = max(peak, usage.Resident)
+	results := make(chan load.Result)
+	var sending sync.WaitGroup
+	n, start := int(max(f.rate()*length.Seconds(), 1)), time.Now()
+	for i := range n {
+		sending.Go(func() {
+			planned := start.Add(length * time.Duration(i) / time.Duration(n))
+			_ = rig.Sleep(ctx, time.Until(planned)) // if ctx has ended, so does Send
+			results <- sender.Send(ctx, request, planned, nil)
+		})
 	}
-	return peak, nil //nolint:nilerr // the end of ctx is the end of the flood
+	sampling := time.NewTicker(50 * time.Millisecond)
+	defer sampling.Stop()
+	for r.sent < n {
+		select {
+		case result := <-results:
+			r.count(result)
+		case <-sampling.C:
+			usage, failure := router.Usage()
+			r.peak, err = max(r.peak, usage.Resident), cmp.Or(err, failure)
+		}
+	}
+	sending.Wait()
+	return r, cmp.Or(ctx.Err(), err)
 }
 
 func (r *flooded) count(result load.Result) {

@@ -20,8 +20,8 @@ const (
 	clients      = 64
 	prompts      = 1000
 	answerTokens = 8
-	// rest outlasts the idle connections on both sides of the router.
-	rest = 6 * time.Second
+	// rest outlasts the idle connections on both sides of the router, which last up to 8 s.
+	rest = 9 * time.Second
 
 	// Flat means that the router at rest ends within mostLeft of the goroutines and
 	// descriptors that it began with, and that its memory ends within mostGrowth
@@ -53,7 +53,7 @@ func soak(ctx context.Context, g *rig.Rig, streams int) (err error) {
 		return err
 	}
 	defer s.router.Close()
-	if err := s.sample(ctx, "Starting, at rest", rest/3); err != nil {
+	if err := s.sample(ctx, "Starting, at rest", 2*time.Second); err != nil {
 		return err
 	}
 	start := time.Now()
