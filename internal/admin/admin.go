@@ -73,6 +73,7 @@ func (s *server) routes() []route {
 		s.tokenRoutes(),
 		s.storeRoutes(),
 		s.poolRoutes(),
+		[]route{{pattern: "GET /api/openapi.json", scope: access.Read, handle: s.getDescription}},
 		[]route{{pattern: "GET /metrics", scope: access.Metrics, allPools: true, handle: s.metrics}},
 	)
 }

@@ -120,9 +120,7 @@ func (s *server) fail(w http.ResponseWriter, r *request, page bool, err error) {
 			return
 		}
 	}
-	_ = writeJSON(w, status, struct { // a string always encodes
-		Error string `json:"error"`
-	}{message})
+	_ = writeJSON(w, status, problem{message}) // a string always encodes
 }
 
 // show answers with a page, or with its JSON if that was asked for.

@@ -42,7 +42,7 @@ var whoMayPass = map[string]string{
 	"GET /api/tokens": admins, "POST /api/tokens": admins, "POST /api/tokens/{name}/revoke": admins,
 	"POST /api/thread/{id}/redact": admins, "GET /api/backup": admins, "POST /api/restore": admins,
 
-	"GET /metrics": scrapers,
+	"GET /metrics": scrapers, "GET /api/openapi.json": readers,
 }
 
 func TestEveryRouteWithEveryCredential(t *testing.T) {
