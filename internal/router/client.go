@@ -20,7 +20,25 @@ const (
 	firstRead = 1 << 20
 	// hurriedTimeout replaces ClientTimeout once the request must leave its replica.
 	hurriedTimeout = time.Second
+	// discardTime bounds the reading of a body that has been refused.
+	discardTime = 3 * time.Second
 )
+
+// refuseUnread refuses at once, and then lets the rest of the body come for a
+// moment. A client that reads only when it has sent everything would otherwise
+// see a broken pipe, and not the reason.
+func (x *exchange) refuseUnread(e *wire.Error) {
+	control := &x.client.control
+	if x.request.ProtoMajor > 1 || control.EnableFullDuplex() != nil {
+		x.refuse(e)
+		return
+	}
+	x.client.Header().Set("Connection", "close")
+	x.refuse(e)
+	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(discardTime)) == nil {
+		_, _ = io.Copy(io.Discard, x.request.Body) // however it ends, the connection closes
+	}
+}
 
 // readBody reads the whole request body into x.body.
 func (x *exchange) readBody() *wire.Error {

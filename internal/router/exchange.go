@@ -80,7 +80,12 @@ func (x *exchange) infer() {
 			return
 		}
 	}
-	if refusal := x.read(); refusal != nil {
+	switch refusal := x.read(); {
+	case refusal == nil:
+	case refusal.Status == http.StatusRequestEntityTooLarge:
+		x.refuseUnread(refusal)
+		return
+	default:
 		x.refuse(refusal)
 		return
 	}

@@ -291,3 +291,9 @@ func TestShutdownWaitsForStreamsThenEndsThemWithAnError(t *testing.T) {
 		t.Error("Shutdown did not report the cut")
 	}
 }
+
+func TestAClientThatSendsItsWholeBodyFirstStillHearsThatItIsTooLarge(t *testing.T) {
+	g := startRouter(t, startPool(t, pool.Options{}, newStage(t, 1, fast).urls...), Options{Limits: Limits{Body: 4096}})
+	const head = "POST " + chatPath + " HTTP/1.1\r\nHost: x\r\nContent-Length: 16777216\r\n\r\n"
+	g.raw(head+strings.Repeat(" ", 16<<20)).wantError(t, 413, "body_too_large", "--max-body")
+}
