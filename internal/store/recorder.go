@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -87,9 +89,20 @@ func (r *Recorder) Run(ctx context.Context) error {
 		case <-wake:
 		case <-retry:
 		case <-ctx.Done():
-			return r.Flush(writes)
+			return r.lastFlush(writes)
 		}
 	}
+}
+
+// lastFlush says what is lost if it fails, and the trouble behind that.
+func (r *Recorder) lastFlush(ctx context.Context) error {
+	err := r.Flush(ctx)
+	if err == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return fmt.Errorf("%d entries were never written: %w", len(r.waiting)+r.dropped, cmp.Or(r.err, err))
 }
 
 // Flush writes every waiting entry now, and stops at the first that fails.
@@ -137,7 +150,10 @@ func (r *Recorder) next() (Entry, bool) {
 func (r *Recorder) settle(err error) {
 	r.mu.Lock()
 	isNew := err != nil && r.err == nil
-	if r.err = err; err == nil {
+	if r.err == nil || !errors.Is(err, context.Canceled) { // Running out of time is not the trouble.
+		r.err = err
+	}
+	if err == nil {
 		r.waiting[0] = Entry{}
 		r.waiting = r.waiting[1:]
 	}

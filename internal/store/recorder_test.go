@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -68,7 +69,7 @@ func TestRecorderStopsThoughTheStoreHangs(t *testing.T) {
 		ctx, stop := context.WithTimeout(t.Context(), time.Second)
 		defer stop()
 		began := time.Now()
-		if err := r.Run(ctx); err == nil || time.Since(began) != time.Second+recorderGrace {
+		if err := r.Run(ctx); !strings.Contains(fmt.Sprint(err), "1 entries were never written") || time.Since(began) != time.Second+recorderGrace {
 			t.Errorf("Run returned %v after %s", err, time.Since(began))
 		}
 	})
