@@ -257,3 +257,19 @@ func FuzzParseLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestAPlainServersTokenizerIsUsed(t *testing.T) {
+	for _, reply := range []string{`{"tokens":[5,6]}`, `{"count":2}`} {
+		c := plainRoutes.with(routes{"POST /tokenize": reply}).client(t, Options{})
+		if n, err := c.CountTokens(t.Context(), "Hello world"); err != nil || n != 2 {
+			t.Errorf("from %s: counted %d, %v; want 2", reply, n, err)
+		}
+	}
+	mustLackExtras(t, plainRoutes.with(routes{"POST /tokenize": "422 "}).client(t, Options{}))
+}
+
+func TestABusyServerPassesItsProbe(t *testing.T) {
+	if err := plainRoutes.with(routes{"GET /health": "429 "}).client(t, Options{}).Probe(t.Context()); err != nil {
+		t.Error(err)
+	}
+}

@@ -26,6 +26,9 @@ func (c *Client) Probe(ctx context.Context) error {
 			break
 		}
 	}
+	if statusOf(err) == http.StatusTooManyRequests {
+		return nil // busy is not ill
+	}
 	return err
 }
 

@@ -29,6 +29,9 @@ func (c *Client) CountTokens(ctx context.Context, text string) (int, error) {
 	case TGI:
 		// TGI always adds the special tokens, which cover none of the text.
 		request.Inputs, list = text, "#(stop>0)#"
+	case Generic:
+		// Many copy vLLM's route or llama.cpp's.
+		request.Model, request.Prompt, request.Content, request.AddSpecial = id.Model, text, text, new(false)
 	default:
 		return 0, ErrNoTokenizer
 	}
@@ -37,10 +40,12 @@ func (c *Client) CountTokens(ctx context.Context, text string) (int, error) {
 	}
 	reply, err := c.post(ctx, "/tokenize", request)
 	switch tokens := reply.Get(list); {
-	case absent(err):
+	case absent(err), id.Kind == Generic && statusOf(err)/100 == 4:
 		return 0, fmt.Errorf("%w: %w", ErrNoTokenizer, err)
 	case err != nil:
 		return 0, err
+	case reply.Get("count").Int() > 0 && !tokens.Exists():
+		return int(reply.Get("count").Int()), nil
 	case tokens.Get("#").Int() == 0:
 		return 0, fmt.Errorf("%w: POST /tokenize answered without tokens", ErrNoTokenizer)
 	default:
