@@ -125,11 +125,11 @@ func failoverLine(p api.Pool) string {
 	case c == nil:
 		return ""
 	case c.Chat && c.Completions:
-		return "cut chat and completion streams are continued"
+		return "cut chat and completion streams are continued" + c.Caveat()
 	case c.Chat:
-		return "cut chat streams are continued, completions are not: " + c.Reason
+		return "cut chat streams are continued, completions are not: " + c.Reason + c.Caveat()
 	case c.Completions:
-		return "cut completion streams are continued, chat is not: " + c.Reason
+		return "cut completion streams are continued, chat is not: " + c.Reason + c.Caveat()
 	default:
 		return "cut streams end with an error: " + cmp.Or(c.Reason, "continuation is not proved")
 	}

@@ -165,7 +165,7 @@ func (u *upAudience) Routed(status api.Status) {
 	switch c := p.Continuation; {
 	case c == nil:
 	case c.Chat:
-		fmt.Fprintln(u.w, "A cut answer is continued on another replica: the probe showed that it fits.")
+		fmt.Fprintf(u.w, "A cut answer is continued on another replica: the probe showed that it fits%s.\n", c.Caveat())
 	default:
 		fmt.Fprintf(u.w, "A cut answer ends with an error event: %s.\n", config.OneLine(c.Reason))
 	}

@@ -49,6 +49,15 @@ type Continuation struct {
 	CompletionsLimit int `json:"completions_limit,omitempty"`
 }
 
+// Caveat names the requests that are not continued although their route is, as
+// a clause to append; it is empty if the engine can count what it has sent.
+func (c Continuation) Caveat() string {
+	if !c.Chat && !c.Completions || c.Count != "" || c.Usage == RunningUsage || c.Usage == TimingsUsage {
+		return ""
+	}
+	return "; but none that has a token limit or asks for usage, unless the engine counts its tokens on every chunk"
+}
+
 // String says what is continued, and why not more, for an operator.
 func (c Continuation) String() string {
 	text := "none"
