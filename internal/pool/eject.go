@@ -27,7 +27,7 @@ const (
 	slowTime       = 3 * time.Second
 	paceSamples    = 4
 	paceMemory     = time.Minute
-	paceMinTokens  = 8
+	paceMinTokens  = 4
 	paceMaxPrompt  = 32 // prompt tokens for each one of output
 	speedJudgement = time.Second
 )
@@ -76,8 +76,10 @@ func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample)
 }
 
 func (r *replica) notePace(now time.Duration, s slo.Sample) {
-	// Without a first token to go by, a long prompt's prefill would pass for slow decoding.
-	if s.OutputTokens < paceMinTokens || s.TPOT == 0 && s.InputTokens > paceMaxPrompt*s.OutputTokens {
+	// Without a first token to go by, the prefill of a short answer or of a long
+	// prompt would pass for slow decoding.
+	mostlyPrefill := s.OutputTokens < 2*paceMinTokens || s.InputTokens > paceMaxPrompt*s.OutputTokens
+	if s.OutputTokens < paceMinTokens || s.TPOT == 0 && mostlyPrefill {
 		return
 	}
 	if now-r.pacedAt > paceMemory {

@@ -150,15 +150,18 @@ func TestSuspicionNeverEmptiesThePool(t *testing.T) {
 
 func TestOnlyAReplicaFarSlowerThanItsPeersIsEjected(t *testing.T) {
 	inRig(t, Settings{}, abc, func(g *rig) {
-		for range 8 {
+		for range 16 {
+			if len(g.eventsOf(EventEjected)) > 0 {
+				break
+			}
 			for name, pace := range map[string]time.Duration{"a": 10, "b": 25, "c": 125} {
 				if g.replica(name).State != Serving {
 					continue
 				}
 				l := g.streamOn(name)
-				g.pass(9 * pace * time.Millisecond)
+				g.pass(4 * pace * time.Millisecond)
 				l.Progress()
-				l.Release(Result{Ending: Whole, Usage: schedule.Usage{OutputTokens: 10}})
+				l.Release(Result{Ending: Whole, Usage: schedule.Usage{OutputTokens: 5}})
 			}
 		}
 		ejected := g.eventsOf(EventEjected)
@@ -246,6 +249,20 @@ func TestAContinuationProbeThatCouldNotRunIsTriedAgain(t *testing.T) {
 		g.pass(time.Minute)
 		if c := g.acquire(Request{}).Continuation(); !c.Chat || e.get().proofsTaken != maxProofErrors+1 {
 			t.Errorf("%+v after %d probes", c, e.get().proofsTaken)
+		}
+	})
+}
+
+func TestAReplicaThatHangsInTheContinuationProbeHoldsUpNoOther(t *testing.T) {
+	inRig(t, Settings{}, nil, func(g *rig) {
+		g.add("a", "", func(b *behaviour) { b.proofHangs = true })
+		g.pass(time.Second)
+		g.add("b", "", func(*behaviour) {})
+		g.pass(proofPatience - time.Second)
+		g.expect("b", Warming)
+		g.pass(2 * time.Second)
+		if l := g.acquire(Request{}); l.Name() != "b" || !l.Continuation().Chat {
+			t.Errorf("%s serves, with %+v", l.Name(), l.Continuation())
 		}
 	})
 }

@@ -19,6 +19,8 @@ const (
 	// maxProofErrors in a row leave continuation unproved, so that a probe which
 	// an engine cannot answer does not keep it from serving. It is tried again later.
 	maxProofErrors = 3
+	// proofPatience is how long a replica waits for another's probe before it runs its own.
+	proofPatience = 30 * time.Second
 )
 
 // lineages is what the pool knows of each kind of replica it has held. A lineage
@@ -42,7 +44,9 @@ type proof struct {
 }
 
 func (f *proof) finish(result wire.Continuation, err error) {
-	f.running = false
+	if f.running = false; f.done && f.errors == 0 {
+		return // another replica got there first
+	}
 	if err == nil {
 		f.done, f.errors, f.result = true, 0, result
 	} else if f.errors++; f.errors >= maxProofErrors {

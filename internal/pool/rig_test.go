@@ -22,6 +22,7 @@ type behaviour struct {
 	frozen, probeSilent   bool
 	identifyErr, proofErr error
 	probeErr              error
+	proofHangs            bool
 	// forgetful never answers a generation that it took while frozen.
 	forgetful                bool
 	load                     *engine.Load // nil if it has no metrics
@@ -77,8 +78,12 @@ func (e *fakeEngine) Generate(ctx context.Context) error {
 	return e.answer(ctx, func(b behaviour) bool { return b.frozen || lost })
 }
 
-func (e *fakeEngine) ProbeContinuation(context.Context) (wire.Continuation, error) {
+func (e *fakeEngine) ProbeContinuation(ctx context.Context) (wire.Continuation, error) {
 	e.set(func(b *behaviour) { b.proofsTaken++ })
+	if e.get().proofHangs {
+		<-ctx.Done()
+		return wire.Continuation{}, ctx.Err()
+	}
 	return wire.Continuation{Chat: true}, e.get().proofErr
 }
 

@@ -79,24 +79,31 @@ func identify(ctx context.Context, e Engine) (engine.Identity, error) {
 }
 
 // proveContinuation probes each lineage once. Its other replicas wait for that
-// result, so that none serves before it is known.
+// result, so that none serves before it is known; but not for ever, since the one
+// that is being probed may hang.
 func (p *Pool) proveContinuation(ctx context.Context, r *replica) error {
 	var proof *proof
 	mine := false
-	err := p.await(ctx, func() bool {
+	waitCtx, cancel := context.WithTimeout(ctx, proofPatience)
+	defer cancel()
+	err := p.await(waitCtx, func() bool {
 		if p.settings.NoContinuation {
 			proof = nil
 			return true
 		}
 		proof = p.proofLocked(r.lineage)
+		if !proof.done && r.health == HealthWarming {
+			r.reason = "testing whether a cut answer can be continued"
+		}
 		if mine = !proof.done && !proof.running; mine {
 			proof.running = true
 		}
 		return mine || proof.done
 	})
-	if err != nil || proof == nil {
-		return err
+	if ctx.Err() != nil || proof == nil {
+		return ctx.Err()
 	}
+	mine = mine || err != nil
 	var result wire.Continuation
 	if mine {
 		result, err = p.probeContinuation(ctx, r)
