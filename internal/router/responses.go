@@ -18,7 +18,7 @@ const responsesPath = "/v1/responses"
 var responsesWays = map[engine.Kind]wire.ResponsesWay{
 	engine.VLLM:     {},
 	engine.SGLang:   {},
-	engine.LlamaCpp: {NeverIncomplete: true},
+	engine.LlamaCpp: {NeverIncomplete: true, ChatFormat: true},
 	engine.Ollama:   {NeverIncomplete: true},
 }
 
@@ -61,7 +61,9 @@ func (x *exchange) recall(call *wire.ResponsesCall, reader *responseReader) *wir
 		if err == nil {
 			referred, err = append(referred, turnOf(r)), reader.reserve(int64(len(r.Output)))
 		}
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
+		if errors.Is(err, store.ErrNotFound) {
+			break // SetContext names the item
+		} else if err != nil {
 			return x.storeFailed(err, "the items that the input refers to could not be read")
 		}
 	}
@@ -93,6 +95,10 @@ func (a *attempt) doResponses(call *wire.ResponsesCall, way wire.ResponsesWay) o
 func (x *exchange) deliverResponse(call *wire.ResponsesCall, o outcome) {
 	if o.held {
 		x.noteUsage(o.usage)
+	} else if x.streaming {
+		// The last of the text need not wait. A client that has left is stored all the same.
+		_ = x.client.send(x.out)
+		x.out = x.out[:0]
 	}
 	if call.Store {
 		if refusal := x.keep(call); refusal != nil {

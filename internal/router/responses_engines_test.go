@@ -99,6 +99,13 @@ func TestResponsesOnLlamaServer(t *testing.T) {
 		g.post(responsesPath, turnBody("tiny", `"input":[{"type":"function_call_output","call_id":"fc_1","output":"dry"}],`+after(first))).response(t)
 		wantJSON(t, heard(), "[store,previous_response_id,input.#.type]", `[false,null,["reasoning","function_call","function_call_output"]]`)
 	})
+	t.Run("a schema is obeyed", func(t *testing.T) {
+		stage.next()
+		got := g.post(responsesPath, turnBody("tiny", `"input":"rain?","text":{"format":{"type":"json_schema","name":"n","schema":{"const":7}}}`))
+		if text := outputText(got.response(t)); strings.TrimSpace(text) != "7" {
+			t.Errorf("got %q", text)
+		}
+	})
 	t.Run("a failed response is retried", func(t *testing.T) {
 		stage.next(answerWith(http.StatusOK, thoughtAndCall[:strings.Index(thoughtAndCall, "\n\n")+2]+
 			`data: {"type":"response.failed","response":{"status":"failed","error":{"message":"no memory"}}}`+"\n\n"))

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"database/sql"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"muster/internal/pool"
 	"muster/internal/sim"
+	"muster/internal/testkit"
 )
 
 const weatherTool = `"tools":[{"type":"function","name":"weather","parameters":{"type":"object"}}]`
@@ -151,4 +153,30 @@ func TestAFailedStoreFailsOnlyWhatNeedsIt(t *testing.T) {
 		t.Error("chat failed too")
 	}
 	g.wantEndings(pool.Whole, pool.Whole, pool.Whole, pool.Whole, pool.Whole)
+}
+
+func TestOnlyTheCompletionWaitsForTheStore(t *testing.T) {
+	g := storingRig(t, pool.Options{}, newStage(t, 1, fast).urls...)
+	db, err := sql.Open("sqlite", "file:"+g.options.Store.Location()+"?_txlock=immediate")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	lock, err := db.BeginTx(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	waiting := g.open(http.MethodPost, responsesPath, turnBody("sim", `"input":"x","stream":true`))
+	defer waiting.Body.Close()
+	begun := readUntil(t, waiting, "response.output_text.delta")
+	g.post(responsesPath, turnBody("sim", `"input":"x","store":false`)).response(t)
+	if !g.post(chatPath, chatBody(`"max_tokens":3`)).Whole() {
+		t.Error("chat failed")
+	}
+	testkit.Eventually(t, "the waiting response to let its replica go", func() bool { return g.pool.Status().InFlight == 0 })
+	if err := lock.Rollback(); err != nil {
+		t.Fatal(err)
+	}
+	made := readReply(waiting, begun).response(t)
+	wantJSON(t, g.do(http.MethodGet, pathOf(made), "").response(t), "@this", made.Raw)
 }

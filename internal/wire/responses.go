@@ -27,6 +27,9 @@ type ResponsesWay struct {
 	// NeverIncomplete is set if the engine's own route calls an answer completed
 	// even at its token limit. A continued answer must then read the same.
 	NeverIncomplete bool
+	// ChatFormat is set if the engine's own route ignores text.format, and obeys
+	// chat's response_format.
+	ChatFormat bool
 }
 
 // A ResponsesCall is one turn of a conversation. The engine gets the whole
@@ -152,6 +155,9 @@ func (c *ResponsesCall) Body(engine Engine) Body {
 	}
 	if c.expanded {
 		set("input", jsonList(c.context()))
+	}
+	if format := c.chatFormat(); c.way.ChatFormat && format != "" {
+		set("response_format", format)
 	}
 	return e.body()
 }

@@ -73,14 +73,22 @@ func (c *ResponsesCall) withOptions(body string) string {
 	if effort := c.get("reasoning").Get("effort"); effort.Str != "" {
 		body = with(body, "reasoning_effort", effort.Raw)
 	}
-	switch format := c.get("text").Get("format"); format.Get("type").Str {
-	case "", "text":
-	case "json_schema":
-		body = with(body, "response_format", nested(format))
-	default:
-		body = with(body, "response_format", format.Raw)
+	if format := c.chatFormat(); format != "" {
+		body = with(body, "response_format", format)
 	}
 	return body
+}
+
+// chatFormat returns text.format as a response_format, or "" for plain text.
+func (c *ResponsesCall) chatFormat() string {
+	switch format := c.get("text").Get("format"); format.Get("type").Str {
+	case "", "text":
+		return ""
+	case "json_schema":
+		return nested(format)
+	default:
+		return format.Raw
+	}
 }
 
 // nested moves an object's members under its type's name, where chat has them.

@@ -101,15 +101,18 @@ func (c *ResponsesCall) readInput() *Error {
 	return nil
 }
 
-// References lists the responses whose output the input refers to by item id.
+// References lists the responses whose output the input refers to by item
+// id, in the input's order.
 func (c *ResponsesCall) References() (ids []string) {
+	seen := map[string]bool{}
 	for _, raw := range c.input {
 		if item := gjson.Parse(raw); kindOf(item) == referenceItem {
-			ids = append(ids, responseOf(item.Get("id").Str))
+			if id := responseOf(item.Get("id").Str); !seen[id] {
+				seen[id], ids = true, append(ids, id)
+			}
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	return ids
 }
 
 // SetContext gives the call its earlier turns, oldest first, and those of its

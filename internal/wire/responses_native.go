@@ -122,6 +122,8 @@ func (s *responsesStream) adopt(response string) {
 		s.failure = brokenStream("the engine's response is not a JSON object")
 	case reportsError(root):
 		s.failure = ReadError(0, []byte(response))
+	case root.Get("output.#").Int() > maxOutputItems:
+		s.failure = tooManyItems()
 	case status != "completed" && status != "incomplete":
 		s.failure = brokenStream(fmt.Sprintf("the engine gave up the answer, with status %.40q", status))
 	default:

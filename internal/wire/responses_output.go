@@ -26,6 +26,10 @@ func (s *responsesStream) relayChat(event Event) (step Step) {
 
 // readChat turns a chunk's delta, or a reply's message, into items and events.
 func (s *responsesStream) readChat(chunk gjson.Result, member string) {
+	if !gjson.Valid(chunk.Raw) { // the chat stream does not look inside strings
+		s.failure = brokenStream("the engine sent a string that is not valid JSON")
+		return
+	}
 	s.call.model = cmp.Or(chunk.Get("model").Str, s.call.model)
 	s.reasoningTokens = cmp.Or(chunk.Get("usage.completion_tokens_details.reasoning_tokens").Int(), s.reasoningTokens)
 	s.open()

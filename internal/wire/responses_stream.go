@@ -153,7 +153,7 @@ func (s *responsesStream) addItem(kind string) *outputItem {
 	item := &outputItem{kind: kind, index: len(s.items), id: itemID(kind, s.call.ID, strconv.Itoa(len(s.items)))}
 	switch s.items = append(s.items, item); {
 	case len(s.items) > maxOutputItems:
-		s.failure = brokenStream(fmt.Sprintf("the engine sent more than %d items", maxOutputItems))
+		s.failure = tooManyItems()
 	case kind == callItem:
 		s.extra = "a tool call"
 	case kind == reasoningItem:
@@ -162,6 +162,10 @@ func (s *responsesStream) addItem(kind string) *outputItem {
 		s.extra = cmp.Or(s.extra, "more than one text")
 	}
 	return item
+}
+
+func tooManyItems() *Error {
+	return brokenStream(fmt.Sprintf("the engine sent more than %d items", maxOutputItems))
 }
 
 // keep adds a JSON string to an item's text.
