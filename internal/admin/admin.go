@@ -17,7 +17,7 @@ type Options struct {
 	Guard *access.Guard
 	// Control is the running server. Changes runs what is asked of it; its owner closes it.
 	Control Control
-	Changes *Changes
+	Changes Desk
 	// Metrics serves /metrics.
 	Metrics http.Handler
 	// Dir is the state folder, where backups are staged.

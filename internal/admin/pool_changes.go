@@ -54,8 +54,22 @@ type change struct {
 
 // Begin starts run on a request that has been checked.
 func (c *Changes) Begin(actor store.Actor, req api.ChangeRequest, run ChangeFunc) (api.Change, error) {
+	return c.adopt(newChange(actor, req), actor, req, run)
+}
+
+func newChange(actor store.Actor, req api.ChangeRequest) api.Change {
+	return api.Change{
+		// A random id cannot be taken for that of an earlier server's change.
+		ID: strings.ToLower(rand.Text()[:8]), Action: req.Action, Pool: req.Pool, What: req.String(),
+		Actor: actor, Why: config.MaskText(req.Why), Began: time.Now().UTC(),
+	}
+}
+
+// adopt is Begin for a change that has its id, and perhaps some progress, already.
+func (c *Changes) adopt(begun api.Change, actor store.Actor, req api.ChangeRequest, run ChangeFunc) (api.Change, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.changes = slices.DeleteFunc(c.changes, func(ch *change) bool { return ch.ID == begun.ID })
 	switch {
 	case c.stopping:
 		return api.Change{}, failf(http.StatusServiceUnavailable, "%w, and takes no more changes", ErrStopping)
@@ -63,11 +77,7 @@ func (c *Changes) Begin(actor store.Actor, req api.ChangeRequest, run ChangeFunc
 		return api.Change{}, failf(http.StatusTooManyRequests, "%d changes are under way; wait for one to end", maxRunningChanges)
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
-	ch := &change{cancel: cancel, news: make(chan struct{}), Change: api.Change{
-		// A random id cannot be taken for that of an earlier server's change.
-		ID: strings.ToLower(rand.Text()[:8]), Action: req.Action, Pool: req.Pool, What: req.String(),
-		Actor: actor, Why: config.MaskText(req.Why), Began: time.Now().UTC(),
-	}}
+	ch := &change{cancel: cancel, news: make(chan struct{}), Change: begun}
 	c.changes = append(c.changes, ch)
 	c.running.Go(func() {
 		defer cancel(nil)

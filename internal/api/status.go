@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/fleet"
 	"muster/internal/pool"
@@ -79,6 +80,9 @@ type Pool struct {
 	Differences []string `json:"differences,omitempty"`
 	Warnings    []string `json:"warnings,omitempty"`
 	RequireWhy  bool     `json:"require_why,omitempty"`
+	// Routers is empty unless the store is PostgreSQL. Demand is then that of them
+	// all, and every other count is the answering router's own.
+	Routers []cluster.Status `json:"routers,omitempty"`
 }
 
 // Autoscale is the range in which a pool follows its demand.
@@ -97,6 +101,7 @@ type PoolFacts struct {
 	Live     telemetry.Live
 	// Warnings are such as a stale measurement.
 	Warnings []string
+	Routers  []cluster.Status
 }
 
 // Add puts a pool and its replicas in the status, with their secrets masked.
@@ -106,7 +111,7 @@ func (s *Status) Add(f PoolFacts) {
 		Serving: f.Pool.Serving, Desired: f.Rollout.Desired, InFlight: f.Pool.InFlight, Waiting: f.Pool.Waiting, Counts: f.Pool.Counts,
 		PerReplica: f.Settings.PerReplica, Capacity: f.Settings.PerReplica * config.Rate(f.Pool.Serving), Live: f.Live,
 		DrainTimeout: f.Pool.DrainTimeout, StallTimeout: f.Pool.StallTimeout,
-		Version: f.Rollout.Version, Previous: f.Rollout.Previous, RequireWhy: f.Settings.RequireWhy,
+		Version: f.Rollout.Version, Previous: f.Rollout.Previous, RequireWhy: f.Settings.RequireWhy, Routers: f.Routers,
 		Differences: maskAll(f.Rollout.Differences), Warnings: maskAll(slices.Concat(f.Rollout.Troubles, f.Warnings)),
 	}
 	if f.Rollout.Change != nil {

@@ -27,6 +27,7 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 			fmt.Fprintln(w)
 			a.table(w, []string{"NAME", "STATE", "IN-FLIGHT", "SERVED", "PID", "URL", "NOTE"}, replicaRows(replicas, p))
 		}
+		a.writeRouters(w, p.Routers)
 		a.writeWarnings(w, p.Warnings)
 	}
 	a.writeWarnings(w, status.Warnings)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/config"
@@ -17,6 +18,8 @@ type hooked struct {
 	folder   string
 	hooks    Hooks
 	logBytes int64
+	// seat is nil unless routers share the fleet, and holds nil while this one follows.
+	seat atomic.Pointer[Seat]
 
 	mu sync.Mutex
 	runner
@@ -91,7 +94,7 @@ func (f *hooked) apply(want Desired) error {
 }
 
 func (f *hooked) reconcileLocked() {
-	if !f.applied || !f.running() {
+	if !f.applied || !f.running() || f.unseated() != nil {
 		return
 	}
 	f.matchAddressesLocked()
@@ -158,8 +161,8 @@ func (f *hooked) startLocked(p *place) {
 				_ = f.stopCommand(ctx, record) // It fails, harmlessly, if nothing runs there.
 			}
 			began := time.Now()
-			err := f.hooks.run(ctx, "start", record.Spec.Command, record, f.log(record))
-			if ctx.Err() != nil {
+			err := f.command(ctx, "start", record.Spec.Command, record)
+			if ctx.Err() != nil || f.unseated() != nil {
 				return
 			}
 			wait := waits.next(0)
@@ -185,8 +188,8 @@ func (f *hooked) reportStart(p *place, began time.Time, wait time.Duration, err 
 func (f *hooked) log(record hookRecord) string { return logPath(f.folder, record.Name) }
 
 func (f *hooked) stopCommand(ctx context.Context, record hookRecord) error {
-	err := f.hooks.run(ctx, "stop", f.hooks.Stop, record, f.log(record))
-	if err != nil && len(f.hooks.Kill) > 0 && f.hooks.run(ctx, "kill", f.hooks.Kill, record, f.log(record)) == nil {
+	err := f.command(ctx, "stop", f.hooks.Stop, record)
+	if err != nil && len(f.hooks.Kill) > 0 && f.command(ctx, "kill", f.hooks.Kill, record) == nil {
 		return nil
 	}
 	return err
@@ -228,6 +231,9 @@ func (f *hooked) terminate(ctx context.Context, name string) error {
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if err := f.lostLocked(p); err != nil {
+		return err
+	}
 	defer f.reconcileLocked()
 	p.leaving = false
 	// A stop command may well fail for a replica that never started.
@@ -256,6 +262,8 @@ func (f *hooked) cycle(ctx context.Context, name string, down Event, end func(co
 	defer f.mu.Unlock()
 	if !f.running() {
 		return errNotRunning
+	} else if err := f.lostLocked(p); err != nil {
+		return err
 	}
 	// Whether a command that was cut short took effect is unknown.
 	if err != nil && ctx.Err() == nil && !before.Disturbed {
@@ -276,7 +284,7 @@ func (f *hooked) kill(ctx context.Context, name string) error {
 		return fmt.Errorf("kill %s: %w: no kill command was given", name, ErrUnsupported)
 	}
 	return f.cycle(ctx, name, Event{Kind: Down, Evidence: "was ended by the kill command"}, func(ctx context.Context, record hookRecord) error {
-		return f.hooks.run(ctx, "kill", f.hooks.Kill, record, f.log(record))
+		return f.command(ctx, "kill", f.hooks.Kill, record)
 	})
 }
 
@@ -304,6 +312,9 @@ func (f *hooked) saveLocked() {
 		record := p.hookRecord
 		record.Disturbed = record.Disturbed || !p.occupied
 		file.Replicas = append(file.Replicas, record)
+	}
+	if f.share(file) {
+		return
 	}
 	err := file.write(filepath.Join(f.folder, hooksFile))
 	if (err != nil) != f.unsaved {

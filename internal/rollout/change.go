@@ -16,7 +16,7 @@ import (
 
 // change is the one change under way on a pool.
 type change struct {
-	*Controller
+	*term
 	by    By
 	what  string
 	since time.Time
@@ -24,6 +24,8 @@ type change struct {
 	held bool
 	// atStart is set for the work that Run does before the pool is ready.
 	atStart bool
+	// restoring is set for the change with which a term begins.
+	restoring bool
 	// cancel releases the context that begin returned.
 	cancel func()
 
@@ -50,35 +52,36 @@ type task struct {
 // begin takes the pool's change lock. The context that it returns also ends
 // when the controller stops leading. The caller must call end.
 func (c *Controller) begin(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+	t := c.latest.Load()
 	select {
-	case <-c.restored:
+	case <-t.restored:
 	case <-ctx.Done():
 		return nil, nil, context.Cause(ctx)
 	}
-	if c.startErr != nil {
-		return nil, nil, c.startErr
+	if t.startErr != nil {
+		return nil, nil, t.startErr
 	}
-	return c.take(ctx, by, action, what)
+	return t.take(ctx, by, action, what)
 }
 
-func (c *Controller) take(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err := cmp.Or(context.Cause(c.leading), context.Cause(ctx)); err != nil {
+func (t *term) take(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := cmp.Or(context.Cause(t.leading), context.Cause(ctx)); err != nil {
 		return nil, nil, err
 	}
-	if c.current != nil {
-		return nil, nil, &BusyError{Holder: c.current.holderLocked()}
+	if t.current != nil {
+		return nil, nil, &BusyError{Holder: t.current.holderLocked()}
 	}
-	ch := &change{Controller: c, by: by, what: what, since: time.Now(), task: task{action: action, began: time.Now()}}
-	ctx, ch.cancel = c.whileLeading(ctx)
-	c.current = ch
+	ch := &change{term: t, by: by, what: what, since: time.Now(), task: task{action: action, began: time.Now()}}
+	ctx, ch.cancel = t.whileLeading(ctx)
+	t.current = ch
 	return ctx, ch, nil
 }
 
-func (c *Controller) whileLeading(ctx context.Context) (context.Context, func()) {
+func (t *term) whileLeading(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(c.leading, func() { cancel(context.Cause(c.leading)) })
+	stop := context.AfterFunc(t.leading, func() { cancel(context.Cause(t.leading)) })
 	return ctx, func() { stop(); cancel(nil) }
 }
 
@@ -139,8 +142,9 @@ func (ch *change) conclude(kind store.Kind, report reporter, summary string, err
 	if err != nil {
 		outcome.Error = config.MaskText(err.Error())
 	}
-	if ch.held {
-		return // The holder's own entry tells of it.
+	defer ch.noteConcluded(report)
+	if ch.held || ch.seat != nil && ch.seat.Err() != nil {
+		return // The holder's own entry tells of it, or the next leader's.
 	}
 	entry := ch.entry(ch.by, kind, report)
 	for _, drain := range t.drains {
@@ -172,6 +176,8 @@ var errAborted = errors.New("it was aborted")
 
 func (ch *change) explain(err error) error {
 	switch {
+	case ch.stopping() && ch.seat != nil && (ch.seat.Err() != nil || ch.opt.Routers.InCompany()):
+		return fmt.Errorf("%w; the next leader finishes the change, and `muster watch` follows it", context.Cause(ch.leading))
 	case ch.stopping():
 		return fmt.Errorf("%w; its next start finishes the change", ErrStopping)
 	case errors.Is(err, context.Canceled):

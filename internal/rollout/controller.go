@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/fleet"
 	"muster/internal/load"
@@ -54,6 +55,9 @@ type Options struct {
 	ReplicaTLS *tls.Config
 	// Progress is told what the start, and any work finished at the start, waits for.
 	Progress func(line string)
+	// Routers is set if other routers may serve the pool. The controller then
+	// follows or leads as the Member tells it, by Follow and Lead.
+	Routers *cluster.Member
 }
 
 // ErrStopping ends the change under way at a shutdown. The next start finishes it.
@@ -71,16 +75,15 @@ type Controller struct {
 	// running lasts as long as the fleet's Run; drains use it.
 	running    context.Context
 	endRunning context.CancelFunc
-	// leading lasts as long as this controller may change the pool. Every change
-	// ends with it, and leaves its work in the intent for whoever leads next.
-	leading    context.Context
-	endLeading context.CancelCauseFunc
-	// synced is closed once the fleet has reported what existed before, and
-	// restored once the first Apply is made, or startErr says why not.
-	synced, restored chan struct{}
-	startErr         error
-	ran              atomic.Bool
-	workers          sync.WaitGroup
+	// latest is the term under way, or the last one.
+	latest atomic.Pointer[term]
+	// synced is closed once the fleet has reported what existed before.
+	synced  chan struct{}
+	workers sync.WaitGroup
+
+	ran, interrupted, shuttingDown atomic.Bool
+
+	sharing
 
 	// narrating is held by the one caller of AwaitReady that reports progress.
 	narrating atomic.Bool
@@ -89,7 +92,6 @@ type Controller struct {
 	saving sync.Mutex
 	// stopping admits one Shutdown at a time.
 	stopping sync.Mutex
-	stopped  bool
 
 	// mu is taken by the fleet's events, so never call the fleet under it.
 	mu    sync.Mutex
@@ -112,14 +114,16 @@ func New(opt Options) (*Controller, error) {
 	opt.StartTimeout = cmp.Or(opt.StartTimeout, DefaultStartTimeout)
 	c := &Controller{
 		opt: opt, pool: opt.Pool, fleet: opt.Fleet, traits: opt.Fleet.Traits(), flags: opt.Flags,
-		synced: make(chan struct{}), restored: make(chan struct{}), troubles: map[string]string{},
+		synced: make(chan struct{}), troubles: map[string]string{}, sharing: newSharing(),
 	}
-	c.orchestrator, _ = opt.Fleet.(fleet.Orchestrator)
+	if c.orchestrator, _ = opt.Fleet.(fleet.Orchestrator); c.orchestrator != nil && opt.Routers != nil {
+		c.orchestrator = seated{c.orchestrator, opt.Routers}
+	}
 	if err := c.checkFlags(opt.Flags); err != nil {
 		return nil, err
 	}
 	c.running, c.endRunning = context.WithCancel(context.Background())
-	c.leading, c.endLeading = context.WithCancelCause(c.running)
+	c.latest.Store(c.firstTerm())
 	return c, nil
 }
 
@@ -149,13 +153,15 @@ func (c *Controller) checkCount(count int) error {
 func (c *Controller) Run(ctx context.Context) error {
 	defer c.endRunning()
 	c.ran.Store(true)
-	if c.startErr = c.loadIntent(ctx); c.startErr != nil {
-		close(c.restored)
-		return c.startErr
+	if t := c.latest.Load(); c.opt.Routers == nil {
+		if t.startErr = c.loadIntent(ctx); t.startErr != nil {
+			close(t.restored)
+			return t.startErr
+		}
+		c.workers.Go(t.lead)
 	}
 	fleetEnded := make(chan error, 1)
-	go func() { fleetEnded <- c.fleet.Run(c.running, c.handle) }()
-	c.workers.Go(c.lead)
+	go func() { fleetEnded <- c.runFleet() }()
 
 	var err error
 	select {
@@ -167,30 +173,23 @@ func (c *Controller) Run(ctx context.Context) error {
 		c.endRunning()
 		err = errors.Join(err, <-fleetEnded)
 	case err = <-fleetEnded:
-		c.endLeading(cmp.Or(err, ErrStopping))
+		c.interrupt(cmp.Or(err, ErrStopping))
 		c.endRunning()
 	}
+	c.mu.Lock()
+	c.mu.Unlock() //nolint:staticcheck // This waits out a Follow that is starting a worker.
 	c.workers.Wait()
 	return err
 }
 
-// lead does what only the one controller that may change the pool does.
-func (c *Controller) lead() {
-	select {
-	case <-c.synced:
-	case <-c.leading.Done():
-		c.startErr = context.Cause(c.leading)
-		close(c.restored)
-		return
-	}
-	c.workers.Go(c.replaceHung)
-	c.workers.Go(c.keepSaved)
-	c.restore()
-}
-
 // Interrupt ends the change under way without undoing it, for the next start to
 // finish, and refuses later ones. Shutdown begins with it.
-func (c *Controller) Interrupt() { c.endLeading(ErrStopping) }
+func (c *Controller) Interrupt() { c.interrupt(ErrStopping) }
+
+func (c *Controller) interrupt(cause error) {
+	c.interrupted.Store(true)
+	c.latest.Load().endLeading(cause)
+}
 
 // Shutdown ends the change under way, which the next start finishes. Unless
 // keepReplicas is set, it then drains every replica and stops those that
@@ -199,12 +198,11 @@ func (c *Controller) Interrupt() { c.endLeading(ErrStopping) }
 func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
 	c.stopping.Lock()
 	defer c.stopping.Unlock()
-	if c.stopped {
+	if c.shuttingDown.Swap(true) {
 		return nil
 	}
-	c.stopped = true
 	c.Interrupt()
-	if !c.ran.Load() {
+	if !c.ran.Load() || c.opt.Routers != nil && !c.isBriefed() {
 		return nil
 	}
 	defer c.trySave() // What keepSaved had yet to write.

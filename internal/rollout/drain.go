@@ -90,12 +90,13 @@ func named(name string) func(replica) bool {
 
 // drain is the first half of every removal.
 func (c *Controller) drain(ctx context.Context, name, cause string, timeout time.Duration, say func(string, ...any)) (DrainReport, error) {
+	awaitOthers := c.orderDrain(name, timeout)
 	drained, err := c.pool.DrainWithin(ctx, name, timeout, func(p pool.DrainProgress) { say("draining %s", p) })
 	report := DrainReport{
 		Replica: name, Cause: cause, Timeout: drained.Timeout, Drain: drained.Took,
 		InFlight: drained.InFlight, Interrupted: drained.Moved, TimedOut: drained.Moved > 0,
 	}
-	if err != nil {
+	if err = awaitOthers(ctx, &report, err, say); err != nil {
 		report.Error = err.Error()
 	}
 	return report, err
@@ -120,10 +121,10 @@ func (c *Controller) leavingLocked(reported fleet.Replica) {
 		by, cause, say = ch.by, ch.action, ch.say
 		ch.departing++
 	}
-	leaver := *m
+	leaver, t := *m, c.latest.Load()
 	c.workers.Go(func() {
-		report, err := c.depart(leaver, cause, say)
-		if c.running.Err() == nil {
+		report, err := t.depart(leaver, cause, say)
+		if c.running.Err() == nil && !t.deposed() {
 			c.append(c.drainEntry(by, &report), &report.Outcome)
 		}
 		if ch != nil {
@@ -132,19 +133,20 @@ func (c *Controller) leavingLocked(reported fleet.Replica) {
 	})
 }
 
-func (c *Controller) depart(m member, cause string, say func(string, ...any)) (DrainReport, error) {
+func (t *term) depart(m member, cause string, say func(string, ...any)) (DrainReport, error) {
 	report := DrainReport{Replica: m.Name, Cause: cause}
 	var err error
 	if m.listed {
-		report, err = c.drain(c.running, m.Name, cause, 0, say)
+		report, err = t.drain(t.running, m.Name, cause, 0, say)
 	}
 	// The drain fails, harmlessly, if the replica went without waiting for it.
-	if c.running.Err() != nil {
+	// And what a deposed leader was about to stop is for the next to decide.
+	if t.running.Err() != nil || t.deposed() && t.traits.InPlace {
 		return report, err
 	}
 	began := time.Now()
-	if err = c.fleet.Terminate(c.running, m.Name); err == nil {
-		err = c.await(c.running, func(replicas []replica) (bool, error) {
+	if err = t.fleet.Terminate(t.running, m.Name); err == nil {
+		err = t.await(t.running, func(replicas []replica) (bool, error) {
 			return !slices.ContainsFunc(replicas, func(r replica) bool { return r.serial == m.serial }), nil
 		})
 	}
@@ -161,6 +163,9 @@ func (ch *change) departed(report DrainReport, err error) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	ch.drains = append(ch.drains, report)
+	if len(report.Unknown) > 0 && !slices.Contains(ch.warnings, unknownWarning(report.Unknown)) {
+		ch.warnings = append(ch.warnings, unknownWarning(report.Unknown))
+	}
 	if ch.departing--; err != nil {
 		ch.stopErr = err
 	}
@@ -175,6 +180,9 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, count(report.InFlight, "request"))
 	case report.InFlight > 0:
 		requests = count(report.InFlight, "request") + " finished"
+	}
+	if len(report.Unknown) > 0 {
+		requests += ", but for router " + list(report.Unknown) + ", which stayed silent"
 	}
 	report.Summary = fmt.Sprintf("Drained %s in %s (timeout %s): %s", report.Replica, report.Drain, report.Timeout, requests)
 	switch {

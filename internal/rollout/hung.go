@@ -17,11 +17,11 @@ const (
 
 // replaceHung restarts the owned replicas that only a restart can help. It
 // takes no change lock: a restart alters neither the count nor the version.
-func (c *Controller) replaceHung() {
-	for pause(c.leading, lookEvery) {
-		for _, r := range c.snapshot() {
-			if why := beyondHelp(r, max(c.opt.StartTimeout, minFailingTime)); why != "" && c.claim(r.Name, true) {
-				c.workers.Go(func() { c.replace(r.Name, why) })
+func (t *term) replaceHung() {
+	for pause(t.leading, lookEvery) {
+		for _, r := range t.snapshot() {
+			if why := beyondHelp(r, max(t.opt.StartTimeout, minFailingTime)); why != "" && t.claim(r.Name, true) {
+				t.workers.Go(func() { t.replace(r.Name, why) })
 			}
 		}
 	}
@@ -56,21 +56,21 @@ func (c *Controller) claim(name string, replacing bool) bool {
 	return true
 }
 
-func (c *Controller) replace(name, why string) {
+func (t *term) replace(name, why string) {
 	by := By{Actor: store.Muster, Why: "to restart it, because " + why}
-	report, err := c.drain(c.leading, name, "hung", 0, by.say)
+	report, err := t.drain(t.leading, name, "hung", 0, by.say)
 	if err != nil { // It was resumed or removed meanwhile.
-		c.claim(name, false)
+		t.claim(name, false)
 		return
 	}
 	began := time.Now()
-	if err = c.fleet.Restart(c.leading, name); err == nil {
-		err = c.await(c.leading, func(replicas []replica) (bool, error) {
+	if err = t.fleet.Restart(t.leading, name); err == nil {
+		err = t.await(t.leading, func(replicas []replica) (bool, error) {
 			return len(where(replicas, func(r replica) bool { return r.Name == name && r.replacing && !r.down })) == 0, nil
 		})
 	}
 	if report.Stopped, report.Stop = err == nil, since(began); err != nil {
 		report.Error = err.Error()
 	}
-	c.opt.Recorder.Record(c.drainEntry(by, &report))
+	t.opt.Recorder.Record(t.drainEntry(by, &report))
 }

@@ -264,7 +264,7 @@ func (c *Controller) save() error {
 	in.Format = intentFormat
 	ctx, cancel := context.WithTimeout(c.running, storeTimeout)
 	defer cancel()
-	err := c.opt.Store.PutState(ctx, c.pool.Name(), intentKey, store.Encode(in))
+	err := c.putIntent(ctx, store.Encode(in))
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -290,8 +290,8 @@ func (c *Controller) storeInTrouble() bool {
 	return c.troubles[storeTrouble] != ""
 }
 
-func (c *Controller) keepSaved() {
-	for pause(c.leading, time.Second) {
-		_ = c.save() // Status shows the trouble.
+func (t *term) keepSaved() {
+	for pause(t.leading, time.Second) {
+		_ = t.save() // Status shows the trouble.
 	}
 }

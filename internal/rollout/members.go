@@ -38,6 +38,8 @@ type replica struct {
 	status pool.ReplicaStatus
 	// drained is set if the intent keeps it out of rotation.
 	drained bool
+	// elsewhere counts the requests that other routers have on it.
+	elsewhere int
 }
 
 func (r replica) serving() bool { return r.status.State == pool.Serving }
@@ -98,7 +100,7 @@ func (c *Controller) addedLocked(reported fleet.Replica) {
 		c.listLocked(m)
 	}
 	m.down, m.replacing = false, false
-	if !m.leaving && !slices.Contains(c.intent.Drained, m.Name) && c.leading.Err() == nil {
+	if !m.leaving && !c.keptOutLocked(m.Name) && c.Leads() {
 		_ = c.pool.Resume(m.Name) // It fails only for a replica that the pool refused.
 	}
 }
@@ -108,9 +110,11 @@ func (c *Controller) listLocked(m *member) {
 	if c.trial != nil {
 		url = c.trial.admit(c.pool, m)
 	}
-	c.guestCanaryLocked(m, true)
+	if c.guestCanaryLocked(m, true); c.follows() {
+		c.guardCanaryLocked()
+	}
 	err := c.pool.Add(pool.Member{
-		Name: m.Name, URL: url, PID: m.PID, Version: m.version, Unready: m.Unready, Drained: slices.Contains(c.intent.Drained, m.Name),
+		Name: m.Name, URL: url, PID: m.PID, Version: m.version, Unready: m.Unready, Drained: c.keptOutLocked(m.Name),
 	})
 	if m.listed = err == nil; !m.listed {
 		c.troubles[m.Name] = fmt.Sprintf("%s is left out: %v", m.Name, err)
@@ -163,7 +167,7 @@ func (c *Controller) snapshot() []replica {
 	for _, status := range c.pool.Status().Replicas {
 		statuses[status.Name] = status
 	}
-	replicas := make([]replica, len(c.members))
+	replicas, elsewhere := make([]replica, len(c.members)), c.elsewhere()
 	for i, m := range c.members {
 		status := statuses[m.Name]
 		if status.Health == pool.HealthPassing {
@@ -172,7 +176,7 @@ func (c *Controller) snapshot() []replica {
 				in.Served, c.unsaved = true, true
 			}
 		}
-		replicas[i] = replica{member: *m, status: status, drained: slices.Contains(c.intent.Drained, m.Name)}
+		replicas[i] = replica{member: *m, status: status, drained: slices.Contains(c.intent.Drained, m.Name), elsewhere: elsewhere[m.Name]}
 	}
 	return replicas
 }
@@ -230,7 +234,7 @@ func cheapestFirst(replicas []replica) []replica {
 		if !r.serving() {
 			return -1
 		}
-		return r.status.InFlight
+		return r.status.InFlight + r.elsewhere
 	}
 	return slices.SortedFunc(slices.Values(replicas), func(a, b replica) int {
 		return cmp.Or(cost(a)-cost(b), fleet.CompareNames(b.Name, a.Name))

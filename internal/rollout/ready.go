@@ -129,21 +129,28 @@ func diagnose(failed replica, all []replica) error {
 // of its log), a count that does not fit (fleet.ErrDoesNotFit), a wrong key or
 // model (config.Invalid), and the start timeout. The caller should then shut down.
 func (c *Controller) AwaitReady(ctx context.Context) error {
-	ctx, cancel := c.whileLeading(ctx)
+	if c.opt.Routers != nil {
+		return c.awaitShared(ctx)
+	}
+	return c.latest.Load().awaitReady(ctx)
+}
+
+func (t *term) awaitReady(ctx context.Context) error {
+	ctx, cancel := t.whileLeading(ctx)
 	defer cancel()
 	select {
-	case <-c.restored:
+	case <-t.restored:
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if c.startErr != nil {
-		return c.startErr
+	if t.startErr != nil {
+		return t.startErr
 	}
-	if c.orchestrator != nil {
-		return c.awaitOrchestrated(ctx)
+	if t.orchestrator != nil {
+		return t.awaitOrchestrated(ctx)
 	}
-	err := c.awaitStrength(ctx)
-	if differences := c.Status().Differences; err != nil && ctx.Err() == nil && len(differences) > 0 {
+	err := t.awaitStrength(ctx)
+	if differences := t.Status().Differences; err != nil && ctx.Err() == nil && len(differences) > 0 {
 		return fmt.Errorf("%w\nEarlier changes to the pool are in force: %s. A setting overrides them once it is itself changed",
 			err, strings.Join(differences, "; "))
 	}

@@ -20,36 +20,37 @@ const adoptedPatience = 30 * time.Second
 
 // restore makes the first Apply, and finishes whatever the fleet and the
 // intent show to be unfinished.
-func (c *Controller) restore() {
-	by := By{Actor: store.Muster, Why: "muster started", Progress: c.opt.Progress}
-	ctx, ch, err := c.take(c.leading, by, "start", "bring the pool in line with its settings")
+func (t *term) restore() {
+	by := By{Actor: store.Muster, Why: "muster started", Progress: t.sayInherited}
+	ctx, ch, err := t.take(t.inherited.ctx, by, "start", "bring the pool in line with its settings")
 	if err != nil {
-		c.startErr = err
-		close(c.restored)
+		t.startErr = err
+		close(t.restored)
 		return
 	}
 	defer ch.end()
-	if c.orchestrator != nil {
+	ch.restoring = true
+	if t.orchestrator != nil {
 		ch.restoreOrchestrated(ctx)
 		return
 	}
-	adopted := where(c.snapshot(), func(r replica) bool { return r.Managed })
+	adopted := where(t.snapshot(), func(r replica) bool { return r.Managed })
 	want := ch.mergeAtStart(adopted)
-	c.startErr = c.fleet.Apply(ctx, want)
+	t.startErr = t.fleet.Apply(ctx, want)
 	if kept := where(adopted, func(r replica) bool { return r.Adopted }); len(kept) > 0 {
 		ch.say("adopted %s, still running from the last muster", list(names(kept)))
 	}
-	in := c.wanted()
+	in := t.wanted()
 	back := &deployment{target: in.Spec}
-	if c.startErr != nil || in.Work.Action == "" && len(adopted) <= c.strength(in) && !slices.ContainsFunc(adopted, back.isOld) {
+	if t.startErr != nil || in.Work.Action == "" && len(adopted) <= t.strength(in) && !slices.ContainsFunc(adopted, back.isOld) {
 		ch.end() // A plain start holds up no other change while its replicas load.
-		close(c.restored)
+		close(t.restored)
 		return
 	}
-	close(c.restored)
+	close(t.restored)
 	if err := ch.finishWork(ctx, want, len(adopted)); err != nil && !ch.stopping() {
 		ch.say("%v", err)
-		slog.Error("work left unfinished by the last muster failed", "pool", c.pool.Name(), "error", err)
+		slog.Error("work left unfinished by the last muster failed", "pool", t.pool.Name(), "error", err)
 	}
 }
 
@@ -166,6 +167,9 @@ func (c *Controller) Reload(ctx context.Context, by By, flags Flags) (ChangeRepo
 	}
 	if err := c.checkFlags(flags); err != nil {
 		return ChangeReport{}, err
+	}
+	if c.follows() {
+		return c.noteFlags(flags)
 	}
 	ctx, ch, err := c.begin(ctx, by, "reload", "reload")
 	if err != nil {

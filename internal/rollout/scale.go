@@ -84,7 +84,7 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 		ch.warn("%s stays listed and out of rotation, until it is mended, accepted or removed", r.Name)
 	} else if err != nil && !ch.stopping() {
 		c.note(func(in *intent) { in.dropAddress(address.Name) })
-		err = errors.Join(err, ch.resize(c.leading, before.Spec, c.opt.StartTimeout))
+		err = errors.Join(err, ch.resize(ch.leading, before.Spec, c.opt.StartTimeout))
 	}
 	return ch.finish(c.size(before), fmt.Sprintf("Added %s (%s)", address.Name, url), err)
 }

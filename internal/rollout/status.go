@@ -26,9 +26,10 @@ func (c *Controller) Status() Status {
 	}
 	if c.current != nil {
 		status.Change = new(c.current.holderLocked())
-	} else if in.Work.Phase != "" {
+	} else if in.Work.Phase != "" && !c.follows() {
 		status.Troubles = append(status.Troubles, "a deploy is unfinished; deploy a version that works, or restart muster to try again")
 	}
+	status.Troubles = append(status.Troubles, c.flagsTroubleLocked()...)
 	for _, topic := range slices.Sorted(maps.Keys(c.troubles)) {
 		if trouble := c.troubles[topic]; trouble != "" {
 			status.Troubles = append(status.Troubles, trouble)

@@ -97,6 +97,8 @@ type DrainReport struct {
 	InFlight    int  `json:"in_flight"`
 	Interrupted int  `json:"interrupted"`
 	TimedOut    bool `json:"timed_out"`
+	// Unknown names the routers that stayed silent, and whose requests are not counted.
+	Unknown []string `json:"unknown_routers,omitempty"`
 	// Drain is the wait for those requests, and Stop the wait for the replica's end after it.
 	Drain   config.Seconds `json:"drain_s"`
 	Stop    config.Seconds `json:"stop_s,omitempty"`

@@ -132,7 +132,7 @@ func (p *servedPool) storeAccepted(ctx context.Context, fingerprint string, entr
 	// The reason first: a difference must never be accepted without one.
 	entry, err := s.store.Append(ctx, entry)
 	if err == nil {
-		err = s.store.PutState(ctx, p.name, acceptedKey, store.Encode(b.accepted))
+		err = p.putState(ctx, acceptedKey, store.Encode(b.accepted))
 	}
 	if err == nil {
 		p.setBasis(&b)

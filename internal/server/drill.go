@@ -83,7 +83,7 @@ func (p *servedPool) realRate() float64 {
 	if !known { // The server has only just started.
 		rate, _ = p.server.telemetry.Demand(p.name, time.Second)
 	}
-	return rate
+	return rate + float64(p.others().Demand)
 }
 
 func (p *servedPool) earlierDrills(ctx context.Context) (reports []*drill.Report, err error) {

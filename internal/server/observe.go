@@ -14,6 +14,9 @@ func (s *Server) arrived(pool string) {
 	s.telemetry.Arrived(pool)
 	if p := s.poolNamed(pool); p != nil {
 		p.scaler.Arrived()
+		if p.colleague != nil {
+			p.colleague.arrivals.Add(1)
+		}
 	}
 }
 

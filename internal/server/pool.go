@@ -24,15 +24,16 @@ import (
 
 // servedPool is one pool with the parts that work for it.
 type servedPool struct {
-	server  *Server
-	name    string
-	engine  engine.Options
-	pool    *pool.Pool
-	fleet   fleet.Fleet
-	rollout *rollout.Controller
-	scaler  *autoscale.Loop
-	health  *healthLog
-	trace   *workload.Recorder // nil unless traffic is recorded
+	server    *Server
+	name      string
+	engine    engine.Options
+	pool      *pool.Pool
+	fleet     fleet.Fleet
+	rollout   *rollout.Controller
+	scaler    *autoscale.Loop
+	health    *healthLog
+	colleague *colleague         // nil unless the store is shared
+	trace     *workload.Recorder // nil unless traffic is recorded
 
 	// drilled hears of real requests while a drill runs.
 	drilled atomic.Pointer[drill.RealTraffic]
@@ -51,7 +52,11 @@ type servedPool struct {
 
 // newPool checks a pool's settings and builds its parts. It starts nothing.
 func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool, err error) {
-	p = &servedPool{server: s, name: given.Name, health: newHealthLog(given.Name, s.recorder.Record)}
+	p = &servedPool{server: s, name: given.Name}
+	p.health = newHealthLog(given.Name, p.recordIfLeading)
+	if err = p.join(ctx, &given); err != nil {
+		return nil, err
+	}
 	if p.engine, err = engineOptions(&given); err != nil {
 		return nil, err
 	}
@@ -75,7 +80,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	p.rollout, err = rollout.New(rollout.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
 		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: p.engine.TLS,
-		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say,
+		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Routers: p.routers(),
 	})
 	if err == nil {
 		p.scaler, err = p.newScaler()
@@ -111,6 +116,9 @@ func (p *servedPool) start() {
 	ready := make(chan struct{})
 	p.markReady = sync.OnceFunc(func() { close(ready) })
 	p.parts.Go(func() { p.runScaler(ctx, ready) })
+	if p.colleague != nil {
+		p.parts.Go(func() { p.colleague.run(ctx) })
+	}
 	if p.trace != nil {
 		p.parts.Go(func() { p.trace.Run(ctx) })
 	}

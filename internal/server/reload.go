@@ -22,7 +22,10 @@ type ReloadReport struct {
 }
 
 // Hangup reloads the file in the background, as SIGHUP asks.
-func (s *Server) Hangup() {
+func (s *Server) Hangup() { s.reloadAlone("it received SIGHUP") }
+
+// reloadAlone concerns no other router.
+func (s *Server) reloadAlone(why string) {
 	run := func(ctx context.Context, by rollout.By, _ api.ChangeRequest) (api.Outcome, error) {
 		by.Progress = s.opt.By.Progress
 		report, err := s.reload(ctx, by)
@@ -33,7 +36,7 @@ func (s *Server) Hangup() {
 		}
 		return outcome(report, err)
 	}
-	if _, err := s.changes.Begin(store.Muster, api.ChangeRequest{Action: api.Reload, Why: "it received SIGHUP"}, run); err != nil {
+	if _, err := s.changes.Begin(store.Muster, api.ChangeRequest{Action: api.Reload, Why: why}, run); err != nil {
 		s.opt.Warn(err.Error())
 	}
 }
@@ -132,7 +135,7 @@ func (p *servedPool) prepare(ctx context.Context, given config.Pool) (*basis, er
 	}
 	b.counted = b.sizing
 	b = b.settled()
-	return b, errors.Join(b.scaling().Check(), p.rollout.CheckReload(b.flags()))
+	return b, errors.Join(b.scaling().Check(), p.checkSharing(&given), p.rollout.CheckReload(b.flags()))
 }
 
 // retire drains and stops a pool that the file no longer names. An abort does

@@ -19,6 +19,7 @@ import (
 	"muster/internal/access"
 	"muster/internal/admin"
 	"muster/internal/api"
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/rollout"
 	"muster/internal/router"
@@ -53,7 +54,10 @@ type Server struct {
 	router    *router.Router
 	admin     *http.Server
 	changes   admin.Changes
+	shared    *admin.SharedChanges // nil unless the store is shared
 	withdraw  func()
+	// routerName is asked only where the store is shared.
+	routerName func() string
 
 	// background runs what lasts as long as the server.
 	background     sync.WaitGroup
@@ -100,6 +104,7 @@ func Open(ctx context.Context, opt Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{opt: opt, started: time.Now()}
+	s.routerName = sync.OnceValue(func() string { return cluster.Name(opt.Config.Dir) })
 	s.given.Store(opt.Config)
 	s.pools.Store(&[]*servedPool{})
 	s.running, s.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
@@ -169,7 +174,7 @@ func (s *Server) Start(ctx context.Context) error {
 	})
 	s.admin = &http.Server{
 		Handler: admin.New(admin.Options{
-			Store: s.store, Guard: s.guard, Control: s, Changes: &s.changes, Metrics: s.telemetry.Metrics(),
+			Store: s.store, Guard: s.guard, Control: s, Changes: s.desk(), Metrics: s.telemetry.Metrics(),
 			Dir: cfg.Dir, PublicThread: cfg.PublicThread, Hosts: cfg.AdminHosts,
 		}),
 		TLSConfig: s.adminPort.tls, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,

@@ -84,6 +84,9 @@ func (p *servedPool) setBasis(b *basis) {
 func (s *Server) recordSettings(ctx context.Context, by rollout.By) {
 	all := s.Config().InForce()
 	for _, p := range s.allPools() {
+		if !p.leads() {
+			continue
+		}
 		b, listing := p.basis.Load(), all.ForPool(p.name)
 		// With no earlier listing to be read, the entry has no diff.
 		if last, err := s.store.Latest(ctx, p.name, store.KindConfiguration); err == nil {

@@ -30,6 +30,7 @@ func (s *Server) Status() api.Status {
 		if desired, on := p.scaler.Desired(); on {
 			facts.Rollout.Desired = desired
 		}
+		p.addRouters(&facts)
 		status.Add(facts)
 	}
 	return status

@@ -77,6 +77,26 @@ var migrations = [][]string{{
 		created BIGINT NOT NULL,
 		expires BIGINT NOT NULL,
 		revoked BIGINT NOT NULL)`,
+	// These three tell of running routers, so no backup or move copies them.
+	`CREATE TABLE routers (pool TEXT NOT NULL, name TEXT NOT NULL, heard BIGINT NOT NULL, report TEXT NOT NULL, PRIMARY KEY (pool, name))`,
+	`CREATE TABLE leaders (
+		pool TEXT PRIMARY KEY,
+		term BIGINT NOT NULL,
+		router TEXT NOT NULL,
+		renewed BIGINT NOT NULL,
+		resigned BIGINT NOT NULL,
+		renewals BIGINT NOT NULL,
+		revision BIGINT NOT NULL,
+		orders TEXT NOT NULL)`,
+	`CREATE TABLE changes (
+		id TEXT PRIMARY KEY,
+		pool TEXT NOT NULL,
+		term BIGINT NOT NULL,
+		asked BIGINT NOT NULL,
+		done BIGINT NOT NULL,
+		request TEXT NOT NULL,
+		shown TEXT NOT NULL,
+		aborted TEXT NOT NULL)`,
 }}
 
 // Backup, Restore and Move copy these tables. A migration that adds one lists it here.

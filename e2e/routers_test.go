@@ -1,0 +1,351 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/responses"
+
+	"muster/internal/testkit"
+)
+
+// sharedRouter is one of several routers on a store, with the operator at its machine.
+type sharedRouter struct {
+	*testkit.Operator
+	server *testkit.Server
+}
+
+type routerRow struct {
+	Name, Role string
+	Self       bool
+}
+
+func (r sharedRouter) routers() []routerRow {
+	var status struct {
+		Pools []struct{ Routers []routerRow }
+	}
+	r.JSON(&status, "status")
+	return status.Pools[0].Routers
+}
+
+func (r sharedRouter) self() routerRow {
+	rows := r.routers()
+	return rows[slices.IndexFunc(rows, func(row routerRow) bool { return row.Self })]
+}
+
+func (r sharedRouter) keepStreaming(t *testing.T, clients int) *testkit.Traffic {
+	t.Helper()
+	return testkit.KeepStreaming(t, clients, testkit.Chat{URL: r.server.URL, Tokens: 8})
+}
+
+func operatorOn(t *testing.T, store string) *testkit.Operator {
+	t.Helper()
+	o := testkit.NewOperator(t)
+	o.Env = []string{"MUSTER_STORE=" + store}
+	return o
+}
+
+// serveRouters starts routers one after another, so that the first leads. With
+// continuation off, a stream that loses its replica breaks.
+func serveRouters(t *testing.T, store string, count int, urls []string, flags ...string) (routers []sharedRouter) {
+	t.Helper()
+	flags = append(flags, "--continuation", "off")
+	for _, url := range urls {
+		flags = append(flags, "--replica", url)
+	}
+	for range count {
+		o := operatorOn(t, store)
+		routers = append(routers, sharedRouter{o, o.Serve(flags...)})
+		o.AwaitServing(len(urls))
+	}
+	return routers
+}
+
+func startSims(t *testing.T, count int, flags ...string) (urls []string) {
+	t.Helper()
+	for range count {
+		urls = append(urls, testkit.StartSim(t, flags...).URL)
+	}
+	return urls
+}
+
+// The machines of a pool with start and stop commands. A supervisor runs the
+// version named in PORT.want, so that every process ends with the test.
+const (
+	superviseScript = `while :; do
+		if [ -s "$2.want" ]; then
+			"$1" sim --port "${2##*/}" --service-time 300ms --engine-version "$(cat "$2.want")" & echo $! >"$2.pid"
+			wait; rm -f "$2.pid"
+		else sleep 0.1; fi
+	done`
+	startScript = `echo "$2" >"${0%/*}/$1.want"; while [ ! -s "${0%/*}/$1.pid" ]; do sleep 0.1; done`
+	stopScript  = `at="${0%/*}/$1"; rm -f "$at.want"; while [ -e "$at.pid" ]; do kill -s KILL "$(cat "$at.pid")"; sleep 0.1; done`
+)
+
+type machines struct {
+	dir  string
+	urls []string
+}
+
+func startMachines(t *testing.T, count int) *machines {
+	t.Helper()
+	m := &machines{dir: t.TempDir()}
+	files := map[string]string{"start": startScript, "stop": stopScript}
+	for range count {
+		port := strconv.Itoa(testkit.FreePort(t))
+		files[port+".want"], m.urls = "1\n", append(m.urls, "http://127.0.0.1:"+port)
+		testkit.Start(t, []string{"/bin/sh", "-c", superviseScript, "sh", testkit.Binary(t), filepath.Join(m.dir, port)})
+	}
+	for name, text := range files {
+		if err := os.WriteFile(filepath.Join(m.dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return m
+}
+
+func (m *machines) start(version string) []string {
+	return []string{"/bin/sh", filepath.Join(m.dir, "start"), "{port}", version}
+}
+
+func (m *machines) flags() []string {
+	return []string{"--start-command", strings.Join(m.start("1"), " "), "--stop-command", "/bin/sh " + filepath.Join(m.dir, "stop") + " {port}"}
+}
+
+// expectVersion asks the engines, as well as the routers, what they run.
+func (m *machines) expectVersion(t *testing.T, version string, routers ...sharedRouter) {
+	t.Helper()
+	versions := map[string]bool{}
+	for _, r := range routers {
+		for _, replica := range r.AwaitServing(len(m.urls)) {
+			versions[replica.Version] = true
+		}
+		var status struct {
+			Replicas []struct{ Identity struct{ Version string } }
+		}
+		r.JSON(&status, "status")
+		for i, replica := range status.Replicas {
+			if replica.Identity.Version != version {
+				t.Errorf("engine %d says that it is version %s, want %s", i, replica.Identity.Version, version)
+			}
+		}
+	}
+	if len(versions) != 1 {
+		t.Errorf("the routers list the versions %v, want one", versions)
+	}
+}
+
+func awaitText(t *testing.T, p *testkit.Process, text string) {
+	t.Helper()
+	testkit.Eventually(t, "the command to write "+text, func() bool { return strings.Contains(p.Output(), text) })
+}
+
+func TestSeveralRouters(t *testing.T) {
+	t.Parallel()
+	postgres := testkit.StartPostgres(t)
+	for name, test := range map[string]func(*testing.T, string){
+		"act as one": routersActAsOne,
+		"wait for a silent one, and not one that left": routersWaitForTheSilent,
+		"finish the deploy of a killed leader":         routersFinishADeploy,
+		"take the lead from a frozen leader":           routersDeposeTheFrozen,
+		"share a conversation":                         routersShareAConversation,
+		"do not share children":                        routersDoNotShareChildren,
+	} {
+		store := postgres.NewStore(t)
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, store)
+		})
+	}
+}
+
+func routersActAsOne(t *testing.T, store string) {
+	urls := startSims(t, 3, "--service-time", "2s")
+	routers := serveRouters(t, store, 2, urls[:2])
+	leader, follower := routers[0], routers[1]
+	expectIn(t, lineOf(follower.Run("status"), leader.self().Name), "leader")
+	expectIn(t, lineOf(leader.Run("status"), follower.self().Name), "follower")
+
+	// The leader has no request, so only the follower's can hold the drain up.
+	traffic := follower.keepStreaming(t, 12)
+	var drain struct {
+		InFlight    int `json:"in_flight"`
+		Interrupted int
+	}
+	follower.JSON(&drain, "drain", "u1", "--as", "alice", "--why", "a bad fan")
+	drained := simStats(t, urls[0])
+	if drain.InFlight == 0 || drain.Interrupted != 0 || drained.Held != 0 {
+		t.Errorf("the drain reports %+v, and returned with %d on the replica", drain, drained.Held)
+	}
+	follower.Run("add", urls[2])
+	follower.AwaitServing(2)
+	leader.Run("remove", "u2")
+	if held, seen := simStats(t, urls[1]).Held, simStats(t, urls[0]).Seen; held != 0 || seen != drained.Seen {
+		t.Errorf("the removed replica holds %d, and the drained one has got %d more", held, seen-drained.Seen)
+	}
+	leader.Run("resume", "u1")
+	if replicas := follower.Replicas(); len(replicas) != 2 || replicas[0].State == "drained" || replicas[1].Name != "u3" {
+		t.Errorf("after the changes the follower lists %+v", replicas)
+	}
+	traffic.StopWhole()
+
+	if ran := follower.Try("drain", "u9"); ran.Code != 2 {
+		t.Errorf("bad input to a follower: exit %d, %s", ran.Code, ran.Stderr)
+	}
+	expectIn(t, leader.Run("log", "--kind", "drain"), "alice", "a bad fan")
+	for kind, most := range map[string]int{"configuration": 1, "drain": 2} {
+		var log struct{ Entries []struct{} }
+		if leader.JSON(&log, "log", "--kind", kind); len(log.Entries) != most {
+			t.Errorf("the thread has %d %s entries, want %d", len(log.Entries), kind, most)
+		}
+	}
+	if log := leader.Run("log", "--kind", "health"); strings.Count(log, "u3 is serving") != 1 {
+		t.Errorf("u3's start should have one entry:\n%s", log)
+	}
+
+	leader.server.Stop()
+	follower.Run("drain", "u3")
+	expectIn(t, follower.Run("log"), "gave up the lead")
+}
+
+func routersWaitForTheSilent(t *testing.T, store string) {
+	routers := serveRouters(t, store, 3, startSims(t, 2))
+	leader, silent := routers[0], routers[2]
+	name := silent.self().Name
+	routers[1].server.Stop()
+	send(t, syscall.SIGSTOP, silent.server.PID)
+
+	var drain struct {
+		Drain   float64  `json:"drain_s"`
+		Unknown []string `json:"unknown_routers"`
+	}
+	leader.JSON(&drain, "drain", "u1", "--timeout", "6s")
+	if drain.Drain < 6 || !slices.Equal(drain.Unknown, []string{name}) {
+		t.Errorf("the drain reports %+v; it should have waited 6 s, and for %s alone", drain, name)
+	}
+	expectIn(t, leader.Run("status"), "router "+name+" has been silent")
+	send(t, syscall.SIGCONT, silent.server.PID)
+	silent.AwaitReplicas("the thawed router to catch up", func(replicas []testkit.Replica) bool { return replicas[0].State == "drained" })
+}
+
+func routersFinishADeploy(t *testing.T, store string) {
+	m := startMachines(t, 3)
+	routers := serveRouters(t, store, 2, m.urls, append(m.flags(), "--drain-timeout", "5s")...)
+	leader, follower := routers[0], routers[1]
+	traffic := follower.keepStreaming(t, 6)
+	deploy := follower.Start(append([]string{"deploy", "--as", "alice", "--canary", "3s", "--force", "--"}, m.start("2")...)...)
+	follower.AwaitReplicas("the canary to have its share here too", func([]testkit.Replica) bool {
+		return strings.Contains(follower.Run("--json", "status"), `"canary"`) || strings.Contains(deploy.Output(), "draining u2")
+	})
+	awaitText(t, deploy, "draining u2")
+	leader.server.Kill()
+
+	if err := deploy.Wait(); err != nil {
+		t.Fatalf("the deploy: %v\n%s", err, deploy.Output())
+	}
+	traffic.StopWhole()
+	expectIn(t, deploy.Output(), "has taken the lead", "Deployed version")
+	m.expectVersion(t, "2", follower)
+	expectIn(t, follower.Run("log", "--kind", "deploy"), "alice", "Deployed version")
+	follower.Run("verify")
+}
+
+func routersDeposeTheFrozen(t *testing.T, store string) {
+	m := startMachines(t, 2)
+	routers := serveRouters(t, store, 2, m.urls, append(m.flags(), "--drain-timeout", "1s")...)
+	frozen, successor := routers[0], routers[1]
+	deploy := frozen.Start(append([]string{"deploy", "--canary", "10m", "--"}, m.start("2")...)...)
+	awaitText(t, deploy, "comparing")
+	send(t, syscall.SIGSTOP, frozen.server.PID)
+
+	// The abort waits in the store until there is a leader to act on it.
+	expectIn(t, successor.Run("abort", "--as", "bob"), "was not kept", "bob")
+	send(t, syscall.SIGCONT, frozen.server.PID)
+	if deploy.Wait() == nil {
+		t.Errorf("the aborted deploy succeeded:\n%s", deploy.Output())
+	}
+	frozen.server.AwaitOutput("lost the lead")
+	frozen.Run("drain", "u1")
+	frozen.Run("resume", "u1")
+	m.expectVersion(t, "1", routers...)
+	if role, log := frozen.self().Role, successor.Run("log", "--kind", "deploy"); role != "follower" || strings.Count(log, "ersion") != 1 {
+		t.Errorf("the thawed router is the %s, and the deploy's entries are:\n%s", role, log)
+	}
+}
+
+func routersShareAConversation(t *testing.T, store string) {
+	llama := testkit.StartLlama(t)
+	routers := serveRouters(t, store, 2, []string{llama.URL})
+	var whole responses.ResponseInputParam
+	var last *responses.Response
+	for n := range 3 {
+		question := fmt.Sprintf("turn %d", n)
+		turn := turnOf(responses.ResponseNewParamsInputUnion{OfString: openai.String(question)})
+		if last != nil {
+			turn.PreviousResponseID = openai.String(last.ID)
+		}
+		last = respond(t, responsesClient(routers[n%2].server.URL, "none"), turn, n == 1)
+
+		whole = append(whole, responses.ResponseInputItemParamOfMessage(question, responses.EasyInputMessageRoleUser))
+		want := respond(t, responsesClient(llama.URL, "none"), turnOf(responses.ResponseNewParamsInputUnion{OfInputItemList: whole}), false)
+		if last.OutputText() == "" || last.OutputText() != want.OutputText() || last.Usage.InputTokens != want.Usage.InputTokens {
+			t.Fatalf("turn %d is %s,\nwant %s", n, last.RawJSON(), want.RawJSON())
+		}
+		whole = append(whole, responses.ResponseInputItemUnionParam{OfOutputMessage: new(want.Output[0].AsMessage().ToParam())})
+	}
+}
+
+func routersDoNotShareChildren(t *testing.T, store string) {
+	children := append([]string{"--"}, testkit.SimCommand(t)...)
+	first, second := operatorOn(t, store), operatorOn(t, store)
+	server := first.Serve(children...)
+	child := first.AwaitServing(1)[0]
+	for _, replicas := range [][]string{children, {"--replica", child.URL}} {
+		ran := second.Try(slices.Concat([]string{"serve"}, testkit.AnyPorts, replicas)...)
+		if expectIn(t, ran.Stderr, "child processes of one machine"); ran.Code != 2 {
+			t.Errorf("a second router: exit %d", ran.Code)
+		}
+	}
+	// Its own successor is no second router, and waits for nobody.
+	server.Kill()
+	first.Serve(children...)
+	if adopted := first.AwaitServing(1)[0]; adopted.PID != child.PID {
+		t.Errorf("the child is now process %d, and was %d", adopted.PID, child.PID)
+	}
+	first.Run("scale", "2")
+}
+
+func TestRestartingPostgreSQLUnderLoadFailsNoChatRequest(t *testing.T) {
+	t.Parallel()
+	postgres := testkit.StartPostgres(t)
+	routers := serveRouters(t, postgres.NewStore(t), 2, startSims(t, 3, "--service-time", "300ms"))
+	routers[1].Run("drain", "u3")
+	traffic := []*testkit.Traffic{routers[0].keepStreaming(t, 4), routers[1].keepStreaming(t, 4)}
+
+	postgres.Stop()
+	for _, r := range routers {
+		ran := r.Try("resume", "u3")
+		if expectIn(t, ran.Stderr, "nothing was changed", "does not answer"); ran.Code != 1 {
+			t.Errorf("a change with no store: exit %d", ran.Code)
+		}
+	}
+	routers[0].server.AwaitOutput("lost the lead")
+	expectIn(t, routers[1].Run("status"), "changes are refused")
+	postgres.Start(t)
+
+	testkit.Eventually(t, "changes to be accepted again", func() bool { return routers[1].Try("drain", "u1").Code == 0 })
+	for i, r := range routers {
+		if replicas := r.Replicas(); replicas[0].State != "drained" || replicas[2].State != "drained" {
+			t.Errorf("router %d lists %+v", i, replicas)
+		}
+		traffic[i].StopWhole()
+	}
+	routers[0].Run("verify")
+}

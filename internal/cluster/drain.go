@@ -1,0 +1,130 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/config"
+)
+
+// NewDrain makes an order, which the Router must have among its Orders before
+// it awaits it.
+func (t *Term) NewDrain(replica string, timeout time.Duration) Drain {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.drains++
+	return Drain{ID: fmt.Sprintf("%d.%d", t.Number, t.drains), Replica: replica, Timeout: config.Seconds(timeout)}
+}
+
+// Tally is what the other routers made of a drain.
+type Tally struct {
+	InFlight, Moved int
+	// Unknown names those that never answered, and may still be using the replica.
+	Unknown []string
+}
+
+// AwaitDrained returns once every other router has carried the order out, or
+// is unknown at the deadline. One that a drain has waited out, and that has
+// not been heard since, is unknown at once. It fails if the term ends.
+func (t *Term) AwaitDrained(ctx context.Context, order Drain, deadline time.Time, say func(string)) (tally Tally, err error) {
+	var said string
+	err = t.await(ctx, func(peers []Peer) bool {
+		var awaited []string
+		if tally, awaited = t.count(order, peers, time.Since(deadline)); len(awaited) == 0 {
+			return true
+		}
+		if line := strings.Join(awaited, ", "); line != said {
+			said = line
+			say(fmt.Sprintf("%s: waiting for %s, at most %s more", order.Replica, line, config.Seconds(max(time.Until(deadline), 0).Round(time.Second))))
+		}
+		return false
+	})
+	if err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for _, name := range tally.Unknown {
+			t.waitedOut[name] = true
+		}
+	}
+	return tally, err
+}
+
+func (t *Term) count(order Drain, peers []Peer, overdue time.Duration) (tally Tally, awaited []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, peer := range peers {
+		switch i := slices.IndexFunc(peer.Drained, func(d Drained) bool { return d.ID == order.ID }); {
+		case i >= 0:
+			tally.InFlight, tally.Moved = tally.InFlight+peer.Drained[i].InFlight, tally.Moved+peer.Drained[i].Moved
+		// A router that reports began its own timeout a little later than the leader.
+		case peer.Silent && (overdue >= 0 || t.waitedOut[peer.Name]), overdue >= t.member.silence():
+			tally.Unknown = append(tally.Unknown, peer.Name)
+		case peer.Silent:
+			awaited = append(awaited, "router "+peer.Name+" (silent)")
+		default:
+			awaited = append(awaited, fmt.Sprintf("router %s (%d in flight)", peer.Name, peer.InFlightOn(order.Replica)))
+		}
+	}
+	return tally, awaited
+}
+
+// hear lets drains wait again for the routers that have come back.
+func (t *Term) hear(peers []Peer) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for name := range t.waitedOut {
+		if !slices.ContainsFunc(peers, func(p Peer) bool { return p.Name == name && p.Silent }) {
+			delete(t.waitedOut, name)
+		}
+	}
+}
+
+// InFlightOn counts the router's requests on a replica.
+func (r Report) InFlightOn(replica string) int {
+	for _, part := range r.Load.Replicas {
+		if part.Name == replica {
+			return part.InFlight
+		}
+	}
+	return 0
+}
+
+// Settle waits, briefly, until every router that reports has followed what the
+// leader has done so far, so that whichever is asked next shows it.
+func (t *Term) Settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, t.member.silence())
+	defer cancel()
+	var renewal int64
+	_ = t.await(ctx, func(peers []Peer) bool { // One that lags catches up by itself.
+		if renewal == 0 {
+			renewal = t.member.look().lead.Renewals
+		}
+		return !slices.ContainsFunc(peers, func(p Peer) bool { return !p.Silent && p.Followed < renewal })
+	})
+}
+
+// await shows done the peers after each beat that began after the call. Such a
+// beat stores the orders before it reads the routers, and a router that joins
+// stores its report before it reads the orders: so neither can miss the other.
+func (t *Term) await(ctx context.Context, done func([]Peer) bool) error {
+	begun := t.member.begun.Load()
+	t.member.Hurry()
+	for {
+		v := t.member.look()
+		if err := t.Err(); err != nil {
+			return err
+		}
+		if v.beat > begun && done(v.peers) {
+			return nil
+		}
+		select {
+		case <-v.stale:
+		case <-t.ctx.Done():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
