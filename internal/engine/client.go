@@ -110,7 +110,7 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) (*h
 	// This sends nothing, but lets net/http repeat a POST whose reused connection was stale.
 	request.Header["Idempotency-Key"] = nil
 	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Content-Type", contentType(body))
 	}
 	if c.options.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.options.Key)

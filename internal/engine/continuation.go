@@ -74,7 +74,9 @@ func (p *prober) proveChat() error {
 		variants = variants[1:]
 	}
 	for _, p.proof.Flags = range variants {
-		err = p.proveChatVariant(ref)
+		if err = p.proveChatVariant(ref); err == nil {
+			return p.proveDialects(ref)
+		}
 		if _, ok := errors.AsType[unproved](err); !ok {
 			return err
 		}

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -44,25 +45,29 @@ type smallRequest struct {
 	Messages  []map[string]string `json:"messages,omitempty"`
 	Prompt    string              `json:"prompt,omitempty"`
 	Input     string              `json:"input,omitempty"`
+	Query     string              `json:"query,omitempty"`
+	Documents []string            `json:"documents,omitempty"`
 	MaxTokens int                 `json:"max_tokens,omitempty"`
 }
 
-const embeddingsPath = "/v1/embeddings"
+const transcriptionsPath = "/v1/audio/transcriptions"
 
 // generationRoutes is the order to try: a base model has no chat template, and
-// an embedding model generates no text.
+// a model that embeds, ranks or transcribes has neither route.
 var generationRoutes = []*route{
 	{"/v1/chat/completions", smallRequest{Messages: []map[string]string{{"role": "user", "content": "Hi"}}, MaxTokens: 1}, finishedChoice},
 	{"/v1/completions", smallRequest{Prompt: "Hi", MaxTokens: 1}, finishedChoice},
-	{embeddingsPath, smallRequest{Input: "Hi"}, func(reply gjson.Result) bool { return reply.Get("data.0.embedding").Exists() }},
+	{"/v1/embeddings", smallRequest{Input: "Hi"}, func(reply gjson.Result) bool { return reply.Get("data.0.embedding").Exists() }},
+	{"/v1/rerank", smallRequest{Query: "Hi", Documents: []string{"Hi"}}, func(reply gjson.Result) bool { return reply.Get("results.0").Exists() || reply.Get("0.score").Exists() }},
+	{transcriptionsPath, smallRequest{}, func(reply gjson.Result) bool { return reply.Get("text").Exists() }},
 }
 
 func finishedChoice(reply gjson.Result) bool {
 	return reply.Get("choices.0").IsObject() && reply.Get("choices.0.finish_reason").Str != "abort"
 }
 
-// Generate makes the engine produce one token, or one embedding if that is all
-// it can do. It waits in the engine's queue like any request.
+// Generate makes the engine produce one token, or one embedding, rank or transcript
+// if that is all it can do. It waits in the engine's queue like any request.
 func (c *Client) Generate(ctx context.Context) error {
 	id, err := c.identified(ctx)
 	if err != nil {
@@ -88,10 +93,10 @@ func (c *Client) Generate(ctx context.Context) error {
 }
 
 // EmbeddingsOnly reports whether Generate has found that the engine computes
-// embeddings and no text.
+// embeddings, ranks or transcripts, and writes no text from a prompt.
 func (c *Client) EmbeddingsOnly() bool {
 	known := c.knownRoute()
-	return known != nil && known.path == embeddingsPath
+	return known != nil && known.request.MaxTokens == 0
 }
 
 func (c *Client) knownRoute() *route {
@@ -103,7 +108,12 @@ func (c *Client) knownRoute() *route {
 func (c *Client) generate(ctx context.Context, r *route, model string) error {
 	request := r.request
 	request.Model = model
-	reply, err := c.post(ctx, r.path, request)
+	body, _ := json.Marshal(request) // strings and numbers always encode
+	if r.path == transcriptionsPath {
+		body = silenceForm(model)
+	}
+	text, err := c.fetch(ctx, http.MethodPost, r.path, body)
+	reply := parse(text)
 	if err == nil && !r.worked(reply) {
 		return fmt.Errorf("POST %s answered 200 without a result: %.200q", r.path, reply.Raw)
 	}

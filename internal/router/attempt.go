@@ -176,8 +176,10 @@ func (a *attempt) judgeReply(response *upstream.Response) outcome {
 		}
 		return outcome{ending: pool.Whole, usage: usage, held: true}
 	}
-	o := a.engineFailed(wire.ReadError(response.Status, a.reply.bytes))
+	e := wire.ReadError(response.Status, a.reply.bytes)
+	o := a.engineFailed(e)
 	o.held = true
+	o = a.reword(o, e)
 	switch {
 	case response.Status == http.StatusServiceUnavailable && response.Get(DrainingHeader) != "":
 		o.ending = pool.MovedOff

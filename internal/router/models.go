@@ -80,9 +80,8 @@ func merge(listings []listing) (merged []model) {
 	return merged
 }
 
-// listings asks each of the caller's pools at once. A listing takes no lease:
-// it costs an engine nothing, and must not wait in a queue of generations.
-func (x *exchange) listings() ([]listing, *wire.Error) {
+// listedBackends checks the caller's key, and returns its pools.
+func (x *exchange) listedBackends() ([]*backend, *wire.Error) {
 	if guard := x.router.options.Guard; guard != nil {
 		var err error
 		if x.caller, err = guard.Caller(clientKey(x.request.Header)); err != nil {
@@ -93,10 +92,20 @@ func (x *exchange) listings() ([]listing, *wire.Error) {
 	if !slices.ContainsFunc(backends, (*backend).takesRequests) {
 		return nil, noReplica()
 	}
+	return backends, nil
+}
+
+// listings asks each of the caller's pools at once. A listing takes no lease:
+// it costs an engine nothing, and must not wait in a queue of generations.
+func (x *exchange) listings() ([]listing, *wire.Error) {
+	backends, refusal := x.listedBackends()
+	if refusal != nil {
+		return nil, refusal
+	}
 	listings := make([]listing, len(backends))
 	var asking sync.WaitGroup
 	for i, b := range backends {
-		asking.Go(func() { listings[i] = b.listing(x.router.fetchModels(x.request.Context(), b)) })
+		asking.Go(func() { listings[i] = b.listing(x.router.fetchListing(x.request.Context(), b, modelsPath)) })
 	}
 	asking.Wait()
 	return listings, nil
@@ -132,8 +141,8 @@ func plainModel(name string) model {
 	return m
 }
 
-// fetchModels returns a serving replica's own listing, or nil.
-func (r *Router) fetchModels(ctx context.Context, b *backend) []byte {
+// fetchListing returns a serving replica's own listing, or nil.
+func (r *Router) fetchListing(ctx context.Context, b *backend, path string) []byte {
 	replicas := b.Pool.Status().Replicas
 	i := slices.IndexFunc(replicas, func(r pool.ReplicaStatus) bool { return r.State == pool.Serving && !r.Canary })
 	if i < 0 {
@@ -145,7 +154,7 @@ func (r *Router) fetchModels(ctx context.Context, b *backend) []byte {
 	}
 	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
 	defer cancel()
-	reply, err := r.fetch(ctx, &upstream.Request{To: to, Method: http.MethodGet, Path: modelsPath, Header: b.appendKey(nil, to)})
+	reply, err := r.fetch(ctx, &upstream.Request{To: to, Method: http.MethodGet, Path: path, Header: b.appendKey(nil, to)})
 	if err != nil || !json.Valid(reply) {
 		return nil
 	}

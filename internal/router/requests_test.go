@@ -97,7 +97,7 @@ func TestBodiesAndHeadersSurviveAndSecretsDoNot(t *testing.T) {
 func TestBadRequestsAreRefusedBeforeAnyEngine(t *testing.T) {
 	replica := sim.Start(t, fast)
 	g := startRouter(t, startPool(t, pool.Options{}, replica.URL), Options{Limits: Limits{Body: 4096, ClientTimeout: time.Second}})
-	for _, path := range []string{"/slots", "/metrics", "/sim/faults", "/v1/load_lora_adapter", "/api/pull", "/v1/chat/completions/../../sleep", "/tokenize"} {
+	for _, path := range []string{"/slots", "/metrics", "/sim/faults", "/v1/load_lora_adapter", "/v1/chat/completions/../../sleep"} {
 		g.post(path, "{}").wantError(t, 404, "unknown_route", "POST /v1/chat/completions")
 	}
 	g.do(http.MethodGet, chatPath, "").wantError(t, 405, "wrong_method", "takes POST")

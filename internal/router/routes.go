@@ -20,6 +20,8 @@ type route struct {
 	protocol wire.Protocol
 	// local answers in the router. Without it the request goes to a replica.
 	local func(*exchange)
+	// optional is set if not every engine serves it.
+	optional bool
 }
 
 var routes = map[string]route{
@@ -33,6 +35,29 @@ var routes = map[string]route{
 	responsesPath:  {method: http.MethodPost, protocol: wire.Responses},
 	responsePath:   {method: http.MethodGet, protocol: wire.Responses, local: (*exchange).showResponse}, // and DELETE
 	inputItemsPath: {method: http.MethodGet, protocol: wire.Responses, local: (*exchange).listInputItems},
+
+	"/v1/messages":              optionalPost(wire.Messages),
+	"/v1/messages/count_tokens": optionalPost(wire.CountTokens),
+	"/v1/audio/transcriptions":  optionalPost(wire.Audio),
+	"/v1/audio/translations":    optionalPost(wire.Audio),
+	"/v1/rerank":                optionalPost(wire.Scoring),
+	"/v2/rerank":                optionalPost(wire.Scoring),
+	"/rerank":                   optionalPost(wire.Scoring),
+	"/v1/score":                 optionalPost(wire.Scoring),
+	"/score":                    optionalPost(wire.Scoring),
+	"/tokenize":                 optionalPost(wire.Tokenize),
+	"/detokenize":               optionalPost(wire.Tokenize),
+
+	"/api/chat":       optionalPost(wire.OllamaChat),
+	"/api/generate":   optionalPost(wire.OllamaGenerate),
+	"/api/embed":      optionalPost(wire.OllamaEmbed),
+	"/api/embeddings": optionalPost(wire.OllamaEmbed),
+	"/api/show":       optionalPost(wire.OllamaShow),
+	ollamaTagsPath:    {method: http.MethodGet, protocol: wire.OllamaShow, local: (*exchange).listOllama},
+	"/api/ps":         {method: http.MethodGet, protocol: wire.OllamaShow, local: (*exchange).listOllama},
+	"/api/version":    {method: http.MethodGet, protocol: wire.OllamaShow, local: (*exchange).listOllama},
+	// Ollama's command line asks for the root before anything else.
+	"/": {method: http.MethodGet, protocol: wire.OllamaShow, local: (*exchange).health},
 }
 
 // ServeHTTP answers one request. Serve adds the limits on headers and slow senders.
@@ -49,7 +74,7 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	switch answered := x.crossOrigin(); {
 	case answered:
 	case !known:
-		x.route.protocol = wire.Chat
+		x.route.protocol = likelyProtocol(path)
 		x.refuse(failure(http.StatusNotFound, "unknown_route", "muster does not serve %.100q; it serves %s", path, routeList()))
 	case req.Method != route.method && (req.Method != http.MethodHead || route.method != http.MethodGet):
 		w.Header().Set("Allow", route.method)

@@ -29,6 +29,10 @@ type Continuation struct {
 	// Chat and Completions say which routes are continued.
 	Chat        bool `json:"chat"`
 	Completions bool `json:"completions"`
+	// Messages and OllamaChat say so of /v1/messages and /api/chat. They hold
+	// only together with Chat.
+	Messages   bool `json:"messages,omitempty"`
+	OllamaChat bool `json:"ollama_chat,omitempty"`
 	// Reason says why a route is not.
 	Reason string `json:"reason,omitempty"`
 	// Model, if set, is the only model of the engine that the proof covers.

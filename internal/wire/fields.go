@@ -18,7 +18,7 @@ var privileged = []string{
 
 // PrivilegedFields lists the body fields that are refused unless a pool allows
 // them.
-func PrivilegedFields() []string { return slices.Clone(privileged) }
+func PrivilegedFields() []string { return slices.Concat(privileged, ollamaPrivileged) }
 
 const resendHistory = "send the whole conversation with each request; muster routes it to a replica that has it cached"
 

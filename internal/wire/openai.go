@@ -80,8 +80,10 @@ func (p openAI) Read(_ string, body []byte) (Call, *Error) {
 	c.request.Tools = isSet(c.value(fieldTools))
 	c.request.Prompt = c.parts[:0]
 	for _, f := range [...]field{fieldTools, [...]field{fieldMessages, fieldPrompt, fieldInput}[p]} {
-		if value := c.value(f); len(value) > 2 {
-			// Without its closing bracket or quote, a prompt is a prefix of its next turn.
+		// Without its closing bracket or quote, a prompt is a prefix of its next turn.
+		if value := c.value(f); len(value) > mediaBytes && f == fieldMessages {
+			c.request.Prompt = appendWithoutMedia(c.request.Prompt, value[1:len(value)-1])
+		} else if len(value) > 2 {
 			c.request.Prompt = append(c.request.Prompt, value[1:len(value)-1])
 		}
 	}
@@ -94,7 +96,7 @@ func (c *openAICall) note(name string, at span, value []byte) *Error {
 			continue
 		}
 		if c.fields[f].present() { // engines differ on which one counts
-			return invalid("duplicate_field", known, "the request body has %q twice; send it once", known)
+			return duplicate(known)
 		}
 		c.fields[f] = at
 		return nil

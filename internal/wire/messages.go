@@ -1,0 +1,95 @@
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+)
+
+// Anthropic's routes.
+var (
+	Messages    Protocol = anthropic{generates: true}
+	CountTokens Protocol = anthropic{}
+)
+
+type anthropic struct{ generates bool }
+
+type messagesCall struct {
+	*dialectCall
+	follower messagesStream
+}
+
+func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
+	c, err := readDialect(body, []string{"tools", "system", "messages"}, "stop_sequences", "tool_choice", "thinking", "output_config", "output_format")
+	if err != nil {
+		return nil, err
+	}
+	if !isSet(c.value(fieldMessages)) { // llama.cpp answers 500, which the SDKs would send again
+		return nil, invalid("messages_missing", "messages", "messages must be a list of at least one message")
+	}
+	if !p.generates {
+		c.request.Stream, c.request.Prompt, c.usage = false, nil, noUsage
+		return c, nil
+	}
+	choice, thinking := c.get("tool_choice").Get("type").Str, c.get("thinking").Get("type").Str
+	c.barIf(choice != "" && choice != "auto" && choice != "none", "tool_choice")
+	c.barIf(thinking != "" && thinking != "disabled", "thinking")
+	c.barIf(c.get("output_config").Get("format").IsObject(), "output_config.format")
+	c.barIf(isSet(c.raw("output_format")), "output_format")
+	c.usage = func(reply gjson.Result) Usage { return messagesUsage(reply.Get("usage")) }
+
+	s := newDialectStream(c)
+	s.limit, s.stops = count(c.value(fieldMaxTokens)), textsOf(c.get("stop_sequences"))
+	s.setLimit = func(e *editor, tokens int) { c.set(e, fieldMaxTokens, strconv.Itoa(tokens)) }
+	return &messagesCall{c, messagesStream{dialectStream: s}}, nil
+}
+
+// messagesUsage adds up the prompt, of which input_tokens is only the uncached part.
+func messagesUsage(usage gjson.Result) Usage {
+	cached := countOf(usage, "cache_read_input_tokens")
+	return Usage{
+		InputTokens:  countOf(usage, "input_tokens") + countOf(usage, "cache_creation_input_tokens") + cached,
+		CachedTokens: cached,
+		OutputTokens: countOf(usage, "output_tokens"),
+	}
+}
+
+func (c *messagesCall) Stream() Stream { return &c.follower }
+
+func (c *messagesCall) Body(engine Engine) Body {
+	c.follower.joined = false
+	return c.follower.start(engine)
+}
+
+func (c *messagesCall) ReadReply(body []byte) (Usage, error) {
+	usage, err := c.dialectCall.ReadReply(body)
+	if reason := gjson.GetBytes(body, "stop_reason").Str; err == nil && (reason == "" || reason == "abort") {
+		return Usage{}, errors.New("the engine gave up the answer before it was finished")
+	}
+	return usage, err
+}
+
+var anthropicErrorTypes = map[int]string{
+	http.StatusUnauthorized:          "authentication_error",
+	http.StatusForbidden:             "permission_error",
+	http.StatusNotFound:              "not_found_error",
+	http.StatusRequestEntityTooLarge: "request_too_large",
+	http.StatusTooManyRequests:       "rate_limit_error",
+	http.StatusServiceUnavailable:    "overloaded_error",
+}
+
+func (anthropic) AppendError(dst []byte, e *Error) []byte {
+	kind := "api_error"
+	if e.Status/100 == 4 {
+		kind = "invalid_request_error"
+	}
+	dst = append(dst, `{"type":"error","error":{"type":"`+cmp.Or(anthropicErrorTypes[e.Status], kind)+`","message":`...)
+	return append(append(dst, quote(e.Message)...), "}}"...)
+}
+
+func (anthropic) ReadsError(body []byte) bool {
+	return gjson.GetBytes(body, "type").Str == "error" && gjson.GetBytes(body, "error.message").Exists()
+}

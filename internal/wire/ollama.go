@@ -1,0 +1,198 @@
+package wire
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+)
+
+// Ollama's routes. OllamaShow also shapes the errors of its listings.
+var (
+	OllamaChat     Protocol = ollamaChat
+	OllamaGenerate Protocol = ollamaGenerate
+	OllamaEmbed    Protocol = ollamaEmbed
+	OllamaShow     Protocol = ollamaShow
+)
+
+type ollama int
+
+const (
+	ollamaChat ollama = iota
+	ollamaGenerate
+	ollamaEmbed
+	ollamaShow
+)
+
+var ollamaPrompts = [...][]string{{"tools", "messages"}, {"system", "prompt"}, {"input", "prompt"}, nil}
+
+// ollamaPrivileged lists a template, which is code, and the options that make
+// Ollama load the model again while every other request waits.
+var ollamaPrivileged = []string{
+	"template", "options.num_ctx", "options.num_batch", "options.num_gpu", "options.main_gpu", "options.num_thread", "options.use_mmap",
+}
+
+type ollamaCall struct {
+	*dialectCall
+	follower ollamaStream
+}
+
+func (p ollama) Read(_ string, body []byte) (Call, *Error) {
+	c, err := readDialect(body, ollamaPrompts[p], "options", "format", "think", "template", "name")
+	if err != nil {
+		return nil, err
+	}
+	c.screenOllama()
+	c.usage = ollamaUsage
+	c.request.Stream = (p == ollamaChat || p == ollamaGenerate) && string(c.value(fieldStream)) != "false"
+	if p == ollamaShow && c.request.Model == "" { // its older spelling; model wins if muster adds it
+		c.request.Model = c.get("name").Str
+	}
+	if p == ollamaEmbed || p == ollamaShow {
+		return c, nil
+	}
+	c.barIf(isSet(c.raw("format")), "format")
+	c.barIf(isSet(c.raw("think")), "think")
+
+	s, options := newDialectStream(c), c.get("options")
+	s.limit, s.stops = countOf(options, "num_predict"), textsOf(options.Get("stop"))
+	s.setLimit = func(e *editor, tokens int) {
+		edited := []byte("{}")
+		if options.IsObject() {
+			edited = c.raw("options")
+		}
+		e.set(c.places["options"], "options", string(setRaw(edited, "num_predict", strconv.Itoa(tokens))))
+	}
+	return &ollamaCall{c, ollamaStream{dialectStream: s, route: p}}, nil
+}
+
+func (c *dialectCall) screenOllama() {
+	note := func(name string, set bool) {
+		if set && slices.Contains(ollamaPrivileged, name) && !slices.Contains(c.request.Privileged, name) {
+			c.request.Privileged = append(c.request.Privileged, name)
+		}
+	}
+	note("template", isSet(c.raw("template")))
+	for name, value := range c.get("options").ForEach {
+		note("options."+name.Str, value.Type != gjson.Null)
+	}
+}
+
+func ollamaUsage(reply gjson.Result) Usage {
+	return Usage{InputTokens: countOf(reply, "prompt_eval_count"), OutputTokens: countOf(reply, "eval_count")}
+}
+
+func (c *ollamaCall) Stream() Stream          { return &c.follower }
+func (c *ollamaCall) Body(engine Engine) Body { return c.follower.start(engine) }
+
+func (c *ollamaCall) ReadReply(body []byte) (Usage, error) {
+	usage, err := c.dialectCall.ReadReply(body)
+	if err == nil && !gjson.GetBytes(body, "done").Bool() {
+		return Usage{}, errors.New("the engine gave up the answer before it was finished")
+	}
+	return usage, err
+}
+
+func (ollama) AppendError(dst []byte, e *Error) []byte {
+	return append(append(append(dst, `{"error":`...), quote(e.Message)...), '}')
+}
+
+func (ollama) ReadsError(body []byte) bool { return gjson.GetBytes(body, "error").Type == gjson.String }
+
+// An ollamaStream relays lines of JSON. They carry no id, so a later leg differs
+// from the first only at the seam and in its last line's counts.
+type ollamaStream struct {
+	dialectStream
+	route ollama
+}
+
+func (s *ollamaStream) Framing() Framing { return NDJSON }
+
+func (s *ollamaStream) CanContinue(proof Continuation) error {
+	if s.route == ollamaGenerate {
+		return errors.New("the engine wraps the prompt of /api/generate in the chat template")
+	}
+	return s.canContinue(proof, proof.OllamaChat)
+}
+
+func (s *ollamaStream) Continue(engine Engine, meter Meter) (Body, error) {
+	if err := s.CanContinue(engine.Continuation); err != nil {
+		return nil, err
+	}
+	return s.carryOn(engine, meter)
+}
+
+func (s *ollamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
+	if len(event.Data) == 0 {
+		return dst, Step{}
+	}
+	line, failure := readJSON(event.Data)
+	if failure != nil {
+		return s.fail(dst, failure)
+	}
+	part, data := readOllamaLine(line), event.Data
+	if part.gaveUp() {
+		return s.fail(dst, brokenStream("the engine gave up the answer"))
+	}
+	step := Step{Output: len(part.text) > 0 || part.extra != "", Last: part.finish != nil}
+	if s.head == nil {
+		s.head = bytes.Clone(data)
+	}
+	if s.leg.seam.open() {
+		text, ok := s.fit(unescape(part.text), step.Last || part.extra != "")
+		if !ok {
+			return dst, Step{Last: true}
+		}
+		quoted := quote(text)
+		part.text, data = escapedText(quoted), setRaw(data, "message.content", string(quoted))
+	}
+	s.deliver(part)
+	if step.Last {
+		if s.answer.Usage = ollamaUsage(line); s.leg.before > 0 {
+			data = s.withUsage(data)
+		}
+	}
+	return append(append(dst, data...), '\n'), step
+}
+
+func readOllamaLine(line gjson.Result) (part choice) {
+	text, holder := line.Get("response"), line
+	if message := line.Get("message"); message.Exists() {
+		text, holder = message.Get("content"), message
+	}
+	part.text = escapedText([]byte(text.Raw))
+	switch {
+	case holder.Get("thinking").Str != "":
+		part.extra = "reasoning"
+	case holder.Get("tool_calls.0").Exists():
+		part.extra = "a tool call"
+	}
+	if line.Get("done").Bool() {
+		if part.finish = []byte(line.Get("done_reason").Str); len(part.finish) == 0 {
+			part.finish = []byte("stop")
+		}
+	}
+	return part
+}
+
+func (s *ollamaStream) withUsage(line []byte) []byte {
+	u := s.Usage()
+	return setRaw(setRaw(line, "prompt_eval_count", strconv.Itoa(u.InputTokens)), "eval_count", strconv.Itoa(u.OutputTokens))
+}
+
+// AppendMoved adds nothing, since this format has no comments.
+func (s *ollamaStream) AppendMoved(dst []byte, _ string) []byte { return dst }
+
+func (s *ollamaStream) AppendEnd(dst []byte, _ bool) []byte {
+	if s.ownFinish == "" {
+		return dst
+	}
+	line := setRaw(setRaw(s.head, "message", `{"role":"assistant","content":""}`), "done", "true")
+	return append(append(dst, s.withUsage(setRaw(line, "done_reason", `"`+s.ownFinish+`"`))...), '\n')
+}
+
+func (s *ollamaStream) AppendError(dst []byte, e *Error) []byte {
+	return append(s.route.AppendError(dst, e), '\n')
+}
