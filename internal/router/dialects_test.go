@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -41,6 +42,7 @@ func (g *rig) wantOwnReply(engineURL, path, body string, headers ...string) {
 	if body == "" {
 		method = http.MethodGet
 	}
+	headers = append(headers, "Connection", "close") // llama.cpp drops a kept one after a stream
 	g.do(method, engineURL+path, body, headers...)
 	own, got := g.do(method, engineURL+path, body, headers...), g.do(method, path, body, headers...)
 	if own.status != 200 || got.status != 200 || unsteady.ReplaceAllString(got.body, "") != unsteady.ReplaceAllString(own.body, "") {
@@ -140,15 +142,13 @@ func TestOtherProtocolsOnLlamaServer(t *testing.T) {
 
 func TestOtherProtocolsOnOllama(t *testing.T) {
 	ollama := testkit.StartOllama(t)
+	testkit.AddBriefOllamaModel(t, ollama)
 	on := func(t *testing.T, model string, urls ...string) *rig {
 		p := startPool(t, pool.Options{Connect: connectWith(engine.Options{Model: model})}, urls...)
 		return startRouter(t, p, Options{})
 	}
 	chat, generate := `{`+aboutRiver+`,`+ollamaGreedy, `{"model":"open","prompt":"the river",`+ollamaGreedy
 	t.Run("replies are its own", func(t *testing.T) {
-		// A transcription has no limit of its own, and this model would not stop.
-		direct := &rig{t: t, client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
-		direct.post(ollama.URL+"/api/create", `{"model":"brief","from":"open","parameters":{"num_predict":4,"temperature":0},"stream":false}`)
 		g := on(t, "open", ollama.URL)
 		for _, c := range [][2]string{
 			{"/api/chat", chat + `}`}, {"/api/chat", chat + `,"stream":false}`}, {"/api/chat", `{"model":"open"}`},
@@ -172,6 +172,17 @@ func TestOtherProtocolsOnOllama(t *testing.T) {
 		shown, said := g.post("/api/show", `{"name":"friend"}`), g.post("/api/chat", strings.Replace(chat, "open", "friend", 1)+`}`)
 		if !listed.Exists() || shown.status != 200 || !strings.Contains(said.body, `"done":true`) {
 			t.Errorf("listed %v, shown %d, said %s", listed, shown.status, said.body)
+		}
+	})
+	t.Run("its command line works", func(t *testing.T) {
+		g := on(t, "open", ollama.URL)
+		words := gjson.Get(g.post("/api/generate", `{"model":"brief","prompt":"the river","stream":false}`).body, "response").Str
+		for want, args := range map[string][]string{"tiny:latest": {"list"}, strings.TrimSpace(words): {"run", "brief", "the river"}} {
+			cmd := exec.CommandContext(t.Context(), testkit.Need(t, "ollama"), args...)
+			cmd.Env = []string{"OLLAMA_HOST=" + g.url, "HOME=" + t.TempDir()}
+			if out, err := cmd.Output(); err != nil || want == "" || !strings.Contains(string(out), want) {
+				t.Errorf("ollama %v: %v, %q lacks %q", args, err, out, want)
+			}
 		}
 	})
 	stage := stageOn(t, ollama.URL)

@@ -73,6 +73,13 @@ func AddOllamaModel(t testing.TB, ollama *Process, name, path, template string) 
 		`{"model":%q,"files":{"model.gguf":%q},"template":%q,"parameters":{"num_thread":1},"stream":false}`, name, digest, template))
 }
 
+// AddBriefOllamaModel adds "brief", which is "open" but greedy and ends after 4
+// tokens, for requests that can set no limit of their own.
+func AddBriefOllamaModel(t testing.TB, ollama *Process) {
+	t.Helper()
+	mustPost(t, ollama.URL+"/api/create", []byte(`{"model":"brief","from":"open","parameters":{"num_predict":4,"temperature":0},"stream":false}`))
+}
+
 func mustPost(t testing.TB, url string, body []byte) {
 	t.Helper()
 	response, err := client.Post(url, "application/json", bytes.NewReader(body))
