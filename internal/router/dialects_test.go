@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -154,12 +155,22 @@ func TestOtherProtocolsOnOllama(t *testing.T) {
 			{"/api/chat", chat + `}`}, {"/api/chat", chat + `,"stream":false}`}, {"/api/chat", `{"model":"open"}`},
 			{"/api/generate", generate + `}`}, {"/api/generate", generate + `,"stream":false}`},
 			{messagesPath, message + `}`}, {messagesPath, message + `,"stream":true}`},
-			{"/api/tags"}, {"/api/ps"}, {"/api/version"}, {"/api/show", `{"name":"tiny"}`},
+			{"/api/ps"}, {"/api/version"}, {"/api/show", `{"name":"tiny"}`},
 			{"/api/embed", `{"model":"open","input":"a"}`}, {"/api/embeddings", `{"model":"open","prompt":"a"}`}, {"/v1/embeddings", `{"model":"open","input":"a"}`},
 		} {
 			g.wantOwnReply(ollama.URL, c[0], c[1])
 		}
 		g.wantOwnReply(ollama.URL, "/v1/audio/transcriptions", upload("brief"), "Content-Type", formType)
+		tags := func(url string) (entries []string) {
+			for _, entry := range gjson.Get(g.do(http.MethodGet, url, "").body, "models").Array() {
+				entries = append(entries, entry.Raw)
+			}
+			slices.Sort(entries) // Ollama's order varies
+			return entries
+		}
+		if own, got := tags(ollama.URL+"/api/tags"), tags("/api/tags"); len(own) != 3 || !slices.Equal(got, own) {
+			t.Errorf("listed %s, not %s", got, own)
+		}
 		if r := g.record(); !r.Stream || r.Sample.InputTokens != 31 || r.Sample.OutputTokens != 6 {
 			t.Errorf("recorded %+v", r)
 		}
