@@ -49,7 +49,7 @@ type answer struct {
 type replicaView struct {
 	api.Replica
 	Badge badge
-	// Load is the replica's share of the busiest one's requests, as a width.
+	// Load is the replica's requests against its slots, or the busiest one's if those are more, as a width.
 	Load string
 	// Note is its reason, and whatever else sets it apart.
 	Note              string
@@ -146,7 +146,7 @@ func (d Dashboard) replicasOf(p api.Pool) (views []replicaView) {
 	replicas := slices.DeleteFunc(slices.Clone(d.Replicas), func(r api.Replica) bool { return r.Pool != p.Name })
 	busiest := 1
 	for _, r := range replicas {
-		busiest = max(busiest, r.InFlight)
+		busiest = max(busiest, r.InFlight, r.Identity.Slots)
 	}
 	for _, r := range replicas {
 		action := api.Drain

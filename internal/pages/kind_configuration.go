@@ -12,6 +12,8 @@ func configurationDetail(listing *config.InForce) detail {
 	for _, v := range listing.Settings {
 		if v.Source == config.FromDefault {
 			defaults = append(defaults, fact{v.Key, v.Value})
+		} else if v.Source == config.FromArtifact {
+			chosen.Rows = append(chosen.Rows, []string{v.Key, v.Value, v.Where})
 		} else {
 			chosen.Rows = append(chosen.Rows, []string{v.Key, v.Value, v.String()})
 		}

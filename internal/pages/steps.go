@@ -196,7 +196,7 @@ func (v *survey) drill() Step {
 			failed = append(failed, s.Name)
 		}
 	}
-	step := current(last.Entry, verdictBadge(last.value.Passed, false).Text, strings.Join(ran, ", "))
+	step := current(last.Entry, verdictBadge(last.value.Passed, false).Text, strings.Join(ran, ", ")+when(last.value.Simulated, " (simulated)"))
 	changed := max(v.deployed.ID, v.restarted.ID)
 	switch {
 	case !last.value.Passed:
