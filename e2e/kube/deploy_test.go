@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/api"
 	"muster/internal/testkit/kubetest"
 )
 
@@ -15,7 +16,7 @@ func deploy(image string, flags ...string) []string {
 }
 
 func testDeploy(t *testing.T, cluster *kubetest.Cluster) {
-	r := install(t, cluster, "deploy", 2, "router.replicas=1,store.persistent=true,settings.continuation=off")
+	r := install(t, cluster, "deploy", 2, "image.tag=test,router.replicas=1,store.persistent=true,settings.continuation=off")
 	urls, operators := r.routers(1)
 	o, before, traffic := operators[0], r.deployment(), stream(t, urls[0], 6)
 
@@ -59,34 +60,36 @@ func testInterruptedDeploys(t *testing.T, cluster *kubetest.Cluster) {
 	o := r.operator()
 	server, before := r.serve(o), r.deployment()
 	// An old replica that is drained cannot be compared with, so the canary takes its whole time.
-	o.Run("drain", o.AwaitServing(1)[0].Name)
+	o.Run("drain", o.awaitServing(1)[0].Name)
 	comparing := func() {
-		awaitStatus(t, o, "the canary", func(s poolStatus) bool { return s.Change != nil && strings.Contains(s.Change.Step, "compar") })
+		o.awaitPool("the canary", func(s api.Pool) bool { return s.Change != nil && strings.Contains(s.Change.Step, "compar") })
 	}
 
 	o.Run(deploy("engine:2", "--detach")...)
 	comparing()
 	o.Run("abort")
 	r.awaitPods("engine", 1)
-	awaitStatus(t, o, "the abort", func(s poolStatus) bool { return s.Change == nil })
+	o.awaitPool("the abort", func(s api.Pool) bool { return s.Change == nil })
 	r.expectUntouched(before)
 
 	o.Run(deploy("engine:2", "--detach", "--canary", "4s", "--force")...)
 	comparing()
 	server.Kill()
 	r.serve(o).AwaitOutput("rolling Deployment")
-	awaitStatus(t, o, "the next muster to finish", func(s poolStatus) bool { return s.Change == nil && s.Version.Image == "engine:2" })
+	o.awaitPool("the next muster to finish", func(s api.Pool) bool { return s.Change == nil && s.Version.Image == "engine:2" })
 	r.expectImage("engine:2", 1)
 
 	// Its Pods fit nowhere, so this roll lasts until someone else's takes its place.
 	r.edit(`{"template":{"spec":{"nodeSelector":{"gpu":"none"}}}}`)
-	awaitStatus(t, o, "status to tell of the Pending Pod", warnsOf("cannot be scheduled"))
+	o.awaitPool("status to tell of the Pending Pod", warnsOf("cannot be scheduled"))
 	rolling := o.Start(deploy("engine:1", "--skip-canary")...)
-	awaitStatus(t, o, "the roll", func(s poolStatus) bool { return s.Change != nil && strings.HasPrefix(s.Change.Step, "waiting for") })
+	o.awaitPool("the roll", func(s api.Pool) bool { return s.Change != nil && strings.HasPrefix(s.Change.Step, "waiting for") })
 	r.edit(`{"template":{"spec":{"nodeSelector":null,"containers":[{"name":"engine","image":"engine:3"}]}}}`)
 	if err := rolling.Wait(); err == nil || !strings.Contains(rolling.Output(), "someone else changed the version") {
 		t.Errorf("the deploy ended with %v:\n%s", err, rolling.Output())
 	}
 	r.expectImage("engine:3", 1)
-	awaitStatus(t, o, "muster to follow", func(s poolStatus) bool { return s.Version.Image == "engine:3" && s.Previous.Image == "engine:2" })
+	o.awaitPool("muster to follow", func(s api.Pool) bool {
+		return s.Version.Image == "engine:3" && s.Previous != nil && s.Previous.Image == "engine:2"
+	})
 }

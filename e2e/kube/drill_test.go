@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )
 
 // expectDrill plays the scenarios, each given as "name: the start of its outcome".
-func expectDrill(t *testing.T, o *testkit.Operator, outcomes ...string) {
+func expectDrill(t *testing.T, o *operator, outcomes ...string) {
 	t.Helper()
 	args := []string{"--json", "drill", "--yes", "--phase", "200ms"}
 	for _, outcome := range outcomes {
@@ -40,10 +41,10 @@ func testDrill(t *testing.T, cluster *kubetest.Cluster) {
 	r := install(t, cluster, "drill", 2)
 	o := r.operator()
 	r.serve(o)
-	version := o.AwaitServing(2)[0].Version
+	version := o.awaitServing(2)[0].Version
 	expectDrill(t, o, "kill: passed", "evict: passed", "deploy: passed", "bad-deploy: passed")
 	r.expectImage("engine:1", 2)
-	if now := o.AwaitServing(2)[0].Version; now != version {
+	if now := o.awaitServing(2)[0].Version; now != version {
 		t.Errorf("the drill changed the version from %s to %s, which would make the measurement stale", version, now)
 	}
 }
@@ -63,6 +64,6 @@ func testDrillWithoutGate(t *testing.T, cluster *kubetest.Cluster) {
 	server.Kill()
 	r.serve(o)
 	r.awaitPods("engine", 2)
-	awaitStatus(t, o, "that to end", func(s poolStatus) bool { return s.Change == nil })
+	o.awaitPool("that to end", func(s api.Pool) bool { return s.Change == nil })
 	expectExit(t, o.Try("scale", "1"), 0, "is not behind `muster gate`")
 }

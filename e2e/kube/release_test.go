@@ -28,7 +28,9 @@ func TestKubernetes(t *testing.T) {
 		return kubetest.Image{Program: "engine", Script: muster + `sim --speed 0.25 "$@" ` + flags}
 	}
 	cluster := kubetest.Start(t, map[string]kubetest.Image{
-		"muster:test":    {Program: "muster", Script: muster + `"$@"`},
+		"muster:test": {Program: "muster", Script: muster + `"$@"`},
+		// Copying the binary for each of some sixty Pods would be much of the tests' time.
+		"muster:linked":  {Program: "muster", Script: fmt.Sprintf(`exec /bin/ln -s %q "$3"`, testkit.Binary(t))},
 		"engine:1":       engine(""),
 		"engine:2":       engine("--engine-version 2"),
 		"engine:3":       engine("--engine-version 3"),
@@ -67,7 +69,7 @@ func install(t *testing.T, cluster *kubetest.Cluster, namespace string, replicas
 	t.Helper()
 	r := &release{Cluster: cluster, t: t, namespace: namespace, routerPort: testkit.FreePort(t)}
 	r.values = append([]string{
-		"image.tag=test", "router.replicas=0", "router.preStopSeconds=1", "store.persistent=false",
+		"image.tag=linked", "router.replicas=0", "router.preStopSeconds=1", "store.persistent=false",
 		fmt.Sprintf("router.port=%d,router.adminPort=%d,engine.port=%d", r.routerPort, testkit.FreePort(t), testkit.FreePort(t)),
 		"engine.enabled=true,engine.image=engine:1,engine.minReadySeconds=0", fmt.Sprintf("engine.replicas=%d", replicas),
 	}, values...)
@@ -105,19 +107,19 @@ func (r *release) apps(path string) string {
 }
 
 // operator has the chart's ServiceAccount, and no other way into the cluster.
-func (r *release) operator() *testkit.Operator {
+func (r *release) operator() *operator {
 	r.t.Helper()
 	kubeconfig, err := r.KubeconfigOf(r.namespace, "llm-muster")
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	o := testkit.NewOperator(r.t)
+	o := &operator{Operator: testkit.NewOperator(r.t), t: r.t}
 	o.Env = []string{"KUBECONFIG=" + kubeconfig}
 	return o
 }
 
 // serve runs a router outside the cluster, and waits until it is at strength.
-func (r *release) serve(o *testkit.Operator, flags ...string) *testkit.Server {
+func (r *release) serve(o *operator, flags ...string) *testkit.Server {
 	r.t.Helper()
 	server := o.Serve(append([]string{"--deployment", engines}, flags...)...)
 	server.AwaitOutput("Pool default serves")
@@ -125,7 +127,7 @@ func (r *release) serve(o *testkit.Operator, flags ...string) *testkit.Server {
 }
 
 // routers returns the URL of each router Pod, and an operator as if by `kubectl exec`.
-func (r *release) routers(count int) (urls []string, operators []*testkit.Operator) {
+func (r *release) routers(count int) (urls []string, operators []*operator) {
 	r.t.Helper()
 	for _, pod := range r.awaitPods("router", count) {
 		running, o := r.Running(pod), r.operator()
@@ -192,26 +194,6 @@ func (r *release) expectUntouched(before appsv1.Deployment) {
 	if after := r.deployment(); after.Generation != before.Generation {
 		r.t.Errorf("the Deployment was changed:\n%+v\nto\n%+v", before.Spec, after.Spec)
 	}
-}
-
-type poolStatus struct {
-	Desired           int
-	Version, Previous struct{ Image string }
-	Warnings          []string
-	Change            *struct{ Step string }
-}
-
-func awaitStatus(t *testing.T, o *testkit.Operator, what string, done func(poolStatus) bool) {
-	t.Helper()
-	testkit.Eventually(t, what, func() bool {
-		var status struct{ Pools []poolStatus }
-		o.JSON(&status, "status")
-		return done(status.Pools[0])
-	})
-}
-
-func warnsOf(text string) func(poolStatus) bool {
-	return func(s poolStatus) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), text) }
 }
 
 // expectExit runs a command that must end with that code, having said all the parts.

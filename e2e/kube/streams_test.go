@@ -6,13 +6,14 @@ import (
 	"slices"
 	"testing"
 
+	"muster/internal/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )
 
 // testNoStreamBreaks runs two of the chart's routers, which share nothing.
 func testNoStreamBreaks(t *testing.T, cluster *kubetest.Cluster) {
-	r := install(t, cluster, "streams", 3, "router.replicas=2,settings.continuation=off")
+	r := install(t, cluster, "streams", 3, "image.tag=test,router.replicas=2,settings.continuation=off")
 	urls, operators := r.routers(2)
 	traffic := []*testkit.Traffic{stream(t, urls[0], 6), stream(t, urls[1], 6)}
 	// settled returns a Pod that holds a stream, once both routers serve on all.
@@ -20,12 +21,12 @@ func testNoStreamBreaks(t *testing.T, cluster *kubetest.Cluster) {
 		r.awaitPods("engine", count, "engine:1")
 		var busy string
 		for _, o := range operators {
-			o.AwaitReplicas("the router to follow", func(replicas []testkit.Replica) bool {
-				i := slices.IndexFunc(replicas, func(r testkit.Replica) bool { return r.InFlight > 0 })
+			o.awaitReplicas("the router to follow", func(replicas []api.Replica) bool {
+				i := slices.IndexFunc(replicas, func(r api.Replica) bool { return r.InFlight > 0 })
 				if i >= 0 {
 					busy = replicas[i].Name
 				}
-				return i >= 0 && len(replicas) == count && !slices.ContainsFunc(replicas, func(r testkit.Replica) bool { return r.State != "serving" })
+				return i >= 0 && len(replicas) == count && !slices.ContainsFunc(replicas, func(r api.Replica) bool { return r.State != "serving" })
 			})
 		}
 		return busy
@@ -61,16 +62,16 @@ func testAPIServerRestart(t *testing.T, cluster *kubetest.Cluster) {
 	traffic := stream(t, r.serve(o, "--continuation", "off").URL, 6)
 
 	r.StopAPIServer()
-	awaitStatus(t, o, "status to tell of the API server", warnsOf("routing goes on with the Pods last seen"))
-	for _, change := range [][]string{{"scale", "3"}, {"deploy", "--image", "engine:2"}, {"remove", o.AwaitServing(2)[0].Name}} {
+	o.awaitPool("status to tell of the API server", warnsOf("routing goes on with the Pods last seen"))
+	for _, change := range [][]string{{"scale", "3"}, {"deploy", "--image", "engine:2"}, {"remove", o.awaitServing(2)[0].Name}} {
 		expectExit(t, o.Try(change...), 1, "nothing was changed", "the Kubernetes API server does not answer")
 	}
 	r.StartAPIServer(t)
-	awaitStatus(t, o, "the warning to clear", func(s poolStatus) bool { return len(s.Warnings) == 0 })
+	o.awaitPool("the warning to clear", func(s api.Pool) bool { return len(s.Warnings) == 0 })
 	// The controllers may take long to come back, so this asks nothing of them.
-	r.Call(t, http.MethodDelete, r.core("pods/"+o.AwaitServing(2)[0].Name), "", nil)
+	r.Call(t, http.MethodDelete, r.core("pods/"+o.awaitServing(2)[0].Name), "", nil)
 	r.edit(`{"replicas":1}`)
-	awaitStatus(t, o, "the watches to work again", func(s poolStatus) bool { return s.Desired == 1 })
-	o.AwaitReplicas("the deleted Pod to go", func(replicas []testkit.Replica) bool { return len(replicas) == 1 })
+	o.awaitPool("the watches to work again", func(s api.Pool) bool { return s.Desired == 1 })
+	o.awaitReplicas("the deleted Pod to go", func(replicas []api.Replica) bool { return len(replicas) == 1 })
 	traffic.StopWhole()
 }
