@@ -118,7 +118,7 @@ func (r *release) operator() *operator {
 	return o
 }
 
-// serve runs a router outside the cluster, and waits until it is at strength.
+// serve runs a router outside the cluster, and waits until it has seen the Pods.
 func (r *release) serve(o *operator, flags ...string) *testkit.Server {
 	r.t.Helper()
 	server := o.Serve(append([]string{"--deployment", engines}, flags...)...)

@@ -52,6 +52,10 @@ func (a *app) serve(ctx context.Context, s *server.Server) error {
 	status := s.Status()
 	err := a.print(status, func(w io.Writer) {
 		for _, p := range status.Pools {
+			if p.Serving == 0 {
+				fmt.Fprintf(w, "Pool %s serves nothing yet; `muster status` says why.\n", p.Name)
+				continue
+			}
 			fmt.Fprintf(w, "Pool %s serves %s on %d of %d replicas.\n", p.Name, config.OneLine(p.Model), p.Serving, max(p.Desired, p.Serving))
 		}
 	})
