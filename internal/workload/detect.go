@@ -46,7 +46,7 @@ func (r *reader) findColumns() (err error) {
 	if r.time < 0 {
 		return r.findTimeByContent()
 	}
-	if date, _, hasClock := cutClock(r.sample[0].cell(r.time)); hasClock && date == "" {
+	if lacksDate(r.sample[0].cell(r.time)) {
 		r.date = slices.IndexFunc(columns, func(name string) bool { return sameName(name, "date") || sameName(name, "day") })
 	}
 	return nil

@@ -27,7 +27,7 @@ type reader struct {
 
 	// The columns, each -1 if the file lacks it. date is set only beside a
 	// column that holds the time of day.
-	time, date, input, output, blocks int
+	time, date, input, output, blocks, path, method int
 	// blockTokens is the length of the blocks that hash_ids names.
 	blockTokens int
 
@@ -90,7 +90,7 @@ func readPasses[T any](ctx context.Context, file io.ReadSeeker, opt ReadOptions,
 }
 
 func newReader(ctx context.Context, file io.Reader, opt ReadOptions) (*reader, error) {
-	r := &reader{ctx: ctx, opt: opt, notes: &notes{}, date: -1}
+	r := &reader{ctx: ctx, opt: opt, notes: &notes{}, date: -1, path: -1}
 	var err error
 	if r.table, err = openTable(file, opt, r.notes); err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func newReader(ctx context.Context, file io.Reader, opt ReadOptions) (*reader, e
 		return nil, err
 	}
 	r.nameFormat()
-	return r, nil
+	return r, r.findPath()
 }
 
 func (r *reader) noRows() error {
@@ -142,7 +142,7 @@ func (r *reader) each(visit func(row) error) error {
 			err = fmt.Errorf("it has more than the limit of %d rows; keep the busiest weeks", MaxRows)
 		case row.bad != nil:
 			err = badRow{row.bad}
-		default:
+		case !r.leftOut(row):
 			err = visit(row)
 		}
 		if r.numbers.decimal.wrong || r.times.order.wrong {
@@ -186,6 +186,11 @@ func (r *reader) timeOf(row row) (time.Duration, error) {
 	}
 	at, err := r.times.read(row.line, cell)
 	if err != nil {
+		// No other row will have a date either, so leaving this one out is no cure.
+		if r.timed == 0 && lacksDate(cell) && lacksDate(r.sample[len(r.sample)-1].cell(r.time)) && r.date < 0 {
+			return 0, fmt.Errorf("line %d: %s under %s has no date; export the times with their dates (in Excel, format the column as yyyy-mm-dd hh:mm:ss.000 "+
+				"before you save), or name another column with --time-column", row.line, quote(cell), quote(r.table.columns[r.time]))
+		}
 		return 0, r.badCell(row, r.time, err)
 	}
 	if r.timed++; r.timed == 1 {
@@ -203,6 +208,11 @@ func (r *reader) timeOf(row row) (time.Duration, error) {
 			row.line, quote(cell), config.Seconds(r.latest-r.earliest), config.Seconds(MaxSpan))
 	}
 	return at, nil
+}
+
+func lacksDate(cell string) bool {
+	date, _, hasClock := cutClock(cell)
+	return hasClock && date == ""
 }
 
 // start is the date of the earliest time read, or zero if times are relative.

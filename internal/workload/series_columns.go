@@ -42,6 +42,7 @@ func (r *reader) valueColumns() ([]valueColumn, error) {
 
 func (r *reader) chooseValueColumns() (chosen []int, err error) {
 	var named, unnamed, blank []int
+	hasOthers := false
 	for i, name := range r.table.columns {
 		values, numeric := r.sampleNumbers(i)
 		switch {
@@ -52,6 +53,8 @@ func (r *reader) chooseValueColumns() (chosen []int, err error) {
 			blank = append(blank, i)
 		case numeric && !notDemand.MatchString(strings.Join(words(name), " ")):
 			unnamed = append(unnamed, i)
+		case numeric:
+			hasOthers = true
 		}
 	}
 	switch {
@@ -62,7 +65,11 @@ func (r *reader) chooseValueColumns() (chosen []int, err error) {
 	case r.table.format == formatPrometheus:
 		return []int{1}, nil
 	case len(named)+len(blank) > 0:
-		chosen = slices.Concat(named, blank)
+		chosen = slices.DeleteFunc(slices.Concat(named, blank), r.describesOneRequest)
+		if len(chosen) == 0 {
+			r.notes.add("each row was read as one request; if %s is the demand, name it with --value-column", quote(r.table.columns[slices.Concat(named, blank)[0]]))
+			return nil, nil
+		}
 	case r.opt.Values != "" || (r.input < 0 && r.isRegular()):
 		chosen = unnamed
 	}
@@ -75,10 +82,32 @@ func (r *reader) chooseValueColumns() (chosen []int, err error) {
 		return nil, fmt.Errorf("any of %s could be the demand; choose with --value-column, or sum them with --value-column all", listColumns(names))
 	case len(chosen) == 0 && (r.opt.Values != "" || len(r.opt.ValueColumns) > 0):
 		return nil, fmt.Errorf("it has no column of rates or counts; name one with --value-column, from %s", listColumns(r.table.columns))
+	case len(chosen) == 0 && hasOthers && r.table.format == formatGrafana && r.isRegular():
+		return nil, fmt.Errorf("it looks like a series, but none of %s seems to count requests; name the demand with --value-column, "+
+			"or give --values requests if each row is one", listColumns(r.table.columns))
 	case len(chosen) == 0 && r.input < 0 && r.table.format != formatAccessLog:
 		r.notes.add("it has no column of rates or counts, so each row was read as one request; --value-column names such a column")
 	}
 	return chosen, nil
+}
+
+// ofRequests matches a count or a rate that is of requests, or says nothing else.
+var ofRequests = regexp.MustCompile(`\b(reqs?|requests?|reqps|[rq]p[smh]|queries|hits|arrivals)\b|^((api|total) )?(count|cnt|n|calls|rate)$`)
+
+// describesOneRequest tells a request log's own figure, such as message_count or
+// a body's n, from a column of demand.
+func (r *reader) describesOneRequest(column int) bool {
+	counted := ofRequests.MatchString(strings.Join(words(r.table.columns[column]), " "))
+	switch {
+	case r.opt.Values != "":
+		return false
+	case isBody(r.sample[0].json):
+		return true
+	case r.input >= 0:
+		return !counted || !r.isRegular()
+	default:
+		return !counted && r.table.format != formatGrafana && !r.isRegular()
+	}
 }
 
 func (r *reader) namedValueColumns() (chosen []int, err error) {
@@ -126,7 +155,7 @@ func (r *reader) isRegular() bool {
 // kindOf says what a value column holds, or asks.
 func (r *reader) kindOf(column int) (string, error) {
 	name := r.table.columns[column]
-	values, _ := r.sampleNumbers(column)
+	values := r.firstSeries(column)
 	kind := kindByName(name)
 	for _, row := range r.sample {
 		if _, _, unitKind := cutUnit(row.cell(column)); unitKind != "" {
@@ -141,8 +170,13 @@ func (r *reader) kindOf(column int) (string, error) {
 	switch {
 	case r.opt.Values != "":
 		return r.opt.Values, nil
+	case inFlightMetric.MatchString(metricWords(name)):
+		return "", fmt.Errorf("%s counts requests in flight, not arrivals; give its highest value as --peak-concurrent, "+
+			"or export a rate of requests (--values reads it as demand all the same)", quote(name))
+	case otherMetric.MatchString(metricWords(name)) && r.table.format == formatPrometheus && !strings.HasSuffix(name, "_count"):
+		return "", fmt.Errorf("%s does not count requests; query a counter of them or its rate (--values reads it as demand all the same)", quote(name))
 	case isCount && isClimbing(values) && strings.Contains(strings.ToLower(name), "total"):
-		r.notes.add("%s never falls, so it was read as a running total; --values count says otherwise", quote(name))
+		r.notes.add("%s keeps rising, so it was read as a running total; --values count says otherwise", quote(name))
 		return valuesCounter, nil
 	case isCount && !hasFraction(values):
 		r.notes.add("%s was read as the requests in each step; --values says otherwise", quote(name))
@@ -158,10 +192,46 @@ func (r *reader) kindOf(column int) (string, error) {
 		quote(cmp.Or(name, "its unnamed column")), strings.Join(ValueKinds(), ", "))
 }
 
-// isClimbing reports whether values only rise, for longer than demand does.
+// Engines' metrics that are easily exported in place of demand.
+var (
+	inFlightMetric = regexp.MustCompile(`\b(running|waiting|processing|deferred|in flight|inflight|concurrent|concurrency)\b`)
+	otherMetric    = regexp.MustCompile(`\b(tokens|bytes|seconds)\b`)
+	labelSet       = regexp.MustCompile(`\{.*\}`)
+)
+
+// metricWords is a series' name in words, without its labels.
+func metricWords(name string) string {
+	return strings.Join(words(labelSet.ReplaceAllString(name, " ")), " ")
+}
+
+// firstSeries is a column's first numbers, of one series where labels tell several apart.
+func (r *reader) firstSeries(column int) []float64 {
+	labels, one := r.labelColumns([]valueColumn{{index: column}}), *r
+	first := joinCells(r.sample[0], labels)
+	one.sample = slices.DeleteFunc(slices.Clone(r.sample), func(row row) bool { return joinCells(row, labels) != first })
+	if len(one.sample) <= longRise {
+		one.sample = r.sample
+	}
+	values, _ := one.sampleNumbers(column)
+	return values
+}
+
+// longRise is more rises in a row than demand makes.
+const longRise = 15
+
+// isClimbing reports whether values rise as a counter's do, with rare resets at most.
 func isClimbing(values []float64) bool {
 	const longRun = 30
-	return len(values) >= longRun && slices.IsSorted(values) && len(steps(values)) >= len(values)/2
+	rises, falls := 0, 0
+	for i := 1; i < len(values); i++ {
+		switch {
+		case values[i] > values[i-1]:
+			rises++
+		case values[i] < values[i-1]:
+			falls++
+		}
+	}
+	return len(values) >= longRun && rises >= longRise && falls*longRun <= rises
 }
 
 // formatted matches a value as Grafana shows it, such as "1.2K req/s".

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -33,15 +34,13 @@ func accessLogTable(lines *lineReader, pathPrefix string, notes *notes) *table {
 			}
 			stamp, rest := cutLogStamp(l.text)
 			method, path := requestLine(rest)
-			switch {
+			switch why := whyLeftOut(method, path, pathPrefix); {
 			case stamp == "" && !strings.Contains(l.text, " HTTP/"):
 				notes.at(l.number, "left out, as not requests")
 			case stamp == "":
 				return row{line: l.number, bad: fmt.Errorf("%s has no time in square brackets", quote(l.text))}, nil
-			case pathPrefix != "" && !strings.HasPrefix(path, pathPrefix):
-				notes.at(l.number, "left out, as outside --path")
-			case pathPrefix == "" && (method == "HEAD" || method == "OPTIONS" || slices.Contains(probePaths, path)):
-				notes.at(l.number, "left out, as health checks and listings (--path chooses what counts)")
+			case why != "":
+				notes.at(l.number, why)
 			default:
 				cells[0] = stamp
 				return row{line: l.number, cells: cells}, nil
@@ -49,6 +48,69 @@ func accessLogTable(lines *lineReader, pathPrefix string, notes *notes) *table {
 		}
 	}
 	return &table{format: formatAccessLog, columns: []string{"time"}, read: read}
+}
+
+// whyLeftOut is the note on a logged request that is not demand, or "".
+func whyLeftOut(method, path, pathPrefix string) string {
+	switch {
+	case pathPrefix != "" && !strings.HasPrefix(path, pathPrefix):
+		return "left out, as outside --path"
+	case pathPrefix == "" && (method == "HEAD" || method == "OPTIONS" || slices.Contains(probePaths, path)):
+		return "left out, as health checks and listings (--path chooses what counts)"
+	default:
+		return ""
+	}
+}
+
+// The columns of an access log that is kept as JSON or CSV. A container's log
+// has the whole line under "log".
+var (
+	pathRole = role{"the path", "", [][]string{
+		{"path", "uri", "requesturi", "requestpath", "httppath", "url", "requesturl", "endpoint", "route"},
+		{"request", "httprequest", "log", "line", "message"},
+	}}
+	methodRole = role{"the method", "", [][]string{{"method", "requestmethod", "httpmethod"}}}
+)
+
+// findPath finds the columns that say what a row asked for.
+func (r *reader) findPath() error {
+	hasPaths := func(column int) bool {
+		return slices.ContainsFunc(r.sample, func(row row) bool {
+			_, path := loggedRequest(row.cell(column))
+			return strings.HasPrefix(path, "/")
+		})
+	}
+	// These roles have no flag, so no error.
+	r.path, _ = pathRole.find(r.table.columns, "", hasPaths)
+	r.method, _ = methodRole.find(r.table.columns, "", func(int) bool { return true })
+	if r.opt.Path != "" && r.path < 0 && r.table.format != formatAccessLog {
+		return fmt.Errorf("it has no column of request paths for --path to choose by, among %s; leave --path out", listColumns(r.table.columns))
+	}
+	return nil
+}
+
+// leftOut reports whether a row's path shows that it is not demand, and notes it.
+func (r *reader) leftOut(row row) bool {
+	if r.path < 0 {
+		return false
+	}
+	method, path := loggedRequest(row.cell(r.path))
+	why := whyLeftOut(cmp.Or(method, row.cell(r.method)), path, r.opt.Path)
+	if why != "" {
+		r.notes.at(row.line, why)
+	}
+	return why != ""
+}
+
+// loggedRequest reads a path, a URL, a request line or a whole line of a log.
+func loggedRequest(cell string) (method, path string) {
+	if stamp, rest := cutLogStamp(cell); stamp != "" {
+		return requestLine(rest)
+	}
+	if !strings.Contains(cell, " ") {
+		cell = " " + cell
+	}
+	return requestLine(`"` + cell)
 }
 
 // cutLogStamp finds the first bracketed time; syslog puts a bracketed pid before it.

@@ -89,6 +89,10 @@ func (r *reader) requestReader() (func(row) (Request, error), error) {
 		r.notes.add("its times were not read, since they could be seconds or milliseconds; --time-unit says which")
 		r.time = -1
 	}
+	if r.date < 0 && lacksDate(r.sample[0].cell(r.time)) {
+		r.notes.add("its times were not read, since they have no date")
+		r.time = -1
+	}
 	return read, nil
 }
 
