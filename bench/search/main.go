@@ -48,6 +48,7 @@ func trials(mix workload.Mix) []trial {
 			[]bar{long, short, timed(20*time.Second, 0), timed(10*time.Minute, 0.85)}},
 		{known.Fixed("16 slots of 200 ms", 16, 200*ms, 100*ms), []bar{timed(45*time.Second, 0.8)}},
 		{known.Fixed("4 slots, long queue", 4, 200*ms, 2*time.Second), []bar{timed(20*time.Second, 0), long}},
+		{known.Fixed("1 slot, long queue", 1, time.Second, 10*time.Second), []bar{timed(90*time.Second, 0.3), timed(10*time.Minute, 0.5)}},
 	}
 }
 

@@ -26,8 +26,8 @@ const (
 // context of that many tokens, or of any size if it is zero.
 func fitMix(mix workload.Mix, context int) (_ workload.Mix, warnings []string, _ error) {
 	context = cmp.Or(context, math.MaxInt32)
-	// A prompt can come out a little longer than it was built to be.
-	room := context - context/25
+	// A prompt can come out a little longer than it was built to be, and a short one relatively more.
+	room := context - max(context/25, min(int(2*math.Sqrt(float64(context))), context/8))
 	if mix.Trace != "" {
 		mix, share := mix.Within(room)
 		if share > 0 {

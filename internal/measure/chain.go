@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/stat"
+
 	"muster/internal/slo"
 )
 
@@ -34,13 +36,13 @@ type level struct {
 }
 
 // fit builds a chain from the stretches. It is nil if nothing departed in them.
-func (t *trial) fit(stretches []*stretch) *chain {
+func (s *Search) fit(stretches []*stretch) *chain {
 	var seconds, departures []float64
-	for _, s := range stretches {
-		for n, span := range s.seconds {
+	for _, b := range stretches {
+		for n, span := range b.seconds {
 			seconds = addAt(seconds, n, span)
 		}
-		for n, count := range s.departures {
+		for n, count := range b.departures {
 			departures = addAt(departures, n, count)
 		}
 	}
@@ -50,12 +52,61 @@ func (t *trial) fit(stretches []*stretch) *chain {
 	top := max(len(seconds), len(departures)) - 1
 	c := &chain{}
 	c.pool(addAt(seconds, top, 0), addAt(departures, top, 0))
-	for _, s := range stretches {
-		for i := s.from; i < s.to; i++ {
-			t.count(c, &t.records[i])
+	c.refineLowest(s.loneSeconds(), s.lightestMiss(stretches))
+	for _, b := range stretches {
+		for i := b.from; i < b.to; i++ {
+			s.count(c, &s.records[i])
 		}
 	}
 	return c
+}
+
+// refineLowest corrects the lowest level, which in a short run pools a nearly
+// empty replica with a long queue. Left so, it would give a lone request the
+// queue's delay and its misses, and the answer could be a hundred times too low.
+func (c *chain) refineLowest(loneSeconds float64, lightestMiss int) {
+	top := slices.Index(c.level, 2) - 1
+	if top < 0 {
+		top = len(c.level) - 1
+	}
+	for n := 1; n < top; n++ {
+		// Requests leave at least as often as a lone one does.
+		c.stay[n] = min(c.stay[n], max(loneSeconds, c.stay[top]))
+		if 2*n <= lightestMiss {
+			c.level[n] = 0
+		}
+	}
+}
+
+// loneSeconds is the most that a request is likely to take on average with the
+// replica to itself. Only a few were timed, so it allows for how they differed.
+func (s *Search) loneSeconds() float64 {
+	const doubt = 3
+	var took []float64
+	for _, r := range s.records[:min(len(s.records), idleRequests)] {
+		if r.Phase == PhaseIdle && isWhole(r) {
+			took = append(took, r.E2E.Seconds())
+		}
+	}
+	if len(took) < doubt {
+		return doubt * s.service.Seconds()
+	}
+	mean, deviation := stat.MeanStdDev(took, nil)
+	return mean + doubt*deviation
+}
+
+// lightestMiss is the least that was in flight when a request that missed
+// arrived, or zero if none missed.
+func (t *trial) lightestMiss(stretches []*stretch) int {
+	lightest := -1
+	for _, b := range stretches {
+		for i := b.from; i < b.to; i++ {
+			if missed, _ := t.verdict(&t.records[i]); missed && (lightest < 0 || t.records[i].Found < lightest) {
+				lightest = t.records[i].Found
+			}
+		}
+	}
+	return max(lightest, 0)
 }
 
 // pool sorts the counts into levels, and sets how long a stay at each lasts.

@@ -282,3 +282,17 @@ func TestRealLlamaServerIsStartedMeasuredAndStopped(t *testing.T) {
 		t.Errorf("the warnings are %q", report.Warnings)
 	}
 }
+
+func TestAnEngineStartedForEmbeddingsIsMeasuredOnThemThoughItChats(t *testing.T) {
+	t.Parallel()
+	job := jobFor(t, sim.Start(t, small).URL)
+	job.Command = []string{"llama-server", "--embeddings", "--port", "{port}"}
+	job.Target, job.MaxRequests = slo.Target{E2E: time.Minute, Percentile: 90}, 50
+	if report := run(t, job); report.Mix.Embeddings() {
+		t.Error("answers of a given length were asked for, yet it measured embeddings")
+	}
+	job.Mix = workload.Mix{}
+	if report := run(t, job); !report.Mix.Embeddings() {
+		t.Errorf("it measured %s", report.Mix)
+	}
+}

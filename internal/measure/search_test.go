@@ -75,6 +75,18 @@ func TestTheSearchEndsALittleBelowTheTruth(t *testing.T) {
 	}
 }
 
+// Such a run sees little but the ramp's backlog, as on Ollama with its one slot.
+func TestAShortRunOnALongQueueDoesNotEndFarTooLow(t *testing.T) {
+	const saturation = 1.0
+	c := known.Fixed("", 1, time.Second, 10*time.Second)
+	for seed := range uint64(10) {
+		_, estimate := search(t, c.New(seed), c.Target, measure.Budget{Time: 90 * time.Second}, seed)
+		if estimate.Rate < 0.25*saturation || estimate.Rate > 0.8*saturation {
+			t.Errorf("seed %d: found %.4f/s on a replica that serves 1/s", seed, estimate.Rate)
+		}
+	}
+}
+
 func TestTheBudgetBoundsTheSearch(t *testing.T) {
 	for _, budget := range []measure.Budget{{Requests: 400}, {Time: 10 * time.Minute}} {
 		subject := eightSlots.New(1)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,6 +35,9 @@ func (s *session) newSender(mix workload.Mix) *load.Sender {
 // prepare settles the mix, and calibrates it against the engine.
 func (s *session) prepare(ctx context.Context) (err error) {
 	m, options := &s.result, s.Options
+	if s.meantForEmbeddings() {
+		options.Mix.Path = workload.EmbeddingsPath
+	}
 	if s.client.EmbeddingsOnly() {
 		options.Mix.Path = workload.EmbeddingsPath
 		if err := options.Check(); err != nil {
@@ -60,6 +64,13 @@ func (s *session) prepare(ctx context.Context) (err error) {
 		return s.tooShort()
 	}
 	return err
+}
+
+// meantForEmbeddings reports an engine that was started for embeddings and is
+// asked nothing about text. llama.cpp still chats then, if its model can.
+func (j *Job) meantForEmbeddings() bool {
+	started := slices.Contains(j.Command, "--embeddings") || slices.Contains(j.Command, "--embedding")
+	return started && j.Target.TTFT == 0 && j.Target.TPOT == 0 && j.Mix.Path == "" && (j.Mix.OutputTokens == 0 || j.Mix.Trace != "")
 }
 
 func (s *session) tooShort() error {
