@@ -14,6 +14,8 @@ var cold = scenario{
 		switch {
 		case d.Fleet.Count == 0:
 			return skip("muster does not start these replicas, so it cannot add one")
+		case d.byCommands():
+			return skip("these replicas have fixed addresses, so muster cannot add one")
 		case d.Fleet.Slots > 0 && d.Fleet.Count >= d.Fleet.Slots:
 			return skip("no GPU is free for one more replica")
 		default:

@@ -219,6 +219,21 @@ func needsFaults(d *drill) error {
 	return needsPeer(d)
 }
 
+// needsProcesses is for the faults that work by signals.
+func needsProcesses(d *drill) error {
+	if d.byCommands() {
+		return skip("these replicas are not muster's own processes, so it cannot pause one")
+	}
+	return needsFaults(d)
+}
+
+// byCommands reports replicas that muster starts only through the operator's commands.
+func (d *drill) byCommands() bool {
+	managed := slices.ContainsFunc(d.Fleet.Replicas, func(r rollout.ReplicaStatus) bool { return r.Managed })
+	owned := slices.ContainsFunc(d.Fleet.Replicas, func(r rollout.ReplicaStatus) bool { return r.Owned })
+	return managed && !owned && d.Fleet.Orchestrator == ""
+}
+
 func stopReason(ctx context.Context) string {
 	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
 		return describe(cause)

@@ -38,6 +38,20 @@ func TestADrillInWhichNothingRanHasNotPassed(t *testing.T) {
 	g.want(Skipped, "does not start these replicas")
 }
 
+func TestWhatCommandsCannotDoIsSkippedBeforeAnyLoad(t *testing.T) {
+	t.Parallel()
+	g := newRig(t, "hang", "slow", "cold")
+	g.start()
+	for i := range g.job.Fleet.Replicas {
+		g.job.Fleet.Replicas[i].Owned = false
+	}
+	for _, s := range g.run(t.Context()).Scenarios {
+		if s.Status != Skipped || s.Requests > 0 {
+			t.Errorf("%s was %s after %d requests", s.Name, s.Status, s.Requests)
+		}
+	}
+}
+
 func TestAFaultHitsRequestsAtAnyLoad(t *testing.T) {
 	t.Parallel()
 	together(t, map[string]func(*testing.T){

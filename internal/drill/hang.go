@@ -4,7 +4,7 @@ import "cmp"
 
 var hang = scenario{
 	name: "hang", does: "freeze one replica with its port open, then let it run again",
-	obstacle: needsFaults,
+	obstacle: needsProcesses,
 	play: func(t *trial) error {
 		victim, countHits, err := t.strike("freezing", t.Hold.Freeze)
 		if err != nil {

@@ -82,7 +82,7 @@ func (g *rig) start() {
 	g.job.Pool, g.job.Hold, g.job.Traffic.URL = g.pool, g, "http://"+listener.Addr().String()
 	g.job.Fleet = rollout.Status{Desired: g.count, Count: g.count}
 	for range g.count {
-		g.job.Fleet.Replicas = append(g.job.Fleet.Replicas, rollout.ReplicaStatus{Name: g.add("", g.engine), Managed: true})
+		g.job.Fleet.Replicas = append(g.job.Fleet.Replicas, rollout.ReplicaStatus{Name: g.add("", g.engine), Managed: true, Owned: true})
 	}
 }
 

@@ -25,7 +25,7 @@ const (
 
 var slow = scenario{
 	name: "slow", does: "make one replica ten times slower, then let it run again",
-	obstacle: needsFaults,
+	obstacle: needsProcesses,
 	play: func(t *trial) error {
 		victim, err := t.aim(true)
 		if err != nil {
