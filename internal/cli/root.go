@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"muster/internal/config"
 )
@@ -101,8 +102,22 @@ Exit codes: 0 done, 1 failed, 2 bad usage or input.`,
 		root.SetHelpCommandGroupID(group.title)
 		root.SetCompletionCommandGroupID(group.title)
 	}
+	hideZeroDefaults(root)
 	root.SetOut(app.stdout)
 	root.SetErr(app.stderr)
 	root.InitDefaultCompletionCmd()
 	return root
+}
+
+// hideZeroDefaults keeps "(default 0s)" out of the help of a flag for which zero
+// means "not given", and whose usage names the real default.
+func hideZeroDefaults(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.DefValue == "0s" || flag.DefValue == "0/s" {
+			flag.DefValue = "0"
+		}
+	})
+	for _, child := range cmd.Commands() {
+		hideZeroDefaults(child)
+	}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,7 +91,8 @@ func pickChange(changes []api.Change, args []string) (api.Change, error) {
 	case len(changes) == 0:
 		return api.Change{}, errors.New("nobody has asked this server for a change; `muster log` shows earlier ones")
 	case len(running) == 0:
-		return changes[len(changes)-1], nil
+		// Not the last to begin, which may have been refused while this one ran.
+		return slices.MaxFunc(changes, func(a, b api.Change) int { return cmp.Or(a.Ended.Compare(b.Ended), 1) }), nil
 	case len(running) == 1:
 		return running[0], nil
 	}

@@ -39,7 +39,8 @@ type DrainProgress struct {
 }
 
 func (d DrainProgress) String() string {
-	return fmt.Sprintf("%s: waiting for %d in flight, at most %v more", d.Replica, d.InFlight, config.Seconds(d.Left.Round(time.Second)))
+	left := cmp.Or(d.Left.Round(time.Second), d.Left.Round(time.Millisecond))
+	return fmt.Sprintf("%s: waiting for %d in flight, at most %v more", d.Replica, d.InFlight, config.Seconds(left))
 }
 
 // Drain is DrainWithin the pool's drain timeout.

@@ -1,0 +1,16 @@
+package cli
+
+import (
+	"testing"
+	"time"
+
+	"muster/internal/api"
+)
+
+func TestWatchShowsTheDeployAndNotAChangeThatItTurnedAway(t *testing.T) {
+	now := time.Now()
+	got, err := pickChange([]api.Change{{What: "deploy", Done: true, Ended: now.Add(time.Minute)}, {What: "scale 2", Done: true, Ended: now}}, nil)
+	if err != nil || got.What != "deploy" {
+		t.Errorf("got %q and %v", got.What, err)
+	}
+}
