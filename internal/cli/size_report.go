@@ -96,8 +96,11 @@ func writeReplay(w io.Writer, r *plan.Replay) {
 	} else {
 		fmt.Fprintf(w, "  the smallest count that holds it is %d, with %s\n", r.Base, plan.Percent(r.Attainment))
 	}
-	fmt.Fprintf(w, "  the fit's error is %s of median latency; steps then take %.2f times as long, to match the measured rate\n",
-		plan.Percent(r.Fit.Error), r.Fit.Slowdown)
+	matched := "to match the measured rate"
+	if !r.Fit.Anchored {
+		matched = "and still do not match the measured rate"
+	}
+	fmt.Fprintf(w, "  the fit's error is %s of median latency; steps then take %.2f times as long, %s\n", plan.Percent(r.Fit.Error), r.Fit.Slowdown, matched)
 }
 
 func (a *app) writeAutoscaling(w io.Writer, s *plan.Sizing) {

@@ -33,6 +33,11 @@ type Fit struct {
 	Slots int `json:"slots"`
 }
 
+func (f Fit) trusted() bool {
+	const poorFit = 0.25
+	return f.Anchored && f.Error <= poorFit
+}
+
 const (
 	fitPoints       = 5   // rates compared, beside idle
 	fitRequests     = 400 // at each

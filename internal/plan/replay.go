@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"muster/internal/config"
+	"muster/internal/measure"
 	"muster/internal/schedule"
 	"muster/internal/sim"
 	"muster/internal/workload"
@@ -59,16 +60,24 @@ func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 	if err != nil {
 		return err
 	}
-	p := player{
-		model: model, requests: replayRequests(trace.Requests), speed: 1 + s.Growth,
-		config: schedule.Config{Policy: o.Policy, Target: m.Target, Concurrency: m.Concurrency, PrefillPerS: m.PrefillPerS},
-	}
+	p := player{model: model, requests: replayRequests(trace.Requests), speed: 1 + s.Growth, config: routing(m, o.Policy)}
 	if s.Replay, err = p.search(ctx, s.Base); err != nil {
 		return err
 	}
 	s.Replay.Fit, s.Replay.Duration = fit, config.Seconds(trace.Duration())
 	s.doubtFit(m.Mix, trace)
 	return s.heedReplay(o.UseReplay)
+}
+
+// routing sets the scheduler up as `serve` would from that measurement, but does
+// not tell it the engine's slots: with them, a fitted replica can get by with
+// one fewer than the engine needs.
+func routing(m *measure.Measurement, policy schedule.Policy) schedule.Config {
+	c := schedule.Config{Policy: policy, Target: m.Target, PrefillPerS: m.PrefillPerS, ConcurrencyMeasured: true}
+	if m.Binding != "" { // If nothing missed, the engine can hold more than was seen.
+		c.Concurrency = m.Concurrency
+	}
+	return c
 }
 
 func (s *Sizing) heedReplay(use bool) error {
@@ -82,11 +91,16 @@ func (s *Sizing) heedReplay(use bool) error {
 		}
 		s.Warnings = append(s.Warnings, text)
 	case use:
+		if r.Base < s.Base && !r.Fit.trusted() {
+			s.warn("THE POOL MAY BE TOO SMALL: --use-replay lowered the base from %d to %d on a poor fit; measure again with a longer --budget, or keep the sum", s.Base, r.Base)
+		}
 		r.Used, s.Base = true, r.Base
 		s.Sum += fmt.Sprintf("; a simulated replay needs %d", r.Base)
 	case r.Base > s.Base:
 		s.warn("THE SUM IS TOO SMALL FOR THIS TRACE: a simulated replay needs %d replicas before spares, not %d, with which only %s of requests meet the target; "+
 			"--use-replay sizes by it", r.Base, s.Base, Percent(r.PlainAttainment))
+	case r.Base < s.Base && !r.Fit.trusted():
+		s.warn("the replay disagrees with the sum: in simulation a base of %d holds the target, not %d; with so poor a fit, keep the sum", r.Base, s.Base)
 	case r.Base < s.Base:
 		s.warn("the replay disagrees with the sum: in simulation a base of %d holds the target, not %d; --use-replay sizes by it", r.Base, s.Base)
 	}
@@ -94,8 +108,8 @@ func (s *Sizing) heedReplay(use bool) error {
 }
 
 func (s *Sizing) doubtFit(measured workload.Mix, trace *workload.Trace) {
-	const poorFit, unlike = 0.25, 1.5
-	if fit := s.Replay.Fit; fit.Error > poorFit || !fit.Anchored {
+	const unlike = 1.5
+	if fit := s.Replay.Fit; !fit.trusted() {
 		s.warn("the simulator fits this engine poorly (latencies off by %s, speed scaled by %.2f), so take the replay as a hint", Percent(fit.Error), 1/fit.Slowdown)
 	}
 	mix := workload.TraceMix(trace)

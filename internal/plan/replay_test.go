@@ -121,3 +121,35 @@ func TestReplaySaysWhenNoCountWouldHold(t *testing.T) {
 		t.Errorf("--use-replay gave %v", err)
 	}
 }
+
+func TestReplayIsNotCappedByAConcurrencyThatIsOnlyALowerBound(t *testing.T) {
+	m := measurementOf(slowCPU(), workload.FixedMix(150, 4), slo.Target{TTFT: 2 * time.Second})
+	o := Options{DemandFile: arrivalsFile(t, m, 2*float64(m.Rate), 1), Measurement: m}
+	m.Binding = ""
+	free := sized(t, o).Replay
+	m.Concurrency = 1
+	if got := sized(t, o).Replay; *got != *free {
+		t.Errorf("got %+v, but `serve` sets no such cap, and without it the replay gives %+v", got, free)
+	}
+}
+
+func TestAPoorFitIsNoReasonForFewerReplicas(t *testing.T) {
+	after := func(fit Fit, use bool) *Sizing {
+		s := &Sizing{Base: 13, Replay: &Replay{Base: 6, Fit: fit}}
+		if err := s.heedReplay(use); err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	for _, poor := range []Fit{{Error: 0.05}, {Error: 0.4, Anchored: true}} {
+		if s := after(poor, false); warnsOf(s, "--use-replay") || !warnsOf(s, "keep the sum") {
+			t.Errorf("with %+v: %q", poor, s.Warnings)
+		}
+		if s := after(poor, true); s.Base != 6 || !warnsOf(s, "MAY BE TOO SMALL") {
+			t.Errorf("with %+v and --use-replay: %d, %q", poor, s.Base, s.Warnings)
+		}
+	}
+	if s := after(Fit{Error: 0.05, Anchored: true}, true); len(s.Warnings) > 0 {
+		t.Errorf("with a good fit: %q", s.Warnings)
+	}
+}
