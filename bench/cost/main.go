@@ -49,6 +49,9 @@ func main() {
 func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 	var results []*result
 	for _, setup := range append([]rig.Setup{{Name: rig.HAProxy, Lean: true}, {Name: rig.Muster}, {Name: rig.Nginx}}, rig.Gateways...) {
+		if setup.Policy == "power_of_two" {
+			setup.Policy = "round_robin" // the other will not start with one replica
+		}
 		if rig.Chosen(s.only, setup.Name) {
 			results = append(results, &result{Setup: setup})
 		}
@@ -56,18 +59,19 @@ func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 	if s.rounds < 1 || s.streams < 1 || s.period <= 0 || len(results) == 0 {
 		return errors.New("-rounds, -streams and -period must be positive, and -only must name a router")
 	}
+	turns := slices.Repeat([]func(context.Context, *rig.Rig, *engine, *result) error{s.price}, s.rounds)
 	engine, err := startEngine()
 	if err != nil {
 		return err
 	}
 	defer engine.close()
-	for round := range s.rounds {
+	for i, turn := range append(turns, s.weigh) {
 		for _, r := range results {
 			if r.err != nil {
 				continue
 			}
-			log.Printf("round %d: %s", round+1, r.Label())
-			if r.err = s.turn(ctx, g, engine, r, round == 0); ctx.Err() != nil {
+			log.Printf("turn %s: %s", rig.Of(i+1, s.rounds+1), r.Label())
+			if r.err = turn(ctx, g, engine, r); ctx.Err() != nil {
 				return ctx.Err()
 			} else if r.err != nil {
 				log.Print(r.err)
@@ -78,28 +82,42 @@ func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 	return nil
 }
 
-// turn measures one router in a process of its own.
-func (s *settings) turn(ctx context.Context, g *rig.Rig, engine *engine, into *result, first bool) error {
-	into.Replicas = []string{engine.address}
-	p, err := g.StartRouter(ctx, into.Setup)
+// start returns the router after a short warm-up.
+func (r *result) start(ctx context.Context, g *rig.Rig, engine *engine) (*rig.Router, error) {
+	r.Replicas = []string{engine.address}
+	p, err := g.StartRouter(ctx, r.Setup)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := smallCall.drive(ctx, p.Address, 200*time.Millisecond); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// weigh measures latency and memory. It has a process to itself, so that no load
+// has grown the heap, and closing the streams adds to no CPU figure.
+func (s *settings) weigh(ctx context.Context, g *rig.Rig, engine *engine, into *result) error {
+	p, err := into.start(ctx, g, engine)
 	if err != nil {
 		return err
 	}
 	defer p.Close()
-	if _, err := smallCall.drive(ctx, p.Address, 200*time.Millisecond); err != nil { // a warm-up
+	if into.p50, into.p99, err = addedLatency(ctx, p.Address, engine.address, s.period); err != nil {
 		return err
 	}
-	if first { // before other loads have grown its heap
-		if into.p50, into.p99, err = addedLatency(ctx, p.Address, engine.address, s.period); err != nil {
-			return err
-		}
-		if into.streamKB, err = memoryPerStream(ctx, p, s.streams); err != nil {
-			return err
-		}
-		if err := rig.Sleep(ctx, time.Second); err != nil { // closing the streams is no part of the next figure
-			return err
-		}
+	into.streamKB, err = memoryPerStream(ctx, p, s.streams)
+	return err
+}
+
+// price measures each load's CPU once, in a new process.
+func (s *settings) price(ctx context.Context, g *rig.Rig, engine *engine, into *result) error {
+	p, err := into.start(ctx, g, engine)
+	if err != nil {
+		return err
 	}
+	defer p.Close()
 	for _, load := range []struct {
 		work work
 		into *[]float64

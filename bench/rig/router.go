@@ -99,8 +99,8 @@ func (g *Rig) launchOf(s Setup) (launch, error) {
 	case Nginx:
 		return s.nginx(), nil
 	case SMG:
-		// By default it reads the replicas' load only every 10 s.
-		return s.gateway(SMG + " launch --disable-tokenizer-autoload --load-monitor-interval 1"), nil
+		// By default it reads the replicas' load only every 10 s, and may refuse past 4,096 requests.
+		return s.gateway(SMG + " launch --disable-tokenizer-autoload --load-monitor-interval 1 --max-concurrent-requests 0"), nil
 	case VLLMRouter:
 		return s.gateway(VLLMRouter), nil
 	default:
