@@ -15,6 +15,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/sim"
 	"muster/internal/testkit"
+	"muster/internal/wire"
 )
 
 func TestEnginesThatWereOnlyRead(t *testing.T) {
@@ -271,5 +272,17 @@ func TestAPlainServersTokenizerIsUsed(t *testing.T) {
 func TestABusyServerPassesItsProbe(t *testing.T) {
 	if err := plainRoutes.with(routes{"GET /health": "429 "}).client(t, Options{}).Probe(t.Context()); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestTheDefaultLimitIsCountedInTokensAndNotChunks(t *testing.T) {
+	c := plainRoutes.with(routes{
+		"POST /tokenize":       `{"count":3}`,
+		"POST /v1/completions": `data: {"choices":[{"index":0,"text":" a b c","finish_reason":"length"}]}` + "\n\n",
+	}).client(t, Options{})
+	proof := wire.Continuation{Count: wire.ByTokenizer}
+	p := prober{ctx: t.Context(), client: c, id: mustIdentify(t, c), path: "/v1/completions", protocol: wire.Completions, proof: &proof}
+	if err := p.findDefaultLimit(); err != nil || proof.CompletionsLimit != 3 {
+		t.Errorf("the limit is %d, %v; want 3", proof.CompletionsLimit, err)
 	}
 }

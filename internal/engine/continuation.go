@@ -239,9 +239,14 @@ func (p *prober) findDefaultLimit() error {
 		return nil
 	}
 	got, err := p.generate("", openAIDefault+1)
-	if err == nil && got.FinishReason == "length" {
-		p.proof.CompletionsLimit = cmp.Or(got.engineTokens, got.Outputs)
+	if err != nil || got.FinishReason != "length" {
+		return err
 	}
+	tokens := got.engineTokens
+	if tokens == 0 && p.proof.Count == wire.ByTokenizer { // A chunk may hold several.
+		tokens, err = p.client.CountTokens(p.ctx, got.Text())
+	}
+	p.proof.CompletionsLimit = cmp.Or(tokens, got.Outputs)
 	return err
 }
 
