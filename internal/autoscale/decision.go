@@ -67,6 +67,8 @@ func (d Decision) Summary() string {
 	switch {
 	case d.Error != "":
 		return fmt.Sprintf("Could not scale from %d to %d (%s): %s.", d.From, d.To, d.Sum, d.Error)
+	case d.From == d.To && d.DryRun:
+		return fmt.Sprintf("Demand has outgrown the range, so the pool would stay at %d (dry run): %s.", d.To, d.Sum)
 	case d.From == d.To:
 		return fmt.Sprintf("Demand has outgrown the range, so the pool stays at %d: %s.", d.To, d.Sum)
 	case d.DryRun:

@@ -150,6 +150,25 @@ func TestDryRunRecordsEachDecisionOnce(t *testing.T) {
 	})
 }
 
+func TestDryRunAtTheMaximumDoesNotClaimThatThePoolIsThere(t *testing.T) {
+	withRig(t, 2, func(r *rig) {
+		r.with(func() { r.settings.DryRun = true })
+		r.send(24, 2*time.Minute)
+		r.send(40, 2*time.Minute)
+		r.wantEntries("Would scale from 2 to 6", "would stay at 6 (dry run)")
+	})
+}
+
+func TestFixedReplicasAllowOnlyADryRun(t *testing.T) {
+	settings := Settings{Range: config.Range{Min: 1, Max: 3}, PerReplica: 1, Fixed: true}
+	if err := settings.Check(); !config.IsInvalid(err) {
+		t.Errorf("got %v", err)
+	}
+	if settings.DryRun = true; settings.Check() != nil {
+		t.Errorf("the dry run got %v", settings.Check())
+	}
+}
+
 func TestFirstRequestWakesAnEmptyPoolAtOnce(t *testing.T) {
 	withRig(t, 2, func(r *rig) {
 		r.with(func() { r.settings.Range.Min = 0 })

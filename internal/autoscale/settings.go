@@ -14,6 +14,8 @@ import (
 type Settings struct {
 	Range  config.Range
 	DryRun bool
+	// Fixed says that muster cannot start or stop a replica more, as when all are given by URL.
+	Fixed bool
 	// PerReplica is the operator's figure, else the measurement's.
 	PerReplica config.Rate
 	Spare      int
@@ -26,10 +28,14 @@ type Settings struct {
 	RestsOn []int64
 }
 
-// Check refuses to autoscale without knowing what a replica carries.
+// Check refuses to autoscale without knowing what a replica carries, or a way to start one.
 func (s Settings) Check() error {
 	if s.Range.Enabled() && s.PerReplica <= 0 {
 		return config.Invalid("--autoscale needs to know what one replica carries; run `muster measure` first, or give --per-replica, such as 40/min")
+	}
+	if s.Range.Enabled() && s.Fixed && !s.DryRun {
+		return config.Invalid("--autoscale cannot add or remove replicas that are given by URL or DNS name; give their command after --, " +
+			"or add --autoscale-dry-run and let another autoscaler follow the metric muster_desired_replicas")
 	}
 	return nil
 }

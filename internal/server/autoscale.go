@@ -9,6 +9,7 @@ import (
 func (b *basis) scaling() autoscale.Settings {
 	c := &b.settings
 	settings := autoscale.Settings{Range: c.Autoscale, DryRun: c.AutoscaleDryRun, Hold: c.AutoscaleHold, PerReplica: c.PerReplica, Spare: c.Spare}
+	settings.Fixed = len(c.Command) == 0 && c.Kubernetes.Deployment == ""
 	if m := b.measurement; m != nil {
 		settings.StartUp, settings.RestsOn = m.StartUp.Duration(), []int64{m.Entry}
 	}
