@@ -22,14 +22,13 @@ const (
 	// per token as its peers' usual one, and slowMargin more, for slowTime. A
 	// replica that is only busy has some fast answers, and one of half the speed
 	// gets a smaller share instead.
-	slowFactor     = 3.5
-	slowMargin     = 10 * time.Millisecond
-	slowTime       = 3 * time.Second
-	paceSamples    = 4
-	paceMemory     = time.Minute
-	paceMinTokens  = 4
-	paceMaxPrompt  = 32 // prompt tokens for each one of output
-	speedJudgement = time.Second
+	slowFactor    = 3.5
+	slowMargin    = 10 * time.Millisecond
+	slowTime      = 3 * time.Second
+	paceSamples   = 4
+	paceMemory    = time.Minute
+	paceMinTokens = 4
+	paceMaxPrompt = 32 // prompt tokens for each one of output
 )
 
 // record is what a replica's requests have shown of it. Guarded by Pool.mu.
@@ -166,10 +165,6 @@ func (p *Pool) ejectLocked(now time.Duration, r *replica, evidence string) {
 
 // judgeSpeedLocked ejects a replica that is far slower than its peers.
 func (p *Pool) judgeSpeedLocked(now time.Duration) {
-	if now-p.speedJudged < speedJudgement {
-		return
-	}
-	p.speedJudged = now
 	var paced []*replica
 	usual := map[string][]time.Duration{} // by version: a deploy judges the rest
 	for _, r := range p.replicas {

@@ -96,8 +96,10 @@ type Lease struct {
 	blamed     bool
 
 	// The holder's own.
-	lastToken, longestGap time.Duration
+	longestGap time.Duration
 
+	// The holder writes these without the lock. lastToken is on the pool's clock.
+	lastToken  atomic.Int64
 	delivering atomic.Bool
 
 	mu          sync.Mutex
@@ -173,7 +175,7 @@ func (l *Lease) FirstToken() {
 	if l.firstToken != 0 || l.released != 0 {
 		return
 	}
-	l.firstToken = l.lastToken
+	l.firstToken = l.lastOutput()
 	now := p.now()
 	p.learnPrefillLocked(l)
 	p.blameEarlierLocked(now, l)
@@ -185,12 +187,13 @@ func (l *Lease) FirstToken() {
 // It takes no lock.
 func (l *Lease) Progress() {
 	now := l.pool.now()
-	if l.lastToken != 0 {
-		l.longestGap = max(l.longestGap, now-l.lastToken)
+	if last := time.Duration(l.lastToken.Swap(int64(now))); last != 0 {
+		l.longestGap = max(l.longestGap, now-last)
 	}
-	l.lastToken = now
 	l.replica.progress.Store(int64(now))
 }
+
+func (l *Lease) lastOutput() time.Duration { return time.Duration(l.lastToken.Load()) }
 
 // Delivering brackets each write to the client, so that the time a client takes
 // to read is not held against the replica. It takes no lock.
@@ -244,7 +247,7 @@ func (l *Lease) sample(result Result) slo.Sample {
 	if l.request.Stream && l.firstToken != 0 {
 		s.TTFT = l.firstToken - l.started
 		if s.OutputTokens > 1 {
-			s.TPOT = (l.lastToken - l.firstToken) / time.Duration(s.OutputTokens-1)
+			s.TPOT = (l.lastOutput() - l.firstToken) / time.Duration(s.OutputTokens-1)
 		}
 	}
 	switch result.Ending {

@@ -20,8 +20,12 @@ import (
 	"muster/internal/wire"
 )
 
-// tickInterval is how often silence, slow starts and waits are judged.
-const tickInterval = 100 * time.Millisecond
+const (
+	// tickInterval is how often silence, slow starts and waits are judged.
+	tickInterval = 100 * time.Millisecond
+	// reviewInterval is for what costs more to judge: speeds, and single streams.
+	reviewInterval = time.Second
+)
 
 // Engine is the pool's own line to one replica, apart from client traffic.
 // *engine.Client implements it.
@@ -59,28 +63,28 @@ type Pool struct {
 	added   chan struct{} // tells Run that a replica lacks its watcher
 	events  chan Event
 
-	mu          sync.Mutex
-	settings    Settings
-	scheduler   *schedule.Scheduler
-	replicas    []*replica // by name
-	byID        map[schedule.ReplicaID]*replica
-	lastID      schedule.ReplicaID
-	routable    int
-	waiting     map[int64]*Lease
-	lastLease   int64
-	wake        *time.Timer
-	retries     retryBudget
-	canary      canary
-	learned     learned
-	lineages    lineages
-	counts      Counts
-	watchers    []*func(Observation) // replaced, never edited, so it is read unlocked
-	departed    []*replica           // gone or removed, with requests still open
-	changed     chan struct{}        // closed and replaced at each change of state
-	deferred    []func()             // run by unlock, outside the lock
-	stopped     bool
-	startup     time.Duration // of the replica that warmed last
-	speedJudged time.Duration
+	mu         sync.Mutex
+	settings   Settings
+	scheduler  *schedule.Scheduler
+	replicas   []*replica // by name
+	byID       map[schedule.ReplicaID]*replica
+	lastID     schedule.ReplicaID
+	routable   int
+	waiting    map[int64]*Lease
+	lastLease  int64
+	wake       *time.Timer
+	retries    retryBudget
+	canary     canary
+	learned    learned
+	lineages   lineages
+	counts     Counts
+	watchers   []*func(Observation) // replaced, never edited, so it is read unlocked
+	departed   []*replica           // gone or removed, with requests still open
+	changed    chan struct{}        // closed and replaced at each change of state
+	deferred   []func()             // run by unlock, outside the lock
+	stopped    bool
+	startup    time.Duration // of the replica that warmed last
+	reviewedAt time.Duration
 }
 
 // New returns an empty pool.
@@ -169,7 +173,13 @@ func (p *Pool) tick() {
 		}
 	}
 	p.abandonDepartedLocked(now)
-	p.judgeSpeedLocked(now)
+	if now-p.reviewedAt >= reviewInterval {
+		p.reviewedAt = now
+		p.judgeSpeedLocked(now)
+		for _, r := range p.replicas {
+			p.moveLoneStallsLocked(now, r)
+		}
+	}
 	p.expireStrandedLocked(now)
 	p.dispatchLocked(now)
 }

@@ -31,6 +31,9 @@ const (
 	hungTime = 20 * time.Second
 	// promptAnswer is how soon an engine that is merely free answers one token.
 	promptAnswer = time.Second
+	// loneStallFactor is how many stall limits one stream may wait while others
+	// flow. An engine short of memory pauses some streams for a while on purpose.
+	loneStallFactor = 12
 )
 
 // silence follows a replica that has work and shows nothing for it. Halfway to
@@ -88,6 +91,17 @@ func (p *Pool) judgeSilenceLocked(now time.Duration, r *replica) {
 	if now-from >= base && now-from >= p.silenceLimitLocked(now, r, from, base) {
 		r.stalledAt = now
 		p.followStallLocked(now, r)
+	}
+}
+
+// moveLoneStallsLocked takes off a working replica the streams that it has
+// stopped serving.
+func (p *Pool) moveLoneStallsLocked(now time.Duration, r *replica) {
+	limit, flowing := loneStallFactor*p.stallTimeoutLocked(now), time.Duration(r.progress.Load())
+	for _, l := range r.leases {
+		if l.firstToken != 0 && !l.opaque() && flowing-l.lastOutput() >= limit {
+			p.deferred = append(p.deferred, func() { l.interrupt(ErrStalled) })
+		}
 	}
 }
 

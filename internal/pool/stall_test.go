@@ -54,6 +54,23 @@ func TestStalledStreamsMoveAlthoughTheEngineServesNewcomers(t *testing.T) {
 	})
 }
 
+func TestOneStreamThatStallsAmongOthersIsMovedAlone(t *testing.T) {
+	inRig(t, Settings{}, abc, func(g *rig) {
+		stuck, flowing := g.streamOn("a"), g.streamOn("a")
+		for second := range 62 {
+			if second == 59 && stuck.Interrupted() != nil {
+				t.Error("it was moved before a minute had passed")
+			}
+			g.pass(time.Second)
+			flowing.Progress()
+		}
+		if stuck.Interrupted() == nil || flowing.Interrupted() != nil {
+			t.Errorf("the stuck stream: %v; the other: %v", stuck.Interrupted(), flowing.Interrupted())
+		}
+		g.expect("a", Serving)
+	})
+}
+
 func TestImpatientClientsDoNotHideAHang(t *testing.T) {
 	inRig(t, Settings{}, abc, func(g *rig) {
 		g.engines["a"].set(freeze)
