@@ -144,7 +144,7 @@ func (c *ResponsesCall) SetContext(history, referred []Turn, limit int64) *Error
 		return ConversationTooLarge(limit, "max-body")
 	}
 	// Without its brackets, the context is a prefix of the next turn's.
-	c.request.Prompt = [][]byte{c.value("tools"), c.value("instructions"), []byte(strings.Join(context, ","))}
+	c.request.Prompt = appendWithoutMedia([][]byte{c.value("tools"), c.value("instructions")}, []byte(strings.Join(context, ",")))
 	return nil
 }
 
