@@ -48,7 +48,9 @@ func (p *prober) proveDialects(ref *reference) (err error) {
 
 func (p *prober) provesDialect(d dialect, ref *reference) (bool, error) {
 	agrees, err := (&dialectTrial{p, d}).agrees(ref)
-	if _, refused := errors.AsType[unproved](err); refused {
+	// A gateway may turn the path away with any status, and chat must still be served.
+	status := statusOf(err)
+	if _, refused := errors.AsType[unproved](err); refused || (status != 0 && status != http.StatusTooManyRequests) {
 		return false, nil
 	}
 	return agrees, err
