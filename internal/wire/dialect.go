@@ -168,7 +168,7 @@ func (s *dialectStream) canContinue(proof Continuation, proved bool) error {
 	if proof.Chat && !proved {
 		return errors.New("continuation is not proved for this route on this engine")
 	}
-	return s.openAIStream.CanContinue(proof)
+	return s.CanContinue(proof)
 }
 
 // carryOn is Continue, once CanContinue has passed.
