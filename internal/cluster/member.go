@@ -36,8 +36,10 @@ type Member struct {
 	term    atomic.Pointer[Term]
 	trouble atomic.Pointer[error]
 
-	// followed is Run's own.
+	// The rest is Run's own.
 	followed int64
+	// restUntil lets another router go first after this one has given up the lead.
+	restUntil time.Time
 }
 
 // view is what one beat read. It is never changed once published.
@@ -134,15 +136,17 @@ func (m *Member) beat(running context.Context, router Router) error {
 	}
 	v.beat, v.own = beat, own
 	close(m.view.Swap(v).stale)
-	if err := m.clash(v.peers); err != nil || m.opt.Sole {
+	if err := m.clash(v.peers); err != nil {
 		return err
+	} else if m.opt.Sole {
+		return m.forgetSilent(ctx, v.peers)
 	}
 	router.Hear(v.peers)
 	if t := m.term.Load(); t != nil {
 		t.hear(v.peers)
 		return m.forgetSilent(ctx, v.peers)
 	}
-	if m.isVacant(v.lead) && router.MayLead() {
+	if m.isVacant(v.lead) && router.MayLead() && time.Now().After(m.restUntil) {
 		if taken, err := m.takeLead(ctx, running, router, v.lead); taken || err != nil {
 			return err
 		}
@@ -157,6 +161,7 @@ func (m *Member) keepTerm(ctx context.Context, router Router, inCompany bool) (e
 	case t.hasLeft():
 		if err = m.opt.Store.Resign(ctx, t.Term); err == nil || errors.Is(err, store.ErrDeposed) {
 			m.term.Store(nil)
+			m.restUntil = time.Now().Add(m.opt.Lease / 10)
 		}
 	case t.Err() == nil:
 		err = t.renew(ctx, router.Orders(inCompany))

@@ -313,9 +313,7 @@ func (f *hooked) saveLocked() {
 		record.Disturbed = record.Disturbed || !p.occupied
 		file.Replicas = append(file.Replicas, record)
 	}
-	if f.share(file) {
-		return
-	}
+	f.share(file)
 	err := file.write(filepath.Join(f.folder, hooksFile))
 	if (err != nil) != f.unsaved {
 		f.report(recordTrouble(err))

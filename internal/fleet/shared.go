@@ -77,6 +77,9 @@ func (f *hooked) handOver(theirs []hookRecord, recorded bool, seat Seat) {
 		}
 	}
 	f.mirrorLocked(theirs)
+	if recorded {
+		f.saveLocked() // The file lets `muster logs` mask secrets, and the store be moved.
+	}
 	f.seat.Store(&seat)
 }
 
@@ -137,14 +140,12 @@ func (f *hooked) lostLocked(p *place) error {
 	return f.unseated()
 }
 
-// share reports whether the record belongs in the store, and if so keeps it there.
-func (f *hooked) share(file records[hookRecord]) bool {
-	seat := f.seat.Load()
-	if seat != nil && *seat != nil {
+// share keeps a leader's record in the store.
+func (f *hooked) share(file records[hookRecord]) {
+	if seat := f.seat.Load(); seat != nil && *seat != nil {
 		file.Format = recordFormat
 		// Plain data always encodes. And a lost seat stops the commands that the record would tell of.
 		record, _ := json.Marshal(file)
 		_ = (*seat).Keep(record)
 	}
-	return seat != nil
 }

@@ -81,7 +81,9 @@ type Controller struct {
 	synced  chan struct{}
 	workers sync.WaitGroup
 
-	ran, interrupted, shuttingDown atomic.Bool
+	ran, shuttingDown atomic.Bool
+	// interrupted is why the controller takes no more terms, or nil.
+	interrupted atomic.Pointer[error]
 
 	sharing
 
@@ -187,7 +189,7 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) Interrupt() { c.interrupt(ErrStopping) }
 
 func (c *Controller) interrupt(cause error) {
-	c.interrupted.Store(true)
+	c.interrupted.CompareAndSwap(nil, &cause)
 	c.latest.Load().endLeading(cause)
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"muster/internal/cluster"
 	"muster/internal/fleet"
@@ -32,8 +33,8 @@ type sharing struct {
 type following struct {
 	orders   cluster.Orders
 	revision int64
-	// canary is what the pool was last told.
-	canary cluster.Canary
+	// canary is what a follower last told its pool, or nil.
+	canary *cluster.Canary
 	// drains holds those begun here, by order. One that only the intent asks for has no ID.
 	drains map[cluster.Drain]*obedience
 }
@@ -50,13 +51,21 @@ func newSharing() sharing {
 	return sharing{
 		briefed: briefed, markBriefed: sync.OnceFunc(func() { close(briefed) }),
 		placed: placed, markPlaced: sync.OnceFunc(func() { close(placed) }),
-		following: following{revision: unread, drains: map[cluster.Drain]*obedience{}},
+		following: newFollowing(),
 	}
+}
+
+func newFollowing() following {
+	return following{revision: unread, drains: map[cluster.Drain]*obedience{}}
 }
 
 // runFleet lets a router list no replica before it knows which are drained.
 func (c *Controller) runFleet() error {
 	if c.opt.Routers != nil {
+		// An intent that this muster cannot read ends its start, as with a store of its own.
+		if _, err := c.storedIntent(c.running); err != nil && c.running.Err() == nil {
+			return err
+		}
 		select {
 		case <-c.briefed:
 		case <-c.running.Done():
@@ -110,7 +119,7 @@ func (c *Controller) followState(ctx context.Context) error {
 	c.markBriefed()
 	select {
 	case <-c.synced:
-	default:
+	case <-time.After(time.Second): // The router must go on reporting.
 		return errNotSynced
 	}
 	if shared, ok := c.fleet.(fleet.Shared); ok && c.traits.InPlace {
@@ -204,8 +213,8 @@ func (c *Controller) guardCanaryLocked() {
 			canary.Replica = cmp.Or(canary.Replica, m.Name)
 		}
 	}
-	if canary != c.following.canary {
-		c.following.canary = canary
+	if last := c.following.canary; last == nil || *last != canary {
+		c.following.canary = &canary
 		c.pool.SetCanary(canary.Replica, canary.Share)
 	}
 }
@@ -227,7 +236,7 @@ func (c *Controller) awaitShared(ctx context.Context) error {
 	select {
 	case <-c.placed:
 	case <-c.running.Done():
-		return ErrStopping
+		return *cmp.Or(c.interrupted.Load(), &ErrStopping)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

@@ -182,24 +182,32 @@ func (c *Controller) size(in intent) int {
 }
 
 func (c *Controller) loadIntent(ctx context.Context) error {
+	in, err := c.storedIntent(ctx)
+	if in != nil {
+		c.edit(func(present *intent) { *present = *in })
+	}
+	return err
+}
+
+// storedIntent returns nil if there is none yet.
+func (c *Controller) storedIntent(ctx context.Context) (*intent, error) {
 	data, err := c.opt.Store.State(ctx, c.pool.Name(), intentKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil
+		return nil, nil
 	} else if err != nil {
-		return err
+		return nil, err
 	}
 	var in intent
 	if err := json.Unmarshal(data, &in); err != nil {
-		return fmt.Errorf("read the intent of pool %s: %w", c.pool.Name(), err)
+		return nil, fmt.Errorf("read the intent of pool %s: %w", c.pool.Name(), err)
 	}
 	if in.Format > intentFormat {
-		return fmt.Errorf("the intent of pool %s was stored by a newer muster (format %d); upgrade this one", c.pool.Name(), in.Format)
+		return nil, fmt.Errorf("the intent of pool %s was stored by a newer muster (format %d); upgrade this one", c.pool.Name(), in.Format)
 	}
 	for _, spec := range []fleet.Spec{in.Spec, in.Previous, in.Work.Target} {
 		config.RegisterCommand(spec.Command)
 	}
-	c.edit(func(present *intent) { *present = in })
-	return nil
+	return &in, nil
 }
 
 // wanted returns a copy of the intent.

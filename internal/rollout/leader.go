@@ -29,7 +29,7 @@ type order struct {
 }
 
 // MayLead reports whether the controller would take a term.
-func (c *Controller) MayLead() bool { return !c.interrupted.Load() }
+func (c *Controller) MayLead() bool { return c.interrupted.Load() == nil }
 
 // Lead takes the pool over as the store has it, finishes what the last leader
 // left, and accepts changes until the seat is lost or Interrupt is called.
@@ -52,16 +52,23 @@ func (c *Controller) Lead(seat *cluster.Term, beside func(leading context.Contex
 	if seat.Err() == nil {
 		t.trySave() // What keepSaved had yet to write.
 	}
+	c.stepDown()
+	return nil
+}
+
+// stepDown forgets the term's own state. The pool routes as it did until the next leader's orders.
+func (c *Controller) stepDown() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	for _, o := range c.following.drains {
 		o.cancel()
 	}
-	clear(c.following.drains)
-	c.orders, c.following.revision = nil, unread
-	c.following.canary.Share = unread // So that the next orders replace what this term set.
+	trial := c.trial
+	c.orders, c.trial, c.following = nil, nil, newFollowing()
 	delete(c.troubles, storeTrouble)
-	return nil
+	c.mu.Unlock()
+	if trial != nil && trial.spoiler != nil {
+		trial.spoiler.close()
+	}
 }
 
 func (t *term) takeOver() error {
@@ -88,7 +95,7 @@ func (t *term) takeOver() error {
 	if phase := t.intent.Work.Phase; phase != phaseCanary && phase != phaseUndoing && t.orchestrator == nil {
 		t.pool.SetCanary("", 0)
 	}
-	t.following.orders, t.following.canary = cluster.Orders{}, cluster.Canary{}
+	t.following.orders = cluster.Orders{}
 	return nil
 }
 

@@ -29,9 +29,13 @@ type Change struct {
 
 // AddChange files a change from its ID, Pool, Request and View.
 func (s *Store) AddChange(ctx context.Context, c Change) error {
-	_, err := s.touch(ctx, `WITH forgotten AS (DELETE FROM changes WHERE id IN
-			(SELECT id FROM changes WHERE pool = $2 AND (done <> 0 OR term = 0) ORDER BY asked DESC OFFSET $5))
-		INSERT INTO changes VALUES ($1, $2, 0, `+clock+`, 0, $3, $4, '')`, c.ID, c.Pool, string(c.Request), string(c.View), keptChanges)
+	// This comes first so that a frozen database is never sent the change, which
+	// it would file on waking, after the asker was told that nothing was changed.
+	_, err := s.touch(ctx, `DELETE FROM changes WHERE id IN
+		(SELECT id FROM changes WHERE pool = $1 AND (done <> 0 OR term = 0) ORDER BY asked DESC OFFSET $2)`, c.Pool, keptChanges)
+	if err == nil {
+		_, err = s.touch(ctx, `INSERT INTO changes VALUES ($1, $2, 0, `+clock+`, 0, $3, $4, '')`, c.ID, c.Pool, string(c.Request), string(c.View))
+	}
 	if err != nil {
 		return fmt.Errorf("file the change: %w", err)
 	}
