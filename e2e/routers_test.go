@@ -155,6 +155,7 @@ func TestSeveralRouters(t *testing.T) {
 		"wait for a silent one, and not one that left": routersWaitForTheSilent,
 		"finish the deploy of a killed leader":         routersFinishADeploy,
 		"take the lead from a frozen leader":           routersDeposeTheFrozen,
+		"all reload, accept and measure":               routersReloadAcceptAndMeasure,
 		"share a conversation":                         routersShareAConversation,
 		"do not share children":                        routersDoNotShareChildren,
 	} {
@@ -241,9 +242,6 @@ func routersFinishADeploy(t *testing.T, store string) {
 	leader, follower := routers[0], routers[1]
 	traffic := follower.keepStreaming(t, 6)
 	deploy := follower.Start(append([]string{"deploy", "--as", "alice", "--canary", "3s", "--force", "--"}, m.start("2")...)...)
-	follower.AwaitReplicas("the canary to have its share here too", func([]testkit.Replica) bool {
-		return strings.Contains(follower.Run("--json", "status"), `"canary"`) || strings.Contains(deploy.Output(), "draining u2")
-	})
 	awaitText(t, deploy, "draining u2")
 	leader.server.Kill()
 
@@ -263,6 +261,7 @@ func routersDeposeTheFrozen(t *testing.T, store string) {
 	frozen, successor := routers[0], routers[1]
 	deploy := frozen.Start(append([]string{"deploy", "--canary", "10m", "--"}, m.start("2")...)...)
 	awaitText(t, deploy, "comparing")
+	testkit.Eventually(t, "the canary to have its share on the follower", func() bool { return strings.Contains(successor.Run("--json", "status"), `"canary"`) })
 	send(t, syscall.SIGSTOP, frozen.server.PID)
 
 	// The abort waits in the store until there is a leader to act on it.
@@ -278,6 +277,31 @@ func routersDeposeTheFrozen(t *testing.T, store string) {
 	if role, log := frozen.self().Role, successor.Run("log", "--kind", "deploy"); role != "follower" || strings.Count(log, "ersion") != 1 {
 		t.Errorf("the thawed router is the %s, and the deploy's entries are:\n%s", role, log)
 	}
+}
+
+func routersReloadAcceptAndMeasure(t *testing.T, store string) {
+	routers := serveRouters(t, store, 2, startSims(t, 2))
+	leader, follower := routers[0], routers[1]
+	for _, r := range routers {
+		if err := os.WriteFile(filepath.Join(r.Dir, "muster.yaml"), []byte("max-queue: 77\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	expectIn(t, follower.Run("reload"), "max-queue")
+	follower.server.AwaitOutput("Reloaded; changed: max-queue")
+
+	if ran := follower.Try("add", testkit.StartSim(t, "--weights", "other").URL); ran.Code != 1 {
+		t.Errorf("adding a replica that differs: exit %d, %s", ran.Code, ran.Stderr)
+	}
+	follower.Run("accept", "u3", "--why", "the same weights under another label")
+	follower.AwaitServing(3)
+
+	// A drain that is in no intent, since it ends with the measurement, binds every router too.
+	measuring := follower.Start("measure", "--replica", "u1", "--target", "ttft=20s", "--input-tokens", "16", "--output-tokens", "2")
+	follower.AwaitReplicas("u1 to be drained here too", func(replicas []testkit.Replica) bool { return replicas[0].State == "drained" })
+	leader.Try("abort") // What it reports depends on how far the measurement got.
+	_ = measuring.Wait()
+	follower.AwaitServing(3)
 }
 
 func routersShareAConversation(t *testing.T, store string) {

@@ -45,6 +45,7 @@ func TestKubernetes(t *testing.T) {
 		"deploys that are interrupted":    testInterruptedDeploys,
 		"drill":                           testDrill,
 		"drill without the gate":          testDrillWithoutGate,
+		"routers that share a store":      testSharedStore,
 		"other writers":                   testOtherWriters,
 		"measure and autoscale":           testMeasureAndAutoscale,
 		"the chart's own values":          testChartInstalls,
