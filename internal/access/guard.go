@@ -80,7 +80,7 @@ func Open(ctx context.Context, options Options) (*Guard, error) {
 	}
 	if ring := g.keys.Load(); !ring.open && !IsLoopback(options.Listen) && !ring.hasInferenceKey() {
 		return nil, config.Invalid("--listen %s can be reached from other machines, and no API key exists; "+
-			"run `muster token create NAME --scope infer`, or pass --open to let anyone in", options.Listen)
+			"run `muster token create NAME --scope infer`, or pass --allow-anonymous to let anyone in", options.Listen)
 	}
 	return g, nil
 }

@@ -73,7 +73,7 @@ func TestBeyondLoopbackNeedsAKeyOrTheFlag(t *testing.T) {
 	g := newGuard(t)
 	options := g.options
 	for _, options.Listen = range []string{":8080", "0.0.0.0:8080", "[::]:8080", "gpu7:8080"} {
-		if _, err := Open(t.Context(), options); !config.IsInvalid(err) || !strings.Contains(err.Error(), "--open") {
+		if _, err := Open(t.Context(), options); !config.IsInvalid(err) || !strings.Contains(err.Error(), "--allow-anonymous") {
 			t.Errorf("%s with no key: %v", options.Listen, err)
 		}
 	}

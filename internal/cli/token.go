@@ -53,7 +53,7 @@ func newTokenCreateCommand(app *app) *cobra.Command {
 				}
 				app.progress("Created %s, with the scope %s. Keep the token now: it cannot be shown again.", issued.Name, access.JoinScopes(issued.Scopes))
 				if slices.Contains(issued.Scopes, access.Infer) {
-					app.progress("Inference now needs a key, unless the server runs with --open.")
+					app.progress("Inference now needs a key, unless the server runs with --allow-anonymous.")
 				}
 				return app.print(issued, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(issued.Secret)) })
 			})
