@@ -6,6 +6,8 @@ package admin
 import (
 	"net/http"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"muster/internal/access"
 	"muster/internal/store"
@@ -53,6 +55,8 @@ type server struct {
 	hosts     hostList
 	crossSite *http.CrossOriginProtection
 	failures  failures
+	// redacted is when an entry was last redacted through this port, if ever.
+	redacted atomic.Pointer[time.Time]
 }
 
 // New returns the admin port's handler.

@@ -169,6 +169,9 @@ func (s *server) listChanges(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	changes := slices.DeleteFunc(s.Changes.List(), func(c api.Change) bool { return r.pool != "" && c.Pool != r.pool })
+	for i, change := range changes {
+		changes[i] = s.withoutRedacted(change)
+	}
 	return writeJSON(w, http.StatusOK, api.ChangeList{Changes: changes})
 }
 
@@ -178,7 +181,7 @@ func (s *server) allowedChange(r *request, scope access.Scope) (api.Change, erro
 	if err != nil {
 		return change, err
 	}
-	return change, r.allow(scope, change.Pool)
+	return s.withoutRedacted(change), r.allow(scope, change.Pool)
 }
 
 // followChange answers at once, or with ?after=N when there is more than N lines or an end.
@@ -195,7 +198,7 @@ func (s *server) followChange(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, change)
+	return writeJSON(w, http.StatusOK, s.withoutRedacted(change))
 }
 
 func (s *server) abortChange(w http.ResponseWriter, r *request) error {

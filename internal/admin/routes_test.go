@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"muster/internal/access"
+	"muster/internal/api"
 	"muster/internal/config"
 	"muster/internal/store"
 )
@@ -138,4 +139,25 @@ func TestThePublicThreadHidesAddressesEvenFromItsSearch(t *testing.T) {
 	p.call("GET /thread?before=x").want(http.StatusBadRequest, "whole number")
 	p.Store.Close()
 	p.call("GET /thread").want(http.StatusInternalServerError, "cannot be read now", "!sql")
+}
+
+func TestARedactedReasonIsNotServedWithItsChange(t *testing.T) {
+	p := newPort(t, Options{})
+	owner := bearer(p.Guard.OwnerKey())
+	drain := func(why string) []string {
+		begun := must(p.Changes.Begin(store.Actor{Credential: store.Owner, Declared: why}, api.ChangeRequest{Action: api.Drain, Pool: "chat", Why: why}, p.Change))
+		must(p.Changes.Follow(t.Context(), begun.ID, 0))
+		return []string{"/api/changes", "/api/changes/" + begun.ID, "/api/changes/" + begun.ID + "?after=0", "/changes/" + begun.ID}
+	}
+	leaking := drain("hunter2")
+	for _, path := range leaking {
+		p.call("GET "+path, owner).want(http.StatusOK, "hunter2")
+	}
+	p.call(`POST /api/thread/1/redact {"why":"held a password"}`, owner).want(http.StatusCreated)
+	for _, path := range leaking {
+		p.call("GET "+path, owner).want(http.StatusOK, "has been redacted", "!hunter2")
+	}
+	for _, path := range drain("new kernel") {
+		p.call("GET "+path, owner).want(http.StatusOK, "new kernel")
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"muster/internal/access"
+	"muster/internal/api"
 	"muster/internal/store"
 )
 
@@ -33,10 +34,27 @@ func (s *server) redact(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	record, err := s.Store.Redact(r.Context(), r.actor(by.As), by.Why, id)
+	if record.ID != 0 {
+		s.redacted.Store(new(time.Now()))
+	}
 	if err != nil {
 		return err
 	}
 	return writeJSON(w, http.StatusCreated, record)
+}
+
+// withoutRedacted leaves only the bare facts of a change that ended before a
+// redaction. Its words repeat those of its entries, and nothing says which those are.
+func (s *server) withoutRedacted(c api.Change) api.Change {
+	if at := s.redacted.Load(); at == nil || !c.Done || c.Ended.After(*at) {
+		return c
+	}
+	const gone = "An entry has been redacted since this change, so its details are only in the thread."
+	c.What, c.Why, c.Actor.Declared, c.Progress, c.Outcome = string(c.Action), "", "", nil, api.Outcome{Summary: gone}
+	if c.Error != "" {
+		c.Error = gone
+	}
+	return c
 }
 
 func allowTransfer(w http.ResponseWriter) {
