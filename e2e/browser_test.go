@@ -83,7 +83,7 @@ func TestAnOperatorWorksInABrowser(t *testing.T) {
 
 	signIn := func(secret string) {
 		b.see("h1", "Sign in")
-		b.do("fill in the form", chromedp.SendKeys(`//input[@name="token"]`, secret), chromedp.SendKeys(`//input[@name="name"]`, "Ada"))
+		b.do("fill in the form", chromedp.SetValue(`//input[@name="token"]`, secret), chromedp.SendKeys(`//input[@name="name"]`, "Ada"))
 		b.follow(`//button[.="Sign in"]`)
 	}
 	b.do("open the thread", chromedp.Navigate(server.Admin+"/thread"))
@@ -96,7 +96,7 @@ func TestAnOperatorWorksInABrowser(t *testing.T) {
 	// A live dashboard replaces its own nodes, which a click could fall between.
 	b.do("open the dashboard", chromedp.Navigate(server.Admin+"/?live=off"))
 	b.follow(`//a[@id="act-default-r1"]`)
-	b.do("say why", chromedp.SendKeys(`//input[@name="why"]`, "driver <b>upgrade</b>"))
+	b.do("say why", chromedp.SetValue(`//input[@name="why"]`, "driver <b>upgrade</b>"))
 	b.follow(`//button[@class="primary"]`)
 	o.AwaitReplicas("r1 to be drained", func(replicas []testkit.Replica) bool { return replicas[0].State == "drained" })
 	testkit.Eventually(t, "the drain's entry", func() bool { return strings.Contains(o.Run("log", "--kind", "drain"), "upgrade") })

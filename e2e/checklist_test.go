@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"muster/internal/checklist"
@@ -16,11 +17,17 @@ import (
 func TestAChecklistFromTheDemoRunsOnLlamaServer(t *testing.T) {
 	engine := testkit.LlamaCommand(t)
 	first, shared := testkit.NewOperator(t), t.TempDir()
-	flags := "--once --as Ada --budget 4s --peak 4/s --target ttft=5s,tpot=200ms --lengths 64/32,32/24,96/16 --prefix-share 20%"
-	first.Run(slices.Concat([]string{"demo"}, testkit.AnyPorts, strings.Fields(flags))...)
+	flags := "--as Ada --budget 4s --peak 4/s --target ttft=5s,tpot=200ms --lengths 64/32,32/24,96/16 --prefix-share 20%"
+	// The demo's own test sits through its drill.
+	demo := first.StartServer("demo", strings.Fields(flags)...)
+	demo.AwaitOutput("routed by")
 	first.Run("checklist", shared)
+	if err := demo.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	_ = demo.Wait() // it fails, since it was cut short
 	page := readFile(t, filepath.Join(shared, "checklist.md"))
-	expectIn(t, page, "simulated", "[x] **Measure", "[x] **Size", "[x] **Route", "[x] **Drain", "[x] **Drill", "| kill | passed |")
+	expectIn(t, page, "simulated", "[x] **Measure", "[x] **Size", "[x] **Route")
 	for _, private := range []string{"Ada", "127.0.0.1", first.Dir, testkit.Binary(t)} {
 		if strings.Contains(page, private) {
 			t.Errorf("%q is in:\n%s", private, page)

@@ -63,6 +63,8 @@ func TestTheDemoEndsWithACurlLineAndALinkThatWork(t *testing.T) {
 	jar, _ := cookiejar.New(nil) // it has no way to fail
 	expectIn(t, read(t, &http.Client{Jar: jar}, link), "One replica carries", "A peak of")
 
+	expectIn(t, o.Run("checklist"), "[x] **Drain", "[x] **Drill", "| kill | passed |", "drill-max-detection")
+
 	testkit.Need(t, "curl")
 	reply, err := exec.CommandContext(t.Context(), "sh", "-c", server.AwaitOutput(`curl .*`)).Output()
 	if err != nil {
