@@ -104,9 +104,12 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		err = failed.Err // without the method and the URL
 	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return nil, ctx.Err()
+	case untrusted:
+		return nil, fmt.Errorf("cannot trust the admin port at %s: %w; use a name that its certificate holds, and name its authority's PEM file in MUSTER_CA", c.base, err)
 	case err != nil:
 		return nil, fmt.Errorf("cannot reach the admin port at %s: %w; check that the server is running", c.base, err)
 	case resp.StatusCode/100 == 2:
