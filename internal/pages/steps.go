@@ -151,14 +151,23 @@ func (v *survey) route() Step {
 }
 
 // lastDrain looks in deploys and changes too, which report their drains inside them.
+// Of those, one that timed out speaks for all.
 func (v *survey) lastDrain() artifact[rollout.DrainReport] {
-	last := newest(v, store.KindDrain, func(r *rollout.DrainReport) bool { return r.Cause != rollout.CauseDrill })
+	last := newest(v, store.KindDrain, func(r *rollout.DrainReport) bool {
+		// Stopping an idle pool times nothing, and must not hide a drain that did.
+		idleStop := r.Cause == rollout.CauseShutdown && r.InFlight == 0
+		return r.Cause != rollout.CauseDrill && !idleStop
+	})
 	type withDrains struct {
 		Drains []rollout.DrainReport `json:"drains"`
 	}
 	for _, kind := range []store.Kind{store.KindDeploy, store.KindChange} {
 		if a := newest(v, kind, func(r *withDrains) bool { return len(r.Drains) > 0 }); a.ID > last.ID {
-			last = artifact[rollout.DrainReport]{a.Entry, a.value.Drains[len(a.value.Drains)-1]}
+			i := slices.IndexFunc(a.value.Drains, func(r rollout.DrainReport) bool { return r.TimedOut })
+			if i < 0 {
+				i = len(a.value.Drains) - 1
+			}
+			last = artifact[rollout.DrainReport]{a.Entry, a.value.Drains[i]}
 		}
 	}
 	return last

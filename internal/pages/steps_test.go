@@ -50,7 +50,11 @@ func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 		"demand before the sizing":     {func(h *history) { demand(h, morning, 500) }, nil},
 		"demand that grew":             {func(h *history) { demand(h, morning.AddDate(0, 1, 0), 150) }, []string{"size stale: muster size --peak 150/min"}},
 		"a drain that timed out in a scale-down": {func(h *history) {
-			h.add(store.KindChange, "", rollout.ChangeReport{Drains: []rollout.DrainReport{{TimedOut: true, Timeout: seconds(60)}}})
+			h.add(store.KindChange, "", rollout.ChangeReport{Drains: []rollout.DrainReport{{TimedOut: true, Timeout: seconds(60)}, {Timeout: seconds(60)}}})
+		}, []string{"drain failed: muster serve --drain-timeout 2m"}},
+		"a drain that timed out, then an idle shutdown": {func(h *history) {
+			h.add(store.KindDrain, "", rollout.DrainReport{Cause: rollout.CauseShutdown, InFlight: 1, TimedOut: true, Timeout: seconds(60)})
+			h.add(store.KindDrain, "", rollout.DrainReport{Cause: rollout.CauseShutdown, Timeout: seconds(60)})
 		}, []string{"drain failed: muster serve --drain-timeout 2m"}},
 		"a failed drill":   {func(h *history) { h.add(store.KindDrill, "", drilled(false)) }, []string{"drill failed: muster drill"}},
 		"a redacted drill": {func(h *history) { must(h.Store.Redact(h.Context(), alice, "leak", 5)) }, []string{"drill missing: muster drill"}},

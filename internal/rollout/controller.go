@@ -226,7 +226,7 @@ func (c *Controller) drainAndStop(ctx context.Context) error {
 	var drains sync.WaitGroup
 	for i, r := range replicas {
 		// A drain fails only when ctx ends, and then the replica is stopped regardless.
-		drains.Go(func() { reports[i], _ = c.drain(ctx, r.Name, "shutdown", 0, by.say) })
+		drains.Go(func() { reports[i], _ = c.drain(ctx, r.Name, CauseShutdown, 0, by.say) })
 	}
 	drains.Wait()
 	began := time.Now()

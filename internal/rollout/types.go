@@ -63,6 +63,9 @@ type DrainOptions struct {
 // the pool's own drain timeout.
 const CauseDrill = "drill"
 
+// CauseShutdown marks the drains with which muster stops.
+const CauseShutdown = "shutdown"
+
 // Version is a spec as it may be shown.
 type Version struct {
 	// ID is a digest of the command.
