@@ -16,7 +16,7 @@ func deploy(image string, flags ...string) []string {
 }
 
 func testDeploy(t *testing.T, cluster *kubetest.Cluster) {
-	r := install(t, cluster, "deploy", 2, "image.tag=test,router.replicas=1,store.persistent=true,settings.continuation=off")
+	r := install(t, cluster, "deploy", 2, "router.replicas=1,store.persistent=true,settings.continuation=off")
 	urls, operators := r.routers(1)
 	o, before, traffic := operators[0], r.deployment(), stream(t, urls[0], 6)
 

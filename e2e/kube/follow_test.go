@@ -85,7 +85,7 @@ func testOtherWriters(t *testing.T, cluster *kubetest.Cluster) {
 }
 
 func testMeasureAndAutoscale(t *testing.T, cluster *kubetest.Cluster) {
-	r := install(t, cluster, "measure", 2)
+	r := install(t, cluster, "measure", 2, "image.tag=test") // These Pods really copy the gate.
 	o, before := r.operator(), r.deployment()
 	server := r.serve(o, "--autoscale", "3:4", "--autoscale-dry-run", "--per-replica", "100/s")
 	pod := o.awaitServing(2)[0].Name

@@ -30,7 +30,7 @@ func TestKubernetes(t *testing.T) {
 	cluster := kubetest.Start(t, map[string]kubetest.Image{
 		"muster:test": {Program: "muster", Script: muster + `"$@"`},
 		// Copying the binary for each of some sixty Pods would be much of the tests' time.
-		"muster:linked":  {Program: "muster", Script: fmt.Sprintf(`exec /bin/ln -s %q "$3"`, testkit.Binary(t))},
+		"muster:linked":  {Program: "muster", Script: fmt.Sprintf(`[ "$1" = gate ] && exec /bin/ln -s %q "$3"; `, testkit.Binary(t)) + muster + `"$@"`},
 		"engine:1":       engine(""),
 		"engine:2":       engine("--engine-version 2"),
 		"engine:3":       engine("--engine-version 3"),

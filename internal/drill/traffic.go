@@ -25,7 +25,8 @@ const (
 	longStreamPrompt = 48
 	longStreamTokens = 2048
 	mostLongStreams  = 8
-	// kubeletGrace is what even a Pod that is deleted by force gets, so a stream must outlast it.
+	// kubeletGrace is what even a Pod that is deleted by force gets. A stream must
+	// outlast it, and the time that an eviction takes to reach the node.
 	kubeletGrace = 2 * time.Second
 	// aimPatience bounds the wait for a long stream to start.
 	aimPatience = 30 * time.Second
@@ -67,7 +68,7 @@ func (t *trial) longMix() workload.Mix {
 		return mix
 	}
 	length := longStreamTime
-	if t.Fleet.Orchestrator != "" && t.result.Name == "kill" {
+	if t.Fleet.Orchestrator != "" && (t.result.Name == "kill" || t.result.Name == "evict") {
 		length += kubeletGrace
 	}
 	tokens := min(int(length/max(t.seen.usual().TPOT, time.Microsecond)), longStreamTokens)

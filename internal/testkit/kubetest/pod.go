@@ -22,6 +22,8 @@ const (
 	// lookEvery replaces every probe's period, and backOff the kubelet's ten seconds.
 	lookEvery = 100 * time.Millisecond
 	backOff   = 300 * time.Millisecond
+	// failureThreshold probes in a row must fail for a Pod to stop being Ready.
+	failureThreshold = 3
 	// leastGrace is the kubelet's least time between SIGTERM and SIGKILL.
 	leastGrace = 2 * time.Second
 )
@@ -132,8 +134,12 @@ func (p *Pod) supervise(ctx context.Context, c corev1.Container, process *testki
 	})
 	helpers.Go(func() {
 		p.status.State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+		failures := failureThreshold
 		for p.publish(ctx); sleep(ctx, lookEvery, exited); {
-			if ready := p.ready(c); ready != p.status.Ready {
+			if failures++; p.ready(c) {
+				failures = 0
+			}
+			if ready := failures < failureThreshold; ready != p.status.Ready {
 				p.status.Ready = ready
 				p.publish(ctx)
 			}
