@@ -47,7 +47,7 @@ func TestSeveralPoolsShareOneAddressAndReload(t *testing.T) {
 	code.Last()
 	write(pool("chat", 1, "alias: [assistant]\n    policy: round-robin"), pool("tiny", 1, ""))
 	send(t, syscall.SIGHUP, server.PID)
-	server.AwaitOutput("Reloaded; changed")
+	server.AwaitOutput(`Reloaded; changed: policy, pool code \(removed\), pool tiny \(added\), replicas`)
 	code.StopWhole()
 	chat.StopWhole()
 	after := o.AwaitServing(2)

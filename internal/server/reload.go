@@ -44,6 +44,7 @@ func (s *Server) reloadAlone(why string) {
 // reload takes up the file as it is now. Everything is checked before anything
 // changes; then settings apply at once, and replicas follow by draining.
 func (s *Server) reload(ctx context.Context, by rollout.By) (ReloadReport, error) {
+	before := s.Config().Pools
 	changes, steps, err := s.takeUp(ctx, by)
 	if err != nil {
 		return ReloadReport{}, fmt.Errorf("nothing was reloaded: %w", err)
@@ -55,16 +56,28 @@ func (s *Server) reload(ctx context.Context, by rollout.By) (ReloadReport, error
 	}
 	working.Wait()
 
-	report := ReloadReport{Summary: "Reloaded; no setting has changed.", Changes: changes}
-	if len(changes) > 0 {
-		var keys []string
-		for _, change := range changes {
-			keys = append(keys, change.Key)
-		}
-		slices.Sort(keys)
-		report.Summary = "Reloaded; changed: " + strings.Join(slices.Compact(keys), ", ") + "."
+	return ReloadReport{Summary: reloadSummary(changes, before, s.Config().Pools), Changes: changes}, errors.Join(errs...)
+}
+
+// reloadSummary names a pool that came or went, in place of all its keys.
+func reloadSummary(changes []config.Change, before, after []config.Pool) string {
+	if len(changes) == 0 {
+		return "Reloaded; no setting has changed."
 	}
-	return report, errors.Join(errs...)
+	var changed []string
+	for _, change := range changes {
+		named := func(p config.Pool) bool { return p.Name == change.Pool }
+		switch was, is := slices.ContainsFunc(before, named), slices.ContainsFunc(after, named); {
+		case was == is:
+			changed = append(changed, change.Key)
+		case is:
+			changed = append(changed, "pool "+change.Pool+" (added)")
+		default:
+			changed = append(changed, "pool "+change.Pool+" (removed)")
+		}
+	}
+	slices.Sort(changed)
+	return "Reloaded; changed: " + strings.Join(slices.Compact(changed), ", ") + "."
 }
 
 // takeUp puts the new settings in force, and returns the slow work that follows from them.
