@@ -56,6 +56,12 @@ func TestSeveralPoolsShareOneAddressAndReload(t *testing.T) {
 	}
 	expectIn(t, o.Run("log", "--pool", "chat"), "policy work -> round-robin")
 	expectIn(t, o.Run("config", "--pool", "chat"), "round-robin", "line 7")
+
+	write(pool("chat", 1, ""))
+	o.Run("reload")
+	if a := ask(t, testkit.Chat{URL: server.URL, Model: "tiny-model"}); a.Status != http.StatusNotFound {
+		t.Errorf("a removed pool's model gave %d", a.Status)
+	}
 }
 
 func TestAReplicaThatDiffersGetsNoTrafficUntilAccepted(t *testing.T) {

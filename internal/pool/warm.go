@@ -57,6 +57,9 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 	waiting := p.routable > 0 && p.now() < r.backOffUntil || r.challenged && len(r.generating) > 0
 	if r.health == HealthWarming {
 		r.reason = "waiting for its first token"
+		if r.lifecycle != LifecycleWanted {
+			r.reason = "it warms once it is resumed"
+		}
 	}
 	p.unlock()
 	if waiting {

@@ -55,6 +55,9 @@ func (r *Router) SetBackends(backends []Backend) {
 			list[i].authorization = "Bearer " + b.EngineKey
 		}
 	}
+	if len(list) > 1 {
+		r.hadSeveral.Store(true)
+	}
 	r.backends.Store(&list)
 }
 
@@ -130,7 +133,7 @@ func (x *exchange) choosePool(name string) *wire.Error {
 		}
 	}
 	x.renamed = best == byAlias || best == byPoolName
-	if best == noClaim && len(all) == 1 && (name == "" || all[0].takesAnyName()) {
+	if best == noClaim && len(all) == 1 && (name == "" || all[0].takesAnyName() && !x.router.hadSeveral.Load()) {
 		x.backend = all[0]
 	}
 	switch {

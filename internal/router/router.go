@@ -99,6 +99,8 @@ type Router struct {
 	memory   memory
 	server   *http.Server
 	stopping atomic.Bool
+	// hadSeveral keeps the last pool from answering for one that a reload removed.
+	hadSeveral atomic.Bool
 	// cutOff ends the context of every request.
 	cutOff context.CancelCauseFunc
 }
