@@ -23,7 +23,9 @@ const (
 	// idleTimeout is under the 5 s after which vLLM, SGLang and llama.cpp close
 	// an idle connection.
 	idleTimeout = 4 * time.Second
-	maxIdle     = 256 // for each replica
+	// justUsed is how long a connection is trusted without a system call to look at it.
+	justUsed = time.Millisecond
+	maxIdle  = 256 // for each replica
 	// staleWindow is how soon a reused connection must fail to be taken for
 	// stale. A later failure came while the replica worked on the request.
 	staleWindow = 2 * time.Second
@@ -142,7 +144,7 @@ func (c *Client) take(to Address) *conn {
 		list[len(list)-1] = nil
 		c.idle[to] = list[:len(list)-1]
 		c.mu.Unlock()
-		if time.Since(conn.idleSince) < idleTimeout && conn.quiet() {
+		if idle := time.Since(conn.idleSince); idle < justUsed || idle < idleTimeout && conn.quiet() {
 			return conn
 		}
 		conn.discard()
