@@ -21,7 +21,7 @@ func TestChartRenders(t *testing.T) {
 		refused    bool
 	}{
 		"no values": {
-			has:   []string{"kind: Deployment", "kind: Role\n", "kind: PodDisruptionBudget", "readinessProbe", "livenessProbe", "drain-timeout: 120s"},
+			has:   []string{"kind: Deployment", "kind: Role\n", "kind: PodDisruptionBudget", "readinessProbe", "livenessProbe", "drain-timeout: 120s", "require-key: true"},
 			lacks: []string{"component: engine", "ClusterRole", `"*"`},
 		},
 		"grace follows the drain timeout": {

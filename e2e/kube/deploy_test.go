@@ -1,10 +1,12 @@
 package kube
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
 	"muster/internal/api"
+	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )
 
@@ -18,7 +20,14 @@ func deploy(image string, flags ...string) []string {
 func testDeploy(t *testing.T, cluster *kubetest.Cluster) {
 	r := install(t, cluster, "deploy", 2, "router.replicas=1,store.persistent=true,settings.continuation=off")
 	urls, operators := r.routers(1)
-	o, before, traffic := operators[0], r.deployment(), stream(t, urls[0], 6)
+	o, before := operators[0], r.deployment()
+	// The chart's router starts with no key, and serves nobody until one is made.
+	chat := testkit.Chat{URL: urls[0], Prompt: "river", Tokens: 32}
+	if answer := chat.Stream(t.Context()); answer.Status != http.StatusUnauthorized {
+		t.Errorf("with no key, a request got %d: %v", answer.Status, answer.Err)
+	}
+	chat.Key = strings.TrimSpace(o.Run("token", "create", "app", "--scope", "infer"))
+	traffic := testkit.KeepStreaming(t, 6, chat)
 
 	expectExit(t, o.Try("rollback"), 2, "only one version")
 	expectExit(t, o.Try("deploy", "--", "engine", "--port", "{port}"), 2, "--image IMAGE")

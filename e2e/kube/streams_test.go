@@ -13,7 +13,7 @@ import (
 
 // testNoStreamBreaks runs two of the chart's routers, which share nothing.
 func testNoStreamBreaks(t *testing.T, cluster *kubetest.Cluster) {
-	r := install(t, cluster, "streams", 3, "router.replicas=2,settings.continuation=off")
+	r := install(t, cluster, "streams", 3, "router.replicas=2,settings.continuation=off,settings.allow-anonymous=true")
 	urls, operators := r.routers(2)
 	traffic := []*testkit.Traffic{stream(t, urls[0], 6), stream(t, urls[1], 6)}
 	// settled returns a Pod that holds a stream, once both routers serve on all.

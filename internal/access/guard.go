@@ -34,6 +34,9 @@ type Options struct {
 	// AllowAnonymous admits inference requests without a key, wherever the port
 	// listens and whatever keys exist.
 	AllowAnonymous bool
+	// RequireKey keeps the port closed until a key is made, wherever it listens.
+	// It is for a server, such as one in a Pod, that must run before one can be.
+	RequireKey bool
 }
 
 // Guard checks credentials. It is safe for concurrent use.
@@ -58,7 +61,7 @@ type keyring struct {
 }
 
 // Open reads the owner's credential and the tokens. It refuses to guard an
-// inference port beyond loopback that nobody could use.
+// inference port beyond loopback that nobody could use, unless RequireKey asks for that.
 func Open(ctx context.Context, options Options) (*Guard, error) {
 	g := &Guard{options: options, owner: newSecret(), synthetic: newSecret()}
 	if options.Dir != "" {
@@ -78,9 +81,9 @@ func Open(ctx context.Context, options Options) (*Guard, error) {
 	if err := g.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	if ring := g.keys.Load(); !ring.open && !IsLoopback(options.Listen) && !ring.hasInferenceKey() {
+	if ring := g.keys.Load(); !ring.open && !options.RequireKey && !IsLoopback(options.Listen) && !ring.hasInferenceKey() {
 		return nil, config.Invalid("--listen %s can be reached from other machines, and no API key exists; "+
-			"run `muster token create NAME --scope infer`, or pass --allow-anonymous to let anyone in", options.Listen)
+			"run `muster token create NAME --scope infer`, pass --require-key to make one later, or pass --allow-anonymous to let anyone in", options.Listen)
 	}
 	return g, nil
 }
@@ -164,7 +167,7 @@ func (g *Guard) installLocked(byHash map[hash]*key, tokens []store.Token) {
 		}
 	}
 	ring := &keyring{byHash: byHash}
-	ring.open = g.options.AllowAnonymous || IsLoopback(g.options.Listen) && !ring.hasInferenceKey()
+	ring.open = g.options.AllowAnonymous || !g.options.RequireKey && IsLoopback(g.options.Listen) && !ring.hasInferenceKey()
 	g.keys.Store(ring)
 }
 

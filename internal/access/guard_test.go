@@ -88,6 +88,20 @@ func TestBeyondLoopbackNeedsAKeyOrTheFlag(t *testing.T) {
 	wantAdmit(t, open, gone, ErrUnauthorized)
 }
 
+func TestRequireKeyStartsClosedAndTakesTheFirstKey(t *testing.T) {
+	for _, listen := range []string{"0.0.0.0:8080", "127.0.0.1:8080"} {
+		options := newGuard(t).options
+		options.Listen, options.RequireKey = listen, true
+		g := must(Open(t.Context(), options))
+		wantAdmit(t, g, "", ErrMissing)
+		wantAdmit(t, g, "any", ErrUnknown)
+		wantAdmit(t, g, create(t, g, Grant{Name: "app"}), "app")
+
+		options.AllowAnonymous = true
+		wantAdmit(t, must(Open(t.Context(), options)), "", Anonymous)
+	}
+}
+
 func TestTheConcurrencyLimitHoldsInARaceAndAcrossARefresh(t *testing.T) {
 	g := newGuard(t)
 	key := create(t, g, Grant{Name: "app", Concurrency: 3})

@@ -25,6 +25,7 @@ type Config struct {
 	Store          string // a PostgreSQL URL, or empty for SQLite in Dir
 	TLS, AdminTLS  KeyPair
 	AllowAnonymous bool // the listen port needs no key, even off loopback
+	RequireKey     bool // it needs one even on loopback, and before one exists
 	CORS           []string
 	AdminHosts     []string
 	PublicThread   bool

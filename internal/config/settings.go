@@ -36,6 +36,7 @@ func (c *Config) settings() []setting {
 		{"admin-tls-cert", path(&c.AdminTLS.Cert), "", fixed, "PEM `file` of the admin port's certificate"},
 		{"admin-tls-key", path(&c.AdminTLS.Key), "", fixed, "PEM `file` of that certificate's private key"},
 		{"allow-anonymous", toggle(&c.AllowAnonymous), "off", fixed, "serve inference with no API key, also off loopback"},
+		{"require-key", toggle(&c.RequireKey), "off", fixed, "refuse inference until an API key exists, and so start with none; allow-anonymous beats it"},
 		{"cors", list(&c.CORS, parseOrigin), "", fixed, "`origin` whose web pages may call the listen port, or * for any"},
 		{"admin-host", list(&c.AdminHosts, parseHost), "", fixed, "host `name` by which the admin port may be reached"},
 		{"public-thread", toggle(&c.PublicThread), "off", fixed, "let anyone read the thread on the admin port"},

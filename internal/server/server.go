@@ -129,7 +129,9 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 		return err
 	}
 	s.recorder = store.NewRecorder(s.store)
-	s.guard, err = access.Open(ctx, access.Options{Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous})
+	s.guard, err = access.Open(ctx, access.Options{
+		Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous, RequireKey: cfg.RequireKey,
+	})
 	if err != nil {
 		return err
 	}

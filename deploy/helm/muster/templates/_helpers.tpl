@@ -56,6 +56,7 @@ seccompProfile: {type: RuntimeDefault}
       "deployment" (printf "%s/%s" .Release.Namespace (include "muster.deployment" .))
       "drain-timeout" (printf "%ss" (include "muster.drain" .))
       "admin-host" (concat $hosts (ternary (list $more) $more (kindIs "string" $more))) -}}
-{{- $defaults := dict "start-timeout" (printf "%ds" (int .Values.engine.startSeconds)) -}}
+{{- /* The first key is made by `kubectl exec`, so the router must start without one. */ -}}
+{{- $defaults := dict "require-key" true "start-timeout" (printf "%ds" (int .Values.engine.startSeconds)) -}}
 {{- mergeOverwrite $defaults (deepCopy .Values.settings) $own | toYaml -}}
 {{- end -}}
