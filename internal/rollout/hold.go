@@ -124,6 +124,9 @@ func (h *Hold) AwaitStrength(ctx context.Context) error {
 // Kill ends a replica with no warning; its fleet starts it again. Like the
 // other faults, it wraps fleet.ErrUnsupported if it cannot be done to this replica.
 func (h *Hold) Kill(ctx context.Context, name string) error {
+	if seat := h.ch.seat; seat != nil {
+		ctx = fleet.WithFence(ctx, seat.Err)
+	}
 	return h.injure(name, func(f fleet.Faults) error { return f.Kill(ctx, name) })
 }
 

@@ -217,29 +217,30 @@ type seated struct {
 	routers *cluster.Member
 }
 
-func (s seated) write(do func() error) error {
-	if s.routers.Term() == nil {
+func (s seated) write(ctx context.Context, do func(context.Context) error) error {
+	term := s.routers.Term()
+	if term == nil {
 		return ErrFollowing
 	}
-	return do()
+	return do(fleet.WithFence(ctx, term.Err))
 }
 
 func (s seated) Scale(ctx context.Context, count int, victims []string) error {
-	return s.write(func() error { return s.Orchestrator.Scale(ctx, count, victims) })
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Scale(ctx, count, victims) })
 }
 
 func (s seated) StartCanary(ctx context.Context, spec fleet.Spec, life time.Duration) error {
-	return s.write(func() error { return s.Orchestrator.StartCanary(ctx, spec, life) })
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.StartCanary(ctx, spec, life) })
 }
 
 func (s seated) StopCanary(ctx context.Context, spec fleet.Spec) error {
-	return s.write(func() error { return s.Orchestrator.StopCanary(ctx, spec) })
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.StopCanary(ctx, spec) })
 }
 
 func (s seated) Roll(ctx context.Context, from, to fleet.Spec) error {
-	return s.write(func() error { return s.Orchestrator.Roll(ctx, from, to) })
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Roll(ctx, from, to) })
 }
 
 func (s seated) Evict(ctx context.Context, name string) error {
-	return s.write(func() error { return s.Orchestrator.Evict(ctx, name) })
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Evict(ctx, name) })
 }

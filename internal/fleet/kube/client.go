@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -77,6 +78,7 @@ func newClient(settings *rest.Config, namespace string) (*client, error) {
 	settings.UserAgent, settings.WarningHandler = fieldManager, rest.NoWarnings{}
 	settings.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	settings.QPS, settings.Burst = 50, 100 // A scale-down marks each victim.
+	settings.Wrap(func(next http.RoundTripper) http.RoundTripper { return fenced{next} })
 	shared, err := rest.HTTPClientFor(settings)
 	if err != nil {
 		return nil, err
@@ -102,6 +104,21 @@ func newClient(settings *rest.Config, namespace string) (*client, error) {
 
 func zero[T any]() *T { return new(T) }
 
+// fenced asks the caller's fence before each write, and before each of client-go's retries of it.
+type fenced struct{ next http.RoundTripper }
+
+func (f fenced) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method != http.MethodGet {
+		if err := fleet.CheckFence(request.Context()); err != nil {
+			if request.Body != nil {
+				_ = request.Body.Close() // It is in memory.
+			}
+			return nil, err
+		}
+	}
+	return f.next.RoundTrip(request)
+}
+
 // explain words a call's failure for the operator. doing completes "could not ...".
 func explain(ctx context.Context, doing string, err error) error {
 	var status apierrors.APIStatus
@@ -110,6 +127,8 @@ func explain(ctx context.Context, doing string, err error) error {
 		return nil
 	case errors.Is(ctx.Err(), context.Canceled):
 		return context.Cause(ctx)
+	case errors.Is(err, fleet.ErrFenced):
+		return fmt.Errorf("could not %s: %w", doing, err)
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("could not %s, because Kubernetes does not accept muster's credentials; renew those of the kubeconfig: %w", doing, err)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "): // Quotas and admission forbid too.
