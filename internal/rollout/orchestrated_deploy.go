@@ -15,6 +15,11 @@ import (
 // canaryMargin is added to the time that a canary may need, to give its life.
 const canaryMargin = 5 * time.Minute
 
+// canaryLife outlasts a canary's start, its longest trial and its drain.
+func canaryLife(opt DeployOptions, drainTimeout time.Duration) time.Duration {
+	return opt.Timeout.Duration() + mostWindows*cmp.Or(opt.Canary.Duration(), DefaultCanary) + drainTimeout + canaryMargin
+}
+
 // orchestratedTarget keeps everything of the present template but its image.
 // With the same image, or none, it is a restart.
 func orchestratedTarget(present fleet.Spec, opt DeployOptions) fleet.Spec {
@@ -59,7 +64,7 @@ func (ch *change) tryOrchestrated(ctx context.Context, d *deployment) error {
 	if err == nil {
 		starting, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		err = ch.orchestrator.StartCanary(starting, d.target, timeout+cmp.Or(d.opt.Canary.Duration(), DefaultCanary)+canaryMargin)
+		err = ch.orchestrator.StartCanary(starting, d.target, canaryLife(d.opt, ch.pool.DrainTimeout()))
 	}
 	if err != nil {
 		return err

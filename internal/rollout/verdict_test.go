@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/config"
 	"muster/internal/pool"
 	"muster/internal/slo"
 )
@@ -135,5 +136,13 @@ func TestTheChancesMatchWorkedExamples(t *testing.T) {
 	}
 	if got := chanceOfSlower([]time.Duration{6, 7, 8, 9, 10}, []time.Duration{1, 2, 3, 4, 5}); math.Abs(got-0.00609) > 1e-5 {
 		t.Errorf("five above five has the chance %v, want 0.00609", got)
+	}
+}
+
+func TestACanarysPodIsNotEndedBeforeItsVerdict(t *testing.T) {
+	const start, window = time.Minute, time.Hour
+	life := canaryLife(DeployOptions{Timeout: config.Seconds(start), Canary: config.Seconds(window)}, 0)
+	if verdict, _ := judge(evidence{window: window, elapsed: life - start}); verdict != NotCompared {
+		t.Errorf("with no traffic, the verdict is %q when the Pod ends after %s", verdict, life)
 	}
 }
