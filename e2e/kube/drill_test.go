@@ -1,10 +1,14 @@
 package kube
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"muster/internal/api"
 	"muster/internal/testkit"
@@ -49,12 +53,42 @@ func testDrill(t *testing.T, cluster *kubetest.Cluster) {
 	}
 }
 
+// holdStreams hangs a simulated engine, and waits until it has a request.
+func holdStreams(ctx context.Context, engine string) error {
+	hung, err := http.Post(engine+"/sim/faults", "application/json", strings.NewReader(`{"hang":true}`))
+	if err != nil {
+		return err
+	}
+	hung.Body.Close()
+	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		response, err := http.Get(engine + "/sim/stats")
+		if err != nil {
+			return err
+		}
+		var stats struct{ Held int }
+		err = json.NewDecoder(response.Body).Decode(&stats)
+		if response.Body.Close(); err != nil || stats.Held > 0 {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
 func testDrillWithoutGate(t *testing.T, cluster *kubetest.Cluster) {
 	r := install(t, cluster, "ungated", 0)
 	port := r.deployment().Spec.Template.Spec.Containers[0].Ports[0].ContainerPort
 	r.edit(`{"replicas":2,"template":{"spec":{"containers":[{"name":"engine","command":["engine"],"args":["--host","0.0.0.0","--port","` + strconv.Itoa(int(port)) + `"]}]}}}`)
-	r.awaitPods("engine", 2)
-	o := r.operator()
+	pods, o := r.awaitPods("engine", 2), r.operator()
+	// The victim's streams must still be open at its SIGTERM, however late that comes.
+	r.Intercept(t, o.kubeconfig, func(call *http.Request) {
+		for _, pod := range pods {
+			if strings.HasSuffix(call.URL.Path, "/"+pod.Name+"/eviction") {
+				if err := holdStreams(call.Context(), fmt.Sprintf("http://%s:%d", pod.Status.PodIP, port)); err != nil {
+					t.Errorf("hold the streams of %s: %v", pod.Name, err)
+				}
+			}
+		}
+	})
 	server := r.serve(o)
 	expectDrill(t, o, "evict: failed, behind `muster gate`", "hang: skipped, no way to pause", "slow: skipped, no way to slow", "cold: passed")
 

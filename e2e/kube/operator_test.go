@@ -15,9 +15,10 @@ import (
 // take the CPU that the control plane needs.
 type operator struct {
 	*testkit.Operator
-	t      *testing.T
-	server api.Server
-	client *api.Client
+	t          *testing.T
+	kubeconfig string
+	server     api.Server
+	client     *api.Client
 }
 
 func (o *operator) status() api.Status {

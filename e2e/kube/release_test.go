@@ -114,7 +114,7 @@ func (r *release) operator() *operator {
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	o := &operator{Operator: testkit.NewOperator(r.t), t: r.t}
+	o := &operator{Operator: testkit.NewOperator(r.t), t: r.t, kubeconfig: kubeconfig}
 	o.Env = []string{"KUBECONFIG=" + kubeconfig}
 	return o
 }

@@ -50,7 +50,8 @@ type Pod struct {
 	status corev1.ContainerStatus
 }
 
-var probes = &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+// probes wait out a busy machine, which would otherwise make every Pod unready at once.
+var probes = &http.Client{Timeout: testkit.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 
 // Output is what its container has written since it last started.
 func (p *Pod) Output() string {
