@@ -14,8 +14,9 @@ func newBackupCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Save the whole store in one file, also while serving",
-		Long: `Saves the thread, the tokens' hashes, the demand curve and the operator's intent
-in one SQLite file. It holds the replicas' commands unmasked, so keep it private.`,
+		Long: `Saves the thread, the tokens' hashes, the demand curve, the operator's intent and
+the stored Responses in one SQLite file. It holds their text, and the replicas'
+commands unmasked, so keep it private.`,
 		Args: namedArgs("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, path := cmd.Context(), args[0]

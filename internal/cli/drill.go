@@ -33,11 +33,13 @@ judge the pool by what the drill's own clients saw. With no scenario named, all 
 
   ` + strings.Join(drill.Options{}.Steps(), "\n  ") + `
 
+On Kubernetes, evict also runs: it evicts one Pod, as the drain of its node would.
+
 It asks first, refuses a pool that is already degraded, stops if real traffic
 suffers, and undoes its fault however it ends. It exits with 0 only if no
 scenario failed and at least one passed.`,
 		Example:   "  muster drill kill deploy\n  muster drill --yes --junit drill.xml --max-gap 8s",
-		ValidArgs: drill.Names(),
+		ValidArgs: drill.Options{}.ForPods().Scenarios,
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Scenarios = args

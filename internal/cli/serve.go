@@ -19,7 +19,7 @@ import (
 
 func newServeCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "serve (--replica URL ... | [--replicas N] -- COMMAND)",
+		Use:   "serve (--replica URL ... | --dns URL | --deployment NAME | [--replicas N] -- COMMAND)",
 		Short: "Route one address over a pool of replicas",
 		Long: `Serves one address over replicas that are already running, or over child
 processes that muster starts, watches and restarts. What no flag or key sets
