@@ -10,11 +10,12 @@ func configurationDetail(listing *config.InForce) detail {
 	chosen := &table{Header: []string{"Setting", "Value", "From"}}
 	var defaults []fact
 	for _, v := range listing.Settings {
-		if v.Source == config.FromDefault {
+		switch v.Source {
+		case config.FromDefault:
 			defaults = append(defaults, fact{v.Key, v.Value})
-		} else if v.Source == config.FromArtifact {
+		case config.FromArtifact:
 			chosen.Rows = append(chosen.Rows, []string{v.Key, v.Value, v.Where})
-		} else {
+		default:
 			chosen.Rows = append(chosen.Rows, []string{v.Key, v.Value, v.String()})
 		}
 	}

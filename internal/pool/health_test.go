@@ -154,12 +154,12 @@ func TestOnlyAReplicaFarSlowerThanItsPeersIsEjected(t *testing.T) {
 			if len(g.eventsOf(EventEjected)) > 0 {
 				break
 			}
-			for name, pace := range map[string]time.Duration{"a": 10, "b": 25, "c": 125} {
+			for name, pace := range map[string]time.Duration{"a": 10 * time.Millisecond, "b": 25 * time.Millisecond, "c": 125 * time.Millisecond} {
 				if g.replica(name).State != Serving {
 					continue
 				}
 				l := g.streamOn(name)
-				g.pass(4 * pace * time.Millisecond)
+				g.pass(4 * pace)
 				l.Progress()
 				l.Release(Result{Ending: Whole, Usage: schedule.Usage{OutputTokens: 5}})
 			}
