@@ -253,7 +253,7 @@ func (p *Pool) abandon(l *Lease) {
 	}
 	p.unlock()
 	if bound {
-		l.Release(Result{Ending: ClientLeft})
+		l.release(Result{Ending: ClientLeft}, false)
 	}
 }
 

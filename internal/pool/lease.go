@@ -200,7 +200,11 @@ func (l *Lease) lastOutput() time.Duration { return time.Duration(l.lastToken.Lo
 func (l *Lease) Delivering(writing bool) { l.delivering.Store(writing) }
 
 // Release ends the attempt. A second call does nothing.
-func (l *Lease) Release(result Result) {
+func (l *Lease) Release(result Result) { l.release(result, true) }
+
+// release tells the watchers only of a lease that was handed out: one that its
+// caller never got was no attempt.
+func (l *Lease) release(result Result, handedOut bool) {
 	l.OnInterrupt(nil)
 	if cause := l.Interrupted(); cause != nil && result.Ending != Whole && result.Ending != ClientLeft {
 		result.Ending, result.Evidence = Cut, cause.Error()
@@ -230,6 +234,9 @@ func (l *Lease) Release(result Result) {
 	p.dispatchLocked(now)
 	watchers := p.watchers
 	p.unlock()
+	if !handedOut {
+		return
+	}
 	for _, watch := range watchers {
 		(*watch)(Observation{
 			Replica: r.Name, Version: r.Version, Synthetic: l.request.Synthetic, Stream: l.request.Stream,
