@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"syscall"
@@ -79,8 +80,13 @@ func TestAPoisonRequestTakesNoThirdReplica(t *testing.T) {
 	t.Parallel()
 	_, server, replicas := servePool(t, 3, testkit.SimCommand(t, "--poison", "hemlock"))
 	a := testkit.Chat{URL: server.URL, Prompt: "a cup of hemlock", Tokens: 5}.Stream(t.Context())
-	survivors := slices.DeleteFunc(replicas, func(r testkit.Replica) bool { return !alive(r.PID) })
-	if a.Err == nil || len(survivors) != 1 {
-		t.Errorf("%d replicas survived, and the client got: %v", len(survivors), a.Err)
+	expectIn(t, fmt.Sprint(a.Err), "not given to a third")
+	// A dying process closes its sockets before it is gone.
+	testkit.Eventually(t, "two replicas to die", func() bool {
+		replicas = slices.DeleteFunc(replicas, func(r testkit.Replica) bool { return !alive(r.PID) })
+		return len(replicas) <= 1
+	})
+	if len(replicas) == 0 || ask(t, testkit.Chat{URL: replicas[0].URL}).Err != nil {
+		t.Error("no replica survived")
 	}
 }
