@@ -96,7 +96,7 @@ func (p port) certificate() []byte {
 	return p.tls.Certificates[0].Certificate[0]
 }
 
-// Open claims the state folder and both ports, and opens the store. It serves
+// Open claims the state folder, opens the store and claims both ports. It serves
 // nothing and starts no replica, so that `up` learns of a clash before it
 // measures. The caller must Close the server.
 func Open(ctx context.Context, opt Options) (*Server, error) {
@@ -119,12 +119,6 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	if s.folder, err = lockFolder(cfg.Dir); err != nil {
 		return err
 	}
-	if s.inference, err = openPort("listen", cfg.Listen, cfg.TLS); err != nil {
-		return err
-	}
-	if s.adminPort, err = openPort("admin", cfg.Admin, cfg.AdminTLS); err != nil {
-		return err
-	}
 	if s.store, err = store.Open(ctx, cfg.StoreLocation()); err != nil {
 		return err
 	}
@@ -133,6 +127,13 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 		Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous, RequireKey: cfg.RequireKey,
 	})
 	if err != nil {
+		return err
+	}
+	// The guard comes first, so that an address that it refuses is never bound.
+	if s.inference, err = openPort("listen", cfg.Listen, cfg.TLS); err != nil {
+		return err
+	}
+	if s.adminPort, err = openPort("admin", cfg.Admin, cfg.AdminTLS); err != nil {
 		return err
 	}
 	s.telemetry, err = telemetry.New(telemetry.Options{
