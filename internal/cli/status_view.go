@@ -122,18 +122,34 @@ func spareLine(p api.Pool) string {
 }
 
 func failoverLine(p api.Pool) string {
-	switch c := p.Continuation; {
-	case c == nil:
+	c := p.Continuation
+	if c == nil {
 		return ""
-	case c.Chat && c.Completions:
-		return "cut chat and completion streams are continued" + c.Caveat()
-	case c.Chat:
-		return "cut chat streams are continued, completions are not: " + c.Reason + c.Caveat()
-	case c.Completions:
-		return "cut completion streams are continued, chat is not: " + c.Reason + c.Caveat()
-	default:
+	}
+	if !c.Chat && !c.Completions {
 		return "cut streams end with an error: " + cmp.Or(c.Reason, "continuation is not proved")
 	}
+	var proved, unproved []string
+	// The reason is about chat or completions, whichever was not proved.
+	add := func(protocol string, continued bool, reason string) {
+		switch {
+		case continued:
+			proved = append(proved, protocol)
+		case reason == "":
+			unproved = append(unproved, protocol)
+		default:
+			unproved = append(unproved, protocol+" ("+reason+")")
+		}
+	}
+	add("chat", c.Chat, c.Reason)
+	add("completions", c.Completions, c.Reason)
+	add("Messages", c.Messages, "")
+	add("Ollama chat", c.OllamaChat, "")
+	line := "cut streams are continued for " + strings.Join(proved, ", ") + c.Caveat()
+	if unproved != nil {
+		line += "; not for " + strings.Join(unproved, ", ")
+	}
+	return line
 }
 
 func changeLine(p api.Pool, changes []api.Change) string {
