@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"muster/internal/access"
+	"muster/internal/pause"
 )
 
 const (
@@ -37,10 +38,7 @@ func (f *failures) count(w http.ResponseWriter, r *http.Request, err error) erro
 	if !guessed || f.allow(r.RemoteAddr) {
 		return err
 	}
-	select {
-	case <-time.After(failureDelay):
-	case <-r.Context().Done():
-	}
+	pause.For(r.Context(), failureDelay)
 	w.Header().Set("Retry-After", strconv.Itoa(int(failureCost.Seconds())))
 	return failf(http.StatusTooManyRequests, "too many wrong tokens or links came from this address; check the one in use, and try again in %s", failureCost)
 }

@@ -14,6 +14,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/pause"
 	"muster/internal/store"
 )
 
@@ -153,7 +154,7 @@ func (c *SharedChanges) Follow(ctx context.Context, id string, after int) (api.C
 		}
 		change, err := c.orStored(id, local, localErr)
 		news := err == nil && (change.Done || change.Next > after)
-		if news || err != nil && statusOf(err) == http.StatusNotFound || c.closed() || !pause(ctx, relayEvery, nil) {
+		if news || err != nil && statusOf(err) == http.StatusNotFound || c.closed() || !pause.For(ctx, relayEvery) {
 			change.Progress = change.Progress[len(change.Progress)-min(max(change.Next-after, 0), len(change.Progress)):]
 			return change, err
 		}
@@ -201,14 +202,4 @@ func (c *SharedChanges) Abort(id, reason string) (api.Change, error) {
 	}
 	change.Progress, change.Aborted = nil, true
 	return change, nil
-}
-
-// pause waits for the time or for wake, and reports whether ctx goes on.
-func pause(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	select {
-	case <-time.After(d):
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

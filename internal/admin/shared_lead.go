@@ -12,6 +12,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/pause"
 	"muster/internal/rollout"
 	"muster/internal/store"
 )
@@ -41,7 +42,7 @@ func (c *SharedChanges) Lead(leading context.Context, term *cluster.Term, run, i
 		if routers := c.Routers(term.Pool); routers != nil && routers.InCompany() {
 			wait = relayEvery
 		}
-		if !pause(leading, wait, c.filedIn(term.Pool)) {
+		if !pause.OrWake(leading, wait, c.filedIn(term.Pool)) {
 			return
 		}
 	}
@@ -139,7 +140,7 @@ func (l *leadership) relay(id string) {
 			return
 		}
 		next = view.Next
-		pause(l.leading, relayEvery, nil)
+		pause.For(l.leading, relayEvery)
 	}
 }
 
@@ -150,7 +151,7 @@ func (l *leadership) show(view api.Change) {
 		ctx, cancel := relayContext(l.term.Context())
 		err := l.Store.ShowChange(ctx, l.term.Term, view.ID, store.Encode(view), view.Done)
 		cancel()
-		if err == nil || !pause(l.leading, relayEvery, nil) {
+		if err == nil || !pause.For(l.leading, relayEvery) {
 			return
 		}
 	}

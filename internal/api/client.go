@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 	"muster/internal/rollout"
 )
 
@@ -194,10 +195,8 @@ func (c *Client) Follow(ctx context.Context, change Change, progress func(line s
 			return change, err
 		}
 		failures++
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, retryPause) {
 			return change, ctx.Err()
-		case <-time.After(retryPause):
 		}
 	}
 }

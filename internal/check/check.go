@@ -103,7 +103,7 @@ func Run(ctx context.Context, subject Subject) (*Report, error) {
 			return nil, context.Cause(ctx)
 		}
 	}
-	report := &Report{Findings: r.findings, Took: config.Seconds(time.Since(began))}
+	report := &Report{Findings: r.findings, Took: config.Since(began)}
 	failures := r.at(Failure)
 	report.Passed, report.Summary = len(failures) == 0, r.summary()
 	if !report.Passed {

@@ -29,20 +29,22 @@ func detachFlag(cmd *cobra.Command, how *following) {
 	cmd.Flags().BoolVar(&how.detach, "detach", false, "return once it has begun; muster watch follows it later")
 }
 
-// signed adds the global flags to a request, and checks it before any call.
-func (a *app) signed(req api.ChangeRequest) (api.ChangeRequest, error) {
+// prepare adds the global flags to a request, checks it before any call, and
+// finds the server to send it to.
+func (a *app) prepare(req api.ChangeRequest) (*api.Client, api.ChangeRequest, error) {
 	req.Pool, req.As, req.Why = a.pool, a.declared(), a.why
-	return req.Normal()
+	req, err := req.Normal()
+	if err != nil {
+		return nil, req, err
+	}
+	client, err := a.client()
+	return client, req, err
 }
 
 // change has the running server make a change, shows its progress and its
 // result, and fails if it failed.
 func (a *app) change(ctx context.Context, req api.ChangeRequest, how following) error {
-	req, err := a.signed(req)
-	if err != nil {
-		return err
-	}
-	client, err := a.client()
+	client, req, err := a.prepare(req)
 	if err != nil {
 		return err
 	}

@@ -82,11 +82,7 @@ func (a *app) roll(ctx context.Context, action api.Action, r *rolling) error {
 	if !r.dryRun {
 		return a.change(ctx, req, r.how)
 	}
-	req, err := a.signed(req)
-	if err != nil {
-		return err
-	}
-	client, err := a.client()
+	client, req, err := a.prepare(req)
 	if err != nil {
 		return err
 	}

@@ -102,11 +102,7 @@ func (a *app) measureMember(cmd *cobra.Command, flags *measureFlags, name string
 	if err != nil {
 		return nil, fmt.Errorf("encode the options: %w", err)
 	}
-	request, err := a.signed(api.ChangeRequest{Action: api.Measure, Replica: name, Options: encoded})
-	if err != nil {
-		return nil, err
-	}
-	client, err := a.client()
+	client, request, err := a.prepare(api.ChangeRequest{Action: api.Measure, Replica: name, Options: encoded})
 	if err != nil {
 		return nil, err
 	}

@@ -41,13 +41,13 @@ func (a *app) warnOfSizing(s *plan.Sizing) {
 }
 
 func (a *app) writeDemand(w io.Writer, d *plan.Demand, perReplica config.Rate) {
-	rows := plan.Count(d.Rows, "request")
+	rows := config.Count(d.Rows, "request")
 	if d.Series {
-		rows = fmt.Sprintf("%s of %s", plan.Count(d.Rows, "step"), d.Step)
+		rows = fmt.Sprintf("%s of %s", config.Count(d.Rows, "step"), d.Step)
 	}
 	fmt.Fprintf(w, "%s (%s): %s over %s, %s on average.\n", config.OneLine(d.Source), d.Format, rows, d.Duration, d.Mean.InUnitOf(perReplica))
 	if d.Gaps > 0 {
-		fmt.Fprintf(w, "Demand is unknown for %s, in %s.\n", d.Unknown, plan.Count(d.Gaps, "gap"))
+		fmt.Fprintf(w, "Demand is unknown for %s, in %s.\n", d.Unknown, config.Count(d.Gaps, "gap"))
 	}
 	for _, note := range d.Notes {
 		fmt.Fprintln(w, "note:", config.OneLine(note))
@@ -89,7 +89,7 @@ func writeHeadroom(w io.Writer, s *plan.Sizing) {
 }
 
 func writeReplay(w io.Writer, r *plan.Replay) {
-	fmt.Fprintf(w, "\nReplay (simulated) of %s over %s, with no spare:\n", plan.Count(r.Requests, "request"), r.Duration)
+	fmt.Fprintf(w, "\nReplay (simulated) of %s over %s, with no spare:\n", config.Count(r.Requests, "request"), r.Duration)
 	fmt.Fprintf(w, "  with the sum's %d, %s meet the target\n", r.PlainBase, plan.Percent(r.PlainAttainment))
 	if r.Base == 0 {
 		fmt.Fprintf(w, "  no count up to %d holds it\n", r.MostTried)
@@ -118,7 +118,7 @@ func (a *app) writeAutoscaling(w io.Writer, s *plan.Sizing) {
 		saved += fmt.Sprintf(", or %.2f a month", v.MonthlySaving)
 	}
 	a.table(w, nil, [][]string{
-		{"", "steady base", fmt.Sprintf("%s, for %s", plan.Count(v.SteadyReplicas, "replica"), v.Steady.InUnitOf(s.PerReplica))},
+		{"", "steady base", fmt.Sprintf("%s, for %s", config.Count(v.SteadyReplicas, "replica"), v.Steady.InUnitOf(s.PerReplica))},
 		{"", "variable band", fmt.Sprintf("%d more, up to %s", v.VariableReplicas, s.Peak.InUnitOf(s.PerReplica))},
 		{"", "simulated with", fmt.Sprintf("a start-up of %s and a drain of %s", startUp, v.Drain)},
 		{"", "replica-hours saved", saved},

@@ -161,7 +161,7 @@ func (u *upAudience) Sized(sizing *plan.Sizing) {
 
 func (u *upAudience) Routed(status api.Status) {
 	p := status.Pools[0]
-	fmt.Fprintf(u.w, "%s serves %s from %s, routed by %s.\n", status.ListenURL, config.OneLine(p.Model), plan.Count(p.Serving, "replica"), p.Policy)
+	fmt.Fprintf(u.w, "%s serves %s from %s, routed by %s.\n", status.ListenURL, config.OneLine(p.Model), config.Count(p.Serving, "replica"), p.Policy)
 	switch c := p.Continuation; {
 	case c == nil:
 	case c.Chat:

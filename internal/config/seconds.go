@@ -12,6 +12,9 @@ import (
 // Seconds is a duration that is a number of seconds in JSON and prints short.
 type Seconds time.Duration
 
+// Since is the time that has passed since t.
+func Since(t time.Time) Seconds { return Seconds(time.Since(t)) }
+
 // Duration returns the same span as a time.Duration.
 func (s Seconds) Duration() time.Duration { return time.Duration(s) }
 

@@ -37,7 +37,7 @@ var burst = scenario{
 			sent += t.sendWave(factor*t.strength, maxBurst-sent)
 		}
 		if ejected := t.Pool.Status().Counts.Ejections - ejections; ejected > 0 {
-			t.failf("the overload took a replica out of rotation %s", count(int(ejected), "time"))
+			t.failf("the overload took a replica out of rotation %s", config.Count(int(ejected), "time"))
 		}
 		if err := t.awaitStrength(); err != nil || t.result.Hit > 0 {
 			return err

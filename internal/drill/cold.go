@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/fleet"
+	"muster/internal/pause"
 )
 
 var cold = scenario{
@@ -49,10 +50,10 @@ func (t *trial) judgeNewcomer(name string) {
 	_, stop := t.keepLong(t.longStreams(t.strength + 1))
 	defer stop()
 	t.observe(joined, enoughRequests)
-	for t.seen.attemptsOn(name) == (attemptCount{}) && time.Since(joined) < mostPhases*max(t.phase(), longStreamTime) && t.pause(lookEvery) {
+	for t.seen.attemptsOn(name) == (attemptCount{}) && time.Since(joined) < mostPhases*max(t.phase(), longStreamTime) && pause.For(t.ctx, lookEvery) {
 	}
 	seen := t.seen.attemptsOn(name)
 	if t.result.Hit = seen.whole + seen.broken; seen.broken > 0 {
-		t.failf("%s was sent %s that it could not answer", name, count(seen.broken, "request"))
+		t.failf("%s was sent %s that it could not answer", name, config.Count(seen.broken, "request"))
 	}
 }

@@ -27,7 +27,7 @@ var drainTimeout = scenario{
 		if err != nil {
 			return err
 		}
-		t.result.Hit, t.result.Redistribution = report.Interrupted, since(t.fault)
+		t.result.Hit, t.result.Redistribution = report.Interrupted, config.Since(t.fault)
 		if report.Interrupted == 0 && report.Drain > shortDrain+drainOverrun {
 			t.failf("the drain of %s ignored its timeout of %s, and waited %s", victim, shortDrain, report.Drain)
 		}

@@ -111,7 +111,7 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 		report.Stopped = cmp.Or(report.Stopped, "its changes could not all be undone")
 		report.Warnings = append(report.Warnings, "see `muster status`: undoing the drill failed: "+describe(err))
 	}
-	report.Took = since(report.Date)
+	report.Took = config.Since(report.Date)
 	report.conclude()
 	return report, nil
 }
@@ -242,5 +242,3 @@ func stopReason(ctx context.Context) string {
 }
 
 func describe(err error) string { return config.OneLine(config.MaskText(err.Error())) }
-
-func since(t time.Time) config.Seconds { return config.Seconds(time.Since(t)) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"muster/internal/config"
 	"muster/internal/rollout"
 )
 
@@ -33,11 +34,11 @@ var evict = scenario{
 		if err != nil {
 			return err
 		}
-		t.result.Redistribution = since(t.fault)
+		t.result.Redistribution = config.Since(t.fault)
 		t.judgeDrains(drains...)
 		t.checkBase()
 		if broken := t.seen.attemptsOn(victim).broken - earlier; broken > 0 {
-			t.failf("%s ended with %s unanswered; run its engine behind `muster gate`, with a grace period longer than any answer", victim, count(broken, "request"))
+			t.failf("%s ended with %s unanswered; run its engine behind `muster gate`, with a grace period longer than any answer", victim, config.Count(broken, "request"))
 		}
 		return t.awaitStrength()
 	},

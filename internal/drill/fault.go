@@ -89,7 +89,7 @@ func (t *trial) awaitStrength() error {
 }
 
 func (t *trial) restored() {
-	t.result.Recovery = since(t.fault)
+	t.result.Recovery = config.Since(t.fault)
 	t.mark("restored")
 	t.say("at full strength %s after the fault", t.result.Recovery)
 }
@@ -99,5 +99,5 @@ func (t *trial) await(limit time.Duration, done func(pool.Status) bool) (config.
 	ctx, cancel := context.WithDeadline(t.ctx, t.fault.Add(limit))
 	defer cancel()
 	err := t.Pool.Await(ctx, done)
-	return since(t.fault), err
+	return config.Since(t.fault), err
 }

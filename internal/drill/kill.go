@@ -3,6 +3,7 @@ package drill
 import (
 	"time"
 
+	"muster/internal/config"
 	"muster/internal/rollout"
 )
 
@@ -37,7 +38,7 @@ func (t *trial) prolongLoss(victim string) error {
 	}
 	drained := time.Now()
 	t.observe(drained, enoughRequests)
-	t.notef("%s was back so soon that it was then kept drained for %s, to test the headroom", victim, since(drained))
+	t.notef("%s was back so soon that it was then kept drained for %s, to test the headroom", victim, config.Since(drained))
 	_, err := t.Hold.Resume(t.ctx, victim)
 	return err
 }

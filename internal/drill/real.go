@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	"muster/internal/config"
 	"muster/internal/slo"
 )
 
@@ -51,7 +52,7 @@ func (r *RealTraffic) Observe(s slo.Sample) {
 		r.broken++
 	}
 	if r.broken > r.limits.MaxFailed {
-		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, count(r.broken, "real request")))
+		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, config.Count(r.broken, "real request")))
 	} else if r.seen%realStep == 0 {
 		if a := r.target.Attain(r.latest); clearlyUnder(a, r.limits.MinAttainment) {
 			r.stop(fmt.Errorf("%w: %s of the last %d real requests met the target", errSuffering, percent(a.Share()), a.Requests))

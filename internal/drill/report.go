@@ -181,7 +181,7 @@ func (s Scenario) Row() []string {
 
 // Load says what the pool was carrying.
 func (r *Report) Load() string {
-	text := fmt.Sprintf("%s kept open", count(r.Streams, "stream"))
+	text := fmt.Sprintf("%s kept open", config.Count(r.Streams, "stream"))
 	if r.Rate > 0 {
 		text = "traffic topped up to " + r.Rate.String()
 	}
@@ -189,7 +189,7 @@ func (r *Report) Load() string {
 	if r.Simulated {
 		replica = "simulated replica"
 	}
-	if text = fmt.Sprintf("%s, %s (%s)", count(r.Replicas, replica), text, r.Workload); !r.Target.IsZero() {
+	if text = fmt.Sprintf("%s, %s (%s)", config.Count(r.Replicas, replica), text, r.Workload); !r.Target.IsZero() {
 		text += ", target " + r.Target.String()
 	}
 	return text
@@ -250,7 +250,7 @@ func (r *Report) conclude() {
 	r.Summary = fmt.Sprintf("The drill %s%s: %s.", verdict, label, strings.Join(parts, "; "))
 	if all.Requests > 0 {
 		r.Summary += fmt.Sprintf(" Of %s, %d failed, %d cut, %d refused, %d continued; longest gap %s.",
-			count(all.Requests, "request"), all.Failed, all.Cut, all.Refused, all.Continued, all.LongestGap)
+			config.Count(all.Requests, "request"), all.Failed, all.Cut, all.Refused, all.Continued, all.LongestGap)
 	}
 	if r.Stopped != "" {
 		r.Summary += " It was stopped: " + r.Stopped + "."
@@ -259,10 +259,3 @@ func (r *Report) conclude() {
 
 // percent rounds down, so that one miss in a thousand is not shown as 100%.
 func percent(share float64) string { return fmt.Sprintf("%d%%", int(100*share+1e-9)) }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}

@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/load"
+	"muster/internal/pause"
 )
 
 const (
@@ -88,7 +89,7 @@ func (t *trial) addStreams() (stop func()) {
 
 // awaitEnded gives the requests that were open at a moment the time to end.
 func (t *trial) awaitEnded(victim string, at time.Time) {
-	for time.Since(at) < requestsPerPhase*t.seen.usual().E2E && t.pause(lookEvery) {
+	for time.Since(at) < requestsPerPhase*t.seen.usual().E2E && pause.For(t.ctx, lookEvery) {
 		if r, _ := t.Pool.Status().Replica(victim); r.InFlight == 0 {
 			return
 		}

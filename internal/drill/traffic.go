@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/load"
+	"muster/internal/pause"
 	"muster/internal/pool"
 	"muster/internal/rollout"
 	"muster/internal/slo"
@@ -95,7 +96,7 @@ func (t *trial) keepLong(n int) (started <-chan string, stop func()) {
 					}
 				})
 				if t.seen.longStream(result); result.Outcome != slo.Whole {
-					t.pause(5 * lookEvery)
+					pause.For(t.ctx, 5*lookEvery)
 				}
 			}
 		})

@@ -8,7 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/config"
 	"muster/internal/load"
+	"muster/internal/pause"
 	"muster/internal/pool"
 	"muster/internal/slo"
 )
@@ -94,7 +96,7 @@ func (t *trial) run(play func(*trial) error) error {
 // before shows that the pool carries the load while nothing is wrong.
 func (t *trial) before() error {
 	t.say("loading the pool")
-	for t.seen.tally().Requests == 0 && t.pause(lookEvery) {
+	for t.seen.tally().Requests == 0 && pause.For(t.ctx, lookEvery) {
 	}
 	t.observe(t.began, 0)
 	f := t.seen.tally()
@@ -117,11 +119,11 @@ func (t *trial) phase() time.Duration {
 // seen fewer requests than wanted or its attainment is in doubt.
 func (t *trial) observe(from time.Time, wanted int) {
 	phase := t.phase()
-	for t.pause(max(time.Until(from.Add(phase)), 0)) {
+	for pause.For(t.ctx, max(time.Until(from.Add(phase)), 0)) {
 		a, lasted := t.attainment(from, time.Now()), time.Since(from)
 		few := a.Requests < wanted && lasted < 2*phase
 		doubtful := t.judgesAttainment() && a.Misses > 0 && a.Share() < t.limits.MinAttainment && !clearlyUnder(a, t.limits.MinAttainment)
-		if !few && (!doubtful || lasted >= mostPhases*phase) || !t.pause(phase/10) {
+		if !few && (!doubtful || lasted >= mostPhases*phase) || !pause.For(t.ctx, phase/10) {
 			return
 		}
 	}
@@ -142,21 +144,12 @@ func (t *trial) attainmentOf(records []record) slo.Attainment {
 	return t.Target.Attain(samples)
 }
 
-// pause reports whether the drill is still running after d.
-func (t *trial) pause(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-t.ctx.Done():
-	}
-	return t.ctx.Err() == nil
-}
-
 func (t *trial) say(format string, a ...any) {
 	t.Progress(t.result.Name + ": " + fmt.Sprintf(format, a...))
 }
 
 func (t *trial) mark(label string) {
-	t.result.Timeline.Marks = append(t.result.Timeline.Marks, Mark{At: since(t.began), Label: label})
+	t.result.Timeline.Marks = append(t.result.Timeline.Marks, Mark{At: config.Since(t.began), Label: label})
 }
 
 func (t *trial) failf(format string, a ...any) {

@@ -108,10 +108,10 @@ func phaseOf(a slo.Attainment) Phase { return Phase{Requests: a.Requests, Met: a
 
 func (t *trial) judgeRequests(f Figures) {
 	if f.Cut > 0 {
-		t.failf("%s cut with no error", count(f.Cut, "stream"))
+		t.failf("%s cut with no error", config.Count(f.Cut, "stream"))
 	}
 	if t.planned && f.Continued > 0 {
-		t.failf("%s had to move to another replica, where a drain lets them finish", count(f.Continued, "stream"))
+		t.failf("%s had to move to another replica, where a drain lets them finish", config.Count(f.Continued, "stream"))
 	}
 	failed := f.Failed
 	if !t.overloaded {
@@ -119,13 +119,13 @@ func (t *trial) judgeRequests(f Figures) {
 	}
 	if f.Ended > 0 {
 		t.notef("%s on %s ended with an error event, and could not be continued (%s); clients must send those again",
-			count(f.Ended, "stream"), t.seen.lost, t.seen.whyLost)
+			config.Count(f.Ended, "stream"), t.seen.lost, t.seen.whyLost)
 		if t.limits.RequireContinuation {
 			failed += f.Ended
 		}
 	}
 	if failed > t.limits.MaxFailed {
-		t.failf("%s failed or refused, and the limit is %d", count(failed, "request"), t.limits.MaxFailed)
+		t.failf("%s failed or refused, and the limit is %d", config.Count(failed, "request"), t.limits.MaxFailed)
 	}
 	if f.LongestGap > t.limits.MaxGap {
 		t.failf("a stream paused for %s, and the limit is %s", f.LongestGap, t.limits.MaxGap)

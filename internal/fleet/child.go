@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 // order is what a child's goroutine is told to do. A later one overrides an earlier.
@@ -83,14 +84,14 @@ func (f *children) live(ctx context.Context, c *child, waits *backoff) (last boo
 
 	switch {
 	case err != nil:
-		_ = sleep(waiting, f.reportDeath(c, "could not be started: "+config.MaskText(err.Error()), waits))
+		pause.For(waiting, f.reportDeath(c, "could not be started: "+config.MaskText(err.Error()), waits))
 	case p.PID == 0:
 		<-waiting.Done() // It is leaving or has an order, so there is nothing to start.
 	default:
 		if how, err := p.await(waiting, adopted); err == nil {
 			wait := f.reportDeath(c, how, waits)
 			f.clear(ctx, c, 0)
-			_ = sleep(waiting, wait) // An order cuts the wait short.
+			pause.For(waiting, wait) // An order cuts the wait short.
 		}
 	}
 	return f.obey(ctx, c)

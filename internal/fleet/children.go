@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 // children is the fleet of child processes.
@@ -93,7 +94,7 @@ func (f *children) run(ctx context.Context, report func(Event)) error {
 	report(Event{Kind: Synced})
 	f.mu.Unlock()
 
-	for sleep(ctx, time.Second) == nil {
+	for pause.For(ctx, time.Second) {
 		f.mu.Lock()
 		if f.unsaved {
 			f.saveLocked()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 const (
@@ -67,7 +68,7 @@ func (f *dns) run(ctx context.Context, report func(Event)) error {
 	f.misses = map[string]int{}
 	f.refresh(ctx)
 	report(Event{Kind: Synced})
-	for sleep(ctx, f.every) == nil {
+	for pause.For(ctx, f.every) {
 		f.refresh(ctx)
 	}
 	return nil

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"muster/internal/pause"
 )
 
 // slowPeriod is one cycle of a Slow fault: too long for an engine to catch up
@@ -54,11 +56,11 @@ func (f *children) slow(name string, factor float64) error {
 		f.holdBackLocked(c, func(ctx context.Context, members []member) {
 			for {
 				signalGroups(members, syscall.SIGSTOP)
-				if sleep(ctx, slowPeriod-running) != nil {
+				if !pause.For(ctx, slowPeriod-running) {
 					return
 				}
 				signalGroups(members, syscall.SIGCONT)
-				if sleep(ctx, running) != nil {
+				if !pause.For(ctx, running) {
 					return
 				}
 			}

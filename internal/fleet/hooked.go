@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 // hooked is a set of addresses whose replicas the operator's commands start and stop.
@@ -69,7 +70,7 @@ func (f *hooked) run(ctx context.Context, report func(Event)) error {
 	report(Event{Kind: Synced})
 	f.mu.Unlock()
 
-	for sleep(ctx, trimLogEvery) == nil {
+	for pause.For(ctx, trimLogEvery) {
 		for _, name := range logNames(f.folder) {
 			trimLog(logPath(f.folder, name), f.logBytes)
 		}
@@ -166,7 +167,7 @@ func (f *hooked) startLocked(p *place) {
 				return
 			}
 			wait := waits.next(0)
-			if f.reportStart(p, began, wait, err); err == nil || sleep(ctx, wait) != nil {
+			if f.reportStart(p, began, wait, err); err == nil || !pause.For(ctx, wait) {
 				return
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 const (
@@ -70,7 +71,7 @@ func trimLog(path string, limit int64) {
 func keepLogBounded(ctx context.Context, path string, limit int64) {
 	for {
 		trimLog(path, limit)
-		if sleep(ctx, trimLogEvery) != nil {
+		if !pause.For(ctx, trimLogEvery) {
 			return
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 // LogOptions says how much of a log WriteLog shows.
@@ -54,10 +55,8 @@ func WriteLog(ctx context.Context, w io.Writer, dir, pool, name string, opt LogO
 		if !opt.Follow {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, 200*time.Millisecond) {
 			return nil
-		case <-time.After(200 * time.Millisecond):
 		}
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"muster/internal/pause"
 )
 
 const (
@@ -175,20 +177,9 @@ func (p process) stop(ctx context.Context, grace time.Duration) (killed bool, er
 			killed = true
 			signalGroups(members, syscall.SIGKILL)
 		}
-		if err := sleep(ctx, pollEvery); err != nil {
+		if !pause.For(ctx, pollEvery) {
 			p.signal(syscall.SIGKILL)
-			return true, err
+			return true, ctx.Err()
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -142,7 +142,7 @@ func (g *gate) drain() {
 	if left := g.relay.inFlight(); left > 0 {
 		g.opt.Say("stopping the engine with %d still in flight", left)
 	} else {
-		g.opt.Say("drained in %s; stopping the engine", config.Seconds(time.Since(began)))
+		g.opt.Say("drained in %s; stopping the engine", config.Since(began))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/engine"
+	"muster/internal/pause"
 	"muster/internal/wire"
 )
 
@@ -50,7 +51,7 @@ func (j *Job) awaitReady(ctx context.Context, client *engine.Client) (engine.Ide
 			noticed = time.Now()
 			j.say("waiting for the engine (%s so far): %v", config.Seconds(time.Since(start).Round(time.Second)), err)
 		}
-		pause(waiting, retryPause)
+		pause.For(waiting, retryPause)
 	}
 }
 
@@ -61,15 +62,6 @@ func (j *Job) mayYetStart(err error) bool {
 		return true
 	}
 	return j.URL == "" && (!answered || reply.Status == http.StatusBadGateway)
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
 }
 
 // watchTraffic compares the engine's own count of its requests with ours until
@@ -89,7 +81,7 @@ func watchTraffic(ctx context.Context, client *engine.Client, subject *sockets) 
 		if excess := reading.Running + reading.Waiting - slices.Max(peaks[:]); err == nil && settled && excess > 0 {
 			excesses = append(excesses, excess)
 		}
-		pause(ctx, interval)
+		pause.For(ctx, interval)
 	}
 	if len(excesses) < 2 {
 		return 0

@@ -11,6 +11,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/engine"
 	"muster/internal/fleet"
+	"muster/internal/pause"
 	"muster/internal/slo"
 	"muster/internal/store"
 	"muster/internal/workload"
@@ -157,7 +158,7 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 	})
 	report, err := j.measure(ctx, child.URL)
 	if errors.Is(err, errEngineLost) {
-		pause(ctx, time.Second) // its exit, with its log, says more than a lost connection
+		pause.For(ctx, time.Second) // its exit, with its log, says more than a lost connection
 		err = cmp.Or(child.Err(), err)
 	}
 	if report != nil {

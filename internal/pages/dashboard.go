@@ -100,7 +100,7 @@ func targetAnswer(p api.Pool) answer {
 	default:
 		// Rounding down keeps 98.99% from reading as the 99% that it misses.
 		a.Detail = fmt.Sprintf("%g%% of %s in the last %s met %s; the target is %g%%.",
-			math.Floor(share*1000)/10, count(p.Live.Requests, "request"), p.Live.Window, limits, p.Target.Percent())
+			math.Floor(share*1000)/10, config.Count(p.Live.Requests, "request"), p.Live.Window, limits, p.Target.Percent())
 		return yesOrNo(a, *p.InsideTarget)
 	}
 	return a
@@ -129,12 +129,12 @@ func lossAnswer(p api.Pool) answer {
 	a := answer{Question: "Could it lose a replica now?", Figure: "Unknown", Tone: plain}
 	switch {
 	case p.CanLoseOne == nil:
-		a.Detail = fmt.Sprintf("%s would be left, and what one carries has not been measured.", count(p.Serving-1, "replica"))
+		a.Detail = fmt.Sprintf("%s would be left, and what one carries has not been measured.", config.Count(p.Serving-1, "replica"))
 		return a
 	case p.Serving < 2:
 		a.Detail = "No replica would be left serving."
 	default:
-		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", count(p.Serving-1, "replica"),
+		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", config.Count(p.Serving-1, "replica"),
 			(p.Capacity - p.PerReplica).InUnitOf(p.PerReplica), p.Live.Demand.InUnitOf(p.PerReplica))
 	}
 	return yesOrNo(a, *p.CanLoseOne)
@@ -155,8 +155,8 @@ func (d Dashboard) replicasOf(p api.Pool) (views []replicaView) {
 		}
 		views = append(views, replicaView{
 			Replica: r, Badge: badge{string(r.State), stateTones[r.State]}, Load: fmt.Sprintf("%d%%", 100*r.InFlight/busiest),
-			Note: joined("; ", r.Reason, when(r.Canary, "the canary of a deploy"), when(r.Restarts > 0, count(r.Restarts, "restart")),
-				when(r.Outside > 0, count(r.Outside, "request")+" from elsewhere"), when(len(r.GPUs) > 0, "GPU "+strings.Join(r.GPUs, ","))),
+			Note: joined("; ", r.Reason, when(r.Canary, "the canary of a deploy"), when(r.Restarts > 0, config.Count(r.Restarts, "restart")),
+				when(r.Outside > 0, config.Count(r.Outside, "request")+" from elsewhere"), when(len(r.GPUs) > 0, "GPU "+strings.Join(r.GPUs, ","))),
 			Action: capital(string(action)), ActionURL: formURL(p.Name, action, r.Name),
 		})
 	}

@@ -16,14 +16,6 @@ func date(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") }
 
 func instant(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-// count writes "1 replica" or "4 replicas".
-func count[N int | int64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 // number keeps three significant digits, and every digit before the point.
 func number(x float64) string {
 	if x >= 100 || x <= -100 {

@@ -41,7 +41,7 @@ func measurementDetail(m *measure.Measurement) detail {
 			fact{"Context length", ifSet(m.Engine.ContextLength)},
 			fact{"Command", config.QuoteCommand(m.Command)},
 			fact{"Replica", joined(" ", m.Replica, m.URL)},
-			fact{"Run", fmt.Sprintf("%s in %s, of a budget of %s", count(m.Requests, "request"), m.Took, m.Budget)}),
+			fact{"Run", fmt.Sprintf("%s in %s, of a budget of %s", config.Count(m.Requests, "request"), m.Took, m.Budget)}),
 		{Title: "Latency against rate", Table: curveTable(m)},
 	}
 	return d

@@ -97,9 +97,9 @@ func demandBlocks(d *plan.Demand, like config.Rate) []block {
 		return nil
 	}
 	about := facts("Demand",
-		fact{"Source", fmt.Sprintf("%s (%s, %s)", d.Source, d.Format, count(d.Rows, "row"))},
+		fact{"Source", fmt.Sprintf("%s (%s, %s)", d.Source, d.Format, config.Count(d.Rows, "row"))},
 		fact{"Covers", d.Duration.String() + when(!d.Start.IsZero(), " from "+date(d.Start))},
-		fact{"Unknown", when(d.Gaps > 0, fmt.Sprintf("%s in %s", d.Unknown, count(d.Gaps, "gap")))},
+		fact{"Unknown", when(d.Gaps > 0, fmt.Sprintf("%s in %s", d.Unknown, config.Count(d.Gaps, "gap")))},
 		fact{"Mean", d.Mean.InUnitOf(like)})
 	for _, note := range d.Notes {
 		about.Facts = append(about.Facts, fact{"Note", note})
@@ -118,11 +118,11 @@ func replayBlock(r *plan.Replay) block {
 		return block{}
 	}
 	return facts("Checked by replay (simulated)",
-		fact{"Replayed", fmt.Sprintf("%s over %s", count(r.Requests, "request"), r.Duration)},
-		fact{"With the sum's count", fmt.Sprintf("%s: %s met the target", count(r.PlainBase, "replica"), plan.Percent(r.PlainAttainment))},
+		fact{"Replayed", fmt.Sprintf("%s over %s", config.Count(r.Requests, "request"), r.Duration)},
+		fact{"With the sum's count", fmt.Sprintf("%s: %s met the target", config.Count(r.PlainBase, "replica"), plan.Percent(r.PlainAttainment))},
 		fact{"Smallest count that holds", cmp.Or(
 			when(r.Base == 0, fmt.Sprintf("none up to %d", r.MostTried)),
-			fmt.Sprintf("%s: %s met the target", count(r.Base, "replica"), plan.Percent(r.Attainment)))},
+			fmt.Sprintf("%s: %s met the target", config.Count(r.Base, "replica"), plan.Percent(r.Attainment)))},
 		fact{"Error of the simulator's fit", plan.Percent(r.Fit.Error)})
 }
 
@@ -135,7 +135,7 @@ func autoscalingBlock(a *plan.Autoscaling) block {
 		return facts("Would autoscaling pay?", verdict)
 	}
 	return facts("Would autoscaling pay? (simulated)", verdict,
-		fact{"Steady base", fmt.Sprintf("%s for %s, and %d more that vary", count(a.SteadyReplicas, "replica"), a.Steady, a.VariableReplicas)},
+		fact{"Steady base", fmt.Sprintf("%s for %s, and %d more that vary", config.Count(a.SteadyReplicas, "replica"), a.Steady, a.VariableReplicas)},
 		fact{"Replica-hours saved", fmt.Sprintf("%s, where foresight would save %s", plan.Percent(a.Saved), plan.Percent(a.ForesightSaved))},
 		fact{"Time over capacity", plan.Percent(a.OverCapacity)},
 		fact{"Starts a day", number(a.StartsPerDay)},

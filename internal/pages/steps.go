@@ -115,7 +115,7 @@ func (v *survey) size() Step {
 	if s.PeakConcurrent > 0 {
 		peak, again = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprintf("muster size --peak-concurrent %d", s.PeakConcurrent)
 	}
-	step := current(last.Entry, count(s.Replicas, "replica"), fmt.Sprintf("%d for a peak of %s, and %d spare", s.Base, peak, s.Spare))
+	step := current(last.Entry, config.Count(s.Replicas, "replica"), fmt.Sprintf("%d for a peak of %s, and %d spare", s.Base, peak, s.Spare))
 	// The sizing's own choices go with the command, which would otherwise drop them.
 	choices := when(s.Spare != 1 && s.Zones == 0, fmt.Sprintf(" --spare %d", s.Spare)) +
 		when(s.Zones > 0, fmt.Sprintf(" --zones %d", s.Zones)) + when(s.Growth > 0, " --growth "+percent(s.Growth))
@@ -179,12 +179,12 @@ func (v *survey) drain() Step {
 		return missing("No drain has been timed.", "muster drill")
 	}
 	r := last.value
-	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, count(r.InFlight, "request")))
+	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, config.Count(r.InFlight, "request")))
 	longest := v.measured.value.LongestGeneration
 	longer := "muster serve --drain-timeout " + (2 * max(r.Timeout, longest)).String()
 	switch {
 	case r.TimedOut:
-		return step.marked(Failed, fmt.Sprintf("It timed out with %s still open.", count(r.Interrupted, "request")), longer)
+		return step.marked(Failed, fmt.Sprintf("It timed out with %s still open.", config.Count(r.Interrupted, "request")), longer)
 	case r.Timeout < longest:
 		return step.marked(Stale, fmt.Sprintf("The timeout is shorter than the longest generation measured, %s.", longest), longer)
 	}

@@ -174,9 +174,9 @@ func (s *Sizing) addHeadroom(o *Options) error {
 	}
 	s.Spare = s.Replicas - s.Base
 	if s.Spare == 0 {
-		s.Sum += ", with no spare: " + Count(s.Replicas, "replica")
+		s.Sum += ", with no spare: " + config.Count(s.Replicas, "replica")
 	} else {
-		s.Sum += fmt.Sprintf(", plus %s%s = %s", Count(s.Spare, "spare"), reason, Count(s.Replicas, "replica"))
+		s.Sum += fmt.Sprintf(", plus %s%s = %s", config.Count(s.Spare, "spare"), reason, config.Count(s.Replicas, "replica"))
 	}
 	if s.Availability = o.Availability; s.Availability > 0 {
 		s.ChanceOfEnough = sizing.ChanceOfEnough(s.Base, s.Replicas, s.Availability)

@@ -76,7 +76,7 @@ func TestSumIsWrittenOut(t *testing.T) {
 		"50 in flight ÷ 8 a replica = 6.25, rounded up to 7, plus 1 spare = 8 replicas":         {PeakConcurrent: 50, Concurrency: 8, Spare: 1},
 	} {
 		o.PerReplica = 40.0 / 60
-		if s := sized(t, o); !strings.Contains(s.Sum, sum) || !strings.Contains(s.Sum, Count(s.Base+s.Spare, "replica")) {
+		if s := sized(t, o); !strings.Contains(s.Sum, sum) || !strings.Contains(s.Sum, config.Count(s.Base+s.Spare, "replica")) {
 			t.Errorf("got %q for %d + %d, want %q", s.Sum, s.Base, s.Spare, sum)
 		}
 	}

@@ -6,14 +6,6 @@ import (
 	"strconv"
 )
 
-// Count writes a number of things whose plural adds an s.
-func Count(n int, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
-}
-
 // Percent writes a share with the digits that matter: 48.3%, 0.11%, 99.989%.
 func Percent(share float64) string {
 	const finest = 6

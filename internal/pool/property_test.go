@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"muster/internal/pause"
 	"muster/internal/schedule"
 	"muster/internal/slo"
 )
@@ -115,7 +116,7 @@ func (s *storm) request(random *rand.Rand) {
 			req.Resumed = true
 		}
 		ending := []Ending{Whole, Whole, Whole, Whole, Whole, Whole, Rejected, Busy, Failed, Cut, Unreachable}[random.IntN(11)]
-		if !pause(ctx, time.Duration(random.IntN(1500))*time.Millisecond, taken) {
+		if !pause.OrWake(ctx, time.Duration(random.IntN(1500))*time.Millisecond, taken) {
 			ending = ClientLeft
 		} else if l.Interrupted() != nil {
 			ending = Cut

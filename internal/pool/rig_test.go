@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"muster/internal/engine"
+	"muster/internal/pause"
 	"muster/internal/schedule"
 	"muster/internal/wire"
 )
@@ -58,7 +59,7 @@ func (e *fakeEngine) answer(ctx context.Context, silent func(behaviour) bool) er
 		case !silent(b):
 			return nil
 		}
-		if !pause(ctx, 50*time.Millisecond, nil) {
+		if !pause.For(ctx, 50*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

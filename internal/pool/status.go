@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/engine"
+	"muster/internal/pause"
 	"muster/internal/wire"
 )
 
@@ -168,7 +169,7 @@ func (p *Pool) Await(ctx context.Context, done func(Status) bool) error {
 		if done(p.Status()) {
 			return nil
 		}
-		if !pause(ctx, tickInterval, changed) {
+		if !pause.OrWake(ctx, tickInterval, changed) {
 			return context.Cause(ctx)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/engine"
+	"muster/internal/pause"
 	"muster/internal/wire"
 )
 
@@ -135,7 +136,7 @@ func (p *Pool) probeContinuation(ctx context.Context, r *replica) (result wire.C
 // retryProof repeats a continuation probe that could not be run, so that a full
 // queue at the start does not turn continuation off for good.
 func (p *Pool) retryProof(ctx context.Context, r *replica) {
-	for wait := probeTimeout; pause(ctx, wait, nil); wait = min(2*wait, maxBackOff) {
+	for wait := probeTimeout; pause.For(ctx, wait); wait = min(2*wait, maxBackOff) {
 		p.mu.Lock()
 		lineage := r.lineage
 		proof := p.lineages.proofs[lineage]

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/engine"
+	"muster/internal/pause"
 	"muster/internal/upstream"
 )
 
@@ -47,22 +48,10 @@ func (p *Pool) watch(ctx context.Context, r *replica) {
 			p.reidentify(ctx, r)
 			identified = p.now()
 		}
-		if !pause(ctx, wait, r.recheck) {
+		if !pause.OrWake(ctx, wait, r.recheck) {
 			return
 		}
 	}
-}
-
-// pause waits for the time or for wake, and reports whether ctx goes on.
-func pause(ctx context.Context, wait time.Duration, wake <-chan struct{}) bool {
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	case <-wake:
-	}
-	return ctx.Err() == nil
 }
 
 func (p *Pool) passing(r *replica) bool {
@@ -160,7 +149,7 @@ func (p *Pool) generateToken(ctx context.Context, r *replica) error {
 // askAgain reports whether a token came before ctx ended.
 func askAgain(ctx context.Context, e Engine) bool {
 	began := time.Now()
-	for wait := probeTimeout; pause(ctx, wait, nil); wait = probeInterval {
+	for wait := probeTimeout; pause.For(ctx, wait); wait = probeInterval {
 		attempt, cancel := context.WithTimeout(ctx, max(probeTimeout, time.Since(began)/4))
 		err := e.Generate(attempt)
 		cancel()
@@ -193,7 +182,7 @@ func (p *Pool) generate(ctx context.Context, r *replica, work func(context.Conte
 
 // scrape tells the scheduler of load that came by another way.
 func (p *Pool) scrape(ctx context.Context, r *replica) {
-	for wait := probeInterval; pause(ctx, wait, nil); {
+	for wait := probeInterval; pause.For(ctx, wait); {
 		p.mu.Lock()
 		routable, kind, before := r.routable, r.identity.Kind, len(r.leases)+len(r.generating)
 		p.unlock()

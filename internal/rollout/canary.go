@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/load"
+	"muster/internal/pause"
 	"muster/internal/pool"
 	"muster/internal/workload"
 )
@@ -154,7 +155,7 @@ func (ch *change) compare(ctx context.Context, name string, window time.Duration
 	defer stopGenerating()
 
 	began, reminded := time.Now(), time.Now()
-	for pause(ctx, judgeEvery) {
+	for pause.For(ctx, judgeEvery) {
 		seen := watch.evidence()
 		seen.elapsed, seen.window = time.Since(began), window
 		canary, err := ch.find(name)

@@ -138,7 +138,7 @@ func (ch *change) stopping() bool { return ch.leading.Err() != nil }
 func (ch *change) conclude(kind store.Kind, report reporter, summary string, err error) {
 	t := ch.gathered()
 	outcome := report.outcome()
-	*outcome = Outcome{Summary: summary, Took: since(t.began), Warnings: t.warnings}
+	*outcome = Outcome{Summary: summary, Took: config.Since(t.began), Warnings: t.warnings}
 	if err != nil {
 		outcome.Error = config.MaskText(err.Error())
 	}
@@ -162,7 +162,7 @@ func (ch *change) finish(from int, done string, err error) (ChangeReport, error)
 	}
 	t := ch.gathered()
 	report := ChangeReport{Action: t.action, From: from, To: ch.size(ch.wanted()), Started: t.started, Drains: t.drains}
-	summary := fmt.Sprintf("%s in %s%s.", done, since(t.began), describeDrains(t.drains))
+	summary := fmt.Sprintf("%s in %s%s.", done, config.Since(t.began), describeDrains(t.drains))
 	if err != nil {
 		err = ch.explain(err)
 		summary = fmt.Sprintf("Could not %s: %s.", ch.what, headline(err))
@@ -235,12 +235,4 @@ func list(items []string) string {
 		return strings.Join(items, "")
 	}
 	return strings.Join(items[:len(items)-1], ", ") + " and " + items[len(items)-1]
-}
-
-// count gives "1 replica" or "3 replicas".
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -235,7 +235,7 @@ func (c *Controller) drainAndStop(ctx context.Context) error {
 	}
 	for i, r := range replicas {
 		if r.Owned && r.served && !r.leaving {
-			reports[i].Stopped, reports[i].Stop = true, since(began)
+			reports[i].Stopped, reports[i].Stop = true, config.Since(began)
 			c.opt.Recorder.Record(c.drainEntry(by, &reports[i]))
 		}
 	}
@@ -245,17 +245,5 @@ func (c *Controller) drainAndStop(ctx context.Context) error {
 func (by By) say(format string, a ...any) {
 	if by.Progress != nil {
 		by.Progress(fmt.Sprintf(format, a...))
-	}
-}
-
-func since(t time.Time) config.Seconds { return config.Seconds(time.Since(t)) }
-
-// pause reports whether ctx goes on after the wait.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -114,7 +114,7 @@ func (ch *change) deploy(ctx context.Context, d *deployment) (DeployReport, erro
 	if err := ch.commit(func(in *intent) { in.Work = d.work(ch) }); err != nil {
 		return DeployReport{}, err
 	}
-	ch.say("deploying version %s over %s: %s", plan.To.ID, count(plan.Replicas, "replica"), d.target)
+	ch.say("deploying version %s over %s: %s", plan.To.ID, config.Count(plan.Replicas, "replica"), d.target)
 	return ch.carryOut(ctx, d)
 }
 
@@ -154,7 +154,7 @@ func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, er
 	}
 	t := ch.gathered()
 	d.report.Started, d.report.Drains = t.started, t.drains
-	ch.conclude(store.KindDeploy, &d.report, d.summary(since(t.began), err), err)
+	ch.conclude(store.KindDeploy, &d.report, d.summary(config.Since(t.began), err), err)
 	return d.report, err
 }
 
@@ -216,7 +216,7 @@ func (d *deployment) summary(took config.Seconds, err error) string {
 	if r.Action == "rollback" {
 		verb = "Rolled back to"
 	}
-	summary := fmt.Sprintf("%s version %s on %s in %s%s", verb, r.To.ID, count(r.Replicas, "replica"), took, describeDrains(r.Drains))
+	summary := fmt.Sprintf("%s version %s on %s in %s%s", verb, r.To.ID, config.Count(r.Replicas, "replica"), took, describeDrains(r.Drains))
 	if r.Canary != nil {
 		summary += "; the canary " + r.Canary.Reason
 	}

@@ -153,7 +153,7 @@ func (t *term) depart(m member, cause string, say func(string, ...any)) (DrainRe
 	if report.Error = ""; err != nil {
 		report.Error = config.MaskText(err.Error())
 	} else if m.Owned || m.Managed && cause != "remove" {
-		report.Stopped, report.Stop = true, since(began)
+		report.Stopped, report.Stop = true, config.Since(began)
 	}
 	return report, err
 }
@@ -177,9 +177,9 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 	requests := "nothing was in flight"
 	switch {
 	case report.TimedOut:
-		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, count(report.InFlight, "request"))
+		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, config.Count(report.InFlight, "request"))
 	case report.InFlight > 0:
-		requests = count(report.InFlight, "request") + " finished"
+		requests = config.Count(report.InFlight, "request") + " finished"
 	}
 	if len(report.Unknown) > 0 {
 		requests += ", but for router " + list(report.Unknown) + ", which stayed silent"
@@ -204,9 +204,9 @@ func describeDrains(drains []DrainReport) string {
 	}
 	switch {
 	case interrupted > 0:
-		return fmt.Sprintf("; %d of %s in flight outlasted the drain timeout", interrupted, count(inFlight, "request"))
+		return fmt.Sprintf("; %d of %s in flight outlasted the drain timeout", interrupted, config.Count(inFlight, "request"))
 	case inFlight > 0:
-		return fmt.Sprintf("; %s in flight finished first", count(inFlight, "request"))
+		return fmt.Sprintf("; %s in flight finished first", config.Count(inFlight, "request"))
 	default:
 		return ""
 	}

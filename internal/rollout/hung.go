@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"muster/internal/config"
+	"muster/internal/pause"
 	"muster/internal/pool"
 	"muster/internal/store"
 )
@@ -18,7 +20,7 @@ const (
 // replaceHung restarts the owned replicas that only a restart can help. It
 // takes no change lock: a restart alters neither the count nor the version.
 func (t *term) replaceHung() {
-	for pause(t.leading, lookEvery) {
+	for pause.For(t.leading, lookEvery) {
 		for _, r := range t.snapshot() {
 			if why := beyondHelp(r, max(t.opt.StartTimeout, minFailingTime)); why != "" && t.claim(r.Name, true) {
 				t.workers.Go(func() { t.replace(r.Name, why) })
@@ -38,7 +40,7 @@ func beyondHelp(r replica, patience time.Duration) string {
 	case r.status.Health == pool.HealthPassing || r.status.Problem != nil || r.status.Drift != nil:
 		return "" // A restart would not mend a wrong key or model.
 	case r.listed && time.Since(r.status.Since) > patience:
-		return fmt.Sprintf("it was not serving for %s: %s", since(r.status.Since), r.status.Reason)
+		return fmt.Sprintf("it was not serving for %s: %s", config.Since(r.status.Since), r.status.Reason)
 	default:
 		return ""
 	}
@@ -69,7 +71,7 @@ func (t *term) replace(name, why string) {
 			return len(where(replicas, func(r replica) bool { return r.Name == name && r.replacing && !r.down })) == 0, nil
 		})
 	}
-	if report.Stopped, report.Stop = err == nil, since(began); err != nil {
+	if report.Stopped, report.Stop = err == nil, config.Since(began); err != nil {
 		report.Error = err.Error()
 	}
 	t.opt.Recorder.Record(t.drainEntry(by, &report))

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/fleet"
+	"muster/internal/pause"
 	"muster/internal/store"
 )
 
@@ -299,7 +300,7 @@ func (c *Controller) storeInTrouble() bool {
 }
 
 func (t *term) keepSaved() {
-	for pause(t.leading, time.Second) {
+	for pause.For(t.leading, time.Second) {
 		_ = t.save() // Status shows the trouble.
 	}
 }

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"muster/internal/cluster"
+	"muster/internal/config"
 	"muster/internal/fleet"
+	"muster/internal/pause"
 	"muster/internal/pool"
 	"muster/internal/store"
 )
@@ -130,7 +132,7 @@ func (s fleetSeat) Keep(record json.RawMessage) error {
 		ctx, cancel := context.WithTimeout(s.Context(), storeTimeout)
 		err := s.PutState(ctx, recordKey, record)
 		cancel()
-		if err == nil || !pause(s.Context(), lookEvery) {
+		if err == nil || !pause.For(s.Context(), lookEvery) {
 			return err
 		}
 	}
@@ -194,7 +196,7 @@ func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func
 			return fmt.Errorf("draining %s on the other routers: %w", name, err)
 		}
 		report.add(tally)
-		report.Drain = since(began)
+		report.Drain = config.Since(began)
 		return nil
 	}
 }

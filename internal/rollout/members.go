@@ -131,7 +131,7 @@ func (c *Controller) downLocked(event fleet.Event) {
 	if !event.Planned {
 		m.lastDeath, m.lastRun = event, 0
 		if !m.Started.IsZero() {
-			m.lastRun = since(m.Started)
+			m.lastRun = config.Since(m.Started)
 		}
 		m.deaths++
 		m.crashes++

@@ -226,7 +226,7 @@ func (ch *change) awaitInstances(ctx context.Context, timeout time.Duration, pic
 				return false, err
 			case why == "":
 				if served[instance.ID], progress = true, time.Now(); waited {
-					ch.noteStarted(StartReport{Replica: instance.Name, Took: since(first)})
+					ch.noteStarted(StartReport{Replica: instance.Name, Took: config.Since(first)})
 				}
 			case !waited:
 				seen[instance.ID] = time.Now()

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/fleet"
+	"muster/internal/pause"
 )
 
 // canaryMargin is added to the time that a canary may need, to give its life.
@@ -90,7 +91,7 @@ func (ch *change) dismissCanary(ctx context.Context, spec fleet.Spec) error {
 	for _, r := range where(ch.managed(), func(r replica) bool { return r.Canary && r.version == spec.Version() }) {
 		ch.cause()
 		if report, err := ch.drain(ctx, r.Name, ch.action, 0, ch.say); err == nil && report.TimedOut {
-			ch.warn("%s of the canary outlasted the drain timeout", count(report.Interrupted, "request"))
+			ch.warn("%s of the canary outlasted the drain timeout", config.Count(report.Interrupted, "request"))
 		}
 	}
 	if err := ch.insist(ctx, func() error { return ch.orchestrator.StopCanary(ctx, spec) }); err != nil {
@@ -107,7 +108,7 @@ func (ch *change) insist(ctx context.Context, write func() error) error {
 	if errors.Is(err, fleet.ErrAway) {
 		ch.say("waiting for the API server: %v", err)
 	}
-	for errors.Is(err, fleet.ErrAway) && time.Since(began) < ch.opt.StartTimeout && pause(ctx, time.Second) {
+	for errors.Is(err, fleet.ErrAway) && time.Since(began) < ch.opt.StartTimeout && pause.For(ctx, time.Second) {
 		err = write()
 	}
 	return err

@@ -200,5 +200,5 @@ func (c *Controller) Reload(ctx context.Context, by By, flags Flags) (ChangeRepo
 			_, err = ch.deploy(ctx, &deployment{target: flags.Spec, fromFlags: true})
 		}
 	}
-	return ch.finish(c.size(before), fmt.Sprintf("Reloaded the replicas' settings, from %d to %s", c.size(before), count(c.size(c.wanted()), "replica")), err)
+	return ch.finish(c.size(before), fmt.Sprintf("Reloaded the replicas' settings, from %d to %s", c.size(before), config.Count(c.size(c.wanted()), "replica")), err)
 }

@@ -50,7 +50,7 @@ func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error)
 		ch.warn("the count was set to %d", works)
 		err = errors.Join(err, ch.resize(ch.leading, before.Spec, ch.opt.StartTimeout, names(failed)...))
 	}
-	return ch.finish(ch.size(before), fmt.Sprintf("Scaled from %d to %s", before.Count, count(replicas, "replica")), err)
+	return ch.finish(ch.size(before), fmt.Sprintf("Scaled from %d to %s", before.Count, config.Count(replicas, "replica")), err)
 }
 
 // Add puts a replica that someone else runs into the pool, and waits for it to

@@ -163,7 +163,7 @@ func judge(e evidence) (Verdict, string) {
 }
 
 func (e evidence) errorCounts() string {
-	return fmt.Sprintf("%d of %s (the old replicas %d of %d)", e.canary.errors, count(e.canary.requests, "request"), e.old.errors, e.old.requests)
+	return fmt.Sprintf("%d of %s (the old replicas %d of %d)", e.canary.errors, config.Count(e.canary.requests, "request"), e.old.errors, e.old.requests)
 }
 
 func (e evidence) medians(p pace) string {

@@ -35,8 +35,9 @@ type basis struct {
 	settings config.Pool
 }
 
-func (s *Server) readBasis(ctx context.Context, given config.Pool) (*basis, error) {
-	b, err := basis{given: given}.reread(ctx, s.store, engine.Identity{})
+// readBasis is the basis at a start or a reload, when the newest sizing gives the count.
+func (s *Server) readBasis(ctx context.Context, given config.Pool, running engine.Identity) (*basis, error) {
+	b, err := basis{given: given}.reread(ctx, s.store, running)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +145,7 @@ func (s *Server) StartingCount(ctx context.Context, pool string) (int, error) {
 	if err != nil || len(given.Command) == 0 {
 		return 0, err
 	}
-	b, err := s.readBasis(ctx, *given)
+	b, err := s.readBasis(ctx, *given, engine.Identity{})
 	if err != nil {
 		return 0, err
 	}

@@ -60,7 +60,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	if p.engine, err = engineOptions(&given); err != nil {
 		return nil, err
 	}
-	b, err := s.readBasis(ctx, given)
+	b, err := s.readBasis(ctx, given, engine.Identity{})
 	if err != nil {
 		return nil, err
 	}

@@ -142,12 +142,10 @@ func (s *Server) prepare(ctx context.Context, next *config.Config) (pools []*ser
 
 func (p *servedPool) prepare(ctx context.Context, given config.Pool) (*basis, error) {
 	running, _ := p.pool.Identity()
-	b, err := basis{given: given}.reread(ctx, p.server.store, running)
+	b, err := p.server.readBasis(ctx, given, running)
 	if err != nil {
 		return nil, err
 	}
-	b.counted = b.sizing
-	b = b.settled()
 	return b, errors.Join(b.scaling().Check(), p.checkSharing(&given), p.rollout.CheckReload(b.flags()))
 }
 

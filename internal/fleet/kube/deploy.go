@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/fleet"
+	"muster/internal/pause"
 )
 
 const (
@@ -82,7 +83,7 @@ func (f *Fleet) awaitCanaryPlace(ctx context.Context, spec fleet.Spec) (kept boo
 			return false, fmt.Errorf("another deploy is trying %s in the Pod %s; wait for it, or if its muster is gone, run: kubectl delete pod -n %s %[2]s",
 				running.Image, pod.Name, pod.Namespace)
 		}
-		if !pause(ctx, 50*time.Millisecond) {
+		if !pause.For(ctx, 50*time.Millisecond) {
 			return false, fmt.Errorf("the last canary, %s, has not ended: %w", pod.Name, context.Cause(ctx))
 		}
 	}

@@ -22,6 +22,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/fleet"
+	"muster/internal/pause"
 )
 
 // startPatience is how long a start waits for an API server that does not answer.
@@ -99,7 +100,7 @@ func (f *Fleet) Run(ctx context.Context, report func(fleet.Event)) error {
 		} else if !errors.Is(err, fleet.ErrAway) || time.Since(began) > startPatience {
 			return err
 		}
-		pause(ctx, retryEvery)
+		pause.For(ctx, retryEvery)
 	}
 	f.update(func() { f.synced = true })
 	report(fleet.Event{Kind: fleet.Synced})
@@ -108,7 +109,7 @@ func (f *Fleet) Run(ctx context.Context, report func(fleet.Event)) error {
 	for _, s := range sources {
 		watching.Go(func() { f.follow(ctx, s) })
 	}
-	for pause(ctx, time.Second) {
+	for pause.For(ctx, time.Second) {
 		f.update(func() {}) // A Pod's deadline passes without any event.
 	}
 	watching.Wait()
@@ -203,12 +204,3 @@ func (f *Fleet) Fits(int) error { return nil }
 
 // Traits says that any count may be asked for.
 func (f *Fleet) Traits() fleet.Traits { return fleet.Traits{Scales: true} }
-
-// pause reports whether ctx goes on after the wait.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

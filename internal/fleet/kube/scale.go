@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/config"
+	"muster/internal/pause"
 )
 
 const (
@@ -108,6 +109,6 @@ func (f *Fleet) awaitNo(ctx context.Context, selected func(*corev1.Pod) bool) {
 }
 
 func awaitEcho(ctx context.Context, seen func() bool) {
-	for began := time.Now(); !seen() && time.Since(began) < echoPatience && pause(ctx, 10*time.Millisecond); {
+	for began := time.Now(); !seen() && time.Since(began) < echoPatience && pause.For(ctx, 10*time.Millisecond); {
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/gentype"
+
+	"muster/internal/pause"
 )
 
 const (
@@ -176,7 +178,7 @@ func (f *Fleet) follow(ctx context.Context, s source) {
 			f.noteWatch(s.name(), err)
 		}
 		// Routers that lost the API server together must not return together.
-		if !pause(ctx, retryEvery/2+rand.N(retryEvery)) {
+		if !pause.For(ctx, retryEvery/2+rand.N(retryEvery)) {
 			return
 		}
 		if err = s.list(ctx); err == nil {

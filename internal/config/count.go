@@ -1,0 +1,11 @@
+package config
+
+import "fmt"
+
+// Count writes a number of things whose plural adds an s: "1 replica", "4 replicas".
+func Count[N int | int64](n N, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}
