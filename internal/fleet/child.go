@@ -33,13 +33,22 @@ type child struct {
 	interrupt context.CancelFunc
 	// endFault ends a Freeze or Slow, and returns once no more signals will be sent.
 	endFault func()
-	done     chan struct{}
+	// releasePort is nil unless this run chose the port.
+	releasePort func()
+	done        chan struct{}
 }
 
 func (c *child) give(o order) {
 	c.order = max(c.order, o)
 	if c.interrupt != nil {
 		c.interrupt()
+	}
+}
+
+func (c *child) releasePortLocked() {
+	if c.releasePort != nil {
+		c.releasePort()
+		c.releasePort = nil
 	}
 }
 
@@ -53,6 +62,11 @@ func (f *children) tendLocked(c *child) {
 	f.wg.Go(func() {
 		defer close(c.done)
 		defer cancel()
+		defer func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			c.releasePortLocked()
+		}()
 		var waits backoff
 		for ctx.Err() == nil {
 			if f.live(ctx, c, &waits) {
@@ -103,11 +117,12 @@ func (f *children) startLocked(c *child) error {
 	for _, other := range f.all {
 		taken = append(taken, other.Port)
 	}
-	port, err := FreePort(taken...)
+	c.releasePortLocked()
+	port, release, err := ReservePort(taken...)
 	if err != nil {
 		return err
 	}
-	c.Port = port
+	c.Port, c.releasePort = port, release
 	l := childLaunch(c.Spec.Command, c.Name, c.Index, c.Port, c.GPUs, logPath(f.folder, c.Name))
 	noteStart(l.log, l.argv)
 	_, err = spawn(l, func(p process) {

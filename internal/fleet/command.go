@@ -83,25 +83,36 @@ func Expand(argv []string, pairs ...string) []string {
 	return expanded
 }
 
-// FreePort returns a port that nothing listens on and that is not among taken.
+// ReservePort returns a port that nothing listens on and that is not among taken.
 //
-// It lies below the range that the kernel gives to outgoing connections. An
-// engine may load for minutes before it binds, and by then one of the router's
-// own connections could be using a port from that range.
-func FreePort(taken ...int) (int, error) {
+// An engine may load for minutes before it binds. So the port lies below the
+// range that the kernel gives to outgoing connections, and until release its
+// UDP twin is held, which keeps other pools and other musters from choosing it.
+func ReservePort(taken ...int) (port int, release func(), err error) {
 	const lowest, span, attempts = 20000, 9999, 200
-	var err error
 	for range attempts {
-		port := lowest + rand.IntN(span)
-		if slices.Contains(taken, port) {
+		if port = lowest + rand.IntN(span); slices.Contains(taken, port) {
 			continue
 		}
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", loopback(port)); err == nil {
-			return port, listener.Close()
+		if release, err = reserve(port); err == nil {
+			return port, release, nil
 		}
 	}
-	return 0, fmt.Errorf("find a free port from %d to %d: %w", lowest, lowest+span-1, err)
+	return 0, nil, fmt.Errorf("find a free port from %d to %d: %w", lowest, lowest+span-1, err)
+}
+
+func reserve(port int) (release func(), err error) {
+	twin, err := net.ListenPacket("udp", loopback(port))
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", loopback(port))
+	if err != nil {
+		twin.Close()
+		return nil, err
+	}
+	listener.Close()
+	return func() { twin.Close() }, nil
 }
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

@@ -5,10 +5,12 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
 	"muster/internal/config"
+	"muster/internal/testkit"
 )
 
 func TestABadCommandGetsItsCauseAndFix(t *testing.T) {
@@ -98,4 +100,25 @@ func TestOneLeavesNoProcessBehind(t *testing.T) {
 	if one.Stop(); alive(one.PID) || alive(worker) || one.Err() != nil {
 		t.Errorf("after Stop: leader alive %v, worker alive %v, error %v", alive(one.PID), alive(worker), one.Err())
 	}
+}
+
+func TestAChildsPortIsReservedThoughItHasNotBoundIt(t *testing.T) {
+	t.Parallel()
+	h := run(t, Options{})
+	h.want(sleeper, 1)
+	url := h.next(Added, "r1").Replica.URL
+	port, err := strconv.Atoi(url[strings.LastIndex(url, ":")+1:])
+	must(t, err)
+	if _, err := reserve(port); err == nil {
+		t.Errorf("port %d could be chosen again", port)
+	}
+	h.want(sleeper, 0)
+	must(t, h.Terminate(t.Context(), "r1"))
+	testkit.Eventually(t, "the port to be released", func() bool {
+		release, err := reserve(port)
+		if err == nil {
+			release()
+		}
+		return err == nil
+	})
 }

@@ -66,6 +66,7 @@ func TestDNSRemovesOnlyWhatAnswersKeepLeavingOut(t *testing.T) {
 		}
 		expect(Added, "http://127.0.0.2:8000", "http://127.0.0.3:8000")
 
+		time.Sleep(time.Millisecond) // From here on, no change falls at the instant of a look-up.
 		z.set()
 		time.Sleep(time.Minute)
 		if trouble := h.next(Trouble, ""); trouble.Evidence == "" {

@@ -45,7 +45,7 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 		return nil, err
 	}
 	config.RegisterCommand(command)
-	port, err := FreePort()
+	port, release, err := ReservePort()
 	if err != nil {
 		return nil, err
 	}
@@ -55,12 +55,16 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 	noteStart(l.log, l.argv)
 	p, err := spawn(l, func(process) {})
 	if err != nil {
+		release()
 		return nil, fmt.Errorf("start the engine: %w", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	one := &One{URL: "http://" + loopback(port), PID: p.PID, process: p, gpus: opt.GPUs, log: l.log, cancel: cancel, exited: make(chan struct{})}
 	one.wg.Go(func() { keepLogBounded(ctx, l.log, DefaultMaxLogBytes) })
-	one.wg.Go(func() { one.watch(ctx, p) })
+	one.wg.Go(func() {
+		defer release()
+		one.watch(ctx, p)
+	})
 	return one, nil
 }
 

@@ -6,7 +6,6 @@ package gate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"net"
@@ -52,11 +51,19 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	if opt.Say == nil {
 		opt.Say = func(string, ...any) {}
 	}
-	listener, port, err := opt.prepare()
+	listener, err := opt.prepare()
 	if err != nil {
 		return 0, err
 	}
 	defer listener.Close()
+	port := opt.EnginePort
+	if port == 0 {
+		var release func()
+		if port, release, err = fleet.ReservePort(); err != nil {
+			return 0, err
+		}
+		defer release()
+	}
 	// Each kind has its own channel, so that a burst of one cannot crowd out the other.
 	signals, children := make(chan os.Signal, 8), make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
@@ -94,14 +101,14 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	return engine.status, nil
 }
 
-// prepare checks the options, opens the gate's port and chooses the engine's.
-func (opt Options) prepare() (listener net.Listener, enginePort int, err error) {
+// prepare checks the options and opens the gate's port.
+func (opt Options) prepare() (listener net.Listener, err error) {
 	check := fleet.CheckCommand
 	if opt.EnginePort != 0 && len(opt.Command) > 0 {
 		check = fleet.CheckProgram
 	}
 	if err := check(opt.Command); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	address := opt.Listen
 	if _, err := strconv.Atoi(address); err == nil {
@@ -109,20 +116,15 @@ func (opt Options) prepare() (listener net.Listener, enginePort int, err error) 
 	}
 	_, portText, err := net.SplitHostPort(address)
 	if _, portErr := strconv.ParseUint(portText, 10, 16); err != nil || portErr != nil {
-		return nil, 0, config.Invalid("--listen is %q; write it like :8000 or 127.0.0.1:8000", opt.Listen)
+		return nil, config.Invalid("--listen is %q; write it like :8000 or 127.0.0.1:8000", opt.Listen)
 	}
 	if opt.EnginePort != 0 && portText == strconv.Itoa(opt.EnginePort) {
-		return nil, 0, config.Invalid("the gate and the engine cannot both have port %d; give the engine another", opt.EnginePort)
+		return nil, config.Invalid("the gate and the engine cannot both have port %d; give the engine another", opt.EnginePort)
 	}
 	if listener, err = net.Listen("tcp", address); err != nil {
-		return nil, 0, fmt.Errorf("%w; choose another --listen address", err)
+		return nil, fmt.Errorf("%w; choose another --listen address", err)
 	}
-	if enginePort = opt.EnginePort; enginePort == 0 {
-		if enginePort, err = fleet.FreePort(); err != nil {
-			return nil, 0, errors.Join(err, listener.Close())
-		}
-	}
-	return listener, enginePort, nil
+	return listener, nil
 }
 
 type gate struct {

@@ -263,7 +263,7 @@ func TestTheOperatorsCommandsRollAndDrillReplicasGivenByURL(t *testing.T) {
 	testkit.Need(t, "ps")
 	s := setup{dir: dir, command: starting(""), fleet: fleet.Options{Hooks: fleet.Hooks{Stop: stopping, Kill: stopping}}}
 	for range 2 {
-		port := strconv.Itoa(did(fleet.FreePort()))
+		port := strconv.Itoa(testkit.FreePort(t))
 		s.urls = append(s.urls, "http://127.0.0.1:"+port)
 		first := testkit.Start(t, []string{os.Args[0], "as-engine", "--port=" + port})
 		must(t, os.WriteFile(filepath.Join(dir, port), []byte(strconv.Itoa(first.PID)), 0o600))

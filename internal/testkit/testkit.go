@@ -6,6 +6,7 @@ package testkit
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -56,15 +57,23 @@ func Eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
-// FreePort returns a loopback port that was free a moment ago.
-func FreePort(t testing.TB) int {
+// FreePort returns a loopback port that is the test's own until it ends, even
+// while nothing listens there. The kernel gives out only higher ones, and so does
+// muster. Other tests, in any process, pass it over since its UDP twin is held.
+func FreePort(t testing.TB) (port int) {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
+	Eventually(t, "a free port", func() bool {
+		port = 10000 + rand.IntN(10000)
+		address := fmt.Sprint("127.0.0.1:", port)
+		twin, err := net.ListenPacket("udp", address)
+		if err != nil {
+			return false
+		}
+		t.Cleanup(func() { twin.Close() })
+		listener, err := net.Listen("tcp", address)
+		return err == nil && listener.Close() == nil
+	})
+	return port
 }
 
 // Binary returns the path of muster: MUSTER_TEST_BINARY if that is set, else
