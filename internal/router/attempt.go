@@ -19,8 +19,8 @@ import (
 // An attempt is one replica's turn at a request.
 type attempt struct {
 	*exchange
-	// ctx ends when the client leaves or the pool takes the request away.
-	ctx     context.Context
+	// cord is pulled when the client leaves or the pool takes the request away.
+	cord    upstream.Cord
 	lease   *pool.Lease
 	resumed bool
 	// progressed is set by the replica's first output.
@@ -31,22 +31,21 @@ type attempt struct {
 
 // attempt uses a lease and releases it, whatever happens.
 func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
-	ctx, cancel := context.WithCancel(x.request.Context())
+	a := &attempt{exchange: x, lease: lease, resumed: resumed}
+	defer context.AfterFunc(x.request.Context(), a.cord.Pull)()
 	o.ending = pool.ClientLeft // if there is a panic, it is not the replica's fault
 	defer func() {
 		lease.Release(pool.Result{Ending: o.ending, Evidence: o.evidence, Usage: schedule.Usage{
 			InputTokens: o.usage.InputTokens, CachedTokens: o.usage.CachedTokens, OutputTokens: o.usage.OutputTokens,
 		}})
-		cancel()
 	}()
 	if x.call.Request().Stream {
 		x.client.watch(x.client.timeout)
 	}
 	lease.OnInterrupt(func() {
-		cancel()
+		a.cord.Pull()
 		x.client.watch(min(hurriedTimeout, x.client.timeout))
 	})
-	a := attempt{exchange: x, ctx: ctx, lease: lease, resumed: resumed}
 	if call, ok := x.call.(*wire.ResponsesCall); ok {
 		o = a.askForResponse(call)
 	} else {
@@ -90,8 +89,8 @@ func (a *attempt) do() outcome {
 	if err != nil {
 		return a.broken(err)
 	}
-	response, err := a.router.upstream.Do(a.ctx, &request)
-	if err != nil {
+	response := &a.response
+	if err := a.router.upstream.Do(&a.cord, &request, response); err != nil {
 		return a.broken(err)
 	}
 	defer response.Close()
@@ -251,7 +250,9 @@ func (a *attempt) broken(err error) outcome {
 
 // CountTokens implements wire.Meter.
 func (a *attempt) CountTokens(text string) (tokens int, err error) {
-	tokens, a.meterErr = a.lease.CountTokens(a.ctx, text)
+	ctx, cancel := a.cord.Context()
+	defer cancel()
+	tokens, a.meterErr = a.lease.CountTokens(ctx, text)
 	return tokens, a.meterErr
 }
 
@@ -259,7 +260,7 @@ func (a *attempt) CountTokens(text string) (tokens int, err error) {
 func (a *attempt) Call(body wire.Body) (reply []byte, err error) {
 	request, err := a.upstreamRequest(body)
 	if err == nil {
-		reply, err = a.router.fetch(a.ctx, &request)
+		reply, err = a.router.fetch(&a.cord, &request)
 	}
 	a.meterErr = err
 	return reply, err

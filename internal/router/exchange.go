@@ -54,6 +54,8 @@ type head struct {
 type scratch struct {
 	blocks []uint64
 	header []byte
+	// response is the latest replica's, and backs the exchange's head.
+	response upstream.Response
 	// out is what the client is to get next.
 	out []byte
 }

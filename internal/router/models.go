@@ -154,7 +154,9 @@ func (r *Router) fetchListing(ctx context.Context, b *backend, path string) []by
 	}
 	ctx, cancel := context.WithTimeout(ctx, listingTimeout)
 	defer cancel()
-	reply, err := r.fetch(ctx, &upstream.Request{To: to, Method: http.MethodGet, Path: path, Header: b.appendKey(nil, to)})
+	var cord upstream.Cord
+	defer context.AfterFunc(ctx, cord.Pull)()
+	reply, err := r.fetch(&cord, &upstream.Request{To: to, Method: http.MethodGet, Path: path, Header: b.appendKey(nil, to)})
 	if err != nil || !json.Valid(reply) {
 		return nil
 	}
@@ -162,8 +164,9 @@ func (r *Router) fetchListing(ctx context.Context, b *backend, path string) []by
 }
 
 // fetch makes a call of muster's own, and returns its successful reply.
-func (r *Router) fetch(ctx context.Context, request *upstream.Request) ([]byte, error) {
-	response, err := r.upstream.Do(ctx, request)
+func (r *Router) fetch(cord *upstream.Cord, request *upstream.Request) ([]byte, error) {
+	var response upstream.Response
+	err := r.upstream.Do(cord, request, &response)
 	if err != nil {
 		return nil, err
 	}

@@ -13,13 +13,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/http"
 	"sync/atomic"
 	"time"
 
 	"muster/internal/access"
+	"muster/internal/downstream"
 	"muster/internal/store"
 	"muster/internal/telemetry"
 	"muster/internal/upstream"
@@ -38,9 +37,8 @@ const (
 )
 
 const (
-	maxHeaderBytes = 64 << 10
-	headerTimeout  = 10 * time.Second
-	idleTimeout    = 2 * time.Minute
+	headerTimeout = 10 * time.Second
+	idleTimeout   = 2 * time.Minute
 	// farewell is how long the requests cut off by a shutdown have to say so.
 	farewell = 2 * time.Second
 )
@@ -97,7 +95,7 @@ type Router struct {
 	backends atomic.Pointer[[]*backend]
 	upstream upstream.Client
 	memory   memory
-	server   *http.Server
+	server   *downstream.Server
 	stopping atomic.Bool
 	// hadSeveral keeps the last pool from answering for one that a reload removed.
 	hadSeveral atomic.Bool
@@ -114,40 +112,31 @@ func New(options Options) *Router {
 	r.SetBackends(options.Backends)
 	base, cutOff := context.WithCancelCause(context.Background())
 	r.cutOff = cutOff
-	r.server = &http.Server{
-		Handler:           r,
-		TLSConfig:         options.TLS.Clone(),
-		MaxHeaderBytes:    maxHeaderBytes,
-		ReadHeaderTimeout: min(headerTimeout, options.Limits.ClientTimeout),
-		ReadTimeout:       options.Limits.ClientTimeout, // extended while a body keeps coming
-		IdleTimeout:       idleTimeout,
-		BaseContext:       func(net.Listener) context.Context { return base },
-		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
-	}
+	r.server = downstream.New(downstream.Options{
+		Handler: r, Base: base, TLS: options.TLS,
+		HeaderTimeout: min(headerTimeout, options.Limits.ClientTimeout),
+		ReadTimeout:   options.Limits.ClientTimeout, // extended while a body keeps coming
+		IdleTimeout:   idleTimeout,
+	})
 	return r
 }
 
-// Serve answers requests on listener. After Shutdown it returns nil at once. If
-// ctx ends first, it cuts off the open requests with an error and returns nil.
+// Serve answers requests on listener, and returns nil after Shutdown. If ctx
+// ends first, it cuts off the open requests with an error and returns nil.
 func (r *Router) Serve(ctx context.Context, listener net.Listener) error {
 	stopped := make(chan struct{})
 	detach := context.AfterFunc(ctx, func() {
 		defer close(stopped)
 		_ = r.Shutdown(ctx) // which can only report that ctx has ended
 	})
-	var err error
-	if r.options.TLS != nil {
-		err = r.server.ServeTLS(listener, "", "")
-	} else {
-		err = r.server.Serve(listener)
-	}
+	err := r.server.Serve(listener)
 	if !detach() {
 		<-stopped
 	}
-	if errors.Is(err, http.ErrServerClosed) {
-		return nil
+	if err != nil {
+		return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
 	}
-	return fmt.Errorf("serve on %s: %w", listener.Addr(), err)
+	return nil
 }
 
 // Shutdown stops listening and waits for the open requests. Those still open
@@ -163,7 +152,7 @@ func (r *Router) Shutdown(ctx context.Context) error {
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()
 	if r.server.Shutdown(last) != nil {
-		_ = r.server.Close() // its listeners are closed already
+		r.server.Close()
 	}
 	return fmt.Errorf("wait for open requests: %w", err)
 }

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"muster/internal/socket"
 )
 
 const (
@@ -63,57 +65,60 @@ type Request struct {
 	Body   [][]byte
 }
 
-// Do sends a request and reads the response's head. If a kept connection turns
-// out to be stale, it tries a fresh one. Cancelling ctx closes the connection,
-// which ends any read or write, until the Response is closed.
-func (c *Client) Do(ctx context.Context, req *Request) (*Response, error) {
+// Do sends a request and reads the response's head into res, which the caller
+// may reuse once it is closed. If a kept connection turns out to be stale, it
+// tries a fresh one. A pull on cord ends any read or write until res is closed.
+func (c *Client) Do(cord *Cord, req *Request, res *Response) error {
 	var broken error
 	if kept := c.take(req.To); kept != nil {
 		start := time.Now()
-		res, err := c.exchange(ctx, kept, req)
-		if err == nil || kept.answered || ctx.Err() != nil || time.Since(start) > staleWindow {
-			return res, err
+		err := c.exchange(cord, kept, req, res)
+		if err == nil || kept.answered || !cord.tie(nil) || time.Since(start) > staleWindow {
+			return err
 		}
 		broken = err
 	}
-	fresh, err := dial(ctx, req.To)
+	fresh, err := dial(cord, req.To)
 	switch {
 	case err == nil:
-		return c.exchange(ctx, fresh, req)
+		return c.exchange(cord, fresh, req, res)
 	case broken != nil:
 		// The replica was there when the request left, and may have died of it.
-		return nil, broken
+		return broken
 	}
-	return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	return fmt.Errorf("%w: %w", ErrUnreachable, err)
 }
 
-func (c *Client) exchange(ctx context.Context, conn *conn, req *Request) (*Response, error) {
-	res := &Response{client: c, conn: conn, to: req.To}
-	res.detach = context.AfterFunc(ctx, conn.abort)
+func (c *Client) exchange(cord *Cord, conn *conn, req *Request, res *Response) error {
+	res.client, res.conn, res.cord, res.deadline = c, conn, cord, false
+	cord.tie(conn)
 	conn.answered = false
 	// A server may refuse a body without reading it, so its answer is worth a try.
 	writeErr := conn.write(req)
 	if err := res.readHead(req.Method == http.MethodHead); err != nil {
 		res.Close()
 		if writeErr != nil {
-			return nil, fmt.Errorf("sending the request: %w", writeErr)
+			return fmt.Errorf("sending the request: %w", writeErr)
 		}
-		return nil, fmt.Errorf("reading the response: %w", err)
+		return fmt.Errorf("reading the response: %w", err)
 	}
 	res.reusable = res.reusable && writeErr == nil
-	return res, nil
+	return nil
 }
 
-func dial(ctx context.Context, to Address) (*conn, error) {
+func dial(cord *Cord, to Address) (*conn, error) {
+	ctx, untie := cord.Context()
+	defer untie()
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	var dialer net.Dialer
-	tcp, err := dialer.DialContext(ctx, "tcp", to.dial)
+	dialed, err := dialer.DialContext(ctx, "tcp", to.dial)
 	if err != nil {
 		return nil, err
 	}
+	tcp := socket.Wrap(dialed.(*net.TCPConn))
 	if !to.secure {
-		return newConn(tcp, tcp), nil
+		return newConn(to, tcp, tcp), nil
 	}
 	config := new(tls.Config)
 	if to.tls != nil {
@@ -128,7 +133,7 @@ func dial(ctx context.Context, to Address) (*conn, error) {
 		_ = tcp.Close()
 		return nil, err
 	}
-	return newConn(secured, tcp), nil
+	return newConn(to, secured, tcp), nil
 }
 
 // take returns an idle connection that still looks open, or nil.
@@ -144,23 +149,24 @@ func (c *Client) take(to Address) *conn {
 		list[len(list)-1] = nil
 		c.idle[to] = list[:len(list)-1]
 		c.mu.Unlock()
-		if idle := time.Since(conn.idleSince); idle < justUsed || idle < idleTimeout && conn.quiet() {
+		// Looking tells a replica that died earlier from one that dies of the next request.
+		if idle := time.Since(conn.idleSince); idle < justUsed || idle < idleTimeout && conn.tcp.Quiet() {
 			return conn
 		}
 		conn.discard()
 	}
 }
 
-func (c *Client) put(to Address, conn *conn) {
+func (c *Client) put(conn *conn) {
 	conn.idleSince = time.Now()
 	c.mu.Lock()
-	list := c.idle[to]
+	list := c.idle[conn.address]
 	keep := !c.closed && len(list) < maxIdle
 	if keep {
 		if c.idle == nil {
 			c.idle = idleConns{}
 		}
-		c.idle[to] = append(list, conn)
+		c.idle[conn.address] = append(list, conn)
 		if c.sweeper == nil {
 			c.sweeper = time.AfterFunc(idleTimeout, c.sweep)
 		}

@@ -65,7 +65,9 @@ func address(t *testing.T, url string, config *tls.Config) Address {
 }
 
 func fetch(ctx context.Context, c *Client, req Request) (string, error) {
-	res, err := c.Do(ctx, &req)
+	cord, res := new(Cord), new(Response)
+	defer context.AfterFunc(ctx, cord.Pull)()
+	err := c.Do(cord, &req, res)
 	if err != nil {
 		return "", err
 	}
@@ -107,7 +109,7 @@ func (c *byteConn) Read(p []byte) (int, error) {
 
 func decodeIn(response string, size int) (body string, err error) {
 	source := &byteConn{rest: response, size: size}
-	res := &Response{conn: newConn(source, source)}
+	res := &Response{conn: newConn(Address{}, source, nil)}
 	for err = res.readHead(false); err == nil; {
 		var data []byte
 		data, err = res.Next()

@@ -7,8 +7,9 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
+
+	"muster/internal/socket"
 )
 
 // bufferBytes is the most that one read returns, and the longest header line.
@@ -21,20 +22,16 @@ var (
 
 type conn struct {
 	net.Conn
-	tcp       net.Conn // under any TLS
-	raw       syscall.RawConn
+	address   Address
+	tcp       *socket.Conn // under any TLS
 	buf       *[bufferBytes]byte
 	from, to  int  // buf's unread part
 	answered  bool // a byte of the current response has come
 	idleSince time.Time
 }
 
-func newConn(stream, tcp net.Conn) *conn {
-	c := &conn{Conn: stream, tcp: tcp, buf: buffers.Get().(*[bufferBytes]byte)}
-	if socket, ok := tcp.(syscall.Conn); ok {
-		c.raw, _ = socket.SyscallConn() // without it, a stale connection is found by using it
-	}
-	return c
+func newConn(to Address, stream net.Conn, tcp *socket.Conn) *conn {
+	return &conn{Conn: stream, address: to, tcp: tcp, buf: buffers.Get().(*[bufferBytes]byte)}
 }
 
 // abort may be called from any goroutine. It skips TLS's goodbye, which can block.
@@ -44,20 +41,6 @@ func (c *conn) discard() {
 	c.abort()
 	buffers.Put(c.buf)
 	c.buf = nil
-}
-
-// quiet reports whether an idle connection has neither data nor an end waiting.
-// It tells a replica that died earlier from one that dies of the next request.
-func (c *conn) quiet() bool {
-	if c.raw == nil {
-		return true
-	}
-	var readErr error
-	err := c.raw.Read(func(fd uintptr) bool {
-		_, readErr = syscall.Read(int(fd), c.buf[:1])
-		return true
-	})
-	return err == nil && errors.Is(readErr, syscall.EAGAIN)
 }
 
 // write sends a request in one system call. The read buffer is empty until the
@@ -83,6 +66,9 @@ func (c *conn) write(req *Request) error {
 		return err
 	}
 	parts := append(net.Buffers{head}, req.Body...)
+	if !req.To.secure {
+		return c.tcp.WriteParts(parts)
+	}
 	_, err := parts.WriteTo(c.Conn)
 	return err
 }

@@ -28,8 +28,7 @@ type Response struct {
 
 	client   *Client
 	conn     *conn
-	to       Address
-	detach   func() bool
+	cord     *Cord
 	reusable bool
 	deadline bool
 	state    bodyState
@@ -61,9 +60,8 @@ func (r *Response) Get(name string) string {
 
 func (r *Response) readHead(bodiless bool) error {
 	budget := maxHeadBytes
-	for r.Status < http.StatusOK { // 1xx responses only precede the real one
-		*r = Response{client: r.client, conn: r.conn, to: r.to, detach: r.detach, Length: -1, state: untilClose}
-		r.Header = r.fields[:0]
+	for r.Status = 0; r.Status < http.StatusOK; { // 1xx responses only precede the real one
+		r.Header, r.Length, r.state = r.fields[:0], -1, untilClose
 		for first := true; ; first = false {
 			line, err := r.conn.line()
 			if budget -= len(line) + 1; err == nil && budget < 0 {
@@ -244,8 +242,8 @@ func (r *Response) Close() {
 		return
 	}
 	r.conn = nil
-	if r.detach() && r.reusable && r.state == complete && c.from == c.to && (!r.deadline || c.SetReadDeadline(time.Time{}) == nil) {
-		r.client.put(r.to, c)
+	if r.cord.tie(nil) && r.reusable && r.state == complete && c.from == c.to && (!r.deadline || c.SetReadDeadline(time.Time{}) == nil) {
+		r.client.put(c)
 		return
 	}
 	c.discard()
