@@ -168,7 +168,8 @@ func (l *Lease) fits(r *replica) bool {
 		}
 	}
 	for was := req.Previous; was != nil; was = was.request.Previous {
-		if was.life == r.life && was.ending != MovedOff {
+		// A drained replica may be resumed, but a gate that has turned the request away would again.
+		if was.life == r.life && !was.drainedOff {
 			return false
 		}
 	}

@@ -94,6 +94,7 @@ type Lease struct {
 	ending     Ending
 	evidence   string
 	blamed     bool
+	drainedOff bool // MovedOff by a drain's timeout, and not by a gate
 
 	// The holder's own.
 	longestGap time.Duration
@@ -206,7 +207,8 @@ func (l *Lease) Release(result Result) { l.release(result, true) }
 // caller never got was no attempt.
 func (l *Lease) release(result Result, handedOut bool) {
 	l.OnInterrupt(nil)
-	if cause := l.Interrupted(); cause != nil && result.Ending != Whole && result.Ending != ClientLeft {
+	cause := l.Interrupted()
+	if cause != nil && result.Ending != Whole && result.Ending != ClientLeft {
 		result.Ending, result.Evidence = Cut, cause.Error()
 		if errors.Is(cause, ErrDrainTimeout) {
 			result.Ending = MovedOff
@@ -220,6 +222,7 @@ func (l *Lease) release(result Result, handedOut bool) {
 	}
 	now := p.now()
 	l.released, l.ending, l.evidence = now, result.Ending, result.Evidence
+	l.drainedOff = result.Ending == MovedOff && cause != nil
 	last := r.leases[len(r.leases)-1]
 	r.leases[l.index], last.index = last, l.index
 	r.leases[len(r.leases)-1] = nil
