@@ -28,7 +28,8 @@ var evict = scenario{
 		if err != nil {
 			return err
 		}
-		earlier := t.seen.attemptsOn(victim).broken
+		// The gate may hear of the eviction before the router does, and rightly turn requests away.
+		earlier := t.seen.attemptsOn(victim).dropped
 		t.begin("evicting %s", victim)
 		drains, err := t.Hold.(evicter).Evict(t.ctx, victim)
 		if err != nil {
@@ -37,8 +38,8 @@ var evict = scenario{
 		t.result.Redistribution = config.Since(t.fault)
 		t.judgeDrains(drains...)
 		t.checkBase()
-		if broken := t.seen.attemptsOn(victim).broken - earlier; broken > 0 {
-			t.failf("%s ended with %s unanswered; run its engine behind `muster gate`, with a grace period longer than any answer", victim, config.Count(broken, "request"))
+		if dropped := t.seen.attemptsOn(victim).dropped - earlier; dropped > 0 {
+			t.failf("%s ended with %s unanswered; run its engine behind `muster gate`, with a grace period longer than any answer", victim, config.Count(dropped, "request"))
 		}
 		return t.awaitStrength()
 	},

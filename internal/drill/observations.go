@@ -37,7 +37,11 @@ type level struct {
 }
 
 // attemptCount is what the pool saw of one replica's requests, real ones too.
-type attemptCount struct{ whole, broken int }
+type attemptCount struct {
+	whole, broken int
+	// dropped counts those of the broken that the replica had taken, and did not just turn away.
+	dropped int
+}
 
 // observations gathers what one trial sees. It is safe for concurrent use.
 type observations struct {
@@ -134,7 +138,10 @@ func (o *observations) attempt(seen pool.Observation) {
 	switch seen.Ending {
 	case pool.Whole:
 		counts.whole++
-	case pool.Unreachable, pool.Failed, pool.Cut, pool.MovedOff, pool.Busy:
+	case pool.Failed, pool.Cut:
+		counts.dropped++
+		counts.broken++
+	case pool.Unreachable, pool.MovedOff, pool.Busy:
 		counts.broken++
 	}
 	o.attempts[seen.Replica] = counts

@@ -64,3 +64,26 @@ func TestNoWriteIsSentOnceItsFenceForbidsIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAnEvictionWaitsForItsBudgetToCatchUp(t *testing.T) {
+	s := newScene(t)
+	s.put("1", "a", "10.0.0.1")
+	var asked atomic.Int32
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if asked.Add(1) == 1 {
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		s.vanish("1")
+		w.WriteHeader(http.StatusCreated)
+	}))
+	defer api.Close()
+	s.pods["1"].Namespace = "llm"
+	var err error
+	if s.client, err = newClient(&rest.Config{Host: api.URL}, "llm"); err != nil {
+		t.Fatal(err)
+	}
+	if err := s.Evict(t.Context(), "a"); err != nil || asked.Load() != 2 {
+		t.Errorf("after %d calls the eviction gives %v", asked.Load(), err)
+	}
+}

@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"muster/internal/fleet"
+	"muster/internal/pause"
 )
 
 // Faults returns the fleet itself.
@@ -24,25 +26,36 @@ func (f *Fleet) Kill(ctx context.Context, name string) error {
 	return f.remove(ctx, pod, new(int64(0)))
 }
 
+// budgetPatience is how long an eviction is asked for again. A budget counts a
+// Pod that has just become Ready only once its controller has caught up.
+const budgetPatience = 30 * time.Second
+
 // Evict asks the eviction API, as `kubectl drain` does, and so respects disruption budgets.
 func (f *Fleet) Evict(ctx context.Context, name string) error {
 	pod, err := f.podNamed(name)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Name: name, Namespace: pod.Namespace},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
+	err = f.askEviction(ctx, pod)
+	for began := time.Now(); apierrors.IsTooManyRequests(err) && time.Since(began) < budgetPatience && pause.For(ctx, retryEvery/4); {
+		err = f.askEviction(ctx, pod)
 	}
-	eviction.SetGroupVersionKind(policyv1.SchemeGroupVersion.WithKind("Eviction"))
-	err = f.client.pods.GetClient().Post().Namespace(pod.Namespace).Resource("pods").Name(name).SubResource("eviction").
-		MaxRetries(0).Body(eviction).Do(ctx).Error()
-	if apierrors.IsTooManyRequests(err) {
+	if apierrors.IsTooManyRequests(err) && ctx.Err() == nil {
 		return fmt.Errorf("evict %s: %w: a PodDisruptionBudget allows no eviction now", name, fleet.ErrUnsupported)
 	}
 	return f.awaitEnding(ctx, pod, explainFault(ctx, "evict "+name, err))
+}
+
+func (f *Fleet) askEviction(ctx context.Context, pod *corev1.Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}},
+	}
+	eviction.SetGroupVersionKind(policyv1.SchemeGroupVersion.WithKind("Eviction"))
+	return f.client.pods.GetClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		MaxRetries(0).Body(eviction).Do(ctx).Error()
 }
 
 // Freeze cannot be done through the API.
