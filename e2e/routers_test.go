@@ -211,6 +211,17 @@ func routersActAsOne(t *testing.T, store string) {
 		t.Errorf("u3's start should have one entry:\n%s", log)
 	}
 
+	// Neither the router that ran a change nor any other repeats its words after a redaction.
+	var drains struct{ Entries []struct{ ID int } }
+	var begun struct{ ID string }
+	leader.JSON(&begun, "resume", "u1", "--detach", "--why", "hunter2")
+	leader.Run("watch", begun.ID)
+	leader.JSON(&drains, "log", "--kind", "drain")
+	follower.Run("redact", strconv.Itoa(drains.Entries[0].ID), "--why", "a password")
+	for _, r := range routers {
+		testkit.Eventually(t, "the change to lose its words", func() bool { return strings.Contains(r.Run("watch", begun.ID), "has been redacted") })
+	}
+
 	leader.server.Stop()
 	follower.Run("drain", "u3")
 	expectIn(t, follower.Run("log"), "gave up the lead")
@@ -232,13 +243,36 @@ func routersWaitForTheSilent(t *testing.T, store string) {
 		t.Errorf("the drain reports %+v; it should have waited 6 s, and for %s alone", drain, name)
 	}
 	expectIn(t, leader.Run("status"), "router "+name+" has been silent")
+
+	// The next drain waits for it too, and is still waiting when its leader is deposed.
+	deposed := leader.self().Name
+	draining := leader.Start("drain", "u2", "--timeout", "1h")
+	awaitText(t, draining, "muster forget "+name)
+	send(t, syscall.SIGSTOP, leader.server.PID)
 	send(t, syscall.SIGCONT, silent.server.PID)
-	silent.AwaitReplicas("the thawed router to catch up", func(replicas []testkit.Replica) bool { return replicas[0].State == "drained" })
+	silent.server.AwaitOutput("this router leads now")
+	watching := silent.Start("watch")
+	awaitText(t, watching, "muster forget "+deposed)
+	if ran := silent.Try("forget", name); ran.Code != 2 {
+		t.Errorf("forgetting a router that reports: exit %d, %s", ran.Code, ran.Stderr)
+	}
+	silent.Run("forget", deposed, "--as", "alice")
+	if err := watching.Wait(); err != nil {
+		t.Errorf("the drain: %v\n%s", err, watching.Output())
+	}
+
+	send(t, syscall.SIGCONT, leader.server.PID)
+	leader.server.AwaitOutput("lost the lead")
+	testkit.Eventually(t, "the forgotten router to be listed again", func() bool { return len(silent.routers()) == 2 })
+	leader.server.Stop()
+	if log := silent.Run("log"); !strings.Contains(log, "Forgot router "+deposed) || strings.Contains(log, "did not end well") {
+		t.Errorf("the thread should tell of the forgetting, and have nothing from the deposed leader:\n%s", log)
+	}
 }
 
 func routersFinishADeploy(t *testing.T, store string) {
 	m := startMachines(t, 3)
-	routers := serveRouters(t, store, 2, m.urls, append(m.flags(), "--drain-timeout", "5s")...)
+	routers := serveRouters(t, store, 2, m.urls, append(m.flags(), "--drain-timeout", "1h")...)
 	leader, follower := routers[0], routers[1]
 	traffic := follower.keepStreaming(t, 6)
 	deploy := follower.Start(append([]string{"deploy", "--as", "alice", "--canary", "3s", "--force", "--"}, m.start("2")...)...)
@@ -252,6 +286,8 @@ func routersFinishADeploy(t *testing.T, store string) {
 	expectIn(t, deploy.Output(), "has taken the lead", "Deployed version")
 	m.expectVersion(t, "2", follower)
 	expectIn(t, follower.Run("log", "--kind", "deploy"), "alice", "Deployed version")
+	// That is why no drain waited for its timeout.
+	expectIn(t, follower.Run("log"), "its process has ended")
 	follower.Run("verify")
 }
 

@@ -55,7 +55,7 @@ type server struct {
 	hosts     hostList
 	crossSite *http.CrossOriginProtection
 	failures  failures
-	// redacted is when an entry was last redacted through this port, if ever.
+	// redacted is when an entry was last redacted, as far as this port knows.
 	redacted atomic.Pointer[time.Time]
 }
 

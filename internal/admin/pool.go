@@ -169,6 +169,7 @@ func (s *server) listChanges(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	changes := slices.DeleteFunc(s.Changes.List(), func(c api.Change) bool { return r.pool != "" && c.Pool != r.pool })
+	s.learnRedactions(r.Context())
 	for i, change := range changes {
 		changes[i] = s.withoutRedacted(change)
 	}
@@ -180,6 +181,9 @@ func (s *server) allowedChange(r *request, scope access.Scope) (api.Change, erro
 	change, err := s.Changes.Get(r.PathValue("id"))
 	if err != nil {
 		return change, err
+	}
+	if change.Done {
+		s.learnRedactions(r.Context())
 	}
 	return s.withoutRedacted(change), r.allow(scope, change.Pool)
 }

@@ -25,6 +25,8 @@ const (
 	relayEvery = 100 * time.Millisecond
 	// relayTimeout bounds one of those reads or writes.
 	relayTimeout = 3 * time.Second
+	// expiry ends a change that no leader took. The margin is for a claim that was on its way.
+	expiry = claimPatience + relayTimeout
 )
 
 // Desk takes changes, and lets anyone follow or abort them. See Changes.
@@ -81,7 +83,7 @@ func (c *SharedChanges) Begin(actor store.Actor, req api.ChangeRequest, run Chan
 	defer cancel()
 	change := newChange(actor, req)
 	err := c.Store.AddChange(ctx, store.Change{
-		ID: change.ID, Pool: routers.Pool(), Request: store.Encode(filing{actor, req}), View: store.Encode(change),
+		ID: change.ID, Pool: routers.Pool(), Request: store.Encode(filing{actor, req}), View: storedView(change),
 	})
 	if err != nil {
 		return api.Change{}, storeAway("nothing was changed", err)
@@ -133,13 +135,22 @@ func (c *SharedChanges) orStored(id string, local api.Change, localErr error) (a
 	}
 }
 
+func storedView(change api.Change) store.View {
+	return store.View{Full: store.Encode(change), Bare: store.Encode(bare(change))}
+}
+
+// Expire drops what was asked of no leader, since a command may hold secrets. Every router should call it regularly.
+func (c *SharedChanges) Expire(ctx context.Context) error {
+	return c.Store.ExpireChanges(ctx, expiry)
+}
+
 func viewOf(row store.Change) api.Change {
 	view := api.Change{ID: row.ID, Pool: row.Pool}
-	if err := json.Unmarshal(row.View, &view); err != nil {
+	if err := json.Unmarshal(row.View.Full, &view); err != nil {
 		view.Done, view.Error = true, fmt.Sprintf("this router cannot read the change: %v", err)
 	}
-	// The margin is for a claim that was on its way.
-	if row.Term == 0 && row.Age > claimPatience+relayTimeout {
+	if row.Term == 0 && row.Age > expiry {
+		view.Outcome = api.Outcome{}
 		view.Done, view.Error = true, fmt.Sprintf("nothing was changed, because no router led the pool for %s; see `muster status`", config.Seconds(claimPatience))
 	}
 	return view

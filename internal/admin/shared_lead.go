@@ -102,7 +102,7 @@ func (l *leadership) whileLeading(id string, run ChangeFunc) ChangeFunc {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		defer context.AfterFunc(l.leading, func() { cancel(context.Cause(l.leading)) })()
-		outcome, err := run(ctx, by, req)
+		outcome, err := run(store.InTerm(ctx, l.term.Term), by, req)
 		if err != nil && l.leading.Err() != nil {
 			l.setHandedOn(id, true)
 		} else if !config.IsInvalid(err) {
@@ -149,7 +149,7 @@ func (l *leadership) show(view api.Change) {
 	view.Progress = view.Progress[max(len(view.Progress)-relayedLines, 0):]
 	for {
 		ctx, cancel := relayContext(l.term.Context())
-		err := l.Store.ShowChange(ctx, l.term.Term, view.ID, store.Encode(view), view.Done)
+		err := l.Store.ShowChange(ctx, l.term.Term, view.ID, storedView(view), view.Done)
 		cancel()
 		if err == nil || !pause.For(l.leading, relayEvery) {
 			return

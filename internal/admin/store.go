@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -49,6 +50,24 @@ func (s *server) withoutRedacted(c api.Change) api.Change {
 	if at := s.redacted.Load(); at == nil || !c.Done || c.Ended.After(*at) {
 		return c
 	}
+	return bare(c)
+}
+
+// learnRedactions hears of those made through other routers. While the store is away, the last one known stands.
+func (s *server) learnRedactions(ctx context.Context) {
+	if !s.Store.IsShared() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	last, _ := s.Store.List(ctx, store.Query{Kinds: []store.Kind{store.KindRedaction}, Limit: 1})
+	if at := s.redacted.Load(); len(last) > 0 && (at == nil || last[0].Time.After(*at)) {
+		s.redacted.Store(&last[0].Time)
+	}
+}
+
+// bare is a change without any of the operator's words.
+func bare(c api.Change) api.Change {
 	const gone = "An entry has been redacted since this change, so its details are only in the thread."
 	c.What, c.Why, c.Actor.Declared, c.Progress, c.Outcome = string(c.Action), "", "", nil, api.Outcome{Summary: gone}
 	if c.Error != "" {

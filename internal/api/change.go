@@ -25,6 +25,7 @@ const (
 	Deploy   Action = "deploy"
 	Rollback Action = "rollback"
 	Accept   Action = "accept"
+	Forget   Action = "forget"
 	Reload   Action = "reload"
 	Drill    Action = "drill"
 	Check    Action = "check"
@@ -42,6 +43,8 @@ type ChangeRequest struct {
 
 	// Replica is a name or a URL; for Add, a URL.
 	Replica string `json:"replica,omitempty"`
+	// Router is the name of the one to Forget.
+	Router string `json:"router,omitempty"`
 	// Count is the number of replicas to Scale to.
 	Count *int `json:"count,omitempty"`
 	// Drain is for Drain and Remove, and Deploy for Deploy and Rollback.
@@ -66,7 +69,7 @@ func (r ChangeRequest) SetsCode() bool {
 // knows it by, or an Invalid error that says what the request lacks.
 func (r ChangeRequest) Normal() (ChangeRequest, error) {
 	switch r.Action {
-	case Add, Drain, Resume, Remove, Scale, Deploy, Rollback, Accept, Reload, Drill, Check, Measure:
+	case Add, Drain, Resume, Remove, Scale, Deploy, Rollback, Accept, Forget, Reload, Drill, Check, Measure:
 	default:
 		return r, config.Invalid("%q is not an action; the actions are named as the commands are, such as drain and scale", r.Action)
 	}
@@ -74,6 +77,8 @@ func (r ChangeRequest) Normal() (ChangeRequest, error) {
 	switch {
 	case takesReplica && r.Replica == "":
 		return r, config.Invalid("%s needs a replica; give its name or URL", r.Action)
+	case r.Action == Forget && r.Router == "":
+		return r, config.Invalid("forget needs a router; give its name, as `muster status` lists it")
 	case r.Action == Scale && (r.Count == nil || *r.Count < 0 || *r.Count > config.MaxReplicas):
 		return r, config.Invalid("scale needs a count from 0 to %d", config.MaxReplicas)
 	case r.Action != Deploy && (len(r.Deploy.Command) > 0 || r.Deploy.Image != ""):
@@ -95,6 +100,8 @@ func (r ChangeRequest) String() string {
 	switch {
 	case r.Replica != "":
 		return fmt.Sprintf("%s %s", r.Action, config.MaskURL(r.Replica))
+	case r.Action == Forget:
+		return fmt.Sprintf("%s %s", r.Action, r.Router)
 	case r.Count != nil:
 		return fmt.Sprintf("%s %d", r.Action, *r.Count)
 	default:

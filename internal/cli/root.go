@@ -38,6 +38,7 @@ func commandGroups(app *app) []commandGroup {
 			newAbortCommand(app),
 			newCheckCommand(app),
 			newAcceptCommand(app),
+			newForgetCommand(app),
 			newLogsCommand(app),
 			newConfigCommand(app),
 			newReloadCommand(app),

@@ -21,14 +21,14 @@ const (
 	DefaultLease = 10 * time.Second
 	// beatEvery paces routers that have company, and aloneEvery one that has none.
 	beatEvery, aloneEvery = 100 * time.Millisecond, time.Second
-	// forgetAfter takes a silent router off the list.
-	forgetAfter = time.Hour
 )
 
 // Report is what a router says of itself at each beat.
 type Report struct {
 	Version string    `json:"version"`
 	Started time.Time `json:"started"`
+	// Place lets another router find out that this one has ended.
+	Place Place `json:"place,omitzero"`
 	// Sole marks a router whose replicas are its own children.
 	Sole     bool `json:"sole,omitempty"`
 	Serving  int  `json:"serving"`

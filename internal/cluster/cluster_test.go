@@ -5,13 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"muster/internal/config"
 	"muster/internal/store"
 	"muster/internal/testkit"
 )
@@ -99,10 +102,11 @@ func (s *stub) awaitTerm() (term *Term) {
 func TestOnPostgreSQL(t *testing.T) {
 	postgres := testkit.StartPostgres(t)
 	for name, test := range map[string]func(*testing.T, string){
-		"a leader that is cut off stops before another begins": testCutOff,
-		"the store refuses the writes of a term that is over":  testFence,
-		"a drain waits for every router's own word":            testDrain,
-		"a change is claimed only by the leader, and in time":  testClaims,
+		"a leader that is cut off stops before another begins":   testCutOff,
+		"the store refuses the writes of a term that is over":    testFence,
+		"a drain waits for every router's own word":              testDrain,
+		"a change is claimed only by the leader, and in time":    testClaims,
+		"a change's words go when it expires, or at a redaction": testWordsGo,
 	} {
 		url := postgres.NewStore(t)
 		t.Run(name, func(t *testing.T) {
@@ -132,6 +136,13 @@ func testFence(t *testing.T, url string) {
 	if err := errors.Join(err, shared.PutStateIn(ctx, old, "intent", json.RawMessage(`1`))); err != nil {
 		t.Fatal(err)
 	}
+	write := func() error {
+		_, err := shared.Append(store.InTerm(ctx, old), store.Entry{Kind: store.KindDrain, Actor: store.Muster})
+		return err
+	}
+	if err := write(); err != nil {
+		t.Fatal(err)
+	}
 	if _, taken, err := shared.TakeLead(ctx, "p", "second", time.Hour); taken || err != nil {
 		t.Fatalf("a lease that has not run out was taken: %t, %v", taken, err)
 	}
@@ -139,7 +150,7 @@ func testFence(t *testing.T, url string) {
 		t.Fatalf("a lease that has run out was not taken: %v", err)
 	}
 	for _, err := range []error{
-		shared.PutStateIn(ctx, old, "intent", json.RawMessage(`2`)), shared.Renew(ctx, old, json.RawMessage(`{}`)), shared.Resign(ctx, old),
+		shared.PutStateIn(ctx, old, "intent", json.RawMessage(`2`)), shared.Renew(ctx, old, json.RawMessage(`{}`)), shared.Resign(ctx, old), write(),
 	} {
 		if !errors.Is(err, store.ErrDeposed) {
 			t.Errorf("a write of the old term gives %v", err)
@@ -179,11 +190,28 @@ func testDrain(t *testing.T, url string) {
 	if tally.InFlight != 3 || !slices.Equal(tally.Unknown, []string{"silent"}) || time.Since(began) < time.Second {
 		t.Errorf("the first drain gives %+v after %v", tally, time.Since(began))
 	}
-	// The word on the first drain is no word on the second, and silence is not waited out twice.
-	waited := false
-	tally = drain(time.Hour, func(string) { waited = true })
-	if !waited || tally.InFlight != 3 || !slices.Equal(tally.Unknown, []string{"silent"}) {
-		t.Errorf("the second drain gives %+v; it waited: %t", tally, waited)
+	// The word on the first drain is no word on the second, which waits for the silent one again, until it is forgotten.
+	var said []string
+	tally = drain(time.Hour, func(line string) {
+		if said = append(said, line); !strings.Contains(line, "router busy") {
+			_, err := shared.DeleteRouter(t.Context(), "p", "silent", 0)
+			if err != nil || !strings.Contains(line, "muster forget silent") {
+				t.Errorf("the drain says %q (%v)", line, err)
+			}
+		}
+	})
+	if len(said) == 0 || tally.InFlight != 3 || len(tally.Unknown)+len(tally.Late) > 0 {
+		t.Errorf("the second drain gives %+v, having said %q", tally, said)
+	}
+	for _, name := range []string{"leader", "busy", "silent"} {
+		if err := leader.Forget(t.Context(), name); !config.IsInvalid(err) {
+			t.Errorf("forgetting %s, which reports or is not listed, gives %v", name, err)
+		}
+	}
+	// One that reports and misses the deadline is not called silent.
+	busy.with(func() { busy.obeys = false })
+	if tally = drain(-time.Hour, func(string) {}); len(tally.Unknown) > 0 || !slices.Equal(tally.Late, []string{"busy"}) {
+		t.Errorf("the third drain gives %+v", tally)
 	}
 
 	leader.stop()
@@ -195,7 +223,7 @@ func testClaims(t *testing.T, url string) {
 	old, _, oldErr := shared.TakeLead(ctx, "p", "first", 0)
 	term, _, err := shared.TakeLead(ctx, "p", "second", 0)
 	secret := json.RawMessage(`"a command"`)
-	if err := errors.Join(oldErr, err, shared.AddChange(ctx, store.Change{ID: "c", Pool: "p", Request: secret, View: json.RawMessage(`{}`)})); err != nil {
+	if err := errors.Join(oldErr, err, shared.AddChange(ctx, store.Change{ID: "c", Pool: "p", Request: secret, View: store.View{Full: json.RawMessage(`{}`)}})); err != nil {
 		t.Fatal(err)
 	}
 	for _, try := range []struct {
@@ -207,12 +235,69 @@ func testClaims(t *testing.T, url string) {
 			t.Errorf("%+v: claimed: %t, %v", try, claimed, err)
 		}
 	}
-	if err := shared.ShowChange(ctx, term, "c", json.RawMessage(`1`), true); err != nil {
+	if err := shared.ShowChange(ctx, term, "c", store.View{Full: json.RawMessage(`1`)}, true); err != nil {
 		t.Fatal(err)
 	}
 	left, openErr := shared.OpenChanges(ctx, "p", time.Hour)
-	if change, err := shared.Change(ctx, "c"); len(left) > 0 || openErr != nil || err != nil || string(change.Request) != "{}" || string(change.View) != "1" {
+	if change, err := shared.Change(ctx, "c"); len(left) > 0 || openErr != nil || err != nil || string(change.Request) != "{}" || string(change.View.Full) != "1" {
 		t.Errorf("once done, the change is %+v, and %d are open (%v, %v)", change, len(left), err, openErr)
+	}
+}
+
+func testWordsGo(t *testing.T, url string) {
+	ctx, shared := t.Context(), open(t, url)
+	must := func(_ any, err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	term, _, err := shared.TakeLead(ctx, "p", "first", 0)
+	must(nil, err)
+	secret := json.RawMessage(`"hunter2"`)
+	view := store.View{Full: secret, Bare: json.RawMessage(`{}`)}
+	for _, id := range []string{"unclaimed", "running", "done"} {
+		must(nil, errors.Join(shared.AddChange(ctx, store.Change{ID: id, Pool: "p", Request: secret, View: view}), shared.AbortChange(ctx, id, string(secret))))
+		if id != "unclaimed" {
+			must(shared.ClaimChange(ctx, term, id, time.Hour))
+			must(nil, shared.ShowChange(ctx, term, id, view, id == "done"))
+		}
+	}
+	expectWordsIn := func(want ...string) {
+		t.Helper()
+		changes, err := shared.Changes(ctx)
+		var got []string
+		for _, c := range changes {
+			if strings.Contains(string(c.Request)+string(c.View.Full)+c.Abort, "hunter2") {
+				got = append(got, c.ID)
+			}
+		}
+		if err != nil || len(changes) != 3 || !slices.Equal(got, want) {
+			t.Errorf("of %d changes, %v hold the words, want %v (%v)", len(changes), got, want, err)
+		}
+	}
+	must(nil, shared.ExpireChanges(ctx, time.Hour))
+	expectWordsIn("unclaimed", "running", "done")
+	must(nil, shared.ExpireChanges(ctx, 0))
+	expectWordsIn("running", "done")
+	entry, err := shared.Append(ctx, store.Entry{Kind: store.KindNote, Actor: store.Muster})
+	must(nil, err)
+	must(shared.Redact(ctx, store.Muster, "a password", entry.ID))
+	expectWordsIn("running")
+}
+
+func TestOnlyAProcessOfThisMachineIsKnownToHaveExited(t *testing.T) {
+	child := exec.Command("/bin/sh", "-c", ":")
+	if err := child.Run(); err != nil {
+		t.Fatal(err)
+	}
+	for place, want := range map[Place]bool{
+		Here(): false, {Machine: Here().Machine, PID: child.Process.Pid}: true,
+		{Machine: "another", PID: child.Process.Pid}: false, {PID: child.Process.Pid}: false,
+	} {
+		if place.HasExited() != want {
+			t.Errorf("%+v has exited: %t", place, !want)
+		}
 	}
 }
 

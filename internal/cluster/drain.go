@@ -22,13 +22,13 @@ func (t *Term) NewDrain(replica string, timeout time.Duration) Drain {
 // Tally is what the other routers made of a drain.
 type Tally struct {
 	InFlight, Moved int
-	// Unknown names those that never answered, and may still be using the replica.
-	Unknown []string
+	// Unknown names those that were silent at the deadline, and Late those that
+	// reported but had not carried the order out. Both may still be using the replica.
+	Unknown, Late []string
 }
 
-// AwaitDrained returns once every other router has carried the order out, or
-// is unknown at the deadline. One that a drain has waited out, and that has
-// not been heard since, is unknown at once. It fails if the term ends.
+// AwaitDrained returns once every other router has carried the order out, has
+// left the list, or has missed the deadline. It fails if the term ends.
 func (t *Term) AwaitDrained(ctx context.Context, order Drain, deadline time.Time, say func(string)) (tally Tally, err error) {
 	var said string
 	err = t.await(ctx, func(peers []Peer) bool {
@@ -42,44 +42,26 @@ func (t *Term) AwaitDrained(ctx context.Context, order Drain, deadline time.Time
 		}
 		return false
 	})
-	if err == nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		for _, name := range tally.Unknown {
-			t.waitedOut[name] = true
-		}
-	}
 	return tally, err
 }
 
 func (t *Term) count(order Drain, peers []Peer, overdue time.Duration) (tally Tally, awaited []string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	for _, peer := range peers {
 		switch i := slices.IndexFunc(peer.Drained, func(d Drained) bool { return d.ID == order.ID }); {
 		case i >= 0:
 			tally.InFlight, tally.Moved = tally.InFlight+peer.Drained[i].InFlight, tally.Moved+peer.Drained[i].Moved
-		// A router that reports began its own timeout a little later than the leader.
-		case peer.Silent && (overdue >= 0 || t.waitedOut[peer.Name]), overdue >= t.member.silence():
+		case peer.Silent && overdue >= 0:
 			tally.Unknown = append(tally.Unknown, peer.Name)
 		case peer.Silent:
-			awaited = append(awaited, "router "+peer.Name+" (silent)")
+			awaited = append(awaited, fmt.Sprintf("router %s (silent; %s)", peer.Name, ForgetHint(peer.Name)))
+		// A router that reports began its own timeout a little later than the leader.
+		case overdue >= t.member.silence():
+			tally.Late = append(tally.Late, peer.Name)
 		default:
 			awaited = append(awaited, fmt.Sprintf("router %s (%d in flight)", peer.Name, peer.InFlightOn(order.Replica)))
 		}
 	}
 	return tally, awaited
-}
-
-// hear lets drains wait again for the routers that have come back.
-func (t *Term) hear(peers []Peer) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for name := range t.waitedOut {
-		if !slices.ContainsFunc(peers, func(p Peer) bool { return p.Name == name && p.Silent }) {
-			delete(t.waitedOut, name)
-		}
-	}
 }
 
 // InFlightOn counts the router's requests on a replica.

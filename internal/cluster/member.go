@@ -136,15 +136,12 @@ func (m *Member) beat(running context.Context, router Router) error {
 	}
 	v.beat, v.own = beat, own
 	close(m.view.Swap(v).stale)
-	if err := m.clash(v.peers); err != nil {
+	if err := m.clash(v.peers); err != nil || m.opt.Sole {
 		return err
-	} else if m.opt.Sole {
-		return m.forgetSilent(ctx, v.peers)
 	}
 	router.Hear(v.peers)
-	if t := m.term.Load(); t != nil {
-		t.hear(v.peers)
-		return m.forgetSilent(ctx, v.peers)
+	if m.term.Load() != nil {
+		return nil
 	}
 	if m.isVacant(v.lead) && router.MayLead() && time.Now().After(m.restUntil) {
 		if taken, err := m.takeLead(ctx, running, router, v.lead); taken || err != nil {
@@ -226,15 +223,6 @@ func (m *Member) follow(ctx context.Context, router Router, lead store.Lead) err
 	return nil
 }
 
-func (m *Member) forgetSilent(ctx context.Context, peers []Peer) (err error) {
-	for _, peer := range peers {
-		if peer.Age > forgetAfter {
-			err = errors.Join(err, m.opt.Store.DeleteRouter(ctx, m.opt.Pool, peer.Name, forgetAfter))
-		}
-	}
-	return err
-}
-
 // leave does without the store if it must: the lease runs out, and the router counts as silent.
 func (m *Member) leave(ctx context.Context) {
 	t := m.term.Load()
@@ -243,7 +231,7 @@ func (m *Member) leave(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.opt.Lease/5)
 	defer cancel()
-	_ = m.opt.Store.DeleteRouter(ctx, m.opt.Pool, m.opt.Name, 0)
+	_, _ = m.opt.Store.DeleteRouter(ctx, m.opt.Pool, m.opt.Name, 0)
 	if t != nil {
 		_ = m.opt.Store.Resign(ctx, t.Term)
 	}

@@ -29,13 +29,11 @@ type Term struct {
 	until  time.Time
 	expiry *time.Timer
 	drains int
-	// waitedOut holds the routers that a drain has given up on, until they are heard again.
-	waitedOut map[string]bool
 }
 
 // newTerm counts from before the store was asked, which is no later than the store does.
 func newTerm(ctx context.Context, m *Member, taken store.Term, asked time.Time) *Term {
-	t := &Term{Term: taken, member: m, left: make(chan struct{}), waitedOut: map[string]bool{}}
+	t := &Term{Term: taken, member: m, left: make(chan struct{})}
 	t.ctx, t.end = context.WithCancelCause(ctx)
 	t.until = asked.Add(m.tenure())
 	t.expiry = time.AfterFunc(time.Until(t.until), func() { t.end(errUnrenewed) })

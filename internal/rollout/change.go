@@ -143,8 +143,8 @@ func (ch *change) conclude(kind store.Kind, report reporter, summary string, err
 		outcome.Error = config.MaskText(err.Error())
 	}
 	defer ch.noteConcluded(report)
-	if ch.held || ch.seat != nil && ch.seat.Err() != nil {
-		return // The holder's own entry tells of it, or the next leader's.
+	if ch.held {
+		return // The holder's own entry tells of it.
 	}
 	entry := ch.entry(ch.by, kind, report)
 	for _, drain := range t.drains {
@@ -200,16 +200,23 @@ func (c *Controller) entry(by By, kind store.Kind, report reporter) store.Entry 
 }
 
 // append writes an entry now if it can, and otherwise leaves it to the Recorder.
-func (c *Controller) append(entry store.Entry, outcome *Outcome) {
-	ctx, cancel := context.WithTimeout(c.running, storeTimeout)
+// A deposed leader writes none: its successor finishes the work, and tells of it.
+func (t *term) append(entry store.Entry, outcome *Outcome) {
+	ctx, cancel := context.WithTimeout(t.running, storeTimeout)
 	defer cancel()
-	if !c.storeInTrouble() && c.opt.Recorder.Err() == nil {
-		if stored, err := c.opt.Store.Append(ctx, entry); err == nil {
+	if t.seat != nil {
+		if t.seat.Err() != nil {
+			return
+		}
+		ctx, entry.Time = store.InTerm(ctx, t.seat.Term), time.Now()
+	}
+	if !t.storeInTrouble() && t.opt.Recorder.Err() == nil {
+		if stored, err := t.opt.Store.Append(ctx, entry); err == nil || errors.Is(err, store.ErrDeposed) {
 			outcome.Entry = stored.ID
 			return
 		}
 	}
-	c.opt.Recorder.Record(entry)
+	t.opt.Recorder.Record(entry)
 	outcome.Warnings = append(outcome.Warnings, "the store cannot be written now, so the entry waits in memory")
 }
 

@@ -125,7 +125,7 @@ func (c *Controller) leavingLocked(reported fleet.Replica) {
 	c.workers.Go(func() {
 		report, err := t.depart(leaver, cause, say)
 		if c.running.Err() == nil && !t.deposed() {
-			c.append(c.drainEntry(by, &report), &report.Outcome)
+			t.append(c.drainEntry(by, &report), &report.Outcome)
 		}
 		if ch != nil {
 			ch.departed(report, err)
@@ -163,8 +163,10 @@ func (ch *change) departed(report DrainReport, err error) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	ch.drains = append(ch.drains, report)
-	if len(report.Unknown) > 0 && !slices.Contains(ch.warnings, unknownWarning(report.Unknown)) {
-		ch.warnings = append(ch.warnings, unknownWarning(report.Unknown))
+	for _, warning := range report.routerWarnings() {
+		if !slices.Contains(ch.warnings, warning) {
+			ch.warnings = append(ch.warnings, warning)
+		}
 	}
 	if ch.departing--; err != nil {
 		ch.stopErr = err
@@ -183,6 +185,9 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 	}
 	if len(report.Unknown) > 0 {
 		requests += ", but for router " + list(report.Unknown) + ", which stayed silent"
+	}
+	if len(report.Late) > 0 {
+		requests += ", but for router " + list(report.Late) + ", which did not finish in time"
 	}
 	report.Summary = fmt.Sprintf("Drained %s in %s (timeout %s): %s", report.Replica, report.Drain, report.Timeout, requests)
 	switch {

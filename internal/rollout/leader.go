@@ -202,15 +202,20 @@ func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func
 }
 
 func (r *DrainReport) add(tally cluster.Tally) {
-	r.InFlight, r.Interrupted, r.Unknown = r.InFlight+tally.InFlight, r.Interrupted+tally.Moved, tally.Unknown
-	r.TimedOut = r.Interrupted > 0
-	if len(r.Unknown) > 0 {
-		r.Warnings = append(r.Warnings, unknownWarning(r.Unknown))
-	}
+	r.InFlight, r.Interrupted = r.InFlight+tally.InFlight, r.Interrupted+tally.Moved
+	r.TimedOut, r.Unknown, r.Late = r.Interrupted > 0, tally.Unknown, tally.Late
+	r.Warnings = append(r.Warnings, r.routerWarnings()...)
 }
 
-func unknownWarning(routers []string) string {
-	return fmt.Sprintf("router %s stayed silent until the deadline; if it is still running, it may have had requests there", list(routers))
+// routerWarnings name no replica, so that a change with many drains gives each once.
+func (r *DrainReport) routerWarnings() (warnings []string) {
+	for _, name := range r.Unknown {
+		warnings = append(warnings, fmt.Sprintf("router %s stayed silent until the deadline, so it may have had requests there; %s", name, cluster.ForgetHint(name)))
+	}
+	for _, name := range r.Late {
+		warnings = append(warnings, fmt.Sprintf("router %s is reporting, but had not finished the drain by the deadline, so it may have had requests there; see `muster status` on that router", name))
+	}
+	return warnings
 }
 
 // seated lets an orchestrator be written to only while the term lasts by the clock.

@@ -100,8 +100,10 @@ type DrainReport struct {
 	InFlight    int  `json:"in_flight"`
 	Interrupted int  `json:"interrupted"`
 	TimedOut    bool `json:"timed_out"`
-	// Unknown names the routers that stayed silent, and whose requests are not counted.
+	// Unknown names the routers that stayed silent, and Late those that reported but
+	// did not finish the drain in time. The requests of neither are counted.
 	Unknown []string `json:"unknown_routers,omitempty"`
+	Late    []string `json:"late_routers,omitempty"`
 	// Drain is the wait for those requests, and Stop the wait for the replica's end after it.
 	Drain   config.Seconds `json:"drain_s"`
 	Stop    config.Seconds `json:"stop_s,omitempty"`

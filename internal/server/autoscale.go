@@ -24,7 +24,7 @@ func (b *basis) scalesToZero() bool {
 
 func (p *servedPool) newScaler() (*autoscale.Loop, error) {
 	return autoscale.New(autoscale.Options{
-		Name: p.name, Pool: scaled{autoscale.Live(p.pool, p.rollout), p}, Record: p.server.recorder.Record,
+		Name: p.name, Pool: scaled{autoscale.Live(p.pool, p.rollout), p}, Record: p.recordIfLeading,
 		Settings: func() autoscale.Settings { return p.basis.Load().scaling() },
 	})
 }

@@ -41,6 +41,8 @@ func (s *Server) Change(ctx context.Context, by rollout.By, req api.ChangeReques
 		return outcome(p.rollout.Rollback(ctx, by, req.Deploy))
 	case api.Accept:
 		return outcome(p.accept(ctx, by, req.Replica))
+	case api.Forget:
+		return outcome(p.forget(ctx, by, req.Router))
 	case api.Check:
 		return outcome(s.Check(ctx, by, p.name))
 	case api.Drill:

@@ -34,6 +34,8 @@ type colleague struct {
 	// reloaded names the last reload that was asked of the leader.
 	reloaded atomic.Pointer[string]
 	news     atomic.Pointer[news]
+	// pod is this router's own, once Kubernetes has confirmed it.
+	pod atomic.Pointer[string]
 
 	// Only the Member's calls touch these.
 	counted map[string]count
@@ -133,7 +135,7 @@ func (c *colleague) run(ctx context.Context) {
 func (c *colleague) Report(inCompany bool) cluster.Report {
 	s, status := c.server, c.pool.Status()
 	report := cluster.Report{
-		Version: s.opt.Version, Started: s.started.UTC(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
+		Version: s.opt.Version, Started: s.started.UTC(), Place: c.place(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
 		Arrivals: c.arrivals.Load(), Drained: c.rollout.Drained(),
 	}
 	if rate, known := s.telemetry.Demand(c.name, time.Minute); known {
@@ -247,7 +249,7 @@ func (c *colleague) inherit(ctx context.Context, by rollout.By, req api.ChangeRe
 	by.Progress("router " + c.member.Name() + " has taken the lead, and this change with it")
 	report, err := c.rollout.Inherit(ctx, by, string(req.Action))
 	// The intent does not say how far these got, and doing them again does no harm.
-	if again := []api.Action{api.Drain, api.Resume, api.Scale, api.Check}; slices.Contains(again, req.Action) && (report == nil || req.Action == api.Drain) {
+	if again := []api.Action{api.Drain, api.Resume, api.Scale, api.Check, api.Forget}; slices.Contains(again, req.Action) && (report == nil || req.Action == api.Drain) {
 		return c.server.Change(ctx, by, req)
 	}
 	if report == nil {
@@ -287,7 +289,8 @@ func (p *servedPool) addRouters(facts *api.PoolFacts) {
 	}
 	for _, r := range facts.Routers {
 		if r.Role == cluster.Silent && !c.sole {
-			facts.Warnings = append(facts.Warnings, fmt.Sprintf("router %s has been silent for %s; the next drain waits for it until its timeout", r.Name, config.Seconds(r.Heard.Duration().Round(time.Second))))
+			facts.Warnings = append(facts.Warnings, fmt.Sprintf("router %s has been silent for %s, and every drain waits for it until its timeout; %s",
+				r.Name, config.Seconds(r.Heard.Duration().Round(time.Second)), cluster.ForgetHint(r.Name)))
 		}
 	}
 }

@@ -113,8 +113,8 @@ func (p *servedPool) recordDrill(ctx context.Context, by rollout.By, b *basis, r
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drillStoreTimeout)
 	defer cancel()
 	stored, err := p.server.store.Append(ctx, entry)
-	if report.Entry = stored.ID; err != nil {
-		p.server.recorder.Record(entry)
+	if report.Entry = stored.ID; err != nil && !errors.Is(err, store.ErrDeposed) {
+		p.recordIfLeading(entry)
 		report.Warnings = append(report.Warnings, "the store cannot be written now, so the drill's entry waits in memory")
 	}
 }

@@ -118,6 +118,7 @@ func (p *servedPool) start() {
 	p.parts.Go(func() { p.runScaler(ctx, ready) })
 	if p.colleague != nil {
 		p.parts.Go(func() { p.colleague.run(ctx) })
+		p.parts.Go(func() { p.colleague.keepUp(ctx) })
 	}
 	if p.trace != nil {
 		p.parts.Go(func() { p.trace.Run(ctx) })

@@ -40,6 +40,9 @@ func (s *Store) appendWith(ctx context.Context, e Entry, change func(*sql.Tx, En
 		return Entry{}, err
 	}
 	err = s.write(ctx, func(tx *sql.Tx) error {
+		if err := checkTerm(ctx, tx); err != nil {
+			return err
+		}
 		if e, err = d.insert(ctx, tx); err != nil || change == nil {
 			return err
 		}

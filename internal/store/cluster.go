@@ -66,14 +66,15 @@ func (s *Store) PutRouter(ctx context.Context, pool, name string, report json.Ra
 	return nil
 }
 
-// DeleteRouter takes a router off a pool's list, unless it has reported within silence.
-func (s *Store) DeleteRouter(ctx context.Context, pool, name string, silence time.Duration) error {
-	_, err := s.db.ExecContext(ctx, `DELETE FROM routers WHERE pool = $1 AND name = $2 AND ($3 = 0::bigint OR heard < `+clock+` - $3)`,
-		pool, name, silence.Microseconds())
+// DeleteRouter takes a router off a pool's list, unless it has reported within
+// silence, and reports whether it did.
+func (s *Store) DeleteRouter(ctx context.Context, pool, name string, silence time.Duration) (bool, error) {
+	deleted, err := s.touch(ctx, `DELETE FROM routers WHERE pool = $1 AND name = $2 AND ($3 = 0::bigint OR heard < `+clock+` - $3)`,
+		pool, storable(name), silence.Microseconds())
 	if err != nil {
-		return fmt.Errorf("take router %s off the list: %w", name, err)
+		return false, fmt.Errorf("take router %s off the list: %w", name, err)
 	}
-	return nil
+	return deleted, nil
 }
 
 // Routers returns, from one moment, a pool's lead and its routers other than
@@ -143,6 +144,26 @@ func (s *Store) PutStateIn(ctx context.Context, term Term, key string, value jso
 	return s.fenced(ctx, term, "save "+key, `WITH fence AS (UPDATE leaders SET revision = revision + 1 WHERE `+inTerm+` RETURNING pool)
 		INSERT INTO state SELECT pool, $3, $4 FROM fence ON CONFLICT (pool, name) DO UPDATE SET value = excluded.value
 		RETURNING CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`, key, string(value))
+}
+
+type termKey struct{}
+
+// InTerm returns a context under which Append fails with ErrDeposed once the term is over.
+func InTerm(ctx context.Context, term Term) context.Context {
+	return context.WithValue(ctx, termKey{}, term)
+}
+
+// checkTerm runs under the writers' lock, which TakeLead needs too.
+func checkTerm(ctx context.Context, tx *sql.Tx) error {
+	term, fenced := ctx.Value(termKey{}).(Term)
+	if !fenced {
+		return nil
+	}
+	found, err := collect(ctx, tx, scanOne[int64], `SELECT term FROM leaders WHERE `+inTerm, term.Pool, term.Number)
+	if err == nil && len(found) == 0 {
+		return ErrDeposed
+	}
+	return err
 }
 
 // fenced runs a statement that touches a row only in the term that is its $1 and $2.

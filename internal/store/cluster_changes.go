@@ -19,13 +19,17 @@ type Change struct {
 	Term int64
 	// Age is the time since it was asked for.
 	Age time.Duration
-	// Request may hold secrets, and is dropped once the change is done.
+	// Request may hold secrets, and is dropped once the change is done or has expired.
 	Request json.RawMessage
 	// View is what those who follow it are shown.
-	View json.RawMessage
+	View View
 	// Abort says who has asked for its end, if anyone.
 	Abort string
 }
+
+// View is a change as JSON. A redaction replaces Full with Bare, which must
+// hold none of the operator's words; Bare is not read back.
+type View struct{ Full, Bare json.RawMessage }
 
 // AddChange files a change from its ID, Pool, Request and View.
 func (s *Store) AddChange(ctx context.Context, c Change) error {
@@ -34,7 +38,8 @@ func (s *Store) AddChange(ctx context.Context, c Change) error {
 	_, err := s.touch(ctx, `DELETE FROM changes WHERE id IN
 		(SELECT id FROM changes WHERE pool = $1 AND (done <> 0 OR term = 0) ORDER BY asked DESC OFFSET $2)`, c.Pool, keptChanges)
 	if err == nil {
-		_, err = s.touch(ctx, `INSERT INTO changes VALUES ($1, $2, 0, `+clock+`, 0, $3, $4, '')`, c.ID, c.Pool, string(c.Request), string(c.View))
+		_, err = s.touch(ctx, `INSERT INTO changes VALUES ($1, $2, 0, `+clock+`, 0, $3, $4, $5, '')`,
+			c.ID, c.Pool, string(c.Request), string(c.View.Full), string(c.View.Bare))
 	}
 	if err != nil {
 		return fmt.Errorf("file the change: %w", err)
@@ -55,14 +60,28 @@ func (s *Store) ClaimChange(ctx context.Context, term Term, id string, patience 
 }
 
 // ShowChange replaces the view of a change that the term has claimed.
-func (s *Store) ShowChange(ctx context.Context, term Term, id string, view json.RawMessage, done bool) error {
-	return s.fenced(ctx, term, "show a change", `UPDATE changes SET shown = $4, done = $5::boolean::int,
-		request = CASE WHEN $5 THEN '{}' ELSE request END WHERE pool = $1 AND term = $2 AND id = $3`, id, string(view), done)
+func (s *Store) ShowChange(ctx context.Context, term Term, id string, view View, done bool) error {
+	return s.fenced(ctx, term, "show a change", `UPDATE changes SET shown = $4, bare = $6, done = $5::boolean::int,
+		request = CASE WHEN $5 THEN '{}' ELSE request END WHERE pool = $1 AND term = $2 AND id = $3`, id, string(view.Full), done, string(view.Bare))
 }
+
+// ExpireChanges ends the changes, of all pools, that no leader has claimed
+// within patience, and keeps only their bare views.
+func (s *Store) ExpireChanges(ctx context.Context, patience time.Duration) error {
+	_, err := s.touch(ctx, `UPDATE changes SET done = 1, request = '{}', `+makeBare+` WHERE term = 0 AND done = 0 AND asked < `+clock+` - $1`,
+		patience.Microseconds())
+	if err != nil {
+		return fmt.Errorf("drop the changes that no leader took: %w", err)
+	}
+	return nil
+}
+
+// makeBare assigns to a change what may outlast a redaction.
+const makeBare = `shown = bare, aborted = ''`
 
 // AbortChange asks for a change's end. The first reason given stands.
 func (s *Store) AbortChange(ctx context.Context, id, reason string) error {
-	if _, err := s.touch(ctx, `UPDATE changes SET aborted = $2 WHERE id = $1 AND aborted = ''`, id, reason); err != nil {
+	if _, err := s.touch(ctx, `UPDATE changes SET aborted = $2 WHERE id = $1 AND aborted = '' AND done = 0`, id, reason); err != nil {
 		return fmt.Errorf("abort change %s: %w", id, err)
 	}
 	return nil
@@ -92,7 +111,7 @@ func (s *Store) changes(ctx context.Context, where string, args ...any) ([]Chang
 		var micros int64
 		var request, view string
 		err = rows.Scan(&c.ID, &c.Pool, &c.Term, &micros, &request, &view, &c.Abort)
-		c.Age, c.Request, c.View = time.Duration(micros)*time.Microsecond, json.RawMessage(request), json.RawMessage(view)
+		c.Age, c.Request, c.View.Full = time.Duration(micros)*time.Microsecond, json.RawMessage(request), json.RawMessage(view)
 		return c, err
 	}, `SELECT id, pool, term, `+clock+` - asked, request, shown, aborted FROM changes WHERE `+where+` ORDER BY asked`, args...)
 	if err != nil {

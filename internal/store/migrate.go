@@ -96,6 +96,7 @@ var migrations = [][]string{{
 		done BIGINT NOT NULL,
 		request TEXT NOT NULL,
 		shown TEXT NOT NULL,
+		bare TEXT NOT NULL,
 		aborted TEXT NOT NULL)`,
 }}
 

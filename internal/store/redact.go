@@ -47,5 +47,8 @@ func erase(ctx context.Context, tx *sql.Tx, id, redaction int64) error {
 	if err == nil && len(erased) == 0 {
 		return config.Invalid("it is already redacted")
 	}
+	if err == nil { // A change's words repeat those of its entries, and nothing says which those are.
+		_, err = tx.ExecContext(ctx, `UPDATE changes SET `+makeBare+` WHERE done <> 0`)
+	}
 	return err
 }

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -15,6 +16,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"muster/internal/config"
@@ -222,4 +224,18 @@ func (f *Fleet) troubleLocked(topic, trouble string) {
 		f.troubles[topic] = trouble
 		f.report(fleet.Event{Kind: fleet.Trouble, Topic: "kubernetes " + topic, Evidence: trouble})
 	}
+}
+
+// PodRuns asks the API server whether any Pod of the namespace has this name and has not ended.
+func (f *Fleet) PodRuns(ctx context.Context, name string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// The Role allows a list, and no get.
+	found, err := f.client.pods.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	if err != nil {
+		return false, explain(ctx, "look for Pod "+name, err)
+	}
+	return slices.ContainsFunc(found.Items, func(pod corev1.Pod) bool {
+		return pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded
+	}), nil
 }
