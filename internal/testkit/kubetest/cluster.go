@@ -130,11 +130,17 @@ func (c *Cluster) writeKubeconfig(name, namespace, token string) string {
 
 // KubeconfigOf returns a kubeconfig with no rights but those of a ServiceAccount.
 func (c *Cluster) KubeconfigOf(namespace, account string) (string, error) {
-	var reply struct{ Status struct{ Token string } }
-	if err := c.Try(http.MethodPost, "/api/v1/namespaces/"+namespace+"/serviceaccounts/"+account+"/token", `{"spec":{}}`, &reply); err != nil {
+	token, err := c.tokenOf(namespace, account)
+	if err != nil {
 		return "", err
 	}
-	return c.writeKubeconfig(rand.Text(), namespace, reply.Status.Token), nil
+	return c.writeKubeconfig(rand.Text(), namespace, token), nil
+}
+
+func (c *Cluster) tokenOf(namespace, account string) (string, error) {
+	var reply struct{ Status struct{ Token string } }
+	err := c.Try(http.MethodPost, "/api/v1/namespaces/"+namespace+"/serviceaccounts/"+account+"/token", `{"spec":{}}`, &reply)
+	return reply.Status.Token, err
 }
 
 // Helm runs helm against the cluster, and returns what it wrote.

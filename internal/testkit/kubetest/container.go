@@ -36,7 +36,8 @@ func (p *Pod) startContainer(ctx context.Context, c corev1.Container) (*testkit.
 		return nil, fmt.Errorf("back-off pulling image %q: %w", c.Image, errNoImage)
 	}
 	env, err := p.environment(c)
-	if err = errors.Join(err, p.mountVolumes(), ctx.Err()); err != nil {
+	wrapper, credentials, credentialsErr := p.credentials()
+	if err = errors.Join(err, credentialsErr, p.mountVolumes(), ctx.Err()); err != nil {
 		return nil, err
 	}
 	argv := slices.Concat(c.Command, c.Args)
@@ -47,20 +48,12 @@ func (p *Pod) startContainer(ctx context.Context, c corev1.Container) (*testkit.
 		argv = slices.Insert(argv, 0, entryPoint)
 	}
 	// The shell looks a command up on the container's PATH.
-	argv = append([]string{"/bin/sh", "-c", `exec "$@"`, "sh"}, argv...)
+	argv = slices.Concat(wrapper, []string{"/bin/sh", "-c", `exec "$@"`, "sh"}, argv)
+	env = append(env, credentials...)
 	return testkit.Start(p.kubelet.cluster.t, argv, append(env, "PATH="+filepath.Dir(entryPoint), "GORACE=halt_on_error=1 atexit_sleep_ms=0")...), nil
 }
 
-// environment gives the ServiceAccount's token through KUBECONFIG, since it
-// cannot be mounted where in-cluster clients look for it.
 func (p *Pod) environment(c corev1.Container) (env []string, err error) {
-	cluster, spec := p.kubelet.cluster, &p.object.Spec
-	kubeconfig := os.DevNull
-	if spec.AutomountServiceAccountToken == nil || *spec.AutomountServiceAccountToken {
-		if kubeconfig, err = cluster.KubeconfigOf(p.object.Namespace, spec.ServiceAccountName); err != nil {
-			return nil, err
-		}
-	}
 	for _, variable := range c.Env {
 		if from := variable.ValueFrom; from != nil && from.SecretKeyRef != nil {
 			var secret corev1.Secret
@@ -71,7 +64,7 @@ func (p *Pod) environment(c corev1.Container) (env []string, err error) {
 		}
 		env = append(env, variable.Name+"="+p.outside(c).Replace(variable.Value))
 	}
-	return append(env, "KUBECONFIG="+kubeconfig), nil
+	return append(env, "HOSTNAME="+p.object.Name), nil
 }
 
 // mountVolumes makes every volume a folder, and fills those of ConfigMaps.

@@ -64,6 +64,9 @@ func (p *Pod) Output() string {
 // Crash kills its container, as running out of memory would.
 func (p *Pod) Crash() { p.process.Load().Kill() }
 
+// Freeze stops its container from running, as if its node were cut off.
+func (p *Pod) Freeze() error { return p.process.Load().Signal(syscall.SIGSTOP) }
+
 func (p *Pod) run(ctx context.Context) {
 	if len(p.object.Spec.NodeSelector) > 0 {
 		p.call(ctx, http.MethodPatch, "/status",
