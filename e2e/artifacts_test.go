@@ -50,11 +50,11 @@ func TestALockedStoreStopsNoInference(t *testing.T) {
 	traffic := testkit.KeepStreaming(t, 2, testkit.Chat{URL: server.URL, Tokens: 50})
 	send(t, syscall.SIGKILL, replicas[0].PID)
 	testkit.Eventually(t, "status to report it", func() bool { return strings.Contains(o.Run("status", "--json"), "cannot be written") })
-	o.AwaitServing(2)
+	awaitRestart(o, replicas[0])
 	traffic.StopWhole()
 
 	if _, err := db.Exec("ROLLBACK"); err != nil {
 		t.Fatal(err)
 	}
-	testkit.Eventually(t, "the waiting entry to be written", func() bool { return strings.Contains(o.Run("log"), "SIGKILL") })
+	awaitLog(t, o, "", "SIGKILL")
 }

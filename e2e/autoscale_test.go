@@ -20,5 +20,5 @@ func TestAutoscalingFollowsDemandUpAndDownWithNoBrokenStream(t *testing.T) {
 	steady.StopWhole()
 
 	testkit.Eventually(t, "both drains' entries", func() bool { return strings.Count(o.Run("log", "--kind", "drain"), "Drained") == 2 })
-	expectIn(t, o.Run("log", "--kind", "autoscale"), "Scaling from 1 to", "to 1:", "÷ 180/min a replica")
+	awaitLog(t, o, "--kind autoscale", "Scaling from 1 to", "to 1:", "÷ 180/min a replica")
 }

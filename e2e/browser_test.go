@@ -99,7 +99,7 @@ func TestAnOperatorWorksInABrowser(t *testing.T) {
 	b.do("say why", chromedp.SetValue(`//input[@name="why"]`, "driver <b>upgrade</b>"))
 	b.follow(`//button[@class="primary"]`)
 	o.AwaitReplicas("r1 to be drained", func(replicas []testkit.Replica) bool { return replicas[0].State == "drained" })
-	testkit.Eventually(t, "the drain's entry", func() bool { return strings.Contains(o.Run("log", "--kind", "drain"), "upgrade") })
+	awaitLog(t, o, "--kind drain", "upgrade")
 	b.do("open the thread", chromedp.Navigate(server.Admin+"/thread?kind=drain"))
 	b.see("article", "driver <b>upgrade</b>")
 	b.see("article", "Ada (declared) as on-call (verified)")

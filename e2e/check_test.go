@@ -9,7 +9,7 @@ import (
 func TestCheckPassesOnAHealthyRealPool(t *testing.T) {
 	o, _, _ := servePool(t, 2, testkit.LlamaCommand(t))
 	expectIn(t, o.Run("check"), "same 2 greedy answers", "muster refuses them", "The check passed on 2 of 2")
-	expectIn(t, o.Run("log"), "The check passed")
+	awaitLog(t, o, "", "The check passed")
 }
 
 func TestCheckNamesTheReplicaThatBreaksTheRule(t *testing.T) {

@@ -27,11 +27,12 @@ func TestKillingAReplicaBreaksNoStream(t *testing.T) {
 			send(t, syscall.SIGKILL, replicas[0].PID)
 			expectSameText(t, traffic.StopWhole())
 
+			awaitRestart(o, replicas[0])
 			o.AwaitServing(3)
 			if totals := counts(o); totals.Continuations == 0 || totals.Ejections != 1 || totals.Restarts != 1 {
 				t.Errorf("counts: %+v", totals)
 			}
-			expectIn(t, o.Run("log"), replicas[0].Name, "killed")
+			awaitLog(t, o, "", replicas[0].Name, "killed")
 		})
 	}
 }
@@ -42,15 +43,16 @@ func TestStreamsLeaveAReplicaThatHangsWithAGreenProbe(t *testing.T) {
 	hung := replicas[0]
 	traffic := testkit.KeepStreaming(t, 9, testkit.Chat{URL: server.URL, Tokens: 100})
 	call(t, http.MethodPost, hung.URL+"/sim/faults", "", `{"hang": true}`)
+	status, _ := call(t, http.MethodGet, hung.URL+"/health", "", "")
 	exchanges := traffic.StopWhole()
-	if status, _ := call(t, http.MethodGet, hung.URL+"/health", "", ""); status != http.StatusOK || counts(o).Continuations == 0 {
+	if status != http.StatusOK || counts(o).Continuations == 0 {
 		t.Errorf("its probe gave %d, and the counts are %+v", status, counts(o))
 	}
 	expectSameText(t, exchanges)
 
 	testkit.Eventually(t, "the hung replica to be replaced", func() bool { return !alive(hung.PID) })
 	o.AwaitServing(3)
-	expectIn(t, o.Run("log"), "no output for")
+	awaitLog(t, o, "", "no output for")
 }
 
 func TestTheNextServeAdoptsTheReplicas(t *testing.T) {

@@ -32,7 +32,7 @@ func TestAFullDiskStopsNoInference(t *testing.T) {
 	traffic := testkit.KeepStreaming(t, 2, testkit.Chat{URL: server.URL, Tokens: 50})
 	send(t, syscall.SIGKILL, replicas[0].PID)
 	testkit.Eventually(t, "status to report it", func() bool { return strings.Contains(o.Run("status", "--json"), "cannot be written") })
-	o.AwaitServing(2)
+	awaitRestart(o, replicas[0])
 	o.Run("drain", replicas[1].Name)
 	o.Run("resume", replicas[1].Name)
 	if ran := o.Try("scale", "3"); ran.Code != 1 || len(o.Replicas()) != 2 {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -80,6 +81,27 @@ func expectIn(t *testing.T, text string, parts ...string) {
 			t.Errorf("%q is missing from:\n%s", part, text)
 		}
 	}
+}
+
+// awaitLog waits until `muster log` with these flags shows every part, and returns
+// it. The server writes most entries a moment after what they tell of.
+func awaitLog(t *testing.T, o *testkit.Operator, flags string, parts ...string) (log string) {
+	t.Helper()
+	testkit.Eventually(t, fmt.Sprintf("the thread to hold %q", parts), func() bool {
+		log = o.Run(strings.Fields("log " + flags)...)
+		return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(log, part) })
+	})
+	return log
+}
+
+// awaitRestart waits until a killed replica serves again. AwaitServing could be
+// satisfied before muster has seen the death.
+func awaitRestart(o *testkit.Operator, killed testkit.Replica) {
+	o.AwaitReplicas(killed.Name+" to serve again", func(replicas []testkit.Replica) bool {
+		return slices.ContainsFunc(replicas, func(r testkit.Replica) bool {
+			return r.Name == killed.Name && r.PID != killed.PID && r.State == "serving"
+		})
+	})
 }
 
 // expectSameText asks each prompt again, undisturbed, and compares the answers.

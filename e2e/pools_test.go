@@ -54,7 +54,7 @@ func TestSeveralPoolsShareOneAddressAndReload(t *testing.T) {
 	if len(after) != 2 || after[1].Pool != "tiny" || slices.ContainsFunc(before, func(r testkit.Replica) bool { return r.Pool == "code" && alive(r.PID) }) {
 		t.Errorf("after the reload: %+v", after)
 	}
-	expectIn(t, o.Run("log", "--pool", "chat"), "policy work -> round-robin")
+	awaitLog(t, o, "--pool chat", "policy work -> round-robin")
 	expectIn(t, o.Run("config", "--pool", "chat"), "round-robin", "line 7")
 
 	write(pool("chat", 1, ""))
@@ -97,5 +97,5 @@ func TestAPoolAtZeroStartsAReplicaForItsFirstRequest(t *testing.T) {
 	if a := ask(t, testkit.Chat{URL: server.URL}); a.Err != nil {
 		t.Error(a.Err)
 	}
-	testkit.Eventually(t, "the decision's entry", func() bool { return strings.Contains(o.Run("log", "--json"), `"autoscale"`) })
+	awaitLog(t, o, "--json", `"autoscale"`)
 }

@@ -171,6 +171,7 @@ func routersActAsOne(t *testing.T, store string) {
 	urls := startSims(t, 3, "--service-time", "2s")
 	routers := serveRouters(t, store, 2, urls[:2])
 	leader, follower := routers[0], routers[1]
+	testkit.Eventually(t, "each router to list both", func() bool { return len(leader.routers()) == 2 && len(follower.routers()) == 2 })
 	expectIn(t, lineOf(follower.Run("status"), leader.self().Name), "leader")
 	expectIn(t, lineOf(leader.Run("status"), follower.self().Name), "follower")
 
@@ -207,7 +208,7 @@ func routersActAsOne(t *testing.T, store string) {
 			t.Errorf("the thread has %d %s entries, want %d", len(log.Entries), kind, most)
 		}
 	}
-	if log := leader.Run("log", "--kind", "health"); strings.Count(log, "u3 is serving") != 1 {
+	if log := awaitLog(t, leader.Operator, "--kind health", "u3 is serving"); strings.Count(log, "u3 is serving") != 1 {
 		t.Errorf("u3's start should have one entry:\n%s", log)
 	}
 
@@ -224,7 +225,7 @@ func routersActAsOne(t *testing.T, store string) {
 
 	leader.server.Stop()
 	follower.Run("drain", "u3")
-	expectIn(t, follower.Run("log"), "gave up the lead")
+	awaitLog(t, follower.Operator, "", "gave up the lead")
 }
 
 func routersWaitForTheSilent(t *testing.T, store string) {
@@ -397,7 +398,7 @@ func TestRestartingPostgreSQLUnderLoadFailsNoChatRequest(t *testing.T) {
 		}
 	}
 	routers[0].server.AwaitOutput("lost the lead")
-	expectIn(t, routers[1].Run("status"), "changes are refused")
+	testkit.Eventually(t, "the follower to warn of it", func() bool { return strings.Contains(routers[1].Run("status"), "changes are refused") })
 	postgres.Start(t)
 
 	testkit.Eventually(t, "changes to be accepted again", func() bool { return routers[1].Try("drain", "u1").Code == 0 })

@@ -113,11 +113,12 @@ func TestAPoolThatIsTooSmallFails(t *testing.T) {
 			g.job.Peak, g.job.Base = 2, 2
 			g.want(Failed, "too small", "leaves 1")
 		},
-		// One replica carries 10/s, whatever the sizing says, and restarts at once.
+		// One replica carries 30/s, whatever the sizing says, and restarts at once. With
+		// this many slots, no run of arrivals overloads two replicas or spares one.
 		"a sizing that flatters it": func(t *testing.T) {
 			g := newRig(t, "kill")
-			g.engine = sim.Options{Slots: 4, ServiceTime: 400 * time.Millisecond}
-			g.job.Peak, g.job.Base, g.job.Target, g.job.Phase = 18, 1, slo.Target{TTFT: 700 * time.Millisecond}, config.Seconds(3*time.Second)
+			g.engine = sim.Options{Slots: 12, ServiceTime: 400 * time.Millisecond}
+			g.job.Peak, g.job.Base, g.job.Target, g.job.Phase = 50, 1, slo.Target{TTFT: 700 * time.Millisecond}, config.Seconds(3*time.Second)
 			if s := g.run(t.Context()).Scenarios[0]; s.Status != Failed || !slices.ContainsFunc(s.Reasons, containing("clearly under the limit of 90%")) {
 				t.Errorf("%s: %v %v %v", s.Status, s.Reasons, s.Notes, s.Row())
 			}

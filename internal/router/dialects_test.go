@@ -43,7 +43,6 @@ func (g *rig) wantOwnReply(engineURL, path, body string, headers ...string) {
 	if body == "" {
 		method = http.MethodGet
 	}
-	headers = append(headers, "Connection", "close") // llama.cpp drops a kept one after a stream
 	g.do(method, engineURL+path, body, headers...)
 	own, got := g.do(method, engineURL+path, body, headers...), g.do(method, path, body, headers...)
 	if own.status != 200 || got.status != 200 || unsteady.ReplaceAllString(got.body, "") != unsteady.ReplaceAllString(own.body, "") {

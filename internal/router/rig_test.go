@@ -232,6 +232,12 @@ func (g *rig) awaitIdle() {
 func (g *rig) wantEndings(want ...pool.Ending) {
 	g.t.Helper()
 	g.awaitIdle()
+	// An attempt is counted out before it is reported.
+	testkit.Eventually(g.t, fmt.Sprint("the endings ", want), func() bool {
+		g.pool.mu.Lock()
+		defer g.pool.mu.Unlock()
+		return len(g.pool.endings) >= len(want)
+	})
 	g.pool.mu.Lock()
 	defer g.pool.mu.Unlock()
 	if fmt.Sprint(g.pool.endings) != fmt.Sprint(want) {
@@ -256,6 +262,7 @@ func (g *rig) open(method, url, body string, headers ...string) *http.Response {
 	if err != nil {
 		g.t.Fatal(err)
 	}
+	request.Close = !strings.HasPrefix(url, g.url+"/") // llama.cpp drops a kept connection after a stream
 	request.Header.Set("Content-Type", "application/json")
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])

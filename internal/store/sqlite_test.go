@@ -23,7 +23,7 @@ const writerDir = "MUSTER_TEST_WRITER_DIR"
 func TestKillsLoseNoAcknowledgedEntry(t *testing.T) {
 	if dir := os.Getenv(writerDir); dir != "" {
 		s := open(t, dir)
-		for range 1000 {
+		for range 100_000 { // more than its pipe holds, so it cannot finish before the kill
 			e := note(t, s, "acknowledged once printed")
 			fmt.Println(Head{e.ID, e.Seal.Hash})
 		}
