@@ -37,12 +37,14 @@ type basis struct {
 
 // readBasis is the basis at a start or a reload, when the newest sizing gives the count.
 func (s *Server) readBasis(ctx context.Context, given config.Pool, running engine.Identity) (*basis, error) {
-	b, err := basis{given: given}.reread(ctx, s.store, running)
+	// The count is judged as at a start, with no engine known. Otherwise a reload
+	// after the deploy of another model would shrink the pool to the default of one.
+	b, err := basis{given: given}.reread(ctx, s.store, engine.Identity{})
 	if err != nil {
 		return nil, err
 	}
 	b.counted = b.sizing
-	return b.settled(), nil
+	return b.reread(ctx, s.store, running)
 }
 
 // reread returns the basis with what the store holds now. running is the pool's
@@ -63,11 +65,27 @@ func (b basis) reread(ctx context.Context, thread *store.Store, running engine.I
 	b.latest, b.measurement, b.sizing = latest, latest, sizing
 	if latest != nil && !b.describes(latest, running) {
 		b.measurement = nil
-		if sizing != nil && sizing.Measurement != nil && sizing.Measurement.Entry == latest.Entry {
-			b.sizing = nil
-		}
+	}
+	switch m, err := sizedFrom(ctx, thread, sizing); {
+	case err != nil:
+		return nil, fmt.Errorf("read the measurement that pool %s was sized from: %w", name, err)
+	case m != nil && !b.describes(m, running):
+		b.sizing = nil
 	}
 	return b.settled(), nil
+}
+
+// sizedFrom is the measurement that a sizing rests on, which need not be the
+// newest. It is nil if there is none, or if it was redacted.
+func sizedFrom(ctx context.Context, thread *store.Store, z *plan.Sizing) (*measure.Measurement, error) {
+	if z == nil || z.Measurement == nil {
+		return nil, nil
+	}
+	entry, err := thread.Get(ctx, z.Measurement.Entry)
+	if err != nil || entry.RedactedBy != 0 {
+		return nil, err
+	}
+	return measure.FromEntry(entry)
 }
 
 // describes reports whether m is of this pool's engine and model. The figures of
