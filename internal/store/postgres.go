@@ -3,10 +3,12 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"muster/internal/config"
@@ -28,6 +30,22 @@ func openPostgres(location string) (*Store, error) {
 	db.SetMaxOpenConns(8)
 	db.SetConnMaxIdleTime(5 * time.Minute)
 	return newStore(db, postgresDialect{}, config.MaskURL(location)), nil
+}
+
+// postgresFix says what to do about a failure to open a store, where that is known.
+func postgresFix(err error) string {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return map[string]string{
+			"3D000": "create the database first, as with `createdb`",
+			"3F000": "create the schema that search_path names, and let this user create tables in it",
+			"42501": "let this user create and use tables in the schema",
+			"28P01": "give the right password in the URL, PGPASSWORD or ~/.pgpass",
+		}[refusal.Code]
+	}
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		return "check the URL, and that PostgreSQL runs there"
+	}
+	return ""
 }
 
 type postgresDialect struct{}

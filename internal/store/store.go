@@ -74,6 +74,8 @@ func (s *Store) ready(ctx context.Context) (*Store, error) {
 	err := s.migrate(ctx, migrations)
 	if IsDamaged(err) {
 		err = fmt.Errorf("%w (%w); `muster restore FILE` puts a backup in its place", ErrDamaged, err)
+	} else if fix := postgresFix(err); fix != "" {
+		err = fmt.Errorf("%w; %s", err, fix)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s: %w", s.location, err), s.Close())

@@ -53,6 +53,18 @@ func TestBothDatabases(t *testing.T) {
 	t.Run("PostgreSQL", func(t *testing.T) {
 		server := testkit.StartPostgres(t)
 		suite(t, func(t *testing.T) string { return server.NewStore(t) })
+		t.Run("a store that cannot be opened names the fix", func(t *testing.T) {
+			location := server.NewStore(t)
+			for fix, location := range map[string]string{
+				"create the database": location + "&dbname=absent",
+				"create the schema":   location + "_absent",
+				"PostgreSQL runs":     fmt.Sprintf("postgres://muster@127.0.0.1:%d/muster", testkit.FreePort(t)),
+			} {
+				if _, err := Open(t.Context(), location); err == nil || !strings.Contains(err.Error(), fix) {
+					t.Errorf("got %v; want it to say %q", err, fix)
+				}
+			}
+		})
 		t.Run("a store outlives a restart of the server", func(t *testing.T) {
 			s := open(t, server.NewStore(t))
 			note(t, s, "before")
