@@ -12,6 +12,16 @@ func TestCheckPassesOnAHealthyRealPool(t *testing.T) {
 	awaitLog(t, o, "", "The check passed")
 }
 
+func TestCheckSaysWhichReplicasAnswerAlike(t *testing.T) {
+	t.Parallel()
+	o := testkit.NewOperator(t)
+	o.Serve("--replica", testkit.StartSim(t).URL, "--replica", testkit.StartSim(t).URL, "--replica", testkit.StartSim(t, "--weights", "other").URL)
+	o.AwaitReplicas("the odd one to be judged", func(r []testkit.Replica) bool { return len(r) == 3 && r[2].State == "unhealthy" })
+	o.AwaitServing(2)
+	o.Run("accept", "u3", "--why", "a trial")
+	expectIn(t, o.Run("check"), "greedy answers differ: u1, u2 against u3")
+}
+
 func TestCheckNamesTheReplicaThatBreaksTheRule(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

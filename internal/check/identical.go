@@ -86,7 +86,7 @@ func (r *run) compareAnswers(ctx context.Context) {
 		for _, names := range slices.SortedFunc(maps.Values(byAnswers), slices.Compare) {
 			groups = append(groups, strings.Join(names, ", "))
 		}
-		r.find(Warning, "", "greedy answers differ between "+strings.Join(groups, " and "),
+		r.find(Warning, "", "greedy answers differ: "+strings.Join(groups, " against "),
 			"batching on a GPU can do that; check again on an idle pool, and if they still differ, compare the weights and sampling flags")
 	}
 	r.passUnlessFound("every replica gave the same %d greedy answers", len(questions))

@@ -214,7 +214,7 @@ func needsPeer(d *drill) error {
 // needsFaults is for the scenarios that injure a replica.
 func needsFaults(d *drill) error {
 	if !slices.ContainsFunc(d.Fleet.Replicas, func(r rollout.ReplicaStatus) bool { return r.Managed }) {
-		return skip("muster does not start these replicas, so it cannot injure one")
+		return skip("muster does not start these replicas, so it cannot injure one; serve them from a command, or with --start-command, --stop-command and --kill-command")
 	}
 	return needsPeer(d)
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -104,7 +105,10 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 // prepare checks the options and opens the gate's port.
 func (opt Options) prepare() (listener net.Listener, err error) {
 	check := fleet.CheckCommand
-	if opt.EnginePort != 0 && len(opt.Command) > 0 {
+	if len(opt.Command) > 0 && !strings.Contains(strings.Join(opt.Command, " "), "{port}") {
+		if opt.EnginePort == 0 {
+			return nil, config.Invalid("the command has no {port}; put {port} where the engine takes its port, or name its fixed port with --engine-port")
+		}
 		check = fleet.CheckProgram
 	}
 	if err := check(opt.Command); err != nil {

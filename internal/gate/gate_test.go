@@ -271,7 +271,7 @@ func TestAnEngineThatIgnoresSIGTERMIsKilled(t *testing.T) {
 
 func TestBadOptionsNameTheFix(t *testing.T) {
 	for want, opt := range map[string]Options{
-		"no {port}":        {Listen: ":0", Command: []string{"sleep", "1"}},
+		"--engine-port":    {Listen: ":0", Command: []string{"sleep", "1"}},
 		"is missing":       {Listen: ":0", EnginePort: 9},
 		"was not found":    {Listen: ":0", Command: []string{"no-such-engine"}, EnginePort: 9},
 		"write it like":    {Listen: "http://localhost", Command: []string{"sleep", "{port}"}},

@@ -2,6 +2,7 @@ package pages
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -97,10 +98,8 @@ func writeFile(path string, write func(io.Writer) error) error {
 		return fmt.Errorf("write the export: %w", err)
 	}
 	buffered := bufio.NewWriter(file)
-	if err := errors.Join(write(buffered), buffered.Flush(), file.Close()); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return nil
+	// A failure of the file names its path already, and one of the thread is not about the file.
+	return errors.Join(cmp.Or(write(buffered), buffered.Flush()), file.Close())
 }
 
 var numberedFile = regexp.MustCompile(`^(page-|` + entriesDir + `/)(\d{1,18})\.html$`)

@@ -90,6 +90,14 @@ func TestExportOverwritesNoOtherFile(t *testing.T) {
 	}
 }
 
+func TestAThreadThatCannotBeReadIsNotBlamedOnAFile(t *testing.T) {
+	refused := errors.New("the token is only for one pool")
+	_, err := Export(t.TempDir(), Thread{}, func(yield func(store.Entry, error) bool) { yield(store.Entry{}, refused) })
+	if err == nil || err.Error() != refused.Error() {
+		t.Errorf("got %v; want %v", err, refused)
+	}
+}
+
 func TestAnyChangeToAnExportFailsVerify(t *testing.T) {
 	h := newHistory(t).fiveSteps()
 	noted := must(h.Store.Head(t.Context()))

@@ -128,7 +128,7 @@ func TestResponsesRefusals(t *testing.T) {
 		g.post(responsesPath, turnBody("sim", c.fields)).wantError(t, 400, c.code, c.saying)
 	}
 	g.post(responsesPath, turnBody("sim", `"input":"`+strings.Repeat("x", 200_001)+`"`)).wantError(t, 413, "conversation_too_large", "--responses-bytes")
-	g.post(responsesPath+"/resp_1/cancel", "").wantError(t, 404, "unknown_route", "")
+	g.post(responsesPath+"/resp_1/cancel", "").wantError(t, 404, "unknown_route", "DELETE /v1/responses/{id}")
 	g.do(http.MethodDelete, responsesPath+"/resp_1/input_items", "").wantError(t, 405, "wrong_method", "GET")
 	if calls := stage.calls.Load(); calls != 0 {
 		t.Errorf("%d of them reached the engine", calls)

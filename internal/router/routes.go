@@ -90,6 +90,9 @@ func routeList() string {
 	paths := slices.Sorted(maps.Keys(routes))
 	for i, path := range paths {
 		paths[i] = routes[path].method + " " + path
+		if path == responsePath {
+			paths[i] += ", DELETE " + path
+		}
 	}
 	return strings.Join(paths, ", ")
 }
