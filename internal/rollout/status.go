@@ -18,6 +18,9 @@ func (c *Controller) Status() Status {
 	if c.orchestrator != nil { // No flag says what the cluster declares.
 		status.Orchestrator, status.Differences = c.declared.Name, nil
 	}
+	if status.Desired == 0 && c.orchestrator == nil && in.Spec.IsZero() { // A DNS name wants what it lists.
+		status.Desired = len(where(replicas, func(r replica) bool { return !r.leaving }))
+	}
 	if !in.Spec.IsZero() {
 		status.Version = new(versionOf(in.Spec))
 	}
