@@ -155,7 +155,8 @@ func TestSeveralRouters(t *testing.T) {
 		"wait for a silent one, and not one that left": routersWaitForTheSilent,
 		"finish the deploy of a killed leader":         routersFinishADeploy,
 		"take the lead from a frozen leader":           routersDeposeTheFrozen,
-		"all reload, accept and measure":               routersReloadAcceptAndMeasure,
+		"all reload, accept, measure and drill":        routersReloadAcceptAndMeasure,
+		"follow a DNS name":                            routersFollowDNS,
 		"share a conversation":                         routersShareAConversation,
 		"do not share children":                        routersDoNotShareChildren,
 	} {
@@ -317,7 +318,8 @@ func routersDeposeTheFrozen(t *testing.T, store string) {
 }
 
 func routersReloadAcceptAndMeasure(t *testing.T, store string) {
-	routers := serveRouters(t, store, 2, startSims(t, 2))
+	// A short context keeps the drill's long streams short.
+	routers := serveRouters(t, store, 2, startSims(t, 2, "--context-length", "320"))
 	leader, follower := routers[0], routers[1]
 	for _, r := range routers {
 		if err := os.WriteFile(filepath.Join(r.Dir, "muster.yaml"), []byte("max-queue: 77\n"), 0o600); err != nil {
@@ -327,7 +329,7 @@ func routersReloadAcceptAndMeasure(t *testing.T, store string) {
 	expectIn(t, follower.Run("reload"), "max-queue")
 	follower.server.AwaitOutput("Reloaded; changed: max-queue")
 
-	if ran := follower.Try("add", testkit.StartSim(t, "--weights", "other").URL); ran.Code != 1 {
+	if ran := follower.Try("add", testkit.StartSim(t, "--weights", "other", "--context-length", "320").URL); ran.Code != 1 {
 		t.Errorf("adding a replica that differs: exit %d, %s", ran.Code, ran.Stderr)
 	}
 	follower.Run("accept", "u3", "--why", "the same weights under another label")
@@ -339,6 +341,30 @@ func routersReloadAcceptAndMeasure(t *testing.T, store string) {
 	leader.Try("abort") // What it reports depends on how far the measurement got.
 	_ = measuring.Wait()
 	follower.AwaitServing(3)
+
+	leader.AwaitServing(3)
+	traffic := follower.keepStreaming(t, 3)
+	expectAllPassed(t, runDrill(t, follower.Operator, "drain"), []string{"drain"})
+	traffic.StopWhole()
+}
+
+func routersFollowDNS(t *testing.T, store string) {
+	url := startSims(t, 1, "--service-time", "1s")[0]
+	var routers []sharedRouter
+	for range 2 {
+		o := operatorOn(t, store)
+		routers = append(routers, sharedRouter{o, o.Serve("--continuation", "off", "--dns", strings.Replace(url, "127.0.0.1", "localhost", 1))})
+		o.AwaitServing(1)
+	}
+	leader, follower := routers[0], routers[1]
+	expectIn(t, follower.Run("status"), "1 serving (1 wanted)")
+	traffic := follower.keepStreaming(t, 2)
+	traffic.Last()
+	leader.Run("drain", leader.Replicas()[0].Name)
+	if state, held := follower.Replicas()[0].State, simStats(t, url).Held; state != "drained" || held != 0 {
+		t.Errorf("after the leader's drain, the follower's replica is %s, and holds %d", state, held)
+	}
+	traffic.StopWhole()
 }
 
 func routersShareAConversation(t *testing.T, store string) {

@@ -17,9 +17,9 @@ import (
 // names, and sends every request and command to the one that does not lead.
 func testSharedStore(t *testing.T, cluster *kubetest.Cluster) {
 	t.Logf("the routers have in-cluster credentials: %t", kubetest.MountsTokens())
-	// Any steady traffic at all needs the second Pod.
+	// The traffic is several times what needs the second Pod.
 	r := install(t, cluster, "shared", 1, "store.secret=postgres,settings.continuation=off,settings.allow-anonymous=true",
-		"settings.autoscale=1:2,settings.per-replica=1/min,settings.spare=0")
+		"settings.autoscale=1:2,settings.per-replica=1/s,settings.spare=0")
 	r.Call(t, http.MethodPost, r.core("secrets"), fmt.Sprintf(`{"metadata":{"name":"postgres"},"stringData":{"url":%q}}`, testkit.StartPostgres(t).NewStore(t)), nil)
 	// One after the other, so that the first leads.
 	r.Call(t, http.MethodPatch, r.apps("deployments/llm-muster"), `{"spec":{"replicas":1}}`, nil)
@@ -27,7 +27,7 @@ func testSharedStore(t *testing.T, cluster *kubetest.Cluster) {
 	r.Call(t, http.MethodPatch, r.apps("deployments/llm-muster"), `{"spec":{"replicas":2}}`, nil)
 	urls, operators := r.routers(2)
 	other := slices.IndexFunc(r.pods("router"), func(pod corev1.Pod) bool { return pod.Name != leader.Name })
-	follower, traffic := operators[other], stream(t, urls[other], 4)
+	follower, traffic := operators[other], stream(t, urls[other], 8)
 	follower.AwaitServing(2)
 
 	deploying := follower.Start(deploy("engine:2", "--skip-canary", "--as", "alice")...)
