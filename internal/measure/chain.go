@@ -23,6 +23,8 @@ type chain struct {
 	stay   []float64 // seconds at each count, per departure from it
 	level  []int     // each count's level
 	levels []level
+	// parts is how many levels, from the second on, the lowest was split into.
+	parts int
 	// tailStay stands for the counts never reached, where every arrival is
 	// taken to miss.
 	tailStay float64
@@ -72,10 +74,19 @@ func (c *chain) refineLowest(loneSeconds float64, lightestMiss int) {
 	for n := 1; n < top; n++ {
 		// Requests leave at least as often as a lone one does.
 		c.stay[n] = min(c.stay[n], max(loneSeconds, c.stay[top]))
-		if 2*n <= lightestMiss {
-			c.level[n] = 0
-		}
 	}
+	// Each count answers for its own misses, and one far below every miss for none.
+	for n := 1; n <= top; n++ {
+		if n == top || 2*n > lightestMiss {
+			c.parts++
+		}
+		c.level[n] = c.parts
+	}
+	added := max(c.parts-1, 0)
+	for n := top + 1; n < len(c.level); n++ {
+		c.level[n] += added
+	}
+	c.levels = append(c.levels, make([]level, added)...)
 }
 
 // loneSeconds is the most that a request is likely to take on average with the
@@ -83,8 +94,8 @@ func (c *chain) refineLowest(loneSeconds float64, lightestMiss int) {
 func (s *Search) loneSeconds() float64 {
 	const doubt = 3
 	var took []float64
-	for _, r := range s.records[:min(len(s.records), idleRequests)] {
-		if r.Phase == PhaseIdle && isWhole(r) {
+	for i := 0; i < len(s.records) && len(took) < idleRequests; i++ {
+		if r := s.records[i]; isLone(r) && isWhole(r) {
 			took = append(took, r.E2E.Seconds())
 		}
 	}
@@ -178,6 +189,13 @@ func (c *chain) missShares(rate float64) []float64 {
 		for _, life := range l.lateMisses {
 			logWeight := life.arrivals*logRate - life.logRates - rate*life.seconds + life.expected
 			misses[i] += math.Exp(min(logWeight, maxLogWeight))
+		}
+	}
+	// A part has few arrivals, so it gets one more that fares as those of all parts do.
+	if all := sum(arrivals[1 : 1+c.parts]); all > 0 {
+		share := sum(misses[1:1+c.parts]) / all
+		for i := 1; i <= c.parts; i++ {
+			misses[i], arrivals[i] = misses[i]+share, arrivals[i]+1
 		}
 	}
 	return rising(misses, arrivals)

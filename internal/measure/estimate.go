@@ -3,13 +3,11 @@ package measure
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"time"
 
 	"gonum.org/v1/gonum/stat"
-	"gonum.org/v1/gonum/stat/distuv"
 
 	"muster/internal/config"
 	"muster/internal/slo"
@@ -31,9 +29,6 @@ const (
 
 // ErrTooLittle reports a search that ended before any rate could be estimated.
 var ErrTooLittle = errors.New("too few requests finished to estimate a rate")
-
-// errIdleFails marks a replica that fails requests with no load on it.
-var errIdleFails = errors.New("the replica fails requests that it has to itself")
 
 // Estimate is what a search found, in requests per second.
 type Estimate struct {
@@ -88,6 +83,9 @@ func departed(stretches []*stretch) (count float64) {
 func (s *Search) Estimate() (Estimate, error) {
 	if len(s.stretches) == 0 {
 		return Estimate{}, ErrTooLittle
+	}
+	if err := cmp.Or(s.judgeErrors(), s.judgeLone()); err != nil {
+		return Estimate{}, err
 	}
 	blocks, c := s.evidence(s.stretches[len(s.stretches)-1].rate)
 	held := heldRate(blocks)
@@ -159,56 +157,6 @@ func (s *Search) standardError(records []Record, steepness float64) float64 {
 	rarity := math.Sqrt(math.Log(s.target.MissShare()) / math.Log(0.01))
 	speed := (2 + 1.6*min(deviation/mean, 1) + late/misses) * rarity / math.Sqrt(float64(len(work)))
 	return math.Hypot(speed, 1/(steepness*math.Sqrt(misses)))
-}
-
-// judgeFloor returns an error if the requests that found the least load missed
-// too often for it to be chance, and all through the run.
-func (s *Search) judgeFloor(records []Record) error {
-	found := make([]int, len(records))
-	for i, r := range records {
-		found[i] = r.Found
-	}
-	lightest := min(slo.Percentile(found, 25), s.concurrency()/2)
-	light := selected(records, func(r Record) bool { return r.Found <= lightest && r.Outcome != "" })
-	misses := s.misses(light)
-	chance := distuv.Binomial{N: float64(len(light)), P: s.target.MissShare()}.Survival(float64(misses - 1))
-	if misses < rampMisses || chance > 1e-4 || !s.scattered(light) {
-		return nil
-	}
-	if limit := binding(light, s.target); limit != Errors {
-		return config.Invalid("no rate meets the target %s: at the lightest load, %d of %d requests still missed it, most on %s; "+
-			"raise that limit, lower --percentile, or measure shorter requests", s.target, misses, len(light), limit)
-	}
-	return fmt.Errorf("%w: %d of %d at the lightest load", errIdleFails, misses, len(light))
-}
-
-// scattered reports misses in most tenths of the records. Those of an overload
-// or a passing stall come together.
-func (s *Search) scattered(records []Record) bool {
-	spoiled := 0
-	for tenth := range 10 {
-		spoiled += min(s.misses(records[tenth*len(records)/10:(tenth+1)*len(records)/10]), 1)
-	}
-	return spoiled >= 8
-}
-
-// judgeIdle returns an error unless at least half of the lone requests met the target.
-func judgeIdle(records []Record, target slo.Target) error {
-	ended := selected(records, func(r Record) bool { return r.Outcome != "" })
-	met := selected(ended, func(r Record) bool { return target.Met(r.Sample) })
-	if len(ended) == 0 {
-		return ErrTooLittle
-	}
-	if 2*len(met) >= len(ended) {
-		return nil
-	}
-	limit := binding(ended, target)
-	if limit == Errors {
-		return errIdleFails
-	}
-	took := percentile(ended, slo.Limit(limit), 50)
-	return config.Invalid("an idle replica already misses the target: %s is %s with no other request in flight, and the limit is %s; "+
-		"raise that limit in --target, or measure shorter requests", limit, took, config.Seconds(target.Of(slo.Limit(limit))))
 }
 
 // Binding names what stops the rate from being higher: a limit of the target, or Errors.

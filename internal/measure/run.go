@@ -91,6 +91,9 @@ type Report struct {
 	Measurement
 	// Samples is every request as CSV, if Options.Samples was set.
 	Samples string `json:"samples_csv,omitempty"`
+	// Weakness is the gravest of the warnings that the rate may be far below what
+	// the replica can do, with its fix, or "".
+	Weakness string `json:"-"`
 	// Fits, if the job started the engine, says why this machine has no room
 	// for that many like it.
 	Fits func(count int) error `json:"-"`

@@ -251,6 +251,9 @@ func (s *Search) tell(b *stretch, estimate float64) {
 
 func isWhole(r Record) bool { return r.Outcome == slo.Whole }
 
+// isLone reports a request that had the replica to itself from start to end.
+func isLone(r Record) bool { return r.Found == 0 && r.Outcome != "" && r.life.arrivals == 0 }
+
 func selected(records []Record, keep func(Record) bool) []Record {
 	var kept []Record
 	for _, r := range records {

@@ -109,7 +109,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	if stopped != nil {
 		stopped = s.cutShort(stopped)
 	}
-	report := &Report{Measurement: *m}
+	report := &Report{Measurement: *m, Weakness: evidence.weakness(m)}
 	if s.Samples {
 		report.Samples = samplesCSV(search.records, s.Target)
 	}
@@ -188,6 +188,13 @@ func (s *session) explain(err error, e evidence, stopped error) error {
 		return s.tooShort()
 	case errors.Is(err, errIdleFails):
 		return idleFailure(fmt.Sprintf("%d of %d requests", e.seen.failed, e.seen.failed+e.seen.whole), e.seen.firstStatus, e.seen.firstError)
+	}
+	if _, ok := errors.AsType[lightFailures](err); ok {
+		err = fmt.Errorf("%w. In all, %d of %d failed; the first: %s. Mend what the engine's log shows, and measure again",
+			err, e.seen.failed, e.seen.failed+e.seen.whole, strings.TrimSuffix(e.seen.firstError, "."))
+		if rejected(e.seen.firstStatus) {
+			err = config.Invalid("%w; or measure requests that it takes, with --input-tokens, --output-tokens or --trace", err)
+		}
 	}
 	for _, warning := range []string{e.otherTraffic(), e.slowSender()} {
 		if warning != "" {

@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/slo"
 	"muster/internal/workload"
 )
 
@@ -18,6 +20,8 @@ const (
 	steadyDurations = 10
 	// heldShare is about how much of a budget the fit rests on.
 	heldShare = 0.6
+	// leastBusy is the share of its time at work below which a replica is mostly idle.
+	leastBusy = 0.1
 )
 
 // evidence is what a finished run knows about its own weaknesses. Each method
@@ -31,9 +35,35 @@ type evidence struct {
 
 func (e evidence) warnings(m *Measurement) []string {
 	return slices.DeleteFunc([]string{
-		e.shortBudget(m), e.neverMissed(m), e.unconfirmed(m), e.floor(), e.slowSender(), e.otherTraffic(),
+		e.mostlyIdle(m), e.shortBudget(m), e.neverMissed(m), e.unconfirmed(m), e.floor(), e.slowSender(), e.otherTraffic(),
 		e.failures(), e.otherLengths(m.Mix), e.uncounted(), e.cacheHits(m.Mix),
 	}, func(warning string) bool { return warning == "" })
+}
+
+func (e evidence) weakness(m *Measurement) string {
+	if m.Confidence == Confirmed {
+		return ""
+	}
+	return cmp.Or(e.mostlyIdle(m), e.floor(), e.slowSender(), e.otherTraffic(), e.neverMissed(m), e.shortBudget(m))
+}
+
+// mostlyIdle explains a rate far below what the replica can serve. If two
+// requests that overlap miss, the target holds only where arrivals seldom do.
+func (e evidence) mostlyIdle(m *Measurement) string {
+	busy := e.estimate.Rate * e.search.service.Seconds()
+	if busy >= leastBusy || m.Binding == "" || m.Binding == Errors {
+		return ""
+	}
+	limit, target := slo.Limit(m.Binding), e.search.target
+	lone := selected(e.search.records, isLone)
+	paired := selected(e.search.records, func(r Record) bool { return r.Found <= 1 && r.Outcome != "" })
+	worst := percentile(paired, limit, 100)
+	if worst.Duration() <= target.Of(limit) {
+		return "" // it is the run that was short
+	}
+	return fmt.Sprintf("the target leaves little room for a second request, so at this rate the replica is idle %.0f%% of the time: "+
+		"%s is %s alone, and reached %s where at most one other was in flight at arrival; raise its limit of %s in --target for a far higher rate",
+		math.Floor(100*(1-busy)), limit, percentile(lone, limit, 50), worst, config.Seconds(target.Of(limit)))
 }
 
 func (e evidence) shortBudget(m *Measurement) string {
