@@ -115,7 +115,7 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 		return job, err
 	}
 	job = procedure.Job{
-		Pool: pool.Name, Original: cfg.Original,
+		Pool: pool.Name, Original: cfg.Original, CountChosen: pool.Given("replicas") || pool.Given("gpus"),
 		By: rollout.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
 	}
 	job.Measure, err = flags.measure.job(a, url, pool.Command)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 
 	"muster/internal/api"
 	"muster/internal/check"
@@ -24,6 +25,8 @@ type Job struct {
 	By      rollout.By
 	Measure measure.Job
 	Size    plan.Options
+	// CountChosen says that the operator gave the count of replicas, or the GPUs that bound it.
+	CountChosen bool
 	// Original is set when a shared checklist is being run.
 	Original config.Original
 }
@@ -142,10 +145,18 @@ func route(ctx context.Context, s *server.Server, job Job, measured *measure.Rep
 	if err != nil {
 		return err
 	}
+	var unfit, unfounded error
 	if measured.Fits != nil {
-		if err := measured.Fits(count); err != nil {
-			return fmt.Errorf("%w. The measurement is kept: `muster size` with a lower peak, or `muster serve --replicas N`, goes on from it", err)
-		}
+		unfit = measured.Fits(count)
+	}
+	if !job.CountChosen {
+		unfounded = checkCount(count, measured, sizing, runtime.NumCPU())
+	}
+	switch {
+	case unfounded != nil:
+		return errors.Join(unfit, unfounded)
+	case unfit != nil:
+		return fmt.Errorf("%w. The measurement is kept: `muster size` with a lower peak, or `muster serve --replicas N`, goes on from it", unfit)
 	}
 	if err := s.Start(ctx); err != nil {
 		return err

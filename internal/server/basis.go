@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"muster/internal/config"
 	"muster/internal/engine"
@@ -96,7 +97,7 @@ func (b *basis) describes(m *measure.Measurement, running engine.Identity) bool 
 		return running.Kind == m.Engine.Kind && running.Lists(m.Engine.Model)
 	}
 	command := b.given.Command
-	return !m.Simulated || len(command) == 0 || len(command) > 1 && command[1] == "sim"
+	return !m.Simulated || len(command) == 0 || len(command) > 1 && command[1] == "sim" || slices.Equal(m.Command, config.MaskCommand(command))
 }
 
 func (b basis) settled() *basis {
