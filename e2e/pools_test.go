@@ -62,6 +62,22 @@ func TestSeveralPoolsShareOneAddressAndReload(t *testing.T) {
 	if a := ask(t, testkit.Chat{URL: server.URL, Model: "tiny-model"}); a.Status != http.StatusNotFound {
 		t.Errorf("a removed pool's model gave %d", a.Status)
 	}
+
+	expectSteps := func(want string) {
+		t.Helper()
+		site := filepath.Join(t.TempDir(), "site")
+		o.Run("export", site)
+		page := readFile(t, filepath.Join(site, "thread.md"))
+		if strings.Count(page, "\n## Pool ") != 1 || !strings.Contains(page, "\n## Pool "+want) {
+			t.Errorf("want only the steps of %s:\n%s", want, page)
+		}
+	}
+	expectSteps("chat")
+	server.Stop()
+	write(pool("tiny", 1, "")) // one comes back unchanged, and one goes while no server runs
+	o.Serve()
+	o.AwaitServing(1)
+	expectSteps("tiny")
 }
 
 func TestAReplicaThatDiffersGetsNoTrafficUntilAccepted(t *testing.T) {

@@ -36,7 +36,11 @@ func (s *server) getThread(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	page, err := s.reader(r).Thread(r.Context(), query)
+	reader := s.reader(r)
+	if !strings.HasPrefix(r.URL.Path, "/api/") { // Commands take a short page for the last.
+		reader.Reach = pages.PageReach
+	}
+	page, err := reader.Thread(r.Context(), query)
 	if err != nil {
 		return err
 	}

@@ -79,6 +79,12 @@ func stepsOf(ctx context.Context, source pages.Source, pool string) ([]pages.Ste
 	for _, overview := range top.Overviews {
 		names = append(names, overview.Pool)
 	}
+	if pool != "" && !slices.Contains(names, pool) {
+		// A removed pool shows its steps only when asked for by name.
+		if own, err := source.Thread(ctx, store.Query{Pool: pool, Limit: 1}); err == nil && len(own.Overviews) == 1 && own.Overviews[0].Removed {
+			return own.Overviews[0].Steps, nil
+		}
+	}
 	if len(names) == 0 {
 		return nil, errNotMeasured
 	}

@@ -52,6 +52,7 @@ func longHistory(b *testing.B, entries int) *history {
 // BenchmarkThread reads and renders pages of a 100,000-entry thread.
 func BenchmarkThread(b *testing.B) {
 	h := longHistory(b, 100_000)
+	h.Reach = PageReach
 	for _, c := range [][2]string{
 		{"newest", ""}, {"middle", "before=50000"}, {"only plots", "kind=measurement,sizing"},
 		{"search", "q=kernel"}, {"search with no match", "q=absent"}, {"name with no match", "by=nobody"},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/rollout"
 	"muster/internal/store"
 )
 
@@ -14,6 +15,8 @@ import (
 type Overview struct {
 	Pool  string `json:"pool"`
 	Steps []Step `json:"steps"`
+	// Removed marks a pool that left the configuration, and has not been measured, sized or served since.
+	Removed bool `json:"removed,omitempty"`
 }
 
 // StepState says whether a step's artifact can be relied on.
@@ -61,7 +64,7 @@ func (s Step) marked(state StepState, reason, command string) Step {
 }
 
 // Overviews returns the steps of one pool, or with no name of every pool that
-// has taken one. There is always at least one overview.
+// has taken one and is not removed. There is always at least one overview.
 func (r Reader) Overviews(ctx context.Context, pool string) ([]Overview, error) {
 	pools := []string{pool}
 	if pool == "" {
@@ -80,6 +83,9 @@ func (r Reader) Overviews(ctx context.Context, pool string) ([]Overview, error) 
 			return nil, err
 		}
 		all = append(all, o)
+	}
+	if slices.ContainsFunc(all, func(o Overview) bool { return !o.Removed }) {
+		all = slices.DeleteFunc(all, func(o Overview) bool { return o.Removed })
 	}
 	begun := slices.DeleteFunc(slices.Clone(all), func(o Overview) bool {
 		return !slices.ContainsFunc(o.Steps, func(s Step) bool { return s.Entry != 0 })
@@ -105,7 +111,8 @@ func (r Reader) overview(ctx context.Context, pool string) (Overview, error) {
 			s.Figure, s.Detail, s.Reason = store.PublicText(s.Figure), store.PublicText(s.Detail), store.PublicText(s.Reason)
 		}
 	}
-	return Overview{pool, steps}, v.err
+	removed, err := rollout.RemovedAfter(ctx, v.thread, pool, max(steps[0].Entry, steps[1].Entry, steps[2].Entry))
+	return Overview{Pool: pool, Steps: steps, Removed: removed}, errors.Join(v.err, err)
 }
 
 // artifact is an entry with its data read. Its zero value means that there is none.

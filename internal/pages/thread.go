@@ -17,7 +17,13 @@ type Reader struct {
 	Public bool
 	// Pool, if set, is the only pool that the viewer may see.
 	Pool string
+	// Reach, if set, is the most entries that one page reads for a filter by name,
+	// text or time, which no index serves. Such a page can be short, and still lead on.
+	Reach int64
 }
+
+// PageReach is the Reach that keeps a page quick on a thread of any length.
+const PageReach = 25_000
 
 func (r Reader) thread() store.Thread {
 	if r.Public {
@@ -38,6 +44,8 @@ type Thread struct {
 	// Older and Newer lead to the pages beside this one, as relative URLs.
 	Older string `json:"older,omitempty"`
 	Newer string `json:"newer,omitempty"`
+	// Searched is set if a filter stopped at the reader's Reach before it filled the page.
+	Searched *Span `json:"searched,omitempty"`
 
 	Query store.Query `json:"-"`
 	// Pools is what the filter offers.
@@ -45,6 +53,12 @@ type Thread struct {
 	// Exported is set on an export's first page.
 	Exported time.Time `json:"-"`
 	kinds    map[int64]store.Kind
+}
+
+// Span is the entries from one id to another, both included.
+type Span struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
 }
 
 func (Thread) heading() (string, string) { return "thread", "The thread" }
@@ -62,7 +76,7 @@ func (r Reader) Thread(ctx context.Context, q store.Query) (Thread, error) {
 	if page.Pools, err = r.pools(ctx); err != nil {
 		return Thread{}, err
 	}
-	if err := page.fill(ctx, r.thread()); err != nil {
+	if err := page.fill(ctx, r.thread(), r.Reach); err != nil {
 		return Thread{}, err
 	}
 	if page.kinds, err = r.kindsUnder(ctx, page.Entries...); err != nil {
@@ -91,32 +105,64 @@ func (r Reader) kindsUnder(ctx context.Context, entries ...store.Entry) (map[int
 
 // fill reads the entries. Pages are marked by ids rather than numbered, so
 // that each costs the same and its link shows the same entries tomorrow.
-func (t *Thread) fill(ctx context.Context, thread store.Thread) error {
+func (t *Thread) fill(ctx context.Context, thread store.Thread, reach int64) error {
 	q := t.Query
 	q.Limit++ // one more tells whether another page follows
+	span := t.within(reach)
+	if span != nil {
+		q.After, q.Before = span.From-1, span.To+1
+	}
 	entries, err := thread.List(ctx, q)
-	if err != nil || len(entries) == 0 {
+	if err != nil || len(entries) == 0 && span == nil {
 		return err
 	}
 	more := len(entries) == q.Limit
-	t.Entries = entries[:min(len(entries), t.Query.Limit)]
-	hasOlder, hasNewer := more, q.Before != 0 && q.Before <= t.Head.ID
+	t.Entries = append(t.Entries, entries[:min(len(entries), t.Query.Limit)]...)
 	if q.OldestFirst {
 		slices.Reverse(t.Entries)
-		hasOlder, hasNewer = q.After != 0, more
 	}
+	if span != nil && !more {
+		t.Searched = span
+		t.lead(*span, span.From > 1, span.To < t.Head.ID)
+		return nil
+	}
+	hasOlder, hasNewer := more, t.Query.Before != 0 && t.Query.Before <= t.Head.ID
+	if q.OldestFirst {
+		hasOlder, hasNewer = t.Query.After != 0, more
+	}
+	t.lead(Span{t.Entries[len(t.Entries)-1].ID, t.Entries[0].ID}, hasOlder, hasNewer)
+	return nil
+}
+
+// within returns the entries that the page may read, or nil if it may read all.
+func (t *Thread) within(reach int64) *Span {
+	q := t.Query
+	if reach == 0 || t.Head.ID <= reach || q.Actor == "" && q.Text == "" && q.Since.IsZero() || q.After >= t.Head.ID {
+		return nil
+	}
+	span := Span{q.After + 1, t.Head.ID}
+	if q.Before != 0 {
+		span.To = min(span.To, q.Before-1)
+	}
+	switch {
+	case span.From > span.To:
+		return nil
+	case q.OldestFirst:
+		span.To = min(span.To, span.From+reach-1)
+	default:
+		span.From = max(span.From, span.To-reach+1)
+	}
+	return &span
+}
+
+// lead links to the pages on either side of those entries.
+func (t *Thread) lead(covered Span, older, newer bool) {
 	link := func(before, after int64) string {
 		beside := t.Query
 		beside.Before, beside.After, beside.OldestFirst = before, after, after != 0
 		return "?" + joined("&", QueryValues(beside).Encode(), when(t.Public, "form=public"))
 	}
-	if hasOlder {
-		t.Older = link(t.Entries[len(t.Entries)-1].ID, 0)
-	}
-	if hasNewer {
-		t.Newer = link(0, t.Entries[0].ID)
-	}
-	return nil
+	t.Older, t.Newer = when(older, link(covered.From, 0)), when(newer, link(0, covered.To))
 }
 
 // Filtered reports whether the page leaves out some of its pool's entries.

@@ -113,7 +113,7 @@ type DrainReport struct {
 // ChangeReport is the Data of a change entry.
 type ChangeReport struct {
 	Outcome
-	// Action is add, resume, remove, scale, reload or start.
+	// Action is add, resume, remove, scale, reload, start or "remove pool".
 	Action string `json:"action"`
 	// From and To count the pool's replicas.
 	From    int           `json:"from"`

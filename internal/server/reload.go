@@ -159,9 +159,10 @@ func (p *servedPool) retire(by rollout.By) error {
 	// Requests in its queue go first; any still there afterwards are refused.
 	_ = p.pool.Await(ctx, func(status pool.Status) bool { return status.Waiting == 0 })
 	err := p.stop(s.running, false)
-	if s.poolNamed(p.name) == nil {
-		s.telemetry.RemovePool(p.name)
+	if s.poolNamed(p.name) != nil {
+		return err // A later reload has brought it back.
 	}
-	s.recorder.Record(p.entry(by, store.KindChange, "Drained and removed the pool, which the configuration no longer names."))
+	s.telemetry.RemovePool(p.name)
+	s.record(s.running, rollout.RemovalEntry(by, p.name, "Drained and removed the pool, which the configuration no longer names."))
 	return err
 }

@@ -185,6 +185,7 @@ func (s *Server) Start(ctx context.Context) error {
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	s.setPools(pools)
+	s.recordRemovals(ctx)
 	s.recordSettings(ctx, s.opt.By)
 
 	s.spawn("write the thread", s.recorder.Run)

@@ -92,15 +92,39 @@ func (s *Server) recordSettings(ctx context.Context, by rollout.By) {
 		if last, err := s.store.Latest(ctx, p.name, store.KindConfiguration); err == nil {
 			if earlier, err := store.Decode[config.InForce](last); err == nil {
 				listing = listing.Since(earlier)
-				if len(listing.Changes) == 0 && fmt.Sprint(last.RestsOn) == fmt.Sprint(b.restsOn()) {
+				removed, _ := rollout.RemovedAfter(ctx, s.store.Thread, p.name, last.ID) // if in doubt, nothing is new
+				if !removed && len(listing.Changes) == 0 && fmt.Sprint(last.RestsOn) == fmt.Sprint(b.restsOn()) {
 					continue
 				}
 			}
 		}
 		entry := p.entry(by, store.KindConfiguration, p.describeSettings(listing.Changes))
 		entry.Data, entry.RestsOn = store.Encode(listing), b.restsOn()
-		if _, err := s.store.Append(ctx, entry); err != nil {
-			s.recorder.Record(entry)
+		s.record(ctx, entry)
+	}
+}
+
+// record writes an entry now, or failing that when the store is back.
+func (s *Server) record(ctx context.Context, entry store.Entry) {
+	if _, err := s.store.Append(ctx, entry); err != nil {
+		s.recorder.Record(entry)
+	}
+}
+
+// recordRemovals notes the pools that left the configuration while no server ran.
+// A pool of a shared store may be another router's.
+func (s *Server) recordRemovals(ctx context.Context) {
+	if s.store.IsShared() {
+		return
+	}
+	names, _ := s.store.Pools(ctx) // what cannot be read now is noted at the next start
+	for _, name := range names {
+		served, err := s.store.Latest(ctx, name, store.KindConfiguration)
+		if err != nil || s.poolNamed(name) != nil {
+			continue
+		}
+		if removed, err := rollout.RemovedAfter(ctx, s.store.Thread, name, served.ID); err == nil && !removed {
+			s.record(ctx, rollout.RemovalEntry(s.opt.By, name, "Started without the pool, which the configuration no longer names."))
 		}
 	}
 }
