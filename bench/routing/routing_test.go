@@ -78,6 +78,14 @@ func TestMusterCarriesMoreThroughBurstsAlsoWithFourRouters(t *testing.T) {
 	}
 }
 
+func TestFourRoutersCarryNineTenthsOfOnesRate(t *testing.T) {
+	s := standard(bursty(), 0)
+	one, four := s.highestRate(muster, 20), s.highestRate(fourRouters("four routers", sharing{period: 100 * ms, delay: 20 * ms}), 20)
+	if t.Logf("one router carries %.1f/s, and four %.1f/s", one, four); one == 0 || four < 0.9*one {
+		t.Error("that is under 0.9")
+	}
+}
+
 func TestCommandReadsTheTracesAndNamesBadInput(t *testing.T) {
 	var azure, mooncake strings.Builder
 	azure.WriteString("TIMESTAMP,ContextTokens,GeneratedTokens\n")
