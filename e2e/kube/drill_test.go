@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -44,6 +45,7 @@ func expectDrill(t *testing.T, o *operator, outcomes ...string) {
 func testDrill(t *testing.T, cluster *kubetest.Cluster) {
 	r := install(t, cluster, "drill", 2)
 	o := r.operator()
+	r.holdStreamsAt(o, http.MethodDelete, "")
 	r.serve(o)
 	version := o.awaitServing(2)[0].Version
 	expectDrill(t, o, "kill: passed", "evict: passed", "deploy: passed", "bad-deploy: passed")
@@ -51,6 +53,26 @@ func testDrill(t *testing.T, cluster *kubetest.Cluster) {
 	if now := o.awaitServing(2)[0].Version; now != version {
 		t.Errorf("the drill changed the version from %s to %s, which would make the measurement stale", version, now)
 	}
+}
+
+// holdStreamsAt keeps a drill's first victim from finishing its streams, from just
+// before the call that ends its Pod. So they are open however late its signal comes.
+func (r *release) holdStreamsAt(o *operator, method, subresource string) {
+	var first sync.Once
+	pods := r.awaitPods("engine", 2)
+	r.Intercept(r.t, o.kubeconfig, func(call *http.Request) {
+		for _, pod := range pods {
+			if call.Method != method || !strings.HasSuffix(call.URL.Path, "/"+pod.Name+subresource) {
+				continue
+			}
+			first.Do(func() {
+				engine := fmt.Sprintf("http://%s:%d", pod.Status.PodIP, pod.Spec.Containers[0].Ports[0].ContainerPort)
+				if err := holdStreams(call.Context(), engine); err != nil {
+					r.t.Errorf("hold the streams of %s: %v", pod.Name, err)
+				}
+			})
+		}
+	})
 }
 
 // holdStreams hangs a simulated engine, and waits until it has a request.
@@ -78,17 +100,8 @@ func testDrillWithoutGate(t *testing.T, cluster *kubetest.Cluster) {
 	r := install(t, cluster, "ungated", 0)
 	port := r.deployment().Spec.Template.Spec.Containers[0].Ports[0].ContainerPort
 	r.edit(`{"replicas":2,"template":{"spec":{"containers":[{"name":"engine","command":["engine"],"args":["--host","0.0.0.0","--port","` + strconv.Itoa(int(port)) + `"]}]}}}`)
-	pods, o := r.awaitPods("engine", 2), r.operator()
-	// The victim's streams must still be open at its SIGTERM, however late that comes.
-	r.Intercept(t, o.kubeconfig, func(call *http.Request) {
-		for _, pod := range pods {
-			if strings.HasSuffix(call.URL.Path, "/"+pod.Name+"/eviction") {
-				if err := holdStreams(call.Context(), fmt.Sprintf("http://%s:%d", pod.Status.PodIP, port)); err != nil {
-					t.Errorf("hold the streams of %s: %v", pod.Name, err)
-				}
-			}
-		}
-	})
+	o := r.operator()
+	r.holdStreamsAt(o, http.MethodPost, "/eviction")
 	server := r.serve(o)
 	expectDrill(t, o, "evict: failed, behind `muster gate`", "hang: skipped, no way to pause", "slow: skipped, no way to slow", "cold: passed")
 
