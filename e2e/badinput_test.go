@@ -51,7 +51,7 @@ func TestBadInputNamesItsCauseAndLeavesNothingBehind(t *testing.T) {
 		"an unknown model":        {up + " --model nope", sim, 2, []string{"nope", "sim"}},
 		"an unreachable target":   {"up --peak 2/s --target ttft=1ms --budget 20s", sim, 2, []string{"idle", "ttft"}},
 		"too many for the GPUs":   {up + " --per-replica 10/min --gpus 0,1 --output-tokens 4", sim, 1, []string{"13 replicas", "room for 2"}},
-		"a weak estimate":         {up + " --peak 1000/s --output-tokens 4", append(sim, "--slots", "1", "--service-time", "50ms"), 1, []string{"weak estimate", "A peak of", "--replicas N"}},
+		"a weak estimate":         {up + " --peak 9000/s --output-tokens 4", append(sim, "--slots", "1", "--service-time", "50ms"), 1, []string{"weak estimate", "A peak of", "--replicas N"}},
 		"too many for the memory": {"serve --replicas 3", crowded(), 1, []string{"1 of 3", "out of memory"}},
 	} {
 		t.Run(name, func(t *testing.T) {
