@@ -24,13 +24,21 @@ func TestKillingAReplicaBreaksNoStream(t *testing.T) {
 			o, server, replicas := servePool(t, 3, command)
 			chat.URL = server.URL
 			traffic := testkit.KeepStreaming(t, 60, chat)
-			send(t, syscall.SIGKILL, replicas[0].PID)
+			// A quick engine may have written all its answers before the router has
+			// read them, and then a kill cuts none.
+			kills := 0
+			testkit.Eventually(t, "a kill to cut a stream", func() bool {
+				victim := o.AwaitServing(3)[kills%3]
+				send(t, syscall.SIGKILL, victim.PID)
+				kills++
+				awaitRestart(o, victim)
+				return counts(o).Continuations > 0
+			})
 			expectSameText(t, traffic.StopWhole())
 
-			awaitRestart(o, replicas[0])
 			o.AwaitServing(3)
-			if totals := counts(o); totals.Continuations == 0 || totals.Ejections != 1 || totals.Restarts != 1 {
-				t.Errorf("counts: %+v", totals)
+			if totals := counts(o); totals.Ejections != kills || totals.Restarts != kills {
+				t.Errorf("after %d kills: %+v", kills, totals)
 			}
 			awaitLog(t, o, "", replicas[0].Name, "killed")
 		})
