@@ -20,6 +20,8 @@ const (
 	bufferBytes = 8 << 10
 	// mostDiscarded is how much of an unread body is worth reading to keep the connection.
 	mostDiscarded = 256 << 10
+	// mostStrayBytes is how many bytes of line ends may follow a body, as in net/http.
+	mostStrayBytes = 4
 	// lingerTime lets a client read its answer before closing resets the connection.
 	lingerTime = 500 * time.Millisecond
 	// firstRequestGrace is how long a shutdown waits for a new connection's request.
@@ -88,10 +90,8 @@ func (c *conn) serve() error {
 
 func (c *conn) readRequest() error {
 	options := &c.server.options
-	if c.from == c.to {
-		if err := c.await(); err != nil {
-			return err
-		}
+	if err := c.findRequest(); err != nil {
+		return err
 	}
 	began := time.Now()
 	for {
@@ -115,7 +115,25 @@ func (c *conn) readRequest() error {
 	}
 }
 
-// await waits for the first bytes of a request.
+// findRequest returns once a request's first byte is unread. Some clients send a
+// line end after a body, and net/http forgives that only after a POST of its own.
+func (c *conn) findRequest() error {
+	for skipped := 0; ; {
+		switch {
+		case c.from == c.to:
+			if err := c.await(); err != nil {
+				return err
+			}
+		case (c.buf[c.from] == '\r' || c.buf[c.from] == '\n') && c.request.Method == http.MethodPost && skipped < mostStrayBytes:
+			c.from++
+			skipped++
+		default:
+			return nil
+		}
+	}
+}
+
+// await waits for bytes between requests.
 func (c *conn) await() error {
 	limit := c.server.options.IdleTimeout
 	c.mu.Lock()
@@ -197,6 +215,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 		c.from += n
 	} else {
 		n, err = c.socket.Read(p)
+		c.response.last = c.response.last || err != nil // nobody knows where a next request would begin
 	}
 	switch b.left -= int64(n); {
 	case b.left == 0:

@@ -51,6 +51,7 @@ func (c *conn) parseHead(head string) error {
 	c.url = url.URL{Path: path, RawQuery: query}
 	r.Method, r.RequestURI, r.Host, r.ContentLength, r.Close = method, target, "", 0, false
 	clear(r.Header)
+	clear(c.values) // or each could keep a whole earlier head alive
 	c.values = c.values[:0]
 	for len(fields) > len("\r\n") {
 		end := strings.IndexByte(fields, '\n')

@@ -25,6 +25,8 @@ const (
 	maxHeaderBytes = 64 << 10
 	// acceptPause is the wait after the process has run out of descriptors.
 	acceptPause = 50 * time.Millisecond
+	// warningGap is the least time between two warnings of that.
+	warningGap = time.Second
 )
 
 // Options configures a Server. All but TLS are required.
@@ -114,6 +116,7 @@ func (s *Server) servePlain(listener *net.TCPListener) error {
 		_ = others.Close()
 		helpers.Wait()
 	}()
+	var warned time.Time
 	for {
 		tcp, err := listener.AcceptTCP()
 		switch {
@@ -122,7 +125,10 @@ func (s *Server) servePlain(listener *net.TCPListener) error {
 		case s.stopping.Err() != nil:
 			return nil
 		case exhausted(err):
-			slog.Warn("cannot accept a connection", "error", err)
+			if time.Since(warned) >= warningGap {
+				warned = time.Now()
+				slog.Warn("cannot accept a connection", "error", err)
+			}
 			time.Sleep(acceptPause)
 		default:
 			s.Close()

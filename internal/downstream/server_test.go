@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -167,6 +168,28 @@ func TestOneConnectionCarriesManyRequestsAndLosesNoByteAtTheHandOver(t *testing.
 	c.expectEnd()
 }
 
+func TestALineEndAfterABodyIsIgnored(t *testing.T) {
+	c := start(t, echo).dial(post("/", "one") + "\r\n")
+	c.expect("one")
+	c.send(post("/", "two"))
+	c.expect("two")
+	c.send("\r\n" + post("/", "three") + "\r\n\r\n" + chunkedPost)
+	c.expect("three")
+	c.expect("in chunks")
+}
+
+func TestAConnectionKeepsNothingOfEarlierHeads(t *testing.T) {
+	c := &conn{request: &http.Request{Header: http.Header{}}}
+	for _, head := range []string{post("/", "", "Authorization: secret"), post("/", "")} {
+		if err := c.parseHead(head); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if kept := c.values[:cap(c.values)]; slices.Contains(kept, "secret") {
+		t.Errorf("it keeps %q", kept)
+	}
+}
+
 func TestNetHTTPAnswersWhatIsNotPlain(t *testing.T) {
 	g := start(t, echo)
 	for request, want := range map[string]int{
@@ -269,8 +292,8 @@ func TestSilentClientsAreTimedOut(t *testing.T) {
 	c.expectEnd()
 
 	c = start(t, echo, func(o *Options) { o.ReadTimeout = soon }).dial(strings.TrimSuffix(post("/", "never"), "never"))
-	if r := c.reply(); !strings.Contains(r.body, "timeout") {
-		t.Errorf("a body that never came gave %q, %v", r.body, r.err)
+	if r := c.reply(); !strings.Contains(r.body, "timeout") || !r.closes {
+		t.Errorf("a body that never came gave %+v", r)
 	}
 	c.expectEnd()
 
