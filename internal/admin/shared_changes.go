@@ -150,7 +150,7 @@ func viewOf(row store.Change) api.Change {
 		view.Done, view.Error = true, fmt.Sprintf("this router cannot read the change: %v", err)
 	}
 	if row.Term == 0 && row.Age > expiry {
-		view.Outcome = api.Outcome{}
+		view.Outcome, view.Ended = api.Outcome{}, view.Began.Add(expiry)
 		view.Done, view.Error = true, fmt.Sprintf("nothing was changed, because no router led the pool for %s; see `muster status`", config.Seconds(claimPatience))
 	}
 	return view
