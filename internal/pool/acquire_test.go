@@ -94,6 +94,17 @@ func TestARetryNeverReturnsToAReplicaThatFailedIt(t *testing.T) {
 	})
 }
 
+func TestARetryNeverReturnsToAGateThatTurnedItAway(t *testing.T) {
+	inRig(t, Settings{}, []string{"a", "b"}, func(g *rig) {
+		defer end(g.streamOn("b"), Whole) // So a stays the idler.
+		first := end(g.acquire(Request{}), MovedOff)
+		second := end(g.acquire(Request{Previous: first}), Whole)
+		if first.Name() != "a" || second.Name() != "b" {
+			t.Errorf("the attempts went to %s and %s, want a and b", first.Name(), second.Name())
+		}
+	})
+}
+
 func TestTheBudgetAlwaysAllowsAFirstRetry(t *testing.T) {
 	inRig(t, Settings{}, abc, func(g *rig) {
 		thirds := 0
