@@ -77,9 +77,9 @@ func (b basis) reread(ctx context.Context, thread *store.Store, running engine.I
 }
 
 // sizedFrom is the measurement that a sizing rests on, which need not be the
-// newest. It is nil if there is none, or if it was redacted.
+// newest. It is nil if there is none, or if it was redacted or never recorded.
 func sizedFrom(ctx context.Context, thread *store.Store, z *plan.Sizing) (*measure.Measurement, error) {
-	if z == nil || z.Measurement == nil {
+	if z == nil || z.Measurement == nil || z.Measurement.Entry == 0 {
 		return nil, nil
 	}
 	entry, err := thread.Get(ctx, z.Measurement.Entry)

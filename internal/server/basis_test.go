@@ -23,6 +23,7 @@ func TestWhichSizingGivesTheCount(t *testing.T) {
 	}{
 		"its own, at a start":                   {[]measure.Measurement{llama}, engine.Identity{}, true},
 		"its own, after another model's deploy": {[]measure.Measurement{llama}, measured(engine.LlamaCpp, "second").Engine, true},
+		"one whose measurement has no entry":    {nil, engine.Identity{}, true},
 		"the demo's":                            {[]measure.Measurement{demo}, engine.Identity{}, false},
 		"the demo's, after a real measurement":  {[]measure.Measurement{demo, llama}, engine.Identity{}, false},
 	} {
@@ -41,7 +42,7 @@ func TestWhichSizingGivesTheCount(t *testing.T) {
 			for _, m := range c.measurements {
 				record(store.KindMeasurement, m)
 			}
-			record(store.KindSizing, plan.Sizing{Replicas: 4, Measurement: &plan.Basis{Entry: 1}})
+			record(store.KindSizing, plan.Sizing{Replicas: 4, Measurement: &plan.Basis{Entry: int64(min(len(c.measurements), 1))}})
 
 			given := config.Pool{Name: "default", Command: []string{"llama-server", "--port", "{port}"}}
 			b, err := (&Server{store: thread}).readBasis(t.Context(), given, c.running)
