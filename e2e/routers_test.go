@@ -156,6 +156,7 @@ func TestSeveralRouters(t *testing.T) {
 		"finish the deploy of a killed leader":         routersFinishADeploy,
 		"take the lead from a frozen leader":           routersDeposeTheFrozen,
 		"all reload, accept, measure and drill":        routersReloadAcceptAndMeasure,
+		"stop a drill for a follower's users":          routersStopADrill,
 		"follow a DNS name":                            routersFollowDNS,
 		"share a conversation":                         routersShareAConversation,
 		"do not share children":                        routersDoNotShareChildren,
@@ -346,6 +347,21 @@ func routersReloadAcceptAndMeasure(t *testing.T, store string) {
 	traffic := follower.keepStreaming(t, 3)
 	expectAllPassed(t, runDrill(t, follower.Operator, "drain"), []string{"drain"})
 	traffic.StopWhole()
+}
+
+func routersStopADrill(t *testing.T, store string) {
+	urls := startSims(t, 2, "--service-time", "300ms")
+	leader := serveRouters(t, store, 1, urls)[0]
+	// Only the follower turns requests away, and nothing else ends a phase this long.
+	follower := serveRouters(t, store, 1, urls, "--concurrency", "1", "--max-queue", "1")[0]
+	drilling := leader.Start("drill", "drain", "--yes", "--phase", "10m")
+	awaitText(t, drilling, "drilling")
+	traffic := follower.keepStreaming(t, 6)
+	awaitText(t, drilling, "real traffic suffered")
+	traffic.Stop()
+	if err := drilling.Wait(); err == nil {
+		t.Errorf("a stopped drill passed:\n%s", drilling.Output())
+	}
 }
 
 func routersFollowDNS(t *testing.T, store string) {

@@ -36,9 +36,11 @@ type Report struct {
 	Waiting  int  `json:"waiting"`
 	// Arrivals counts the real requests since Started, and Demand is their rate
 	// over the last minute.
-	Arrivals int64           `json:"arrivals"`
-	Demand   config.Rate     `json:"demand_per_s"`
-	Load     schedule.Report `json:"load,omitzero"`
+	Arrivals int64       `json:"arrivals"`
+	Demand   config.Rate `json:"demand_per_s"`
+	// Broken counts those that got no whole answer, through no fault of their client.
+	Broken int64           `json:"broken,omitempty"`
+	Load   schedule.Report `json:"load,omitzero"`
 	// Drained lists the standing orders that it has carried out.
 	Drained []Drained `json:"drained,omitempty"`
 	// Followed is the leader's last renewal that it has acted on. The Member sets it.

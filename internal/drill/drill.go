@@ -93,10 +93,10 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 		Pool: d.sample.Pool, Date: time.Now().UTC(), Simulated: d.sample.Identity.Simulated, Replicas: d.strength,
 		Rate: d.Peak, Streams: d.streams(), Workload: d.Traffic.Mix.String(), Target: d.Target, Limits: d.limits,
 	}
-	d.Progress("drilling " + report.Load())
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	d.Real.guard(d.Target, d.limits, stop)
+	d.Progress("drilling " + report.Load())
 	for _, s := range d.chosen() {
 		result := d.play(ctx, s)
 		result.Passed, result.Previous = result.Status == Passed, d.previous(s.name)

@@ -49,14 +49,27 @@ func (r *RealTraffic) Observe(s slo.Sample) {
 	r.seen++
 	r.latest = append(r.latest[max(len(r.latest)+1-realWindow, 0):], s)
 	if s.Outcome != slo.Whole {
-		r.broken++
+		r.countBroken(1)
 	}
-	if r.broken > r.limits.MaxFailed {
-		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, config.Count(r.broken, "real request")))
-	} else if r.seen%realStep == 0 {
+	if r.broken <= r.limits.MaxFailed && r.seen%realStep == 0 {
 		if a := r.target.Attain(r.latest); clearlyUnder(a, r.limits.MinAttainment) {
 			r.stop(fmt.Errorf("%w: %s of the last %d real requests met the target", errSuffering, percent(a.Share()), a.Requests))
 		}
+	}
+}
+
+// BrokeElsewhere takes a count of real requests that got no whole answer through another router.
+func (r *RealTraffic) BrokeElsewhere(count int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stop != nil && count > 0 {
+		r.countBroken(count)
+	}
+}
+
+func (r *RealTraffic) countBroken(count int) {
+	if r.broken += count; r.broken > r.limits.MaxFailed {
+		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, config.Count(r.broken, "real request")))
 	}
 }
 

@@ -29,8 +29,9 @@ type colleague struct {
 	*servedPool
 	member *cluster.Member
 	// sole is set for a pool of children, which is changed as on SQLite.
-	sole     bool
-	arrivals atomic.Int64
+	sole bool
+	// arrivals and broken are those of the Report.
+	arrivals, broken atomic.Int64
 	// reloaded names the last reload that was asked of the leader.
 	reloaded atomic.Pointer[string]
 	news     atomic.Pointer[news]
@@ -42,10 +43,10 @@ type colleague struct {
 	led     bool
 }
 
-// count is a router's arrivals at one moment.
+// count is a router's real requests at one moment.
 type count struct {
-	started, at time.Time
-	arrivals    int64
+	started, at      time.Time
+	arrivals, broken int64
 }
 
 // news is what followers show, or do, on the leader's word.
@@ -136,7 +137,7 @@ func (c *colleague) Report(inCompany bool) cluster.Report {
 	s, status := c.server, c.pool.Status()
 	report := cluster.Report{
 		Version: s.opt.Version, Started: s.started.UTC(), Place: c.place(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
-		Arrivals: c.arrivals.Load(), Drained: c.rollout.Drained(),
+		Arrivals: c.arrivals.Load(), Broken: c.broken.Load(), Drained: c.rollout.Drained(),
 	}
 	if rate, known := s.telemetry.Demand(c.name, time.Minute); known {
 		report.Demand = config.Rate(rate)
@@ -150,7 +151,8 @@ func (c *colleague) Report(inCompany bool) cluster.Report {
 }
 
 // Hear counts the others' arrivals as this router's own, for the autoscaler.
-// Every router does, so that a new leader knows the demand at once.
+// Every router does, so that a new leader knows the demand at once. A drill
+// under way is told of their broken requests.
 func (c *colleague) Hear(peers []cluster.Peer) {
 	if len(peers) == 0 && len(c.counted) == 0 {
 		return
@@ -158,11 +160,18 @@ func (c *colleague) Hear(peers []cluster.Peer) {
 	var loads []schedule.Report
 	counted := map[string]count{}
 	for _, peer := range peers {
-		now := count{started: peer.Started, at: time.Now().Add(-peer.Age), arrivals: peer.Arrivals}
-		if last := c.counted[peer.Name]; last.started.Equal(now.started) && now.at.Sub(last.at) < arrivalsLife {
+		now := count{started: peer.Started, at: time.Now().Add(-peer.Age), arrivals: peer.Arrivals, broken: peer.Broken}
+		last := c.counted[peer.Name]
+		if !last.started.Equal(now.started) {
+			last = count{}
+		} else if now.at.Sub(last.at) < arrivalsLife {
 			for range now.arrivals - last.arrivals {
 				c.scaler.Arrived()
 			}
+		}
+		// However late it hears of them, since a drill had better stop than go on in doubt.
+		if users := c.drilled.Load(); users != nil {
+			users.BrokeElsewhere(int(now.broken - last.broken))
 		}
 		if counted[peer.Name] = now; !peer.Silent && peer.Load.Serial != 0 {
 			loads = append(loads, peer.Load)

@@ -29,6 +29,9 @@ func (s *Server) observe(r *telemetry.Request) {
 	if users := p.drilled.Load(); users != nil && !r.ClientFault {
 		users.Observe(r.Sample)
 	}
+	if p.colleague != nil && r.Sample.Outcome != slo.Whole && !r.ClientFault {
+		p.colleague.broken.Add(1)
+	}
 	if p.trace != nil {
 		arrival := workload.Arrival{Time: r.Arrived, Blocks: r.Blocks}
 		if r.Sample.Outcome == slo.Whole {
