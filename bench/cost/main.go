@@ -41,7 +41,7 @@ func main() {
 	var s settings
 	flag.StringVar(&s.only, "only", "", "`routers` to run, with commas between (default: all)")
 	flag.DurationVar(&s.period, "period", 1500*time.Millisecond, "length of each load")
-	flag.IntVar(&s.rounds, "rounds", 3, "turns of each router; CPU figures are their medians")
+	flag.IntVar(&s.rounds, "rounds", 5, "turns of each router; CPU figures are their medians")
 	flag.IntVar(&s.streams, "streams", 5000, "open streams for the memory figure")
 	rig.Main(s.run)
 }

@@ -38,18 +38,19 @@ type conn struct {
 	// hangUp ends the context of its requests.
 	hangUp context.CancelFunc
 
-	buf      [bufferBytes]byte
-	from, to int // buf's unread part
-
+	response response
 	request  *http.Request
 	url      url.URL
 	values   []string // backs the request's header
 	body     body
-	response response
 
 	mu sync.Mutex
 	// waiting is set until a request's first byte, and used by the first request.
 	waiting, used bool
+
+	from, to int // buf's unread part
+	// buf comes last, so that what each chunk needs lies close together.
+	buf [bufferBytes]byte
 }
 
 func newConn(s *Server, tcp *net.TCPConn) *conn {

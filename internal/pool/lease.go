@@ -194,6 +194,9 @@ func (l *Lease) Progress() {
 	l.replica.progress.Store(int64(now))
 }
 
+// LastProgress is when Progress was last called, without reading the clock again.
+func (l *Lease) LastProgress() time.Time { return l.pool.started.Add(l.lastOutput()) }
+
 func (l *Lease) lastOutput() time.Duration { return time.Duration(l.lastToken.Load()) }
 
 // Delivering brackets each write to the client, so that the time a client takes

@@ -74,7 +74,7 @@ func (a *attempt) noteOutput() {
 		a.lease.FirstToken()
 		a.progressed = true
 	}
-	now := time.Now()
+	now := a.lease.LastProgress()
 	if a.firstOutput.IsZero() {
 		a.firstOutput = now
 	} else {

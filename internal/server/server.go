@@ -193,6 +193,7 @@ func (s *Server) Start(ctx context.Context) error {
 	s.background.Go(func() { s.telemetry.Run(s.running) })
 	s.background.Go(s.followArtifacts)
 	s.background.Go(s.sweepResponses)
+	s.background.Go(s.padHeap)
 	for _, p := range pools {
 		p.start()
 	}

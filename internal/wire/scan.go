@@ -258,6 +258,9 @@ func integer(value []byte) (int, bool) {
 	if len(value) == 0 || value[0] == 'n' {
 		return 0, false
 	}
+	if n, ok := digits(value); ok {
+		return n, true
+	}
 	if n, err := strconv.Atoi(string(value)); err == nil {
 		return n, true
 	}
@@ -266,4 +269,15 @@ func integer(value []byte) (int, bool) {
 		return 0, false
 	}
 	return int(f), true
+}
+
+// digits reads the plain counts that every chunk has several of.
+func digits(value []byte) (n int, ok bool) {
+	for _, c := range value {
+		if c-'0' > 9 {
+			return 0, false
+		}
+		n = 10*n + int(c-'0')
+	}
+	return n, len(value) <= 9
 }
