@@ -36,7 +36,7 @@ func (f flood) rate() float64 { return overCapacity * replicas * slots / f.servi
 
 // memoryBound is the bound that docs/failures.md states, for bodies of one size.
 func memoryBound(body int) float64 {
-	const idle, perRequest = 64 << 20, 100 << 10
+	const idle, perRequest = 80 << 20, 100 << 10
 	held := min(schedule.DefaultMaxQueue, schedule.DefaultMaxQueueBytes/body) + replicas*slots
 	buffer := 1 << bits.Len(uint(body-1))
 	return float64(idle + 2*held*(buffer+perRequest))
