@@ -29,8 +29,10 @@ func barsContinuation(name string, value []byte) bool {
 		return count(value) > 1
 	case "grammar", "json_schema", "regex", "ebnf", "structured_outputs", "structural_tag",
 		"guided_json", "guided_regex", "guided_choice", "guided_grammar", "stop_regex",
-		"echo", "suffix", "use_beam_search", "truncate_prompt_tokens", "prompt_logprobs", "prompt_embeds",
-		"return_token_ids", "include_stop_str_in_output", "no_stop_trim", "chat_template", "audio":
+		"echo", "suffix", "use_beam_search", "truncate_prompt_tokens", "prompt_logprobs", "prompt_embeds", "input_ids",
+		"return_token_ids", "return_prompt_token_ids", "return_input_ids_in_sglext", "return_output_ids_in_sglext",
+		"return_hidden_states", "return_routed_experts", "return_meta_info", "return_sampling_mask",
+		"include_stop_str_in_output", "no_stop_trim", "chat_template", "audio":
 		return true
 	}
 	return false

@@ -209,6 +209,8 @@ func TestWhatIsNotContinuedSaysWhy(t *testing.T) {
 		{question + `,"n":2`, content("x"), "several choices"},
 		{question + `,"response_format":{"type":"json_object"}`, content("{"), "response_format"},
 		{question + `,"grammar":"root ::= x"`, content("x"), "grammar"},
+		{question + `,"input_ids":[1,2]`, content("x"), "input_ids"},
+		{question + `,"return_hidden_states":true`, content("x"), "return_hidden_states"},
 		{question + `,"tool_choice":"required"`, content("x"), "tool_choice"},
 		{question + `,"max_tokens":5`, content("x"), "no tokenizer"},
 		{`"messages":[{"role":"assistant","content":[{"type":"text"}]}]`, content("x"), "not plain text"},
