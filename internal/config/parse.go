@@ -7,8 +7,11 @@ import (
 	"net"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+
+	"muster/internal/wire"
 )
 
 // MaxReplicas bounds one pool, so that a slip of the finger cannot start a
@@ -63,6 +66,13 @@ func isPort(text string) bool {
 }
 
 func parseAny(text string) (string, error) { return text, nil }
+
+func parsePrivilegedField(text string) (string, error) {
+	if known := wire.PrivilegedFields(); text != "*" && !slices.Contains(known, text) {
+		return "", fmt.Errorf("%q is not a privileged field; give * for all, or one of %s", text, strings.Join(known, ", "))
+	}
+	return text, nil
+}
 
 // parseAddress takes a bare port to mean loopback, the cautious reading.
 func parseAddress(text string) (string, error) {

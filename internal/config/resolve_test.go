@@ -82,6 +82,7 @@ func TestBadFlagsNameTheirCause(t *testing.T) {
 		"--store /var/muster":                            "--dir",
 		"--cors a.example":                               "https://",
 		"--stop-command 'a {x}'":                         "needs start-command",
+		"--allow-field num_ctx":                          "options.num_ctx",
 		"--pool ../x":                                    "cannot name a pool",
 	} {
 		_, err := load(t, "", line)

@@ -85,7 +85,7 @@ func (p *Pool) settings() []setting {
 		{"drain-timeout", duration(&p.DrainTimeout), "", 0, "`time` that a drain waits for requests in flight (default: twice the longest generation, at least 60s)"},
 		{"stall-timeout", duration(&p.StallTimeout), "", 0, "`time` with no token after which a replica counts as hung (default: learned, at least 5s)"},
 		{"continuation", onOff(&p.Continuation), "on", 0, "whether a cut stream carries on at another replica: `on|off`"},
-		{"allow-field", list(&p.AllowFields, parseAny), "", 0, "privileged body `field` that clients may set"},
+		{"allow-field", list(&p.AllowFields, parsePrivilegedField), "", 0, "privileged body `field` that clients may set"},
 
 		{"per-replica", rate(&p.PerReplica), "", 0, "`rate` that one replica carries, such as 40/min (default: as measured)"},
 		{"spare", count(&p.Spare, 0, MaxReplicas), "1", 0, "`number` of replicas that the pool can lose at its peak"},
