@@ -10,8 +10,8 @@ import (
 // privileged lists the body fields that reach past one request: they run code,
 // load files, open connections or jump the engine's queue.
 var privileged = []string{
-	"chat_template", "priority", "logits_processors", "kv_transfer_params", "vllm_xargs", // vLLM
-	"custom_logit_processor", "lora_path", "rid", "bootstrap_host", "bootstrap_port", "bootstrap_room", // SGLang
+	"chat_template", "priority", "logits_processors", "kv_transfer_params", "ec_transfer_params", "vllm_xargs", // vLLM
+	"custom_logit_processor", "lora_path", "rid", "bootstrap_host", "bootstrap_port", "bootstrap_room", "disagg_prefill_dp_rank", // SGLang
 	"lora",                             // llama.cpp
 	"keep_alive", "_debug_render_only", // Ollama
 }

@@ -131,3 +131,10 @@ func BenchmarkRead400KB(b *testing.B) {
 		}
 	}
 }
+
+func TestFieldsThatConnectEnginesArePrivileged(t *testing.T) {
+	call := mustRead(t, Chat, `{"ec_transfer_params":{"peer":"x"},"disagg_prefill_dp_rank":1}`)
+	if diff := cmp.Diff([]string{"ec_transfer_params", "disagg_prefill_dp_rank"}, call.Request().Privileged); diff != "" {
+		t.Error(diff)
+	}
+}
