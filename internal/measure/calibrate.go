@@ -57,10 +57,10 @@ type calibrator struct {
 	mix    workload.Mix
 }
 
-func (c *calibrator) send(ctx context.Context, words int) load.Result {
+// prompt returns a fresh request with that many drawn words.
+func (c *calibrator) prompt(drawn int) workload.Request {
 	mix := workload.Mix{Path: c.mix.Path, Dialect: c.mix.Dialect}
-	request := workload.NewPrompts(mix, c.model, rand.Uint64()).OfWords(words, 1)
-	return c.sender.Send(ctx, request, time.Now(), nil)
+	return workload.NewPrompts(mix, c.model, rand.Uint64()).Even(drawn)
 }
 
 // negotiate finds a form of request that the server takes, and warms it up.
@@ -74,7 +74,7 @@ func (c *calibrator) negotiate(ctx context.Context) error {
 	for _, path := range paths {
 		for _, strict := range []bool{false, true} {
 			c.mix.Path, c.mix.Dialect.Strict = path, strict
-			result := c.send(ctx, 8)
+			result := c.sender.Send(ctx, c.prompt(1), time.Now(), nil)
 			if result.Outcome == slo.Whole {
 				return nil
 			}
@@ -96,16 +96,21 @@ func rejected(status int) bool {
 
 // measure sets the mix's dialect and returns the prefill speed. It sends up to
 // three pairs of prompts, but starts none after until.
+//
+// Words differ in their tokens where a vocabulary is small. So the short prompt
+// is nearly all template, and the long one has every word if the context allows.
 func (c *calibrator) measure(ctx context.Context, context int, until time.Time) (prefillPerS float64, err error) {
-	const pairs, shortWords = 3, 32
-	long := min(max(c.mix.InputTokens/2, 3*shortWords), 2048, max(cmp.Or(context, math.MaxInt32)/4, 16))
-	words := [2]int{min(shortWords, long/3), long}
+	const pairs = 3
+	drawn := [2]int{1, min(max(c.mix.InputTokens/2, workload.Vocabulary()), 2048, max(cmp.Or(context, math.MaxInt32)/4-16, 5))}
+	var words [2]int
 	var tokens [2]float64
 	fastest := [2]time.Duration{forever, forever}
 	sent, counted := 0, true
 	for ; sent == 0 || sent < pairs && time.Now().Before(until); sent++ {
-		for i := range words {
-			result := c.send(ctx, words[i])
+		for i := range drawn {
+			request := c.prompt(drawn[i])
+			words[i] = request.InputTokens
+			result := c.sender.Send(ctx, request, time.Now(), nil)
 			if result.Outcome != slo.Whole {
 				return 0, idleFailure(fmt.Sprintf("a prompt of %d words", words[i]), result.Status, result.Error)
 			}

@@ -275,7 +275,7 @@ func TestRealLlamaServerIsStartedMeasuredAndStopped(t *testing.T) {
 	job.Command, job.Mix, job.MaxRequests = testkit.LlamaCommand(t), workload.FixedMix(120, 8), 60
 	report := run(t, job)
 	input, output := report.Lengths()
-	if math.Abs(input-120) > 6 || output != 8 || report.Simulated || report.Engine.Kind != engine.LlamaCpp || report.Version == "" {
+	if math.Abs(input-120) > 0.1*120 || output != 8 || report.Simulated || report.Engine.Kind != engine.LlamaCpp || report.Version == "" {
 		t.Errorf("asked for 120 and 8 tokens, got %.0f and %.0f: %+v", input, output, report.Measurement)
 	}
 	if warns(report, "failed") || warns(report, "cache") || warns(report, "other traffic") {

@@ -62,9 +62,27 @@ func (p *Prompts) For(r Request) Request {
 	return p.synthetic(r, max(words, minWords))
 }
 
-// OfWords returns a request of exactly that many fresh words, for calibration.
+// OfWords returns a request of exactly that many fresh words.
 func (p *Prompts) OfWords(words, outputTokens int) Request {
 	return p.synthetic(Request{InputTokens: words, OutputTokens: outputTokens}, words)
+}
+
+// Vocabulary is how many different words prompts are drawn from.
+func Vocabulary() int { return len(promptWords) }
+
+// Even returns a request for one token, for calibration. Its prompt has that
+// many words, each as often as any other, so that its token count owes little
+// to the draw. InputTokens is its length in words, with those that end a prompt.
+func (p *Prompts) Even(words int) Request {
+	r, order := Request{InputTokens: words, OutputTokens: 1}, p.random.Perm(len(promptWords))
+	var text []byte
+	for i := range words {
+		text = append(append(text, ' '), promptWords[order[i%len(order)]]...)
+	}
+	if !p.mix.Embeddings() {
+		text, r.InputTokens = append(text, goOn...), words+goOnWords
+	}
+	return p.withText(r, text)
 }
 
 // NextLengths is Next without writing the body, for simulations.
@@ -105,16 +123,21 @@ func (p *Prompts) words(tokens int) int {
 }
 
 func (p *Prompts) synthetic(r Request, words int) Request {
+	return p.withText(r, p.text(r, words))
+}
+
+// withText gives r its Path and Body. The text must need no escaping in JSON.
+func (p *Prompts) withText(r Request, text []byte) Request {
 	r.Path = cmp.Or(p.mix.Path, ChatPath)
-	body := make([]byte, 0, 6*words+256)
+	body := make([]byte, 0, len(text)+256)
 	switch r.Path {
 	case EmbeddingsPath:
 		r.OutputTokens = 0
-		body = append(p.appendText(append(body, `{"input":"`...), r, words), '"')
+		body = append(append(append(body, `{"input":"`...), text...), '"')
 	case CompletionsPath:
-		body = append(p.appendText(append(body, `{"prompt":"`...), r, words), '"')
+		body = append(append(append(body, `{"prompt":"`...), text...), '"')
 	default:
-		body = append(p.appendText(append(body, `{"messages":[{"role":"user","content":"`...), r, words), `"}]`...)
+		body = append(append(append(body, `{"messages":[{"role":"user","content":"`...), text...), `"}]`...)
 	}
 	if r.Path != EmbeddingsPath {
 		r.OutputTokens = max(r.OutputTokens, 1)
@@ -129,10 +152,10 @@ func (p *Prompts) synthetic(r Request, words int) Request {
 	return r
 }
 
-// appendText writes the request's shared blocks, then words of its own.
-func (p *Prompts) appendText(text []byte, r Request, words int) []byte {
-	ending := ""
-	if words >= goOnFrom && r.Path != EmbeddingsPath {
+// text is the request's shared blocks, then words of its own.
+func (p *Prompts) text(r Request, words int) []byte {
+	text, ending := make([]byte, 0, 6*words), ""
+	if words >= goOnFrom && !p.mix.Embeddings() {
 		ending, words = goOn, words-goOnWords
 	}
 	written := 0
