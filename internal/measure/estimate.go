@@ -82,7 +82,7 @@ func departed(stretches []*stretch) (count float64) {
 // Estimate gives the answer that the requests so far support.
 func (s *Search) Estimate() (Estimate, error) {
 	if len(s.stretches) == 0 {
-		return Estimate{}, ErrTooLittle
+		return s.served()
 	}
 	if err := cmp.Or(s.judgeErrors(), s.judgeLone()); err != nil {
 		return Estimate{}, err
@@ -90,7 +90,7 @@ func (s *Search) Estimate() (Estimate, error) {
 	blocks, c := s.evidence(s.stretches[len(s.stretches)-1].rate)
 	held := heldRate(blocks)
 	if c == nil || held == 0 {
-		return Estimate{}, ErrTooLittle
+		return s.served()
 	}
 	var records []Record
 	var e Estimate
@@ -107,7 +107,7 @@ func (s *Search) Estimate() (Estimate, error) {
 	}
 	fitted := c.rateAt(share, held)
 	if fitted == 0 {
-		return Estimate{}, ErrTooLittle
+		return s.served()
 	}
 	// The fit is trusted only as far as the load that was really held.
 	e.Fitted, e.Error = min(fitted, held), s.standardError(records, c.steepness(share, fitted))
@@ -116,6 +116,19 @@ func (s *Search) Estimate() (Estimate, error) {
 	if e.Floor > s.aim(5) {
 		e.Rate = min(e.Rate, held/2) // no load that was held came near to meeting the target
 	}
+	return e, nil
+}
+
+// served is the estimate of a run whose budget ended before there was anything
+// to fit: the rate at which it really got answers that met the target.
+func (s *Search) served() (Estimate, error) {
+	ended := selected(s.records, func(r Record) bool { return r.Outcome != "" })
+	e := Estimate{Error: 1, Requests: len(ended), Misses: s.misses(ended), Held: s.clock - s.start}
+	if e.Misses == e.Requests || s.subject.Err() != nil {
+		return Estimate{}, ErrTooLittle
+	}
+	e.Fitted = float64(e.Requests-e.Misses) / e.Held.Seconds()
+	e.Rate = e.Fitted * (1 - mostMargin)
 	return e, nil
 }
 

@@ -187,6 +187,22 @@ func TestABudgetShorterThanOneRequestGivesNoRate(t *testing.T) {
 	}
 }
 
+// In many of these runs no request ends while load is offered, which leaves nothing to fit.
+func TestABudgetLongerThanOneRequestGivesALabelledRate(t *testing.T) {
+	for _, slots := range []int{1, 16} {
+		c := known.Fixed("", slots, time.Second, 5*time.Second)
+		for _, budget := range []time.Duration{1050 * ms, 2 * time.Second, 3 * time.Second, 5 * time.Second, 10 * time.Second} {
+			for seed := range uint64(20) {
+				s, estimate := search(t, c.New(seed), c.Target, measure.Budget{Time: budget}, seed)
+				warnings := strings.Join(s.Describe().Warnings, "\n")
+				if estimate.Rate < 0.02 || estimate.Rate > float64(slots) || !strings.Contains(warnings, "budget is too short") {
+					t.Errorf("%d slots of 1s for %s, seed %d: found %.3f/s, with the warnings %q", slots, budget, seed, estimate.Rate, warnings)
+				}
+			}
+		}
+	}
+}
+
 func TestASlowSenderTakesTheBlame(t *testing.T) {
 	const warning = "the sender was the bottleneck"
 	for _, late := range []bool{false, true} {
