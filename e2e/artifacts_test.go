@@ -17,7 +17,7 @@ func TestEachStepReadsTheOneBefore(t *testing.T) {
 	trace := filepath.Join(t.TempDir(), "trace.jsonl")
 	o, server, replicas := servePool(t, 2, testkit.SimCommand(t, "--slots", "2"), "--record-trace", trace)
 	traffic := testkit.KeepStreaming(t, 1, testkit.Chat{URL: server.URL, Prompt: "confidential", Tokens: 20})
-	o.Run("measure", "--replica", replicas[0].Name, "--target", "ttft=1s", "--budget", "4s", "--input-tokens", "32", "--output-tokens", "8")
+	o.Run("measure", "--replica", replicas[0].Name, "--target", "ttft=1s", "--max-requests", "50", "--input-tokens", "32", "--output-tokens", "8")
 	traffic.StopWhole()
 	o.AwaitServing(2)
 	expectIn(t, lineOf(strings.ReplaceAll(o.Run("config"), "default  ", ""), "target"), "artifact: measurement", "ttft=1s")

@@ -30,7 +30,7 @@ func TestBadInputNamesItsCauseAndLeavesNothingBehind(t *testing.T) {
 	crowded := func() []string {
 		return append([]string{"sh", "-c", `mkdir "$0" || { echo CUDA out of memory >&2; exit 1; }; exec "$@"`, filepath.Join(t.TempDir(), "gpu")}, sim...)
 	}
-	const up = "up --once --peak 120/min --target ttft=2s --budget 2s"
+	const up = "up --once --peak 120/min --target ttft=2s --max-requests 50"
 	for name, c := range map[string]struct {
 		args    string
 		command []string

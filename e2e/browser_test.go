@@ -74,7 +74,7 @@ func (b browser) followSizingToItsMeasurement() {
 
 func TestAnOperatorWorksInABrowser(t *testing.T) {
 	b, o, engine := startBrowser(t), testkit.NewOperator(t), testkit.SimCommand(t)
-	o.Run(append(strings.Fields("measure --target ttft=5s --budget 3s --input-tokens 16 --output-tokens 8 --"), engine...)...)
+	o.Run(append(strings.Fields("measure --target ttft=5s --max-requests 50 --input-tokens 16 --output-tokens 8 --"), engine...)...)
 	o.Run("size", "--peak", "1/min")
 	server := o.Serve(append([]string{"--"}, engine...)...)
 	o.AwaitServing(2)
@@ -146,7 +146,7 @@ func TestAPlantedSecretAppearsNowhere(t *testing.T) {
 		ran := o.Try(args...)
 		seen["muster "+strings.Join(args[:min(2, len(args))], " ")] += ran.Stdout + ran.Stderr
 	}
-	run(append(strings.Fields("measure --engine-key-env ENGINE_KEY --target ttft=5s --budget 1s --input-tokens 16 --output-tokens 4"), engine(inCommand)...)...)
+	run(append(strings.Fields("measure --engine-key-env ENGINE_KEY --target ttft=5s --max-requests 50 --input-tokens 16 --output-tokens 4"), engine(inCommand)...)...)
 	server := o.Serve(append([]string{"--replicas", "2", "--engine-key-env", "ENGINE_KEY", "--public-thread", "--access-log", "-"}, engine(inCommand)...)...)
 	o.AwaitServing(2)
 	if answer := ask(t, testkit.Chat{URL: server.URL}); answer.Err != nil {

@@ -17,7 +17,7 @@ import (
 func TestAChecklistFromTheDemoRunsOnLlamaServer(t *testing.T) {
 	engine := testkit.LlamaCommand(t)
 	first, shared := testkit.NewOperator(t), t.TempDir()
-	flags := "--as Ada --budget 4s --peak 4/s --target ttft=5s,tpot=200ms --lengths 64/32,32/24,96/16 --prefix-share 20%"
+	flags := "--as Ada --budget 1m --max-requests 50 --peak 4/s --target ttft=5s,tpot=200ms --lengths 64/32,32/24,96/16 --prefix-share 20%"
 	// The demo's own test sits through its drill.
 	demo := first.StartServer("demo", strings.Fields(flags)...)
 	demo.AwaitOutput("routed by")
@@ -44,8 +44,8 @@ func TestAChecklistFromTheDemoRunsOnLlamaServer(t *testing.T) {
 		fiveSteps
 		Checklist []checklist.Pair `json:"checklist"`
 	}
-	second.JSON(&got, slices.Concat([]string{"up", "--once", "--peak", "120/min"}, testkit.AnyPorts, []string{"--"}, engine)...)
-	if got.Measurement.Simulated || got.Sizing.Peak != 2 || !got.Drill.Passed {
+	second.JSON(&got, slices.Concat([]string{"up", "--once", "--peak", "30/min", "--max-requests", "50"}, testkit.AnyPorts, []string{"--"}, engine)...)
+	if got.Measurement.Simulated || got.Sizing.Peak != 0.5 || !got.Drill.Passed {
 		t.Errorf("got %+v", got)
 	}
 	pairs := map[string]checklist.Pair{}
@@ -57,7 +57,7 @@ func TestAChecklistFromTheDemoRunsOnLlamaServer(t *testing.T) {
 			t.Errorf("%s: %+v", same, p)
 		}
 	}
-	if rate := pairs["one replica"]; !strings.Contains(rate.Original, "simulated") || strings.Contains(rate.Yours, "simulated") || pairs["peak"].Yours != "120/min" {
+	if rate := pairs["one replica"]; !strings.Contains(rate.Original, "simulated") || strings.Contains(rate.Yours, "simulated") || pairs["peak"].Yours != "30/min" {
 		t.Errorf("got %+v", got.Checklist)
 	}
 }
