@@ -98,9 +98,17 @@ func TestReplicasGivenByURLAreAddedDrainedAndRemoved(t *testing.T) {
 func TestADrainThatTimesOutMovesItsStreams(t *testing.T) {
 	t.Parallel()
 	o, server, replicas := servePool(t, 2, testkit.SimCommand(t), "--drain-timeout", "100ms")
+	setFaults := func(faults string) {
+		for _, r := range replicas {
+			call(t, http.MethodPost, r.URL+"/sim/faults", "", faults)
+		}
+	}
+	// An answer then takes over a minute, so none ends before the drain.
+	setFaults(`{"slowdown": 20}`)
 	traffic := testkit.KeepStreaming(t, 4, testkit.Chat{URL: server.URL, Tokens: 600})
 	o.Run("drain", replicas[0].Name)
 	testkit.Eventually(t, "the engine to let go", func() bool { return simStats(t, replicas[0].URL).Held == 0 })
+	setFaults(`{}`)
 	expectSameText(t, traffic.StopWhole())
 	if totals := counts(o); totals.Continuations == 0 || totals.Ejections != 0 {
 		t.Errorf("counts: %+v", totals)

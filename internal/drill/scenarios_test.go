@@ -47,8 +47,9 @@ func fragile(g *rig) {
 }
 
 func TestEachScenarioFailsWithoutTheProtectionThatItTests(t *testing.T) {
-	t.Parallel()
-	tests := map[string]func(*testing.T){}
+	// Two scenarios compare speeds, so they run before any other pool of this
+	// package shares the cores.
+	paced, others := map[string]func(*testing.T){}, map[string]func(*testing.T){}
 	cases := []struct {
 		scenario string
 		setUp    func(*rig)
@@ -81,6 +82,10 @@ func TestEachScenarioFailsWithoutTheProtectionThatItTests(t *testing.T) {
 			}
 			return g
 		}
+		tests := others
+		if c.scenario == "slow" || c.scenario == "burst" {
+			tests = paced
+		}
 		tests[c.scenario+" with"] = func(t *testing.T) {
 			if s := prepare(t).want(Passed); s.Hit == 0 || s.Broken() > 0 {
 				t.Errorf("the fault hit %d requests, and %d were not whole", s.Hit, s.Broken())
@@ -95,7 +100,9 @@ func TestEachScenarioFailsWithoutTheProtectionThatItTests(t *testing.T) {
 	if !slices.Equal(covered, Names()) {
 		t.Errorf("the cases cover %v, and the scenarios are %v", covered, Names())
 	}
-	together(t, tests)
+	together(t, paced)
+	t.Parallel()
+	together(t, others)
 }
 
 func TestAPoolThatIsTooSmallFails(t *testing.T) {
