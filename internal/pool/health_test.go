@@ -174,6 +174,7 @@ func TestOnlyAReplicaFarSlowerThanItsPeersIsEjected(t *testing.T) {
 func TestAnOddReplicaStaysOutEvenIfItIsFirst(t *testing.T) {
 	inRig(t, Settings{}, nil, func(g *rig) {
 		g.add("a", "", func(b *behaviour) { b.identity.ContextLength = 512 })
+		g.pass(10 * time.Millisecond) // It has answered before the fleet lists the others.
 		g.add("b", "", func(*behaviour) {})
 		g.add("c", "", func(*behaviour) {})
 		g.pass(time.Second)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/internal/engine"
+	"muster/internal/pause"
 	"muster/internal/wire"
 )
 
@@ -14,6 +15,9 @@ const (
 	// electionTime bounds the wait for replicas that start together to say what
 	// they are, so that an odd one cannot define the pool by being first.
 	electionTime = time.Second
+	// listingTime is how soon after another a replica counts as starting with it.
+	// A fleet lists them one by one, and the first may answer before the next is listed.
+	listingTime = 100 * time.Millisecond
 	// maxLineages bounds what is remembered of versions no longer running.
 	maxLineages = 32
 	// maxProofErrors in a row leave continuation unproved, so that a probe which
@@ -84,6 +88,7 @@ func (p *Pool) compare(ctx context.Context, r *replica, identity engine.Identity
 	if elect {
 		waitCtx, cancel := context.WithTimeout(ctx, electionTime)
 		defer cancel()
+		pause.For(waitCtx, r.addedAt+listingTime-p.now())
 		// Those not heard in time are held against the choice of the others.
 		_ = p.await(waitCtx, func() bool {
 			return !slices.ContainsFunc(p.replicas, func(o *replica) bool { return o.Version == r.Version && !o.heard && !o.gone })

@@ -135,7 +135,7 @@ func inRig(t *testing.T, settings Settings, names []string, test func(*rig)) {
 		running.Go(func() { g.Run(ctx) })
 		defer running.Wait()
 		defer cancel()
-		synctest.Wait()
+		g.pass(listingTime)
 		test(g)
 	})
 }
