@@ -1,15 +1,9 @@
 package config
 
 import (
-	"flag"
-	"log"
 	"testing"
+
+	"muster/internal/testkit"
 )
 
-// TestMain seeds the property tests. -rapid.seed=0 draws new cases on every run.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { testkit.RunSeeded(m) }
