@@ -7,6 +7,8 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
+	"strconv"
 	"testing"
 )
 
@@ -29,6 +31,47 @@ func LlamaCommand(t testing.TB) []string {
 func StartLlama(t testing.TB, extraArgs ...string) *Process {
 	t.Helper()
 	return StartServer(t, append(LlamaCommand(t), extraArgs...), "/health")
+}
+
+// LlamaThinkerCommand is LlamaCommand for Thinker, which it lists as "thinker",
+// with 4 slots of ThinkerContext tokens. `--reasoning off` turns thinking off.
+func LlamaThinkerCommand(t testing.TB) []string {
+	t.Helper()
+	return []string{
+		Need(t, "llama-server"), "-m", filepath.Join(Thinker(t), "thinker.gguf"), "--alias", "thinker",
+		"--host", "127.0.0.1", "--port", "{port}", "--metrics",
+		"-c", strconv.Itoa(4 * ThinkerContext), "-np", "4", "-t", "1", "--threads-http", "32", "--cache-ram", "0",
+	}
+}
+
+// StartLlamaThinker runs LlamaThinkerCommand with more arguments, and returns
+// once the model has loaded.
+func StartLlamaThinker(t testing.TB, extraArgs ...string) *Process {
+	t.Helper()
+	return StartServer(t, append(LlamaThinkerCommand(t), extraArgs...), "/health")
+}
+
+// VLLMCommand starts vLLM on the CPU with Thinker, which it lists as "thinker",
+// with {port} left to fill in. It needs VLLMEnv, and takes most of a minute.
+func VLLMCommand(t testing.TB) []string {
+	t.Helper()
+	return []string{
+		Need(t, "vllm"), "serve", Thinker(t), "--served-model-name", "thinker", "--host", "127.0.0.1", "--port", "{port}",
+		"--dtype", "float32", "--enforce-eager", "--max-num-seqs", "8", "--kv-cache-memory-bytes", "128M",
+		"--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes",
+	}
+}
+
+// VLLMEnv keeps vLLM to one thread and to loopback, and gives it empty caches
+// of compiled kernels.
+func VLLMEnv(t testing.TB) []string {
+	t.Helper()
+	cache := t.TempDir()
+	return []string{
+		"VLLM_NO_USAGE_STATS=1", "HF_HUB_OFFLINE=1", "VLLM_HOST_IP=127.0.0.1", "GLOO_SOCKET_IFNAME=lo",
+		"VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1", "VLLM_ENABLE_V1_MULTIPROCESSING=0",
+		"VLLM_CACHE_ROOT=" + cache, "TORCHINDUCTOR_CACHE_DIR=" + filepath.Join(cache, "inductor"),
+	}
 }
 
 // openTemplate is ChatML that leaves a last assistant message open.

@@ -101,6 +101,7 @@ const (
 	normalToken  = 1
 	unknownToken = 2
 	controlToken = 3
+	addedToken   = 4
 	byteToken    = 6
 )
 
