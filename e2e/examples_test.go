@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goccy/go-yaml"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/tidwall/gjson"
+	"go.yaml.in/yaml/v3"
 
 	"muster/internal/testkit"
 )

@@ -27,7 +27,7 @@ type Original map[string]string
 const maxFigureRunes = 100
 
 // yamlBlock finds the file inside a checklist's Markdown page.
-var yamlBlock = regexp.MustCompile("(?ms)\\A(.*?)^ *```yaml *$(.*?)^ *```")
+var yamlBlock = regexp.MustCompile("(?ms)\\A(.*?)^ *```yaml *\\r?$(.*?)^ *```")
 
 // readChecklist reads a checklist's muster.yaml, or its page. It refuses any
 // other file, so that removing the mark does not lift the limits.
@@ -61,7 +61,7 @@ func (r *fileReader) checklist(all []entry) (Original, []entry) {
 	}
 	original := Original{}
 	for _, e := range r.entries(all[at].value, ChecklistKey) {
-		text, ok := r.scalar(e.value)
+		text, ok := scalar(e.value)
 		if !ok {
 			r.refuse(e.line, "%s takes one value, on the same line as its key", e.key)
 		}

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml/ast"
+	"go.yaml.in/yaml/v3"
 )
 
 // FileName is the file that muster reads unless --config names another.
@@ -54,24 +54,25 @@ func readFile(path string) (*file, error) {
 
 // fileReader turns a YAML tree into layers, and gathers every mistake on the way.
 type fileReader struct {
-	*document
 	path     string
+	lines    []string
 	problems []error
 }
 
 func parseFile(path, text string) (*file, error) {
-	doc, err := parseYAML(text)
+	root, err := parseYAML(text)
 	if err != nil {
 		return nil, Invalid("%s %w", path, err)
 	}
-	r := fileReader{document: doc, path: path}
+	r := fileReader{path: path, lines: lineBreak.Split(text, -1)}
 	f := &file{path: path}
 	var all, top []entry
-	f.original, all = r.checklist(r.entries(doc.root, "the file"))
+	f.original, all = r.checklist(r.entries(root, "the file"))
 	for _, e := range all {
-		if normalKey(e.key) == "pools" {
+		switch {
+		case normalKey(e.key) == "pools":
 			f.pools = r.pools(e)
-		} else {
+		case !strings.HasPrefix(e.key, "x-"): // such a key only holds anchors
 			top = append(top, e)
 		}
 	}
@@ -94,13 +95,19 @@ func (r *fileReader) refuse(line int, format string, a ...any) {
 }
 
 // entries lists a mapping's keys, each once.
-func (r *fileReader) entries(node ast.Node, what string) []entry {
-	all, ok := r.mapping(node)
-	if !ok {
-		r.refuse(lineOf(node), "%s should hold lines of the form key: value, with a space after the colon", what)
+func (r *fileReader) entries(node *yaml.Node, what string) []entry {
+	all, err := mapping(node)
+	if errors.Is(err, errNoMapping) {
+		r.refuse(node.Line, "%s should hold lines of the form key: value, with a plain space after the colon", what)
+	} else if err != nil {
+		r.problems = append(r.problems, fmt.Errorf("%s %w", r.path, err))
 	}
 	seen := map[string]int{}
 	return slices.DeleteFunc(all, func(e entry) bool {
+		if strings.ContainsRune(e.key, '\u00a0') {
+			r.refuse(e.line, "%q holds a no-break space, which to YAML is part of the key; use plain spaces", e.key)
+			return true
+		}
 		key := canonicalKey(e.key)
 		first, again := seen[key]
 		if again {
@@ -142,7 +149,7 @@ func (r *fileReader) layer(entries []entry, table []setting) layer {
 			err = s.field.set(texts)
 		}
 		switch {
-		case err != nil && s.key == "replicas" && r.isList(e.value):
+		case err != nil && s.key == "replicas" && isList(e.value):
 			r.refuse(e.line, "replicas is a count; list URLs under the key replica")
 		case err != nil:
 			r.refuse(e.line, "%s: %w", s.key, err)
@@ -154,23 +161,24 @@ func (r *fileReader) layer(entries []entry, table []setting) layer {
 }
 
 // texts reads a value as its flag would have it. An empty value gives none.
-func (r *fileReader) texts(node ast.Node, want shape) ([]string, error) {
-	if text, ok := r.scalar(node); ok {
-		switch {
+func (r *fileReader) texts(node *yaml.Node, want shape) ([]string, error) {
+	if text, ok := scalar(node); ok {
+		if want == argv && text != "" {
+			return r.command(node)
+		}
+		switch text = strings.TrimSuffix(text, "\n"); { // a block keeps its last line break
 		case text == "":
 			return nil, nil
-		case want == argv:
-			return splitCommand(text)
 		case want == filePath:
 			return []string{r.locate(text)}, nil
 		default:
 			return []string{text}, nil
 		}
 	}
-	items, ok := r.items(node)
+	list, ok := items(node)
 	switch {
 	case want == limits && ok:
-		return []string{strings.Join(items, ",")}, nil
+		return []string{strings.Join(list, ",")}, nil
 	case want == limits:
 		return r.limits(node)
 	case want != several && want != argv:
@@ -178,16 +186,29 @@ func (r *fileReader) texts(node ast.Node, want shape) ([]string, error) {
 	case !ok:
 		return nil, errors.New("it takes a list of plain values; put quotes around any that holds a colon or a brace")
 	default:
-		return items, nil
+		return list, nil
 	}
 }
 
+// command reads a command that is written as text.
+func (r *fileReader) command(node *yaml.Node) ([]string, error) {
+	node = follow(node)
+	// Escapes keep a quoted value from being matched with its lines, so a comment's end is not known.
+	if node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 && strings.Contains(node.Value, " # ") {
+		return nil, errors.New("it has a comment inside its quotes; move the comment out, or write the command as a block, after |")
+	}
+	return splitCommand(node.Value, folds(node, r.lines)...)
+}
+
 // limits reads a target written as a mapping, such as {ttft: 2s, tpot: 80ms}.
-func (r *fileReader) limits(node ast.Node) ([]string, error) {
-	entries, _ := r.mapping(node)
+func (r *fileReader) limits(node *yaml.Node) ([]string, error) {
+	entries, err := mapping(node)
+	if err != nil {
+		return nil, fmt.Errorf("%w; write it like {ttft: 2s, tpot: 80ms}", err)
+	}
 	var parts []string
 	for _, e := range entries {
-		text, _ := r.scalar(e.value) // the target's parser refuses a missing value
+		text, _ := scalar(e.value) // the target's parser refuses a missing value
 		if normalKey(e.key) == "percentile" {
 			parts = append(parts, "p"+strings.Trim(text, "pP%"))
 		} else {
@@ -231,11 +252,8 @@ func unknownKey(key string) string {
 	if _, ok := findSetting(new(Config).settings(), normal); ok || normal == "pools" {
 		return fmt.Sprintf("%s belongs to the whole server; move it to the top level, unindented", key)
 	}
-	switch normal {
-	case "dir":
+	if normal == "dir" {
 		return "the state folder cannot be set in the file; use --dir or MUSTER_DIR"
-	case "<<":
-		return "merge keys are not read; put the keys that pools share at the top level"
 	}
 	nearest, least := "pools", editDistance(normal, "pools")
 	for _, s := range allSettings() {

@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -81,23 +80,21 @@ func TestFileReadsAsPeopleSaveIt(t *testing.T) {
 	const command = `llama-server -m "my model.gguf" --port {port} --temp 0.10`
 	want := mustLoad(t, clean, "").InForce()
 	for name, text := range map[string]string{
-		"BOM":                 "\ufeff" + clean,
-		"CRLF":                edited("\n", "\r\n"),
-		"CR":                  edited("\n", "\r"),
-		"UTF-16":              encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
-		"UTF-16BE, no BOM":    encoded(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)),
-		"Windows-1252":        encoded(charmap.Windows1252),
-		"tabs":                edited("  ", "\t", ": ", ":\t"),
-		"no-break spaces":     edited("  ", "\u00a0\u00a0"),
-		"document marks":      "%YAML 1.2\n---\n" + clean + "...\n",
-		"other key spellings": edited("max-wait: 10s", "MAX_WAIT: 10 s", "require-why: true", "requireWhy: yes", "alias", "aliases"),
-		"Markdown fence":      "```yaml\n" + clean + "```\n",
-		"curly quotes":        edited("120/min", "“120/min”"),
-		"command as a list":   edited(command, `[llama-server, -m, my model.gguf, --port, {port}, --temp, 0.10]`),
-		"command in lines":    edited(command, "|\n      llama-server -m 'my model.gguf' \\\n        --port {port} --temp 0.10"),
-		"target as a mapping": edited("ttft=2s,tpot=80ms", "{ttft: 2s, tpot: 80ms}"),
-		"anchor":              edited("continuation: off", "continuation: &no off") + "keep-replicas: *no\n",
-		"empty value":         clean + "store:\n",
+		"BOM":                       "\ufeff" + clean,
+		"CRLF":                      edited("\n", "\r\n"),
+		"CR":                        edited("\n", "\r"),
+		"UTF-16":                    encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
+		"Windows-1252 in a comment": "# caf\xe9\n" + clean,
+		"document marks":            "%YAML 1.1\n---\n" + clean + "...\n",
+		"other key spellings":       edited("max-wait: 10s", "MAX_WAIT: 10 s", "require-why: true", "requireWhy: yes", "alias", "aliases"),
+		"command as a list":         edited(command, `[llama-server, -m, my model.gguf, --port, {port}, --temp, 0.10]`),
+		"command in lines":          edited(command, "|\n      llama-server -m 'my model.gguf' \\\n        --port {port} --temp 0.10"),
+		"target as a mapping":       edited("ttft=2s,tpot=80ms", "{ttft: 2s, tpot: 80ms}"),
+		"anchor":                    edited("continuation: off", "continuation: &no off") + "keep-replicas: *no\n",
+		"tab after a colon":         edited(": ", ":\t"),
+		"merge key":                 "x-quick: &quick {max-wait: 2s, continuation: off}\n" + edited("max-wait: 2s", "<<: *quick\n    continuation: on"),
+		"YAML 1.2":                  "%YAML 1.2\n---\n" + clean,
+		"empty value":               clean + "store:\n",
 	} {
 		got, err := load(t, text, "")
 		if err != nil {
@@ -129,15 +126,44 @@ func TestBadFileNamesItsLineAndCause(t *testing.T) {
 		"spare: 1\nmodel: \"open":                  {"line 2", "not valid YAML"},
 		"pools:\n  a:\n\tspare: 1":                 {"line 3", "a tab"},
 		"listen:8080":                              {"line 1", "space after the colon"},
+		"pools:\n\ta:\n\t\tspare: 1":               {"line 2", "a tab"},
+		"pools:\n\u00a0\u00a0a: {}":                {"line 2", "no-break space"},
+		"spare: 1\nmodel: caf\xe9":                 {"line 2", "not Unicode", "UTF-8"},
+		"s\x00p\x00":                               {"line 1", "UTF-8"},
+		"```yaml\nspare: 1\n```":                   {"line 1", "not valid YAML"},
+		"spare: 1\nspare: 2":                       {"line 2", "already given on line 1"},
+		"spare: 1\nzones: *n\npeak: &n 2":          {"line 2", "unknown anchor"},
+		"pools: &p\n  <<: *p":                      {"line 1", "contains itself"},
+		"command: 'run\n  # --fast\n  -v'":         {"line 1", "comment inside its quotes"},
 		"spare: 1\n---\nspare: 2":                  {"line 3", "second document"},
 		"model: &a [*a]":                           {"line 1", "one value"},
-		"model: " + strings.Repeat("[", 10_000):    {"line 1", "deeply nested"},
+		"model: " + strings.Repeat("[", 10_001):    {"line 1", "max depth"},
 		"# " + strings.Repeat("x", maxFileBytes):   {"larger than 1 MiB"},
 		"command: run\nreplica: http://a:1":        {"line 1", "line 2", "remove one"},
 		"pools:\n a: {gpus: 0}\n b: {gpus: [0,1]}": {"pools a and b", "GPU 0"},
 	} {
 		_, err := load(t, text, "")
 		wantInvalid(t, err, phrases...)
+	}
+}
+
+func TestACommandReachesTheEngineAsItWasWritten(t *testing.T) {
+	usual := []string{"run", "--port", "{port}", "--ctx", "4096"}
+	for text, want := range map[string][]string{
+		"|\n  run --port {port}\n  # --flash-attn on\n  --ctx 4096 # it's enough\n":  usual,
+		"|\n  run --port {port} \\  \n  # --key $KEY \\\n  --ctx 4096\n":             usual,
+		">\n  run --port {port} \\\n  --ctx 4096\n":                                  usual,
+		">\n  run --port {port}\n  # --ctx 1\n\n  # --ctx 2\n  --ctx 4096\nspare: 1": usual,
+		">\r\n  run --port {port} # --ctx\r\n  --ctx 4096\r\n":                       usual,
+		"run --port {port} \\\n  --ctx 4096 # for agents\n":                          usual,
+		"'run --port {port} \\\n  --ctx 4096'\n":                                     usual,
+		">\n  run My\\ Model a#b '# c\n  d' ~/e \"$F\" * {port}\n":                   {"run", "My Model", "a#b", "# c d", "~/e", "$F", "*", "{port}"},
+		"[run, {port}, \"a\u00a0b\", 'c:\td', 'e-\tf', \"g\th\", “i”, null, 010]":    {"run", "{port}", "a\u00a0b", "c:\td", "e-\tf", "g\th", "“i”", "null", "010"},
+		"[&a one, *a, &a two, *a, {port}]":                                           {"one", "one", "two", "two", "{port}"},
+	} {
+		if got := mustLoad(t, "command: "+text, "").Pools[0].Command; !cmp.Equal(got, want) {
+			t.Errorf("%q gives %q", text, got)
+		}
 	}
 }
 
@@ -153,7 +179,7 @@ func FuzzFile(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		source, err := parseFile(FileName, decodeText(data))
+		source, err := parseFile(FileName, string(data))
 		var c *Config
 		if err == nil {
 			c, err = new(Flags).resolve(Inputs{}, source)

@@ -40,8 +40,8 @@ func (s KeySource) Read() (string, error) {
 	if key == "" {
 		return "", Invalid("%s is empty or not set; put the engine's key in it", where)
 	}
-	if strings.ContainsFunc(key, unicode.IsControl) {
-		return "", Invalid("%s holds several lines; it should hold the engine's key and nothing else", where)
+	if strings.ContainsFunc(key, unicode.IsControl) || strings.ContainsRune(key, unicode.ReplacementChar) {
+		return "", Invalid("%s holds several lines, or is not UTF-8 text; it should hold the engine's key and nothing else", where)
 	}
 	RegisterSecret(key)
 	return key, nil

@@ -1,214 +1,178 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v3"
 )
 
-// The parser's time grows faster than its input, so both are bounded.
-const (
-	maxTokens  = 50_000
-	maxNesting = 32
-)
-
-// document is a YAML tree read as text: a value keeps the spelling that the
-// operator gave it, so 010, 1.10 and "no" reach a command unchanged.
-type document struct {
-	root    ast.Node
-	anchors map[string]ast.Node
-}
+// The file is read as a tree of nodes, so that a value keeps the spelling that
+// the operator gave it: 010, 1.10 and "no" reach a command unchanged.
 
 type entry struct {
 	key   string
 	line  int
-	value ast.Node
+	value *yaml.Node
 }
 
 var (
-	indentation   = regexp.MustCompile(`(?m)^[ \t\x{a0}]+`)
-	tabIndented   = regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`)
-	spaceIndented = regexp.MustCompile(`(?m)^ +[^\s#]`)
-	// A file copied from a post may come with its Markdown fence.
-	codeFence = regexp.MustCompile("(?m)^```\\w*[ \\t]*$")
-	// Editors indent with tabs, and text pasted from a page brings no-break spaces.
-	plainSpaces = strings.NewReplacer("\t", "        ", "\u00a0", " ")
+	lineBreak        = regexp.MustCompile(`\r\n|[\r\n\x{85}\x{2028}\x{2029}]`)
+	versionDirective = regexp.MustCompile(`(?m)^%YAML 1\.2`)
 )
 
-// parseYAML returns errors that start with "line N".
-func parseYAML(text string) (_ *document, err error) {
-	// A server parses the file at each reload, and must outlive any fault that it finds in the parser.
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("line 1 or later: this is not YAML that can be read (%v)", fault)
+// parseYAML returns the file's one document, which is nil if it is empty. Its
+// errors start with "line N".
+func parseYAML(text string) (root *yaml.Node, err error) {
+	for i, line := range lineBreak.Split(text, -1) { // the library refuses these too, but names no line
+		if strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }) {
+			return nil, fmt.Errorf("line %d: it holds a control character, which YAML does not allow; save the file as UTF-8 text", i+1)
 		}
-	}()
-	if tab := tabIndented.FindStringIndex(text); tab != nil && spaceIndented.MatchString(text) {
-		return nil, fmt.Errorf("line %d: it is indented with a tab and other lines with spaces, so its depth is in doubt; use spaces throughout",
-			1+strings.Count(text[:tab[0]], "\n"))
 	}
-	text = indentation.ReplaceAllStringFunc(codeFence.ReplaceAllString(text, ""), plainSpaces.Replace)
-	tokens := lexer.Tokenize(strings.NewReplacer("\u00a0", " ", ":\t", ": ", "-\t", "- ").Replace(text))
-	if err := checkSize(tokens); err != nil {
-		return nil, err
-	}
-	tree, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		return nil, syntaxError(err)
-	}
-	doc := &document{anchors: map[string]ast.Node{}}
-	for _, part := range tree.Docs {
-		if _, isDirective := part.Body.(*ast.DirectiveNode); part.Body == nil || isDirective {
-			continue
-		}
-		if doc.root != nil {
-			return nil, fmt.Errorf("line %d: a second document starts here; remove the --- above it", lineOf(part.Body))
-		}
-		doc.root = part.Body
-		for _, node := range ast.Filter(ast.AnchorType, part.Body) {
-			if anchor, ok := node.(*ast.AnchorNode); ok {
-				doc.anchors[anchor.Name.String()] = anchor.Value
+	// The library reads YAML 1.2, but refuses a file that says so.
+	text = versionDirective.ReplaceAllString(text, "%YAML 1.1")
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(err, text)
+		case isEmpty(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document starts here; remove the --- above it", document.Content[0].Line)
+		default:
+			root = document.Content[0]
+			if err := checkUnicode(root); err != nil {
+				return nil, err
 			}
 		}
 	}
-	return doc, nil
 }
 
-func checkSize(tokens token.Tokens) error {
-	depth := 0
-	for i, t := range tokens {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			depth++
-		case token.SequenceEndType, token.MappingEndType:
-			depth = max(0, depth-1)
-		}
-		if i > maxTokens || depth > maxNesting || (t.Type == token.SequenceEntryType && t.Position.Column > 8*maxNesting) {
-			return fmt.Errorf("line %d: the file is too long or too deeply nested to be muster's configuration", t.Position.Line)
+var (
+	libraryError  = regexp.MustCompile(`^(?:yaml: )?(?:unmarshal errors:\s+)?(?:line (\d+): )?([^\n]*)`)
+	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced$`)
+)
+
+// explain takes the library's error apart. It names no line for some, which are taken to be near.
+func explain(err error, near int) (line, message string) {
+	parts := libraryError.FindStringSubmatch(err.Error())
+	return cmp.Or(parts[1], fmt.Sprint(near)), parts[2]
+}
+
+func syntaxError(err error, text string) error {
+	line, message := explain(err, 1)
+	if name := unknownAnchor.FindStringSubmatch(message); name != nil {
+		before, _, _ := strings.Cut(text, "*"+name[1])
+		line = fmt.Sprint(len(lineBreak.Split(before, -1)))
+	}
+	return fmt.Errorf("line %s: this is not valid YAML (%s); from there on, indent with spaces and never a tab, "+
+		"and put quotes around a value that holds a colon, a brace or a star", line, message)
+}
+
+func checkUnicode(node *yaml.Node) error {
+	if strings.ContainsRune(node.Value, unicode.ReplacementChar) {
+		return fmt.Errorf("line %d: a value is not Unicode text; save the file as UTF-8", node.Line)
+	}
+	for _, inner := range node.Content {
+		if err := checkUnicode(inner); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// syntaxError leaves out the library's excerpt of the file, which may hold a key.
-func syntaxError(err error) error {
-	line, message := 1, err.Error()
-	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
-		line, message = located.GetToken().Position.Line, located.GetMessage()
-	}
-	return fmt.Errorf("line %d: this is not valid YAML (%s); check the indentation, and put quotes around a value that holds a colon, a brace or a star",
-		line, message)
-}
+// follow returns the node that an alias stands for, or else node.
+func follow(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
 
-func lineOf(node ast.Node) int {
-	if entries, ok := node.(*ast.MappingNode); ok && len(entries.Values) > 0 {
-		node = entries.Values[0].Key
-	}
-	if node == nil || node.GetToken() == nil {
-		return 1
-	}
-	return node.GetToken().Position.Line
-}
+func isEmpty(node *yaml.Node) bool { return node == nil || node.ShortTag() == "!!null" }
 
-// resolve looks through anchors, aliases and tags. An alias that leads nowhere
-// comes back as it is, and fits no setting.
-func (d *document) resolve(node ast.Node) ast.Node {
-	for range maxNesting {
-		switch n := node.(type) {
-		case *ast.AnchorNode:
-			node = n.Value
-		case *ast.TagNode:
-			node = n.Value
-		case *ast.AliasNode:
-			if anchored, ok := d.anchors[n.Value.String()]; ok {
-				node = anchored
-			}
-		default:
-			return node
-		}
-	}
-	return node
-}
+func isList(node *yaml.Node) bool { return follow(node).Kind == yaml.SequenceNode }
 
-func (d *document) scalar(node ast.Node) (string, bool) {
-	switch n := d.resolve(node).(type) {
-	case nil, *ast.NullNode:
+func scalar(node *yaml.Node) (string, bool) {
+	if isEmpty(node) {
 		return "", true
-	case *ast.StringNode:
-		return withoutCurlyQuotes(n.Value), true
-	case *ast.LiteralNode:
-		return strings.TrimSpace(n.Value.Value), true
-	case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.InfinityNode, *ast.NanNode, *ast.MergeKeyNode:
-		return n.GetToken().Value, true
-	default:
-		return "", false
 	}
+	return follow(node).Value, follow(node).Kind == yaml.ScalarNode
 }
 
-// withoutCurlyQuotes undoes a word processor's quotes, which YAML takes as text.
-func withoutCurlyQuotes(text string) string {
-	for _, pair := range [][2]string{{"“", "”"}, {"‘", "’"}} {
-		if inner, ok := strings.CutPrefix(text, pair[0]); ok && strings.HasSuffix(inner, pair[1]) {
-			return strings.TrimSuffix(inner, pair[1])
-		}
+var errNoMapping = errors.New("not a mapping")
+
+// mapping lists a mapping's keys, those that it merges included, in the file's
+// order. An empty value has none.
+func mapping(node *yaml.Node) (entries []entry, err error) {
+	if isEmpty(node) {
+		return nil, nil
 	}
-	return text
+	if node = follow(node); node.Kind != yaml.MappingNode {
+		return nil, errNoMapping
+	}
+	var values map[string]yaml.Node
+	if err := node.Decode(&values); err != nil {
+		line, message := explain(err, node.Line)
+		return nil, fmt.Errorf("line %s: %s", line, strings.Replace(message, "already defined at", "is already given on", 1))
+	}
+	keyLines := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		keyLines[pair[0].Value] = pair[0].Line
+	}
+	for key, value := range values {
+		entries = append(entries, entry{key, cmp.Or(keyLines[key], value.Line), &value})
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.value.Column, b.value.Column), cmp.Compare(a.key, b.key))
+	})
+	return entries, nil
 }
 
-// mapping takes an empty value as a mapping with no keys.
-func (d *document) mapping(node ast.Node) (entries []entry, ok bool) {
-	mapping, ok := d.resolve(node).(*ast.MappingNode)
-	if !ok {
-		text, isScalar := d.scalar(node)
-		return nil, isScalar && text == ""
-	}
-	for _, pair := range mapping.Values {
-		key, ok := d.scalar(pair.Key)
-		if !ok {
-			return nil, false
-		}
-		entries = append(entries, entry{key, lineOf(pair.Key), pair.Value})
-	}
-	return entries, true
-}
-
-func (d *document) isList(node ast.Node) bool {
-	_, ok := d.resolve(node).(*ast.SequenceNode)
-	return ok
-}
-
-// items reads a list of plain values.
-func (d *document) items(node ast.Node) (items []string, ok bool) {
-	sequence, ok := d.resolve(node).(*ast.SequenceNode)
-	if !ok {
+// items reads a list of plain values. An unquoted {port}, which to YAML is a
+// mapping with one empty key, counts as one.
+func items(node *yaml.Node) (texts []string, ok bool) {
+	if !isList(node) {
 		return nil, false
 	}
-	for _, item := range sequence.Values {
-		text, ok := d.scalar(item)
-		if !ok {
-			if text, ok = d.placeholder(item); !ok {
-				return nil, false
-			}
+	for _, item := range follow(node).Content {
+		switch item = follow(item); {
+		case item.Kind == yaml.ScalarNode:
+			texts = append(texts, item.Value)
+		case item.Kind == yaml.MappingNode && len(item.Content) == 2 && item.Style&yaml.FlowStyle != 0 && isEmpty(item.Content[1]):
+			texts = append(texts, "{"+item.Content[0].Value+"}")
+		default:
+			return nil, false
 		}
-		items = append(items, text)
 	}
-	return items, true
+	return texts, true
 }
 
-// placeholder reads an unquoted {port}, which to YAML is a mapping with one empty key.
-func (d *document) placeholder(node ast.Node) (string, bool) {
-	mapping, ok := d.resolve(node).(*ast.MappingNode)
-	if !ok || !mapping.IsFlowStyle || len(mapping.Values) != 1 {
-		return "", false
+// folds returns the offsets in a scalar's value at which YAML joined two of the
+// file's lines with a space. A command's comments and continuations end there.
+func folds(node *yaml.Node, lines []string) (offsets []int) {
+	node = follow(node)
+	rest := node.Value
+	if node.Style&(yaml.FoldedStyle|yaml.LiteralStyle) == 0 && node.Line <= len(lines) {
+		// The value begins on the node's own line, as the longest end of that line that it starts with.
+		first := strings.TrimSpace(lines[node.Line-1])
+		for !strings.HasPrefix(rest, first) {
+			first = first[1:]
+		}
+		rest = rest[len(first):]
 	}
-	key, keyOK := d.scalar(mapping.Values[0].Key)
-	text, valueOK := d.scalar(mapping.Values[0].Value)
-	return "{" + key + "}", keyOK && valueOK && text == ""
+	for _, line := range lines[min(node.Line, len(lines)):] {
+		if line = strings.TrimSpace(line); line == "" {
+			continue
+		}
+		offsets = append(offsets, len(node.Value)-len(rest))
+		var found bool
+		if rest, found = strings.CutPrefix(strings.TrimLeftFunc(rest, unicode.IsSpace), line); !found || rest == "" {
+			break
+		}
+	}
+	return offsets
 }
