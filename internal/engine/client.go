@@ -39,6 +39,8 @@ type Options struct {
 	Key   string // sent as a bearer token
 	Model string // needed only when the engine lists several
 	TLS   *tls.Config
+	// Command, if set, returns the command that started the engine, or nil.
+	Command func() []string
 }
 
 // Client asks one replica about itself. It is safe for concurrent use. Calls
@@ -53,6 +55,7 @@ type Client struct {
 	identity   Identity
 	generation *route   // what Generate has found to work
 	loading    *loading // Ollama's, while under way
+	slots      slotWatch
 }
 
 // NewClient returns a client for the engine at baseURL, with or without /v1.
@@ -195,6 +198,18 @@ func statusOf(err error) int {
 		return reply.Status
 	}
 	return 0
+}
+
+// refused reports whether err is an answer that asking again would not change.
+func refused(err error) bool {
+	status := statusOf(err)
+	return absent(err) || status > 0 && status < 500 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests
+}
+
+// quoted is text as a JSON string.
+func quoted(text string) []byte {
+	encoded, _ := json.Marshal(text) // a string always encodes
+	return encoded
 }
 
 // absent reports whether err means that the engine has no such route.

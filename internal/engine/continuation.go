@@ -18,6 +18,8 @@ const (
 	referenceTokens = 12
 	sampleTokens    = 4
 	maxCuts         = 5
+	// openAIDefaultLimit is the length of a completion that names none.
+	openAIDefaultLimit = 16
 )
 
 // An unproved error says why continuation cannot be trusted. Any other error
@@ -38,9 +40,10 @@ func (c *Client) ProbeContinuation(ctx context.Context) (wire.Continuation, erro
 	if c.EmbeddingsOnly() {
 		return wire.Continuation{Reason: "the model generates no text"}, nil
 	}
-	proof := wire.Continuation{OnlyMaxTokens: id.Kind == Ollama}
-	if id.Kind == Ollama || (id.Kind == Generic && len(id.Models) > 1) {
-		proof.Model = id.Model // each of its models has its own template
+	quirks := id.Kind.driver().continuation
+	proof := wire.Continuation{OnlyMaxTokens: quirks.onlyMaxTokens}
+	if quirks.ownTemplates != nil && quirks.ownTemplates(id) {
+		proof.Model = id.Model
 	}
 	chat := &prober{ctx: ctx, client: c, id: id, path: "/v1/chat/completions", protocol: wire.Chat, proof: &proof}
 	completions := &prober{ctx: ctx, client: c, id: id, path: "/v1/completions", protocol: wire.Completions, proof: &proof}
@@ -59,6 +62,8 @@ func (c *Client) ProbeContinuation(ctx context.Context) (wire.Continuation, erro
 	return proof, nil
 }
 
+func (p *prober) quirks() continuationQuirks { return p.id.Kind.driver().continuation }
+
 func (p *prober) proveChat() error {
 	if err := p.findUsageStyle(); err != nil {
 		return err
@@ -70,7 +75,7 @@ func (p *prober) proveChat() error {
 	// With the flags first, an engine that needs none would pass for one that
 	// closes the client's own prefill.
 	variants := []bool{false, true}
-	if p.id.Kind == VLLM || p.id.Kind == SGLang {
+	if p.quirks().needsFlags {
 		variants = variants[1:]
 	}
 	for _, p.proof.Flags = range variants {
@@ -115,8 +120,8 @@ func (p *prober) proveChatVariant(ref *reference) error {
 }
 
 func (p *prober) proveCompletions() error {
-	if p.id.Kind == Ollama {
-		return unproved("Ollama wraps a completion's prompt in the chat template")
+	if reason := p.quirks().noCompletions; reason != "" {
+		return reason
 	}
 	ref, err := p.reference()
 	if err != nil {
@@ -206,8 +211,8 @@ func (p *prober) findUsageStyle() error {
 	}
 	styles := []wire.UsageStyle{wire.RunningUsage, wire.FinalUsage}
 	switch {
-	case p.id.Kind == LlamaCpp:
-		styles = []wire.UsageStyle{wire.TimingsUsage}
+	case p.quirks().usage != "":
+		styles = []wire.UsageStyle{p.quirks().usage}
 	case plain.Usage != wire.Usage{}:
 		return nil // it reports usage unasked, and the client must go on seeing that
 	}
@@ -230,15 +235,11 @@ func (p *prober) findUsageStyle() error {
 // findDefaultLimit looks for OpenAI's default of 16 tokens, which a continuation
 // must not be granted a second time.
 func (p *prober) findDefaultLimit() error {
-	const openAIDefault = 16
-	switch p.id.Kind {
-	case VLLM, SGLang:
-		p.proof.CompletionsLimit = openAIDefault
-		return nil
-	case LlamaCpp:
+	if limit := p.quirks().completionsLimit; limit != nil {
+		p.proof.CompletionsLimit = *limit
 		return nil
 	}
-	got, err := p.generate("", openAIDefault+1)
+	got, err := p.generate("", openAIDefaultLimit+1)
 	if err != nil || got.FinishReason != "length" {
 		return err
 	}

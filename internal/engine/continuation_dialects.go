@@ -37,10 +37,10 @@ var (
 // proveDialects tries the routes that can share chat's proof. They have no
 // field for continue_final_message, so an engine that needs it has none.
 func (p *prober) proveDialects(ref *reference) (err error) {
-	if p.proof.Flags || p.proof.Count == "" || p.id.Kind == Sim {
+	if p.proof.Flags || p.proof.Count == "" || p.quirks().chatOnly {
 		return nil
 	}
-	if p.proof.Messages, err = p.provesDialect(messagesDialect, ref); err == nil && p.id.Kind == Ollama {
+	if p.proof.Messages, err = p.provesDialect(messagesDialect, ref); err == nil && p.id.Kind.Traits().OllamaAPI {
 		p.proof.OllamaChat, err = p.provesDialect(ollamaDialect, ref)
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/internal/config"
-	"muster/internal/sim"
 )
 
 // Identify asks the engine what it is and which model it serves, and keeps the
@@ -29,7 +29,7 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 		return Identity{}, err
 	}
 
-	id := Identity{Kind: kind, Simulated: kind == Sim}
+	id := Identity{Kind: kind}
 	for _, entry := range listing {
 		name := entry.Get("id").Str
 		if name == "" {
@@ -45,7 +45,15 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	if err := c.describe(ctx, &id, entry); err != nil {
+	id.ContextLength = int(entry.Get("max_model_len").Int())
+	d := kind.driver()
+	if d.describe != nil {
+		err = d.describe(ctx, c, &id, entry)
+	}
+	if d.render != nil && err == nil {
+		id.Prompt, err = c.promptDigest(ctx, id)
+	}
+	if err != nil {
 		return Identity{}, err
 	}
 
@@ -59,30 +67,23 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 }
 
 // recognise goes by the listing's owner, and else by a route that only one
-// engine has. SGLang also serves some of Ollama's routes, so it comes first.
+// engine has.
 func (c *Client) recognise(ctx context.Context, listing []gjson.Result) (Kind, error) {
-	owners := map[string]Kind{"vllm": VLLM, "sglang": SGLang, "llamacpp": LlamaCpp, sim.Owner: Sim}
-	if len(listing) > 0 {
-		if kind, ok := owners[listing[0].Get("owned_by").Str]; ok {
-			return kind, nil
+	for _, d := range drivers {
+		if len(listing) > 0 && d.owner != "" && d.owner == listing[0].Get("owned_by").Str {
+			return d.kind, nil
 		}
 	}
-	for _, mark := range []struct {
-		kind        Kind
-		path, field string
-	}{
-		{SGLang, "/model_info", "model_path"},
-		{SGLang, "/get_model_info", "model_path"},
-		{Ollama, "/api/version", "version"},
-		{TGI, "/info", "model_id"},
-	} {
-		reply, err := c.get(ctx, mark.path)
-		// Servers refuse a route that they do not know in all manner of ways.
-		if status := statusOf(err); err != nil && (status == 0 || status > http.StatusNotImplemented) {
-			return "", err
-		}
-		if reply.Get(mark.field).Str != "" {
-			return mark.kind, nil
+	for _, d := range drivers {
+		for _, mark := range d.marks {
+			reply, err := c.get(ctx, mark.path)
+			// Servers refuse a route that they do not know in all manner of ways.
+			if status := statusOf(err); err != nil && (status == 0 || status > http.StatusNotImplemented) {
+				return "", err
+			}
+			if reply.Get(mark.field).Str != "" {
+				return d.kind, nil
+			}
 		}
 	}
 	return Generic, nil
@@ -99,8 +100,8 @@ func (c *Client) chooseModel(id *Identity, listing []gjson.Result, listed bool) 
 	case !listed:
 		id.Model, id.Models = want, []string{want}
 		return gjson.Result{}, nil
-	case len(id.Models) == 0 && id.Kind == Ollama:
-		return gjson.Result{}, config.Invalid("%w: Ollama has none installed; run `ollama pull %s` first", ErrModel, cmp.Or(want, "NAME"))
+	case len(id.Models) == 0 && id.Kind.driver().install != "":
+		return gjson.Result{}, config.Invalid("%w: %s", ErrModel, fmt.Sprintf(id.Kind.driver().install, cmp.Or(want, "NAME")))
 	case len(id.Models) == 0:
 		return gjson.Result{}, errors.New("the engine lists no model yet")
 	}

@@ -31,7 +31,16 @@ type Identity struct {
 	// from where they are kept.
 	Weights   string `json:"weights,omitempty"`
 	Simulated bool   `json:"simulated,omitempty"`
+
+	// The rest is empty in a record made before it was read, and then differs from nothing.
+	// Prompt is a digest of what the template makes of fixed conversations.
+	Prompt string `json:"prompt,omitempty"`
+	// Settings lists parsers, number formats and sampling defaults.
+	Settings string `json:"settings,omitempty"`
 }
+
+// unset is the value of a trait that was read, and found to be absent.
+const unset = "none"
 
 // Difference is one field in which a replica differs from its pool.
 type Difference struct {
@@ -56,12 +65,11 @@ func Describe(differences []Difference) string {
 
 type trait struct{ field, value string }
 
-// traits lists what changes answers. Slots, folders, load times and other
-// models that happen to be installed do not.
-func (a Identity) traits() []trait {
+// listedTraits are those that every record holds.
+func (a Identity) listedTraits() []trait {
 	model, context := a.Model, ""
-	if a.Kind == LlamaCpp && strings.HasSuffix(model, ".gguf") {
-		model = baseName(model) // older builds list the whole path, and any name is served
+	if plain := a.Kind.driver().plainName; plain != nil {
+		model = plain(model)
 	}
 	if a.ContextLength > 0 {
 		context = strconv.Itoa(a.ContextLength)
@@ -77,13 +85,19 @@ func (a Identity) traits() []trait {
 	}
 }
 
-// Differences lists where b differs from a in what changes answers. It is
-// empty exactly when their fingerprints are equal.
+// traits lists what changes answers. Slots, folders, load times and other
+// models that happen to be installed do not.
+func (a Identity) traits() []trait {
+	return append(a.listedTraits(), trait{"rendered prompt", a.Prompt}, trait{"set-up", a.Settings})
+}
+
+// Differences lists where b differs from a in what changes answers. Between
+// two running replicas it is empty exactly when their fingerprints are equal.
 func (a Identity) Differences(b Identity) []Difference {
 	var found []Difference
-	got := b.traits()
+	got, listed := b.traits(), len(a.listedTraits())
 	for i, want := range a.traits() {
-		if want.value != got[i].value {
+		if want.value != got[i].value && (i < listed || want.value != "" && got[i].value != "") {
 			found = append(found, Difference{Field: want.field, Want: want.value, Got: got[i].value})
 		}
 	}
@@ -92,11 +106,28 @@ func (a Identity) Differences(b Identity) []Difference {
 
 // Fingerprint is a short digest of what changes answers.
 func (a Identity) Fingerprint() string {
+	if cmp.Or(a.Prompt, unset) == unset && cmp.Or(a.Settings, unset) == unset {
+		return a.listedFingerprint()
+	}
+	return digestOf(a.traits())
+}
+
+func (a Identity) listedFingerprint() string { return digestOf(a.listedTraits()) }
+
+func digestOf(traits []trait) string {
 	var text strings.Builder
-	for _, t := range a.traits() {
+	for _, t := range traits {
 		fmt.Fprintf(&text, "%s=%q\n", t.field, t.value)
 	}
 	return digest(text.String())
+}
+
+// Accepted reports whether the operator has allowed a to differ from its pool.
+// A stored fingerprint may cover the listed traits alone, and then it excuses
+// only a replica that differs in those.
+func (a Identity) Accepted(pool Identity, accepted []string) bool {
+	listed := a.listedFingerprint()
+	return slices.Contains(accepted, a.Fingerprint()) || listed != pool.listedFingerprint() && slices.Contains(accepted, listed)
 }
 
 // Lists reports whether the engine lists a model or adapter by this name.
@@ -110,10 +141,9 @@ func (a Identity) listedAs(name string) (string, bool) {
 	if slices.Contains(a.Models, name) {
 		return name, true
 	}
+	answersTo := a.Kind.driver().answersTo
 	for _, listed := range a.Models {
-		switch {
-		case a.Kind == Ollama && (strings.EqualFold(listed, name) || strings.EqualFold(listed, name+":latest")),
-			a.Kind == LlamaCpp && ggufName(listed) == ggufName(name):
+		if answersTo != nil && answersTo(listed, name) {
 			return listed, true
 		}
 	}
@@ -144,5 +174,3 @@ func baseName(name string) string {
 	}
 	return path.Base(strings.ReplaceAll(name, `\`, "/"))
 }
-
-func ggufName(name string) string { return strings.TrimSuffix(baseName(name), ".gguf") }

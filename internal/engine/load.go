@@ -27,22 +27,11 @@ const (
 	running figure = iota
 	waiting
 	kvShare
+	finished // a count of the requests that have ended
 )
 
-// loadMetrics spells each name with "_" where an engine may use ":".
-var loadMetrics = map[string]figure{
-	"vllm_num_requests_running":    running,
-	"vllm_num_requests_waiting":    waiting,
-	"vllm_kv_cache_usage_perc":     kvShare,
-	"vllm_gpu_cache_usage_perc":    kvShare,
-	"sglang_num_running_reqs":      running,
-	"sglang_num_queue_reqs":        waiting,
-	"sglang_token_usage":           kvShare,
-	"llamacpp_requests_processing": running,
-	"llamacpp_requests_deferred":   waiting,
-	"tgi_batch_current_size":       running,
-	"tgi_queue_size":               waiting,
-}
+// loadMetrics holds every driver's gauges, since other servers borrow their names.
+var loadMetrics = map[string]figure{}
 
 // Load reads the engine's metrics. It fails with ErrNoMetrics where there are
 // none or they are switched off. Call it no more often than
@@ -53,27 +42,34 @@ func (c *Client) Load(ctx context.Context) (Load, error) {
 	if id.Kind.ScrapeInterval() == 0 {
 		return Load{}, ErrNoMetrics
 	}
-	text, err := c.fetch(ctx, http.MethodGet, "/metrics"+modelQuery(id), nil)
-	if absent(err) {
-		hints := map[Kind]string{LlamaCpp: "; start it with --metrics", SGLang: "; start it with --enable-metrics"}
-		return Load{}, fmt.Errorf("%w%s", ErrNoMetrics, hints[id.Kind])
-	}
-	if err != nil {
+	text, err := c.fetch(ctx, http.MethodGet, "/metrics"+id.query(), nil)
+	switch flag := id.Kind.driver().metricsFlag; {
+	case absent(err) && flag != "":
+		return Load{}, fmt.Errorf("%w; start it with %s", ErrNoMetrics, flag)
+	case absent(err):
+		return Load{}, ErrNoMetrics
+	case err != nil:
 		return Load{}, err
 	}
-	return parseLoad(text)
+	load, ended, err := parseLoad(text)
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.slots.note(load, ended)
+	}
+	return load, err
 }
 
 // parseLoad adds up the counts of an engine's data-parallel ranks. Several
 // series of one rank, such as SGLang's tensor-parallel workers, repeat one
 // another, so the highest stands for them all.
-func parseLoad(text []byte) (Load, error) {
+func parseLoad(text []byte) (load Load, ended float64, err error) {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(loadLines(text))
 	if err != nil {
-		return Load{}, fmt.Errorf("read the engine's metrics: %w", err)
+		return Load{}, 0, fmt.Errorf("read the engine's metrics: %w", err)
 	}
-	ranks := [...]map[string]float64{running: {}, waiting: {}, kvShare: {}}
+	ranks := [...]map[string]float64{running: {}, waiting: {}, kvShare: {}, finished: {}}
 	for name, family := range families {
 		byRank := ranks[loadMetrics[strings.ReplaceAll(name, ":", "_")]]
 		for _, series := range family.GetMetric() {
@@ -89,9 +85,11 @@ func parseLoad(text []byte) (Load, error) {
 		}
 	}
 	if len(ranks[running])+len(ranks[waiting]) == 0 {
-		return Load{}, ErrNoMetrics
+		return Load{}, 0, ErrNoMetrics
 	}
-	var load Load
+	for _, value := range ranks[finished] {
+		ended += value
+	}
 	for _, value := range ranks[running] {
 		load.Running += int(value)
 	}
@@ -101,7 +99,7 @@ func parseLoad(text []byte) (Load, error) {
 	for _, value := range ranks[kvShare] {
 		load.KV = max(load.KV, min(value, 1))
 	}
-	return load, nil
+	return load, ended, nil
 }
 
 // loadLines keeps the few samples wanted out of pages of histograms, so that

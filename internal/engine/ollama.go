@@ -4,16 +4,37 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 )
 
+// Ollama is Ollama's server.
+const Ollama Kind = "ollama"
+
+// The manifest's digest covers its weights, template, parser and defaults.
+func init() {
+	register(driver{
+		kind: Ollama, Traits: Traits{ChecksModel: true, OllamaAPI: true, Slots: 1},
+		marks: []mark{{"/api/version", "version"}}, imitated: true,
+		describe: describeOllama, health: []string{"/api/version"},
+		answersTo: func(listed, name string) bool {
+			return strings.EqualFold(listed, name) || strings.EqualFold(listed, name+":latest")
+		},
+		install: "Ollama has none installed; run `ollama pull %s` first",
+		continuation: continuationQuirks{
+			onlyMaxTokens: true, ownTemplates: func(Identity) bool { return true },
+			noCompletions: "Ollama wraps a completion's prompt in the chat template",
+		},
+	})
+}
+
 type ollamaModel struct {
 	Model string `json:"model"`
 }
 
-func (c *Client) describeOllama(ctx context.Context, id *Identity) error {
+func describeOllama(ctx context.Context, c *Client, id *Identity, _ gjson.Result) error {
 	version, err := c.get(ctx, "/api/version")
 	if err != nil {
 		return err

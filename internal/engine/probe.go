@@ -14,12 +14,9 @@ import (
 // Probe asks the engine's cheapest readiness route. On most engines a pass
 // proves only that the HTTP front is up; Generate proves the rest.
 func (c *Client) Probe(ctx context.Context) error {
-	paths := []string{"/health"}
-	switch c.Identity().Kind {
-	case Ollama:
-		paths = []string{"/api/version"}
-	case Generic, "":
-		paths = []string{"/health", "/v1/models"}
+	paths := c.Identity().Kind.driver().health
+	if paths == nil {
+		paths = []string{"/health"}
 	}
 	var err error
 	for _, path := range paths {

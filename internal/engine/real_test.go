@@ -55,8 +55,8 @@ func TestDriftOnRealLlamaServer(t *testing.T) {
 	}
 	pool := identity()
 	for want, args := range map[string][]string{
-		"[]":                                {"-m", moved, "-np", "2", "-c", "4096"},
-		"[context length template weights]": {"-m", deeper, "-c", "4096", "--chat-template", "llama2"},
+		"[]": {"-m", moved, "-np", "2", "-c", "4096"},
+		"[context length template weights rendered prompt]": {"-m", deeper, "-c", "4096", "--chat-template", "llama2"},
 	} {
 		fields := []string{}
 		for _, d := range pool.Differences(identity(args...)) {

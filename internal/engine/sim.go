@@ -1,0 +1,23 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/tidwall/gjson"
+
+	"muster/internal/sim"
+)
+
+// Sim is muster's simulated replica, which has vLLM's routes.
+const Sim Kind = "sim"
+
+func init() {
+	register(driver{
+		kind: Sim, owner: sim.Owner, scrapeEvery: usualScrape, tokenize: tokenizePrompt,
+		describe: func(ctx context.Context, c *Client, id *Identity, entry gjson.Result) error {
+			id.Simulated = true
+			return describeVLLM(ctx, c, id, entry)
+		},
+		continuation: continuationQuirks{chatOnly: true},
+	})
+}
