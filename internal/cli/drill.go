@@ -37,7 +37,8 @@ On Kubernetes, evict also runs: it evicts one Pod, as the drain of its node woul
 
 It asks first, refuses a pool that is already degraded, stops if real traffic
 suffers, and undoes its fault however it ends. It exits with 0 only if no
-scenario failed and at least one passed.`,
+scenario failed or showed too little, and all that were named passed (with none
+named, most).`,
 		Example:   "  muster drill kill deploy\n  muster drill --yes --junit drill.xml --max-gap 8s",
 		ValidArgs: drill.Options{}.ForPods().Scenarios,
 		Args:      cobra.ArbitraryArgs,

@@ -22,7 +22,7 @@ var burst = scenario{
 		switch {
 		case d.PerReplica == 0 && d.Concurrency == 0:
 			return skip("the pool's capacity is not known; run `muster measure` first")
-		case d.Real.present() && !slices.Contains(d.Scenarios, "burst"):
+		case d.Real.present() && !slices.Contains(d.named, "burst"):
 			return skip("real requests would wait behind the burst; `muster drill burst` runs it all the same")
 		default:
 			return nil

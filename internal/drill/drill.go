@@ -72,6 +72,8 @@ type Job struct {
 // drill is a Job on its way.
 type drill struct {
 	Job
+	// named are the scenarios that the operator asked for by name.
+	named []string
 	// limits are the job's, with the defaults.
 	limits Limits
 	// strength is how many replicas served at the start, and sample one of them.
@@ -92,6 +94,7 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 	report := &Report{
 		Pool: d.sample.Pool, Date: time.Now().UTC(), Simulated: d.sample.Identity.Simulated, Replicas: d.strength,
 		Rate: d.Peak, Streams: d.streams(), Workload: d.Traffic.Mix.String(), Target: d.Target, Limits: d.limits,
+		Named: len(d.named) > 0,
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -121,10 +124,11 @@ func newDrill(job Job) (*drill, error) {
 	if err := cmp.Or(job.Check(), degraded(status, job.Fleet.Desired)); err != nil {
 		return nil, err
 	}
+	named := job.Scenarios
 	if job.Fleet.Orchestrator != "" {
 		job.Options = job.ForPods()
 	}
-	d := &drill{Job: job, strength: status.Serving, sample: status.Replicas[0]}
+	d := &drill{Job: job, named: named, strength: status.Serving, sample: status.Replicas[0]}
 	d.limits = job.Limits.withDefaults(job.Target, status.StallTimeout.Duration(), job.StartTimeout)
 	if d.Rate > 0 {
 		if d.Peak, d.Base = d.Rate, 0; d.PerReplica > 0 {
@@ -155,7 +159,7 @@ func degraded(status pool.Status, desired int) error {
 }
 
 const (
-	// A fault that hit no request is tried again, unless that took long.
+	// A scenario that showed too little is tried again; only once if that takes long.
 	attempts     = 3
 	retryUpTo    = time.Minute
 	settleAtMost = 10 * time.Second
@@ -169,11 +173,11 @@ func (d *drill) play(ctx context.Context, s scenario) (result Scenario) {
 			return result
 		}
 		t := newTrial(ctx, d, s.name)
-		err := t.run(s.play)
-		if result = t.result; !errors.Is(err, errMissed) || result.Status != Skipped || attempt == attempts || result.Took.Duration() > retryUpTo {
+		t.run(s.play)
+		if result = t.result; !result.Unproved || attempt == attempts || attempt > 1 && result.Took.Duration() > retryUpTo {
 			return result
 		}
-		t.say("the fault hit no request, so it is tried again")
+		t.say("trying again: %s", result.Reasons[0])
 	}
 }
 

@@ -58,15 +58,15 @@ func TestAFaultHitsRequestsAtAnyLoad(t *testing.T) {
 		"a peak of one an hour": func(t *testing.T) {
 			g := newRig(t, "kill")
 			g.job.Peak = 1.0 / 3600
-			if s := g.want(Passed); s.Continued == 0 || s.Detection == 0 || s.Redistribution < s.Detection || s.Recovery == 0 {
+			if s := g.want(Passed); min(s.During.Requests, s.After.Requests) < fewestRequests || s.Continued == 0 || s.Detection == 0 || s.Redistribution < s.Detection || s.Recovery == 0 {
 				t.Errorf("%+v", s.Figures)
 			}
 		},
 		"a peak that real traffic fills": func(t *testing.T) {
 			g := newRig(t, "drain")
 			g.job.Peak, g.job.Real.Rate = 500, func() float64 { return 500 }
-			if s := g.want(Passed); s.Requests > 10 {
-				t.Errorf("the drill added %d requests", s.Requests)
+			if s := g.want(Passed); s.During.Requests < fewestRequests || s.Requests > 10+int(pacedRequests*s.Took/g.job.Phase) {
+				t.Errorf("the drill added %d requests in %s, %d under the fault", s.Requests, s.Took, s.During.Requests)
 			}
 		},
 		"embeddings": func(t *testing.T) {
@@ -199,7 +199,10 @@ func TestJUnitAgreesWithTheVerdict(t *testing.T) {
 		report                   Report
 		tests, failures, skipped int
 	}{
-		{Report{Scenarios: []Scenario{passed, skipped}}, 2, 0, 1},
+		{Report{Scenarios: []Scenario{passed, passed, skipped}}, 3, 0, 1},
+		{Report{Scenarios: []Scenario{passed, skipped}}, 3, 1, 1},
+		{Report{Scenarios: []Scenario{passed, passed, skipped}, Named: true}, 4, 1, 1},
+		{Report{Scenarios: []Scenario{passed, passed, {Name: "slow", Status: Skipped, Unproved: true, Reasons: []string{"too few"}}}}, 4, 1, 1},
 		{Report{Scenarios: []Scenario{passed, failed}}, 2, 1, 0},
 		{Report{Scenarios: []Scenario{skipped}}, 2, 1, 1},
 		{Report{Scenarios: []Scenario{passed}, Stopped: "interrupted"}, 2, 1, 0},

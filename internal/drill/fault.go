@@ -12,7 +12,7 @@ import (
 // begin notes that the fault is about to be injected.
 func (t *trial) begin(format string, a ...any) {
 	t.fault = time.Now()
-	t.judgedFrom = t.fault
+	t.judgedFrom, t.endedBefore = t.fault, t.seen.tally().Requests
 	t.mark("fault")
 	t.say(format, a...)
 }

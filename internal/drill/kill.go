@@ -1,9 +1,11 @@
 package drill
 
 import (
+	"slices"
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/pool"
 	"muster/internal/rollout"
 )
 
@@ -26,11 +28,20 @@ var kill = scenario{
 	},
 }
 
-// prolongLoss keeps a replacement out for the rest of the phase. A replica that
+// prolongLoss keeps a replacement out until the loss can be judged. A replica that
 // restarts in a moment would otherwise hide that the others cannot carry the peak.
 func (t *trial) prolongLoss(victim string) error {
-	if _, found := t.Pool.Status().Replica(victim); !found || !t.judgesAttainment() || time.Since(t.fault) >= t.phase() {
+	status, seen := t.Pool.Status(), t.attainment(t.judgedFrom, time.Now())
+	_, found := status.Replica(victim)
+	if brief := found && t.judgesAttainment() && time.Since(t.fault) < t.phase(); !brief && seen.Requests >= fewestRequests && !t.inDoubt(seen) {
 		return nil
+	}
+	if !found { // Its replacement has another name.
+		i := slices.IndexFunc(status.Replicas, func(r pool.ReplicaStatus) bool { return r.State == pool.Serving && r.Since.After(t.fault) })
+		if i < 0 {
+			return nil
+		}
+		victim = status.Replicas[i].Name
 	}
 	t.say("that was too quick to test the headroom, so %s is drained for a while", victim)
 	if _, err := t.Hold.Drain(t.ctx, victim, rollout.DrainOptions{}); err != nil {
@@ -38,6 +49,7 @@ func (t *trial) prolongLoss(victim string) error {
 	}
 	drained := time.Now()
 	t.observe(drained, enoughRequests)
+	t.observe(t.judgedFrom, 0)
 	t.notef("%s was back so soon that it was then kept drained for %s, to test the headroom", victim, config.Since(drained))
 	_, err := t.Hold.Resume(t.ctx, victim)
 	return err

@@ -46,11 +46,15 @@ func (r *RealTraffic) Observe(s slo.Sample) {
 	if r.stop == nil {
 		return
 	}
-	r.seen++
-	r.latest = append(r.latest[max(len(r.latest)+1-realWindow, 0):], s)
 	if s.Outcome != slo.Whole {
 		r.countBroken(1)
 	}
+	r.add(s)
+}
+
+func (r *RealTraffic) add(s slo.Sample) {
+	r.seen++
+	r.latest = append(r.latest[max(len(r.latest)+1-realWindow, 0):], s)
 	if r.broken <= r.limits.MaxFailed && r.seen%realStep == 0 {
 		if a := r.target.Attain(r.latest); clearlyUnder(a, r.limits.MinAttainment) {
 			r.stop(fmt.Errorf("%w: %s of the last %d real requests met the target", errSuffering, percent(a.Share()), a.Requests))
@@ -58,14 +62,31 @@ func (r *RealTraffic) Observe(s slo.Sample) {
 	}
 }
 
-// BrokeElsewhere takes a count of real requests that got no whole answer through another router.
-func (r *RealTraffic) BrokeElsewhere(count int) {
+// Elsewhere takes counts of real requests that ended at another router: those
+// that met the target, those that missed it, and how many of the latter got no
+// whole answer.
+func (r *RealTraffic) Elsewhere(met, missed, broken int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stop != nil && count > 0 {
-		r.countBroken(count)
+	if r.stop == nil {
+		return
+	}
+	if broken > 0 {
+		r.countBroken(broken)
+	}
+	// Their order is not known, so the misses are spread evenly.
+	all := met + missed
+	for i := range min(all, realWindow) {
+		s := slo.Sample{Outcome: slo.Whole}
+		if (i+1)*missed/all > i*missed/all {
+			s.Outcome = slo.Failed
+		}
+		r.add(s)
 	}
 }
+
+// BrokeElsewhere is Elsewhere for broken requests alone.
+func (r *RealTraffic) BrokeElsewhere(count int) { r.Elsewhere(0, 0, count) }
 
 func (r *RealTraffic) countBroken(count int) {
 	if r.broken += count; r.broken > r.limits.MaxFailed {

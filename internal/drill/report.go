@@ -15,11 +15,14 @@ import (
 
 // Report is the artifact of the drill step, and the data of its entry.
 type Report struct {
-	// Passed is set if the drill ran to its end, no scenario failed, and at least one passed.
+	// Passed is set if the drill ran to its end, no scenario failed or was left
+	// unproved, and all that were named passed, or with none named, most.
 	Passed bool `json:"passed"`
 	// Summary is one sentence with the figures, as in the thread.
 	Summary   string     `json:"summary"`
 	Scenarios []Scenario `json:"scenarios"`
+	// Named says that the operator chose the scenarios.
+	Named bool `json:"named,omitempty"`
 	// Stopped says why the drill ended early, if it did.
 	Stopped  string   `json:"stopped,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
@@ -55,6 +58,9 @@ type Scenario struct {
 	Name   string `json:"name"`
 	Passed bool   `json:"passed"`
 	Status Status `json:"status"`
+	// Unproved marks one that was skipped because it showed too little, and not
+	// because this pool cannot play it.
+	Unproved bool `json:"unproved,omitempty"`
 	// Reasons say why it failed or was skipped.
 	Reasons []string `json:"reasons,omitempty"`
 	// Notes are findings that the operator should see, and that fail nothing.
@@ -210,7 +216,7 @@ func (r *Report) with(status Status) []Scenario {
 	return slices.DeleteFunc(slices.Clone(r.Scenarios), func(s Scenario) bool { return s.Status != status })
 }
 
-// cause is the first reason why the drill did not pass.
+// cause is the first reason why the drill does not pass, or empty.
 func (r *Report) cause() string {
 	if r.Stopped != "" {
 		return "it was stopped: " + r.Stopped
@@ -218,12 +224,34 @@ func (r *Report) cause() string {
 	if failed := r.with(Failed); len(failed) > 0 {
 		return failed[0].Name + ": " + failed[0].Reasons[0]
 	}
-	return "no scenario could run; " + r.Scenarios[0].Name + ": " + r.Scenarios[0].Reasons[0]
+	skipped := r.with(Skipped)
+	for _, s := range skipped {
+		if s.Unproved || r.Named {
+			return s.Name + " proved nothing: " + s.Reasons[0]
+		}
+	}
+	if 2*len(skipped) < len(r.Scenarios) {
+		return ""
+	}
+	return fmt.Sprintf("%d of %d scenarios could not run (%s: %s); to drill only the others, name them",
+		len(skipped), len(r.Scenarios), skipped[0].Name, skipped[0].Reasons[0])
+}
+
+// Loss says that faults lose this pool's streams, as a clause. It is empty if they lost none.
+func (r *Report) Loss() string {
+	lost := 0
+	for _, s := range r.Scenarios {
+		lost += s.Ended
+	}
+	if lost == 0 {
+		return ""
+	}
+	return fmt.Sprintf("streams on a failed replica are lost (%d here), since this pool cannot continue them", lost)
 }
 
 // conclude sets the verdict and the summary from the scenarios.
 func (r *Report) conclude() {
-	r.Passed = r.Stopped == "" && len(r.with(Failed)) == 0 && len(r.with(Passed)) > 0
+	r.Passed = r.cause() == ""
 	var parts []string
 	for _, status := range []Status{Failed, Passed, Skipped} {
 		var names []string
@@ -247,6 +275,9 @@ func (r *Report) conclude() {
 	if !r.Passed {
 		verdict = "did not pass"
 	}
+	if loss := r.Loss(); loss != "" {
+		label += map[bool]string{true: ", but ", false: ", and "}[r.Passed] + loss
+	}
 	r.Summary = fmt.Sprintf("The drill %s%s: %s.", verdict, label, strings.Join(parts, "; "))
 	if all.Requests > 0 {
 		r.Summary += fmt.Sprintf(" Of %s, %d failed, %d cut, %d refused, %d continued; longest gap %s.",
@@ -254,6 +285,8 @@ func (r *Report) conclude() {
 	}
 	if r.Stopped != "" {
 		r.Summary += " It was stopped: " + r.Stopped + "."
+	} else if !r.Passed && len(r.with(Failed)) == 0 {
+		r.Summary += " It lacks evidence: " + r.cause() + "."
 	}
 }
 

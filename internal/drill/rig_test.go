@@ -108,6 +108,9 @@ func (g *rig) want(status Status, parts ...string) Scenario {
 		slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(said, part) }) {
 		g.t.Errorf("want %s with %q, got %s\n%s\n%v\n%v", status, parts, report.Summary, said, s.Row(), s.Problems)
 	}
+	if lost := strings.Contains(report.Summary, "are lost"); lost != (s.Ended > 0) {
+		g.t.Errorf("%d streams were lost, and the verdict is: %s", s.Ended, report.Summary)
+	}
 	return s
 }
 

@@ -18,7 +18,8 @@ const (
 	// slowPhases is how long the pool has to eject it. It may instead send it less.
 	slowPhases = 3
 	// It takes shareSample requests for each replica to tell an even share from
-	// half of one. They are awaited for sharePhases, and at least shareWait.
+	// half of one. They are awaited for sharePhases, at least shareWait, and
+	// twice as long as they would take one after another.
 	shareSample = 15
 	sharePhases = 10
 	shareWait   = 30 * time.Second
@@ -57,7 +58,7 @@ var slow = scenario{
 		}
 		all := t.seen.between(t.judgedFrom, thawed)
 		if t.judgeShare(victim, all); len(all) < shareSample*t.strength {
-			return skip("too few requests came to show whether the slow replica is avoided; a longer --phase would tell")
+			return unproved("too few requests came to show whether the slow replica is avoided; a longer --phase would tell")
 		}
 		return nil
 	},
@@ -70,7 +71,7 @@ func (t *trial) awaitEjection() (ejected bool) {
 	ejected = t.detect(min(slowPhases*phase, t.limits.MaxDetection.Duration()))
 	for t.judgedFrom = time.Now(); !ejected && t.ctx.Err() == nil; ejected = t.detect(time.Since(t.fault) + phase/4) {
 		waited, seen := time.Since(t.judgedFrom), len(t.seen.between(t.judgedFrom, time.Now()))
-		if waited >= phase && seen >= shareSample*t.strength || waited >= max(sharePhases*phase, shareWait) {
+		if waited >= phase && seen >= shareSample*t.strength || waited >= max(sharePhases*phase, shareWait, time.Duration(2*shareSample*t.strength)*t.seen.usual().E2E) {
 			break
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -45,10 +46,8 @@ func (d *drill) streams() int {
 func (t *trial) startLoad() {
 	plan := load.Plan{Streams: t.streams(), Stop: t.enough}
 	if t.Peak > 0 {
-		plan.RateNow = func() float64 { return max(float64(t.Peak)-t.Real.Rate(), 0) }
-		// Real traffic may leave nothing to top up, and a low peak may send nothing
-		// for minutes; one request at once tells how long an answer takes.
-		t.clients.Go(func() { t.sender.Run(t.ctx, load.Plan{Streams: 1, Requests: 1}, t.seen.request) })
+		plan.RateNow = func() float64 { rate, _ := t.topUp(); return rate }
+		t.clients.Go(t.sendPaced)
 	}
 	t.clients.Go(func() { t.sender.Run(t.ctx, plan, t.seen.request) })
 }
@@ -129,7 +128,7 @@ func (t *trial) aim(managed bool) (string, error) {
 				name = slices.MaxFunc(replicas, func(a, b pool.ReplicaStatus) int { return a.InFlight - b.InFlight }).Name
 			}
 		case <-giveUp:
-			return "", skip("no replica held a request for the fault to hit")
+			return "", unproved("no replica held a request for the fault to hit")
 		case <-t.ctx.Done():
 			return "", t.ctx.Err()
 		}
@@ -149,7 +148,9 @@ func (t *trial) aimToLose(managed bool) (string, error) {
 	if t.Traffic.Mix.Path == workload.CompletionsPath {
 		continues = r.Continuation.Completions
 	}
-	if err == nil && !continues {
+	t.cutsStreams = !t.Traffic.Mix.Embeddings()
+	// A probe that could not be run has not shown that the engine cannot.
+	if err == nil && !continues && !strings.HasPrefix(r.Continuation.Reason, "the probe failed") {
 		t.seen.expectErrorsOn(victim, cmp.Or(r.Continuation.Reason, "the engine cannot continue an answer"))
 	}
 	return victim, err

@@ -23,9 +23,7 @@ const (
 	briefPhase       = 2 * time.Second
 	longestPhase     = 2 * time.Minute
 	// A phase under a fault goes on for up to twice that to see enoughRequests,
-	// the one after it to see fewRequests, and any phase for up to mostPhases
-	// while its attainment is in doubt.
-	fewRequests    = 3
+	// and any phase for mostPhases while its attainment is in doubt.
 	enoughRequests = 100
 	mostPhases     = 4
 
@@ -51,7 +49,11 @@ type trial struct {
 	overloaded bool
 	// planned says that replicas leave only by draining, so no stream should have to move.
 	planned bool
-	result  Scenario
+	// cutsStreams says that the fault is meant to break streams in mid-answer.
+	cutsStreams bool
+	// endedBefore counts the requests that had ended at the fault.
+	endedBefore int
+	result      Scenario
 }
 
 func newTrial(ctx context.Context, d *drill, name string) *trial {
@@ -62,8 +64,8 @@ func newTrial(ctx context.Context, d *drill, name string) *trial {
 	}
 }
 
-// run plays the phases and settles the result. It returns play's error.
-func (t *trial) run(play func(*trial) error) error {
+// run plays the phases and settles the result.
+func (t *trial) run(play func(*trial) error) {
 	defer t.sender.Close()
 	defer t.Pool.Watch(t.seen.attempt)()
 	watching, stopWatching := context.WithCancel(t.ctx)
@@ -80,17 +82,13 @@ func (t *trial) run(play func(*trial) error) error {
 	}
 	if err == nil {
 		t.mark("over")
-		t.observe(t.undone, fewRequests)
+		t.observe(t.undone, fewestRequests)
 	}
 	close(t.enough)
 	t.clients.Wait()
 	stopWatching()
 	watcher.Wait()
-	if err == nil && t.result.Hit == 0 {
-		err = errMissed
-	}
 	t.judge(err)
-	return err
 }
 
 // before shows that the pool carries the load while nothing is wrong.
@@ -113,20 +111,6 @@ func (t *trial) phase() time.Duration {
 		least = briefPhase
 	}
 	return cmp.Or(t.Phase.Duration(), min(max(requestsPerPhase*t.seen.usual().E2E, least), longestPhase))
-}
-
-// observe lets the load run for a phase that began at from, and longer if it has
-// seen fewer requests than wanted or its attainment is in doubt.
-func (t *trial) observe(from time.Time, wanted int) {
-	phase := t.phase()
-	for pause.For(t.ctx, max(time.Until(from.Add(phase)), 0)) {
-		a, lasted := t.attainment(from, time.Now()), time.Since(from)
-		few := a.Requests < wanted && lasted < 2*phase
-		doubtful := t.judgesAttainment() && a.Misses > 0 && a.Share() < t.limits.MinAttainment && !clearlyUnder(a, t.limits.MinAttainment)
-		if !few && (!doubtful || lasted >= mostPhases*phase) || !pause.For(t.ctx, phase/10) {
-			return
-		}
-	}
 }
 
 // endure is observe for the time in which the pool has to do without a replica.

@@ -22,8 +22,6 @@ type skip string
 
 func (s skip) Error() string { return string(s) }
 
-const errMissed = skip("the fault hit no request")
-
 // clearlyUnder reports whether a pool that attains the limit would hardly ever
 // miss so often. Misses that come in a clump count as one.
 func clearlyUnder(a slo.Attainment, limit float64) bool {
@@ -46,9 +44,10 @@ func (d *drill) judgesAttainment() bool {
 // scenario. What went wrong is never hidden behind a skip.
 func (s *Scenario) settle(err error) {
 	_, skipped := errors.AsType[skip](err)
-	switch skipped = skipped || errors.Is(err, fleet.ErrUnsupported); {
+	_, short := errors.AsType[unproved](err)
+	switch skipped = skipped || short || errors.Is(err, fleet.ErrUnsupported); {
 	case skipped && len(s.Reasons) == 0:
-		s.Status, s.Reasons = Skipped, []string{describe(err)}
+		s.Status, s.Reasons, s.Unproved = Skipped, []string{describe(err)}, short
 	case err != nil && !skipped:
 		s.Status, s.Reasons = Failed, append([]string{describe(err)}, s.Reasons...)
 	case len(s.Reasons) > 0:
@@ -74,7 +73,13 @@ func (t *trial) judge(err error) {
 	r.Figures, r.Problems, r.Took = f, t.seen.problems, config.Seconds(now.Sub(t.began))
 	r.Timeline.draw(t.seen, t.Target, now)
 
-	t.judgeRequests(f)
+	var under slo.Attainment
+	if !t.overloaded {
+		under = t.attainment(t.judgedFrom, t.undone)
+	}
+	if t.judgeRequests(f); err == nil {
+		err = t.lacking(f, before, under, after)
+	}
 	if t.ctx.Err() != nil {
 		// The abandoned requests were the slowest, so attainment cannot be judged.
 		if err = context.Cause(t.ctx); !errors.Is(err, errSuffering) {
@@ -82,9 +87,7 @@ func (t *trial) judge(err error) {
 		}
 	} else if t.judgesAttainment() {
 		t.judgeAttainment("before the fault", before)
-		if !t.overloaded {
-			t.judgeAttainment("under the fault", t.attainment(t.judgedFrom, t.undone))
-		}
+		t.judgeAttainment("under the fault", under)
 		t.judgeAttainment("after the fault", after)
 	}
 	r.settle(err)
@@ -118,7 +121,7 @@ func (t *trial) judgeRequests(f Figures) {
 		failed += f.Refused
 	}
 	if f.Ended > 0 {
-		t.notef("%s on %s ended with an error event, and could not be continued (%s); clients must send those again",
+		t.notef("lost %s on %s, which ended with an error event and could not be continued (%s); clients must send those again",
 			config.Count(f.Ended, "stream"), t.seen.lost, t.seen.whyLost)
 		if t.limits.RequireContinuation {
 			failed += f.Ended
@@ -137,11 +140,7 @@ func (t *trial) judgeRequests(f Figures) {
 }
 
 func (t *trial) judgeAttainment(when string, a slo.Attainment) {
-	switch limit := t.limits.MinAttainment; {
-	case clearlyUnder(a, limit):
+	if limit := t.limits.MinAttainment; clearlyUnder(a, limit) {
 		t.failf("%s, %s of %d requests met the target, clearly under the limit of %s", when, percent(a.Share()), a.Requests, percent(limit))
-	case a.Misses > 0 && a.Share() < limit:
-		t.notef("%s, %s of %d requests met the target: under the limit of %s, but too few to be sure; a longer --phase would tell",
-			when, percent(a.Share()), a.Requests, percent(limit))
 	}
 }
