@@ -14,7 +14,7 @@ import (
 	"muster/internal/store"
 )
 
-// change is the one change under way on a pool.
+// change is the one change that holds a pool's lock, or a drain or a resume beside it.
 type change struct {
 	*term
 	by    By
@@ -26,8 +26,11 @@ type change struct {
 	atStart bool
 	// restoring is set for the change with which a term begins.
 	restoring bool
-	// cancel releases the context that begin returned.
-	cancel func()
+	// beside is set if it holds no lock.
+	beside bool
+	// abort ends the context that begin returned, and end closes ended.
+	abort context.CancelCauseFunc
+	ended chan struct{}
 
 	// The rest is guarded by Controller.mu, since drains add to it.
 	task
@@ -36,6 +39,12 @@ type change struct {
 	departing int
 	// causing is set once the change has asked an orchestrator to end replicas.
 	causing bool
+	// confined is the one replica that a Hold concerns, if it spares the others.
+	confined string
+	// shortHanded is set once an operator has drained a replica beside the change.
+	shortHanded bool
+	// drainedGPUs are those of the drained replicas that the change has stopped.
+	drainedGPUs []string
 }
 
 // task is what a change has gathered for its report. A Hold makes several.
@@ -52,30 +61,46 @@ type task struct {
 // begin takes the pool's change lock. The context that it returns also ends
 // when the controller stops leading. The caller must call end.
 func (c *Controller) begin(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+	t, err := c.restoredTerm(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return t.take(ctx, by, action, what)
+}
+
+func (c *Controller) restoredTerm(ctx context.Context) (*term, error) {
 	t := c.latest.Load()
 	select {
 	case <-t.restored:
+		return t, t.startErr
 	case <-ctx.Done():
-		return nil, nil, context.Cause(ctx)
+		return nil, context.Cause(ctx)
 	}
-	if t.startErr != nil {
-		return nil, nil, t.startErr
-	}
-	return t.take(ctx, by, action, what)
 }
 
 func (t *term) take(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := cmp.Or(context.Cause(t.leading), context.Cause(ctx)); err != nil {
+	ctx, ch, err := t.newChange(ctx, by, action, what)
+	if err != nil {
 		return nil, nil, err
 	}
 	if t.current != nil {
-		return nil, nil, &BusyError{Holder: t.current.holderLocked()}
+		ch.abort(nil)
+		return nil, nil, t.current.busyLocked()
 	}
-	ch := &change{term: t, by: by, what: what, since: time.Now(), task: task{action: action, began: time.Now()}}
-	ctx, ch.cancel = t.whileLeading(ctx)
 	t.current = ch
+	return ctx, ch, nil
+}
+
+func (t *term) newChange(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+	if err := cmp.Or(context.Cause(t.leading), context.Cause(ctx)); err != nil {
+		return nil, nil, err
+	}
+	ch := &change{term: t, by: by, what: what, since: time.Now(), ended: make(chan struct{}), task: task{action: action, began: time.Now()}}
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(t.leading, func() { cancel(context.Cause(t.leading)) })
+	ch.abort = func(cause error) { stop(); cancel(cause) }
 	return ctx, ch, nil
 }
 
@@ -86,13 +111,16 @@ func (t *term) whileLeading(ctx context.Context) (context.Context, func()) {
 }
 
 func (ch *change) end() {
-	ch.cancel()
+	ch.abort(nil)
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if ch.current == ch {
 		ch.current = nil
+		close(ch.ended)
 	}
 }
+
+func (ch *change) busyLocked() error { return &BusyError{Holder: ch.holderLocked(), ended: ch.ended} }
 
 func (ch *change) holderLocked() Holder {
 	return Holder{What: ch.what, Actor: ch.by.Actor, Why: ch.by.Why, Since: ch.since, Step: ch.step}
@@ -103,7 +131,7 @@ func (ch *change) say(format string, a ...any) {
 	line := fmt.Sprintf(format, a...)
 	ch.mu.Lock()
 	ch.step = line
-	current := ch.current == ch
+	current := ch.current == ch || ch.beside
 	ch.mu.Unlock()
 	if current {
 		ch.by.say("%s", line)
@@ -157,7 +185,7 @@ func (ch *change) conclude(kind store.Kind, report reporter, summary string, err
 
 // finish ends a change that is not a deploy. done says what it did if it succeeded.
 func (ch *change) finish(from int, done string, err error) (ChangeReport, error) {
-	if !ch.stopping() {
+	if !ch.stopping() && !ch.beside {
 		ch.note((*intent).end)
 	}
 	t := ch.gathered()

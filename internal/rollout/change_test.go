@@ -34,7 +34,7 @@ func TestDrainScaleAndRemoveBreakNoStream(t *testing.T) {
 		t.Errorf("after %+v, r1 is %+v", drain, r1)
 	}
 	did(m.Resume(ctx, ada, "r1"))
-	did(m.Remove(ctx, ada, "r2"))
+	did(m.Remove(ctx, ada, "r2", rollout.DrainOptions{}))
 	m.expect("r1 serving", "r3 serving", "r4 serving")
 	did(m.Drain(ctx, ada, "r3", rollout.DrainOptions{}))
 	shrunk := did(m.Scale(ctx, ada, 1))
@@ -152,8 +152,8 @@ func TestReplicasGivenByURL(t *testing.T) {
 	_, err := m.Add(ctx, ada, odd.URL)
 	expectError(t, err, "differs from its pool")
 	m.expect("u1 serving", "u2 serving", "u4 unhealthy")
-	did(m.Remove(ctx, ada, "u4"))
-	if removed := did(m.Remove(ctx, ada, a.URL)); len(removed.Drains) != 1 || removed.Drains[0].Stopped {
+	did(m.Remove(ctx, ada, "u4", rollout.DrainOptions{}))
+	if removed := did(m.Remove(ctx, ada, a.URL, rollout.DrainOptions{})); len(removed.Drains) != 1 || removed.Drains[0].Stopped {
 		t.Errorf("the removal gave %+v", removed)
 	}
 	expectInvalid[rollout.DrainReport](t, "which has u2")(m.Drain(ctx, ada, "u1", rollout.DrainOptions{}))
@@ -166,7 +166,7 @@ func TestReplicasGivenByURL(t *testing.T) {
 		t.Errorf("the differences are %q", m.Status().Differences)
 	}
 	s.urls = []string{a.URL, sim.Start(t, sim.Options{}).URL}
-	did(m.Reload(ctx, ada, s.flags()))
+	did(m.Reload(s.flags())(ctx, ada))
 	testkit.Eventually(t, "the flags to win", func() bool { return slices.Equal(m.states(), []string{"u5 serving", "u6 serving"}) })
 }
 

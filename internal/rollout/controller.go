@@ -24,6 +24,9 @@ type Flags struct {
 	Spec fleet.Spec
 	// Replicas is how many to start from Spec.
 	Replicas int
+	// Unsized says that Replicas is a default, because the pool's sizing was made on
+	// something else. Replicas that are running then keep their count.
+	Unsized bool
 	// URLs are in the form that config.ParseReplicaURL gives.
 	URLs []string
 }
@@ -51,8 +54,8 @@ type Options struct {
 	// Traffic says how to send generated requests through the router, with its
 	// synthetic key, when a canary has too few real ones. A zero Mix gives short chats.
 	Traffic func() load.Options
-	// ReplicaTLS is how replicas are reached over https.
-	ReplicaTLS *tls.Config
+	// ReplicaTLS, if set, returns how replicas are reached over https now.
+	ReplicaTLS func() *tls.Config
 	// Progress is told what the start, and any work finished at the start, waits for.
 	Progress func(line string)
 	// Routers is set if other routers may serve the pool. The controller then
@@ -98,6 +101,8 @@ type Controller struct {
 	// mu is taken by the fleet's events, so never call the fleet under it.
 	mu    sync.Mutex
 	flags Flags
+	// asked is the flags of the latest reload, which may be waiting its turn.
+	asked Flags
 	// intent is what the pool is brought in line with. Under a Hold it is a
 	// scratch copy, and kept is the operator's.
 	intent   intent

@@ -21,20 +21,32 @@ var ErrRolledBack = errors.New("the deploy was rolled back")
 // ends, the pool is returned to the old one before Deploy returns. The report
 // is filled in for every error but a refusal to begin.
 func (c *Controller) Deploy(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
-	return c.deployAs(ctx, by, "deploy", opt)
-}
-
-// Rollback deploys the previous version. Being slower does not count against it.
-func (c *Controller) Rollback(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
-	opt.Force = true
-	return c.deployAs(ctx, by, "rollback", opt)
-}
-
-func (c *Controller) deployAs(ctx context.Context, by By, action string, opt DeployOptions) (DeployReport, error) {
-	ctx, ch, err := c.begin(ctx, by, action, action)
+	ctx, ch, err := c.begin(ctx, by, "deploy", "deploy")
 	if err != nil {
 		return DeployReport{}, err
 	}
+	return ch.deployAsked(ctx, opt, "")
+}
+
+// Rollback deploys the previous version. Being slower does not count against it.
+// During a deploy it undoes that deploy, and goes back no further.
+func (c *Controller) Rollback(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
+	before, err := c.clearWay(by)
+	if err != nil {
+		return DeployReport{}, err
+	}
+	ctx, ch, err := c.beginInTurn(ctx, by, "rollback", "rollback")
+	if err != nil {
+		return DeployReport{}, err
+	}
+	opt.Force = true
+	return ch.deployAsked(ctx, opt, before)
+}
+
+// deployAsked carries out a deploy or a rollback, and ends the change. If the pool
+// has the version backTo, all that is left is to see that every replica runs it.
+func (ch *change) deployAsked(ctx context.Context, opt DeployOptions, backTo string) (DeployReport, error) {
+	c := ch.Controller
 	defer ch.end()
 	if c.orchestrator != nil {
 		if err := c.reachCluster(ctx); err != nil {
@@ -42,7 +54,11 @@ func (c *Controller) deployAs(ctx context.Context, by By, action string, opt Dep
 		}
 		c.endDeploy() // One that could not be undone gives way to this one.
 	}
-	target, err := c.target(action, opt)
+	if spec := c.wanted().Spec; backTo != "" && spec.Version() == backTo {
+		opt.SkipCanary, opt.AllowBelowBase = true, true
+		return ch.deploy(ctx, &deployment{target: spec, opt: opt})
+	}
+	target, err := c.target(ch.action, opt)
 	if err != nil {
 		return DeployReport{}, err
 	}

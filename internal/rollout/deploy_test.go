@@ -224,7 +224,7 @@ func TestAHoldsChangesLeaveTheIntentAsItWas(t *testing.T) {
 	ctx, m := t.Context(), start(t, newSetup(t, 2))
 	traffic, pids, before := m.streams(6), m.pids(), m.Status()
 	hold := did(m.Hold(ctx, ada, "drill"))
-	_, err := m.Drain(ctx, ada, "r1", rollout.DrainOptions{})
+	_, err := m.Scale(ctx, ada, 3)
 	if busy, ok := errors.AsType[*rollout.BusyError](err); !ok || busy.Holder.What != "drill" {
 		t.Errorf("a change beside the hold gave %v", err)
 	}

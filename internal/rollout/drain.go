@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -16,9 +17,9 @@ import (
 
 // Drain takes a replica out of rotation and waits for its requests. The
 // replica stays up, and drained, until Resume, also across restarts. It works
-// while the store cannot be written.
+// beside any other change, and while the store cannot be written.
 func (c *Controller) Drain(ctx context.Context, by By, nameOrURL string, opt DrainOptions) (DrainReport, error) {
-	ctx, ch, err := c.begin(ctx, by, "drain", "drain "+config.MaskURL(nameOrURL))
+	ctx, ch, err := c.beside(ctx, by, "drain", "drain "+config.MaskURL(nameOrURL))
 	if err != nil {
 		return DrainReport{}, err
 	}
@@ -28,23 +29,28 @@ func (c *Controller) Drain(ctx context.Context, by By, nameOrURL string, opt Dra
 
 func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOptions) (DrainReport, error) {
 	r, err := ch.find(nameOrURL)
+	if in := ch.wanted(); err != nil && in.lists(nameOrURL) { // A deploy has stopped it, and will start it again.
+		r.Name, err = nameOrURL, nil
+	}
+	if err == nil {
+		err = ch.setDrained(r, true)
+	}
 	if err != nil {
 		return DrainReport{}, err
 	}
-	ch.edit(func(in *intent) {
-		in.setDrained(r.Name, true)
-		in.begin(ch.work())
-	})
 	var saved sync.WaitGroup
 	saved.Go(ch.trySave) // The drain does not wait for the store.
 	report, err := ch.drain(ctx, r.Name, cmp.Or(opt.Cause, "drain"), opt.Timeout.Duration(), ch.say)
 	saved.Wait()
-	if !ch.stopping() {
-		ch.note((*intent).end)
-	}
-	if err != nil {
+	switch {
+	case errors.Is(err, pool.ErrUnknownReplica): // It has left, so it holds nothing.
+		report.Error, err = "", nil
+	case errors.Is(err, pool.ErrResumed):
+	case err != nil:
 		err = fmt.Errorf("%w; %s gets no new requests until it is resumed", ch.explain(err), r.Name)
 		report.Error = err.Error()
+	default:
+		ch.resumeUnlessKeptOut(r.Name) // A resume may have come before the pool heard of the drain.
 	}
 	if r.serving() && ch.pool.Serving() == 0 {
 		report.Warnings = append(report.Warnings, "no replica is serving now; `muster resume "+r.Name+"` brings this one back")
@@ -54,8 +60,9 @@ func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOpti
 }
 
 // Resume returns a drained replica to the rotation, and waits for it to serve.
+// It works beside any other change.
 func (c *Controller) Resume(ctx context.Context, by By, nameOrURL string) (ChangeReport, error) {
-	ctx, ch, err := c.begin(ctx, by, "resume", "resume "+config.MaskURL(nameOrURL))
+	ctx, ch, err := c.beside(ctx, by, "resume", "resume "+config.MaskURL(nameOrURL))
 	if err != nil {
 		return ChangeReport{}, err
 	}
@@ -71,10 +78,10 @@ func (ch *change) resume(ctx context.Context, nameOrURL string) (ChangeReport, e
 	if r.leaving {
 		return ChangeReport{}, config.Invalid("%s is being removed, and cannot be resumed", r.Name)
 	}
-	if err := ch.pool.Resume(r.Name); err != nil {
+	if err := ch.setDrained(r, false); err != nil {
 		return ChangeReport{}, err
 	}
-	ch.note(func(in *intent) { in.setDrained(r.Name, false) })
+	ch.trySave()
 	if !r.drained {
 		ch.warn("%s was not drained", r.Name)
 	}

@@ -249,10 +249,10 @@ func (c *Controller) awaitShared(ctx context.Context) error {
 }
 
 // noteFlags takes a follower's new flags, which count once it leads.
-func (c *Controller) noteFlags(flags Flags) (ChangeReport, error) {
+func (c *Controller) noteFlags() (ChangeReport, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.flags = flags
+	c.flags = c.asked
 	return ChangeReport{Action: "reload", Outcome: Outcome{Summary: "The replicas follow the leader's settings."}}, nil
 }
 

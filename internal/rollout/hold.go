@@ -16,21 +16,34 @@ import (
 // muster dies first. Its drains get entries; the rest is the holder's to
 // record. Call its changes one at a time; its faults may be used meanwhile.
 type Hold struct {
-	ch *change
+	ch  *change
+	ctx context.Context
 	// injured is guarded by Controller.mu.
 	injured []string
 }
 
 // Hold takes the change lock, or returns a *BusyError. The caller must call Release.
 func (c *Controller) Hold(ctx context.Context, by By, what string) (*Hold, error) {
-	_, ch, err := c.begin(ctx, by, "hold", what)
+	ctx, ch, err := c.begin(ctx, by, "hold", what)
 	if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ch.held, c.kept = true, new(c.intent.clone())
-	return &Hold{ch: ch}, nil
+	return &Hold{ch: ch, ctx: ctx}, nil
+}
+
+// Context is the one that the Hold was taken with. It also ends when an operator
+// drains, resumes or rolls back: the holder must then stop, and call Release.
+func (h *Hold) Context() context.Context { return h.ctx }
+
+// Confine says that the Hold concerns one replica. It then outlasts the drain of
+// another, unless that leaves none serving.
+func (h *Hold) Confine(name string) {
+	h.ch.mu.Lock()
+	defer h.ch.mu.Unlock()
+	h.ch.confined = name
 }
 
 var errReleased = errors.New("the hold was released")
@@ -188,14 +201,8 @@ func (h *Hold) Release() error {
 	if ch.stopping() {
 		return err
 	}
-	for _, r := range where(ch.snapshot(), func(r replica) bool { return !r.leaving }) {
-		switch was := slices.Contains(scratch.Drained, r.Name); {
-		case was && !r.drained:
-			err = errors.Join(err, ch.pool.Resume(r.Name))
-		case r.drained && !was:
-			_, drainErr := ch.drain(ch.leading, r.Name, "drain", 0, ch.say)
-			err = errors.Join(err, drainErr)
-		}
+	for _, name := range scratch.Drained {
+		ch.resumeUnlessKeptOut(name)
 	}
 	if ch.orchestrator != nil {
 		return errors.Join(err, ch.repay(ch.leading))

@@ -91,9 +91,10 @@ func (in *intent) merge(flags Flags, running bool) (deploy bool) {
 	if flags.Spec.IsZero() {
 		flags.Replicas, in.Count = 0, 0
 	}
-	if flags.Replicas != in.Flags.Replicas {
-		in.Count, in.Flags.Replicas = flags.Replicas, flags.Replicas
+	if flags.Replicas != in.Flags.Replicas && (!flags.Unsized || !running) {
+		in.Count = flags.Replicas
 	}
+	in.Flags.Replicas = flags.Replicas
 	if urls := slices.Sorted(slices.Values(flags.URLs)); !slices.Equal(urls, in.Flags.URLs) {
 		in.Flags.URLs = urls
 		in.Addresses = slices.DeleteFunc(in.Addresses, func(a fleet.Address) bool { return !slices.Contains(urls, a.URL) })
@@ -242,7 +243,12 @@ func (c *Controller) commit(change func(*intent)) error {
 	}
 	before := c.edit(change)
 	if err := c.save(); err != nil {
-		c.edit(func(in *intent) { *in = before })
+		c.edit(func(in *intent) {
+			// Drains and resumes that came meanwhile stand.
+			dropped := slices.DeleteFunc(before.Drained, func(name string) bool { return !before.lists(name) || in.lists(name) })
+			before.Drained = append(dropped, in.Drained...)
+			*in = before
+		})
 		return fmt.Errorf("nothing was changed, because the change could not be stored: %w", err)
 	}
 	return nil

@@ -96,6 +96,9 @@ func (c *Controller) addedLocked(reported fleet.Replica) {
 	} else {
 		m.leaving = false // It is new, or could not be stopped.
 	}
+	if isNew {
+		c.inheritDrainLocked(m)
+	}
 	if isNew || m.down {
 		c.listLocked(m)
 	}
@@ -154,8 +157,7 @@ func (c *Controller) goneLocked(name string) {
 	_ = c.pool.Remove(name) // It fails only for a replica that the pool refused.
 	// A drain outlives a shutdown, and the redeployment of an address.
 	if m.leaving && !c.intent.lists(name) && slices.Contains(c.intent.Drained, name) {
-		c.intent.setDrained(name, false)
-		c.unsaved = true
+		c.forgetDrainLocked(m)
 	}
 }
 

@@ -57,7 +57,7 @@ func (c *Controller) plan(d *deployment) (Plan, error) {
 		if c.traits.InPlace && vacated.Name != "" {
 			step = "start the new version on " + vacated.Name
 		}
-		if c.traits.InPlace && vacated.drained {
+		if vacated.drained && (c.traits.InPlace || len(vacated.GPUs) > 0) {
 			step += ", which stays drained"
 		} else {
 			serving++

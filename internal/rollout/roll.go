@@ -43,13 +43,14 @@ func nextMove(fresh, old []replica, strength, slots int) move {
 	}
 }
 
-// nextToRetire takes broken replicas first, then the oldest. An address that
-// the operator has drained comes last: its replacement stays drained, so it
+// nextToRetire takes broken replicas first, then the oldest. An address, or a
+// replica with GPUs, that the operator has drained comes last:
+// its replacement stays drained, so it
 // would neither serve as a canary nor make up for the next one's absence.
 func nextToRetire(old []replica) string {
 	rank := func(r replica) int {
 		switch {
-		case r.drained && !r.Owned:
+		case r.drained && (!r.Owned || len(r.GPUs) > 0):
 			return 2
 		case r.serving():
 			return 1
@@ -95,6 +96,9 @@ func (ch *change) advance(ctx context.Context, d *deployment, one bool) (done bo
 	fresh, strength := where(all, d.isNew), ch.strength(in)
 	switch next := nextMove(fresh, where(all, d.isOld), strength, ch.slots(in)); {
 	case next.retire != "":
+		if err := ch.checkRetiring(d, where(all, named(next.retire))[0]); err != nil {
+			return false, err
+		}
 		ch.say("draining %s", next.retire)
 		return false, ch.converge(ctx, ch.resized(d.target, len(all)-1, []string{next.retire}))
 	case next.start > 0:

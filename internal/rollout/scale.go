@@ -90,28 +90,54 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 }
 
 // Remove drains a replica and takes it out of the pool. One that muster
-// started is stopped, and lowers the count.
-func (c *Controller) Remove(ctx context.Context, by By, nameOrURL string) (ChangeReport, error) {
-	ctx, ch, err := c.begin(ctx, by, "remove", "remove "+config.MaskURL(nameOrURL))
+// started is stopped, and lowers the count. During another change it drains the
+// replica at once, and does the rest when that change has ended.
+func (c *Controller) Remove(ctx context.Context, by By, nameOrURL string, opt DrainOptions) (ChangeReport, error) {
+	if _, err := c.restoredTerm(ctx); err != nil {
+		return ChangeReport{}, err
+	}
+	r, err := c.removable(nameOrURL)
+	if err == nil && (c.Status().Change != nil || opt.Timeout > 0) {
+		_, err = c.Drain(ctx, by, r.Name, DrainOptions{Timeout: opt.Timeout, Cause: "remove"})
+	}
+	if err != nil {
+		return ChangeReport{}, err
+	}
+	ctx, ch, err := c.beginInTurn(ctx, by, "remove", "remove "+config.MaskURL(nameOrURL))
 	if err != nil {
 		return ChangeReport{}, err
 	}
 	defer ch.end()
+	if _, err := c.find(r.Name); err != nil {
+		return ChangeReport{}, fmt.Errorf("%s has been stopped by another change, which set the count; `muster scale` lowers it", r.Name)
+	}
+	return ch.remove(ctx, r.Name)
+}
+
+func (c *Controller) removable(nameOrURL string) (replica, error) {
 	r, err := c.find(nameOrURL)
+	switch in := c.wanted(); {
+	case err != nil:
+	case r.leaving:
+		err = config.Invalid("%s is being removed already", r.Name)
+	case r.Canary:
+		err = config.Invalid("%s is the canary of a deploy; abort that deploy, or delete the Pod", r.Name)
+	case !r.Managed && !in.lists(r.Name):
+		err = config.Invalid("%s comes from a DNS name, and would come back; drain it, then take it out of DNS", r.Name)
+	}
+	return r, err
+}
+
+func (ch *change) remove(ctx context.Context, nameOrURL string) (ChangeReport, error) {
+	c := ch.Controller
+	r, err := c.removable(nameOrURL)
 	if err != nil {
 		return ChangeReport{}, err
 	}
-	before := c.wanted()
-	switch {
-	case r.leaving:
-		return ChangeReport{}, config.Invalid("%s is being removed already", r.Name)
-	case r.Canary:
-		return ChangeReport{}, config.Invalid("%s is the canary of a deploy; abort that deploy, or delete the Pod", r.Name)
-	case c.orchestrator != nil:
+	if c.orchestrator != nil {
 		return ch.scaleOrchestrated(ctx, func(count int) int { return max(count-1, 0) }, r.Name)
-	case !r.Managed && !before.lists(r.Name):
-		return ChangeReport{}, config.Invalid("%s comes from a DNS name, and would come back; drain it, then take it out of DNS", r.Name)
 	}
+	before := c.wanted()
 	err = c.commit(func(in *intent) {
 		if in.begin(ch.work(r.Name)); in.lists(r.Name) {
 			in.dropAddress(r.Name)

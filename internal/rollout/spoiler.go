@@ -27,7 +27,11 @@ type spoiler struct {
 	served    sync.WaitGroup
 }
 
-func startSpoiler(replicaTLS *tls.Config) (*spoiler, error) {
+func startSpoiler(currentTLS func() *tls.Config) (*spoiler, error) {
+	var replicaTLS *tls.Config
+	if currentTLS != nil {
+		replicaTLS = currentTLS()
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("start the relay of a bad version: %w", err)

@@ -1,5 +1,6 @@
 // Package rollout changes a pool: it starts, adds, drains, removes, scales and
 // deploys replicas, one change at a time, and writes each change to the thread.
+// Drains and resumes run beside that change.
 //
 // What the operator asked for is the intent. It is stored before anything is
 // done, and every change is a way of bringing the fleet in line with it from
@@ -254,7 +255,10 @@ type Holder struct {
 }
 
 // BusyError refuses a change because another is under way.
-type BusyError struct{ Holder Holder }
+type BusyError struct {
+	Holder Holder
+	ended  <-chan struct{}
+}
 
 func (e *BusyError) Error() string {
 	h := e.Holder

@@ -32,7 +32,7 @@ func (s *Server) Change(ctx context.Context, by rollout.By, req api.ChangeReques
 	case api.Resume:
 		return outcome(p.rollout.Resume(ctx, by, req.Replica))
 	case api.Remove:
-		return outcome(p.rollout.Remove(ctx, by, req.Replica))
+		return outcome(p.rollout.Remove(ctx, by, req.Replica, req.Drain))
 	case api.Scale:
 		return outcome(p.rollout.Scale(ctx, by, *req.Count))
 	case api.Deploy:
@@ -167,6 +167,8 @@ func (p *servedPool) measureMember(ctx context.Context, by rollout.By, req api.C
 		return api.Outcome{}, err
 	}
 	defer func() { err = errors.Join(err, hold.Release()) }()
+	hold.Confine(r.Name)
+	ctx = hold.Context()
 	if _, err := hold.Drain(ctx, r.Name, req.Drain); err != nil {
 		return api.Outcome{}, err
 	}

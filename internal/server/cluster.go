@@ -256,15 +256,24 @@ func (c *colleague) change(ctx context.Context, by rollout.By, req api.ChangeReq
 // inherit finishes a change that an earlier leader began.
 func (c *colleague) inherit(ctx context.Context, by rollout.By, req api.ChangeRequest) (api.Outcome, error) {
 	by.Progress("router " + c.member.Name() + " has taken the lead, and this change with it")
+	if req.Action == api.Drain || req.Action == api.Resume { // They wait for no other change.
+		return c.server.Change(ctx, by, req)
+	}
 	report, err := c.rollout.Inherit(ctx, by, string(req.Action))
 	// The intent does not say how far these got, and doing them again does no harm.
-	if again := []api.Action{api.Drain, api.Resume, api.Scale, api.Check, api.Forget}; slices.Contains(again, req.Action) && (report == nil || req.Action == api.Drain) {
-		return c.server.Change(ctx, by, req)
+	if again := []api.Action{api.Scale, api.Check, api.Forget, api.Reload}; slices.Contains(again, req.Action) && report == nil || c.stillLists(req) {
+		return c.change(ctx, by, req)
 	}
 	if report == nil {
 		return api.Outcome{}, err
 	}
 	return outcome(report, err)
+}
+
+// stillLists reports whether req is a removal that was still waiting its turn.
+func (c *colleague) stillLists(req api.ChangeRequest) bool {
+	_, listed := c.pool.Status().Replica(req.Replica)
+	return req.Action == api.Remove && listed
 }
 
 // others returns the sums of what the other routers report now.

@@ -40,13 +40,14 @@ func (s *Server) Drill(ctx context.Context, by rollout.By, pool string, o drill.
 	if job.Earlier, err = p.earlierDrills(ctx); err != nil {
 		return nil, err
 	}
-	if job.Hold, err = p.rollout.Hold(ctx, by, strings.TrimSpace("drill "+strings.Join(o.Scenarios, " "))); err != nil {
+	hold, err := p.rollout.Hold(ctx, by, strings.TrimSpace("drill "+strings.Join(o.Scenarios, " ")))
+	if err != nil {
 		return nil, err
 	}
-	job.Fleet = p.rollout.Status()
+	job.Hold, job.Fleet = hold, p.rollout.Status()
 	p.drilled.Store(job.Real)
 	defer p.drilled.CompareAndSwap(job.Real, nil)
-	report, err := drill.Run(ctx, job)
+	report, err := drill.Run(hold.Context(), job)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"slices"
 	"sync"
@@ -79,7 +80,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	})
 	p.rollout, err = rollout.New(rollout.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
-		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: p.engine.TLS,
+		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.TLS },
 		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Routers: p.routers(),
 	})
 	if err == nil {

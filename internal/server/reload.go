@@ -103,8 +103,9 @@ func (s *Server) takeUp(ctx context.Context, by rollout.By) (changes []config.Ch
 			steps = append(steps, func() error { return p.awaitReady(ctx) })
 			continue
 		}
+		apply := p.rollout.Reload(bases[i].flags())
 		steps = append(steps, func() error {
-			_, err := p.rollout.Reload(ctx, by, bases[i].flags())
+			_, err := apply(ctx, by)
 			return err
 		})
 	}
