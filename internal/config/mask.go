@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -98,19 +99,62 @@ func RegisterSecret(value string) {
 
 // RegisterCommand registers the secrets that MaskCommand finds in argv, so
 // that they stay hidden when the engine prints its own arguments.
-func RegisterCommand(argv []string) { maskCommand(argv, RegisterSecret) }
+func RegisterCommand(argv []string) { maskCommand(argv, register) }
+
+func register(secret string) string {
+	RegisterSecret(strings.Trim(secret, `"'`))
+	return Masked
+}
+
+func hide(string) string { return Masked }
+
+// KnownSecrets lists the registered secrets.
+func KnownSecrets() []string {
+	known.RLock()
+	defer known.RUnlock()
+	return slices.Clone(known.values)
+}
+
+// ReplaceSecrets is MaskCommand with other text than Masked. That text must
+// start with Masked, and hold no space or quote.
+func ReplaceSecrets(argv []string, with func(secret string) string) []string {
+	replaced := maskCommand(argv, func(secret string) string {
+		bare := strings.Trim(secret, `"'`)
+		if bare == "" || strings.HasPrefix(bare, Masked) {
+			return secret
+		}
+		return strings.Replace(secret, bare, with(bare), 1)
+	})
+	for _, secret := range KnownSecrets() {
+		for i, arg := range replaced {
+			if strings.Contains(arg, secret) {
+				replaced[i] = strings.ReplaceAll(arg, secret, with(secret))
+			}
+		}
+	}
+	return replaced
+}
+
+// CheckUnsealed refuses to run a command that holds a secret which could not be unsealed.
+func CheckUnsealed(argv []string) error {
+	if slices.ContainsFunc(argv, func(arg string) bool { return strings.Contains(arg, Masked+"[") }) {
+		return errors.New("its command holds a secret that was sealed with a key which this state folder lacks; copy secret-keys/ from the folder " +
+			"that stored it, or restart muster with that secret in any environment variable, or deploy the command again")
+	}
+	return nil
+}
 
 // MaskCommand returns a copy of argv with its secrets hidden: the values of
 // flags such as --api-key, of variables such as HF_TOKEN, and all that MaskText hides.
 func MaskCommand(argv []string) []string {
-	masked := maskCommand(argv, func(string) {})
+	masked := maskCommand(argv, hide)
 	for i, arg := range masked {
 		masked[i] = maskKnown(arg)
 	}
 	return masked
 }
 
-func maskCommand(argv []string, found func(secret string)) []string {
+func maskCommand(argv []string, replace func(secret string) string) []string {
 	masked := slices.Clone(argv)
 	inKeyList := false
 	for i, arg := range argv {
@@ -119,25 +163,20 @@ func maskCommand(argv []string, found func(secret string)) []string {
 		switch given := secretGiven.FindStringSubmatch(arg); {
 		case afterFlag || inKeyList:
 			inKeyList = inKeyList || keyListFlag.MatchString(argv[i-1])
-			masked[i] = hide(arg, found)
+			masked[i] = replace(arg)
 		case given != nil && (i == 0 || !scriptFlag.MatchString(argv[i-1])):
-			masked[i] = strings.TrimSuffix(arg, given[1]) + hide(given[1], found)
+			masked[i] = strings.TrimSuffix(arg, given[1]) + replace(given[1])
 		default:
-			masked[i] = maskPatterns(arg, textPatterns, found)
+			masked[i] = maskPatterns(arg, textPatterns, replace)
 		}
 	}
 	return masked
 }
 
-func hide(secret string, found func(string)) string {
-	found(strings.Trim(secret, `"'`))
-	return Masked
-}
-
 // MaskText hides registered secrets, and what looks like a secret, in free
 // text such as a log, an error or a shell command.
 func MaskText(text string) string {
-	return maskPatterns(maskKnown(text), textPatterns, func(string) {})
+	return maskPatterns(maskKnown(text), textPatterns, hide)
 }
 
 // MaskURL hides a URL's password and secret query parameters. It also takes
@@ -153,7 +192,7 @@ func maskKnown(text string) string {
 	return known.replacer.Replace(text)
 }
 
-func maskPatterns(text string, patterns []pattern, found func(string)) string {
+func maskPatterns(text string, patterns []pattern, replace func(string) string) string {
 	lower := strings.ToLower(text)
 	holds := func(word string) bool { return strings.Contains(lower, word) }
 	for _, p := range patterns {
@@ -167,7 +206,7 @@ func maskPatterns(text string, patterns []pattern, found func(string)) string {
 				continue
 			}
 			out.WriteString(text[end:m[2]])
-			out.WriteString(hide(text[m[2]:m[3]], found))
+			out.WriteString(replace(text[m[2]:m[3]]))
 			end = m[3]
 		}
 		text = out.String() + text[end:]

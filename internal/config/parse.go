@@ -88,7 +88,7 @@ func parseAddress(text string) (string, error) {
 
 func parseStore(text string) (string, error) {
 	if text == "" || strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://") {
-		maskPatterns(text, urlPatterns, RegisterSecret)
+		maskPatterns(text, urlPatterns, register)
 		return text, nil
 	}
 	return "", errors.New("it is not a postgres:// URL; leave it out for SQLite, whose folder --dir names")

@@ -87,8 +87,8 @@ func newDraft(e Entry) (draft, error) {
 	e.RestsOn = distinct(e.RestsOn)
 	e.RedactedBy = 0
 	e = e.filtered(secrets)
-	e.Seal = Seal{Salt: rand.Text()}
-	public := e.filtered(private)
+	e.Seal = Seal{Salt: narrowSalt + rand.Text()}
+	public := e.published()
 	public.Seal.Salt = publicSalt(e.Seal.Salt)
 	e.Seal.Digest, e.Seal.PublicDigest = e.contentDigest(), public.contentDigest()
 	return draft{full: e, public: public}, nil

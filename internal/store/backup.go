@@ -41,7 +41,7 @@ func (s *Store) backupThrough(ctx context.Context, w io.Writer, dir string) erro
 	if err != nil {
 		return err
 	}
-	err = staged.write(ctx, func(tx *sql.Tx) error { return s.copyInto(ctx, tx) })
+	err = staged.write(ctx, func(tx *sql.Tx) error { return s.copyInto(ctx, tx, s.keys) })
 	if err == nil {
 		err = staged.dialect.purge(ctx, staged.db) // leaves everything in the one file
 	}

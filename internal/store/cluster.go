@@ -141,9 +141,13 @@ func (s *Store) Resign(ctx context.Context, term Term) error {
 // PutStateIn is PutState for a leader. It holds the lead's row while it
 // writes, so it comes wholly before the next term or fails with ErrDeposed.
 func (s *Store) PutStateIn(ctx context.Context, term Term, key string, value json.RawMessage) error {
+	sealed, err := s.seal(ctx, value)
+	if err != nil {
+		return fmt.Errorf("save %s of pool %s: %w", key, term.Pool, err)
+	}
 	return s.fenced(ctx, term, "save "+key, `WITH fence AS (UPDATE leaders SET revision = revision + 1 WHERE `+inTerm+` RETURNING pool)
 		INSERT INTO state SELECT pool, $3, $4 FROM fence ON CONFLICT (pool, name) DO UPDATE SET value = excluded.value
-		RETURNING CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`, key, string(value))
+		RETURNING CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`, key, sealed)
 }
 
 type termKey struct{}

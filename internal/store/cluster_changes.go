@@ -19,7 +19,7 @@ type Change struct {
 	Term int64
 	// Age is the time since it was asked for.
 	Age time.Duration
-	// Request may hold secrets, and is dropped once the change is done or has expired.
+	// Request is stored with its secrets sealed, and is dropped once the change is done or has expired.
 	Request json.RawMessage
 	// View is what those who follow it are shown.
 	View View
@@ -37,9 +37,13 @@ func (s *Store) AddChange(ctx context.Context, c Change) error {
 	// it would file on waking, after the asker was told that nothing was changed.
 	_, err := s.touch(ctx, `DELETE FROM changes WHERE id IN
 		(SELECT id FROM changes WHERE pool = $1 AND (done <> 0 OR term = 0) ORDER BY asked DESC OFFSET $2)`, c.Pool, keptChanges)
+	var request string
+	if err == nil {
+		request, err = s.seal(ctx, c.Request)
+	}
 	if err == nil {
 		_, err = s.touch(ctx, `INSERT INTO changes VALUES ($1, $2, 0, `+clock+`, 0, $3, $4, $5, '')`,
-			c.ID, c.Pool, string(c.Request), string(c.View.Full), string(c.View.Bare))
+			c.ID, c.Pool, request, string(c.View.Full), string(c.View.Bare))
 	}
 	if err != nil {
 		return fmt.Errorf("file the change: %w", err)
@@ -116,6 +120,9 @@ func (s *Store) changes(ctx context.Context, where string, args ...any) ([]Chang
 	}, `SELECT id, pool, term, `+clock+` - asked, request, shown, aborted FROM changes WHERE `+where+` ORDER BY asked`, args...)
 	if err != nil {
 		return nil, fmt.Errorf("read the changes: %w", err)
+	}
+	for i, c := range found {
+		found[i].Request = s.unseal(ctx, string(c.Request))
 	}
 	return found, nil
 }

@@ -28,6 +28,9 @@ func Move(ctx context.Context, from, to *Store, by Actor, why string) (Entry, er
 	if err != nil {
 		return Entry{}, err
 	}
+	if err := to.keys.add(from.keys.all()...); err != nil {
+		return Entry{}, err
+	}
 	var moved Entry
 	err = to.write(ctx, func(tx *sql.Tx) error {
 		if there, err := head(ctx, tx); err != nil {
@@ -35,7 +38,7 @@ func Move(ctx context.Context, from, to *Store, by Actor, why string) (Entry, er
 		} else if there.ID != 0 {
 			return config.Invalid("it already has a thread, up to entry %d, and two chains cannot be merged; move to an empty folder or database", there.ID)
 		}
-		if err := from.copyInto(ctx, tx); err != nil {
+		if err := from.copyInto(ctx, tx, to.keys); err != nil {
 			return err
 		}
 		moved, err = record.insert(ctx, tx)
@@ -52,7 +55,8 @@ func Move(ctx context.Context, from, to *Store, by Actor, why string) (Entry, er
 
 // copyInto writes one consistent reading of s into another store. It replaces
 // that store's thread. Of its other rows it adds those that are missing.
-func (s *Store) copyInto(ctx context.Context, target *sql.Tx) error {
+// A secret that is not sealed yet arrives sealed by keys.
+func (s *Store) copyInto(ctx context.Context, target *sql.Tx, keys *keyring) error {
 	snapshot, err := s.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead})
 	if err != nil {
 		return err
@@ -71,7 +75,8 @@ func (s *Store) copyInto(ctx context.Context, target *sql.Tx) error {
 			return fmt.Errorf("copy table %s: %w", table, err)
 		}
 	}
-	return nil
+	_, err = keys.sealState(ctx, target)
+	return err
 }
 
 func copyRows(ctx context.Context, source, target *sql.Tx, table, where string, args ...any) error {

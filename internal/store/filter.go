@@ -17,8 +17,6 @@ type filter struct {
 	text func(key, value string) string
 	// list, if set, first filters a list of strings, which may be a command.
 	list func([]string) []string
-	// marked hides the values of an object that says "private": true.
-	marked bool
 }
 
 // keyEndsIn reports whether a JSON key is one of words, or ends in "_" and one.
@@ -54,7 +52,7 @@ func (e Entry) filtered(f filter) Entry {
 func (f filter) appendJSON(out []byte, key string, value gjson.Result) []byte {
 	switch {
 	case value.IsObject():
-		return f.appendObject(out, key, value)
+		return f.appendObject(out, value)
 	case value.IsArray():
 		return f.appendArray(out, key, value.Array())
 	case value.Type == gjson.String:
@@ -64,18 +62,14 @@ func (f filter) appendJSON(out []byte, key string, value gjson.Result) []byte {
 	}
 }
 
-func (f filter) appendObject(out []byte, key string, object gjson.Result) []byte {
+func (f filter) appendObject(out []byte, object gjson.Result) []byte {
 	out = append(out, '{')
 	start := len(out)
-	hidden := f.marked && object.Get("private").Type == gjson.True
 	for name, value := range object.ForEach {
 		if len(out) > start {
 			out = append(out, ',')
 		}
 		out = append(appendString(out, f.name(name.Str)), ':')
-		if isEnvironment(key) || hidden && (name.Str == "value" || name.Str == "from" || name.Str == "to") {
-			name.Str = "env" // the key under which every value is hidden
-		}
 		out = f.appendJSON(out, name.Str, value)
 	}
 	return append(out, '}')

@@ -90,6 +90,6 @@ func (postgresDialect) lock(ctx context.Context, tx *sql.Tx) error {
 func (postgresDialect) like() string { return "ILIKE" }
 
 func (postgresDialect) purge(ctx context.Context, db *sql.DB) error {
-	_, err := db.ExecContext(ctx, "VACUUM entries, changes")
+	_, err := db.ExecContext(ctx, "VACUUM entries, changes, state")
 	return err
 }

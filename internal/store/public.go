@@ -1,124 +1,147 @@
 package store
 
 import (
-	"net/netip"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
 )
 
-// What stands in the public form for what was left out.
-const (
-	hiddenAddress = "[address]"
-	hiddenPath    = "[path]"
-	hiddenValue   = "[hidden]"
-)
+// narrowSalt starts the salt of an entry whose public form was made by
+// published. Format 1 also holds entries whose public form quotes commands and logs.
+const narrowSalt = "2"
 
-// private makes an entry's public form: no addresses, paths or environment.
-// The form is fixed when the entry is written, so that the chain can cover it.
-var private = filter{text: publicValue, list: publicCommand, marked: true}
+// published is the entry's public form. Of what muster wrote it keeps numbers,
+// times and the text in publicFields, so a new field is private until it is
+// listed there. The form is fixed when the entry is written, so that the chain can cover it.
+func (e Entry) published() Entry {
+	if len(e.Data) > 0 {
+		e.Data = appendPublic(nil, string(e.Kind), gjson.ParseBytes(e.Data), gjson.Result{})
+	}
+	if e.Actor.Credential == Muster.Credential {
+		e.Why = "" // muster's reasons are evidence: errors and log lines
+	}
+	e.Actor.Declared, e.Why, e.Summary = PublicText(e.Actor.Declared), PublicText(e.Why), e.publicSummary()
+	return e
+}
+
+// narrowed withholds, from a public form that was sealed wider, what published leaves out.
+func (e Entry) narrowed() Entry {
+	narrow := e.published()
+	if narrow.contentDigest() != e.contentDigest() {
+		narrow.Seal.Salt = "" // with it, the sealed digest would confirm a guess
+		narrow.Seal.Withheld = narrow.contentDigest()
+	}
+	return narrow
+}
+
+// A rule returns what may be published of a field's text, given the object that holds it.
+type rule func(text string, object gjson.Result) string
+
+func ifLike(pattern string) rule {
+	shape := regexp.MustCompile(`^(?:` + pattern + `)$`)
+	return func(text string, _ gjson.Result) string {
+		if shape.MatchString(text) {
+			return text
+		}
+		return hiddenValue
+	}
+}
 
 var (
-	hostFlag = regexp.MustCompile(`^--?([a-z]+[-_])*(host|hostname|addr|address)$`)
-
-	urlText    = regexp.MustCompile(`(?i)\b[a-z][a-z0-9+.-]*://[^\s"'<>]*[^\s"'<>.,;:)]`)
-	variable   = regexp.MustCompile(`\b([A-Z][A-Z0-9_]+|[a-z]+_proxy)=("[^"]*"|'[^']*'|\S+)`)
-	hostOption = regexp.MustCompile(`(--(?:[a-z]+[-_])*(?:host|hostname|addr|address)[= ])[^\s"']+`)
-	mailbox    = regexp.MustCompile(`\b[\w.+-]+@[A-Za-z][\w-]*(\.[\w-]+)*`)
-	ipv6Text   = regexp.MustCompile(`\[[0-9A-Fa-f:.]+(%\w+)?\](:\d+)?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*[0-9A-Fa-f]`)
-	ipv4Text   = regexp.MustCompile(`\b\d{1,3}(\.\d{1,3}){3}(:\d+)?\b`)
-	hostPort   = regexp.MustCompile(`(^|[^\w.-])[A-Za-z][\w.-]*:\d{2,5}\b`)
-	hostName   = regexp.MustCompile(`(?i)\b([a-z0-9-]+\.)+(com|net|org|edu|gov|io|ai|dev|cloud|internal|local|lan|corp|svc|home|example|test)\b`)
-	lookup     = regexp.MustCompile(`\blookup [\w.-]+( on |: )`)
-	quotedPath = regexp.MustCompile(`"(~|\.\.?)?/[^"]+"|'(~|\.\.?)?/[^']+'`)
-	slashed    = regexp.MustCompile("[^\\s\"'`<>=,;:()\\[\\]]*/[^\\s\"'`<>=,;:()\\[\\]]*[^\\s\"'`<>=,;:()\\[\\].]")
-	route      = regexp.MustCompile(`^/(v1/[a-z_/]+|api/[a-z]+|health\w*|metrics|props|slots|tokenize|thread)$`)
-	fileName   = regexp.MustCompile(`(?i)\.(gguf|safetensors|bin|pt|csv|tsv|jsonl?|ya?ml|toml|log|txt|gz|py|sh|pem|crt|key|jinja|db)$`)
-	rooted     = regexp.MustCompile(`^(~\w*|\.\.?|\$\w+)?/`)
+	// word is for a field that holds one of muster's own constants.
+	word = ifLike(`[a-z][a-z0-9 ,_-]{0,40}`)
+	// replicaName passes the names that muster gives. A Pod's or a host's is private.
+	replicaName = ifLike(`[a-z]\d+`)
+	versionID   = ifLike(`[0-9a-f]{8}`)
+	// amounts is for settings such as on, 30s, 120/min, 2:8 and ttft=2s,tpot=80ms.
+	amounts = ifLike(`on|off|(?:(?:ttft=|tpot=|e2e=|p)?(?:\d+(?:\.\d+)?[a-zA-Zµ%]{0,3})+(?:/\w{1,4}|:\d+)?(?:[, ]+|$))+`)
 )
 
-func isEnvironment(key string) bool { return key == "env" || key == "environment" }
+// ownWords is for text that muster composes from figures and from names that people chose.
+func ownWords(text string, _ gjson.Result) string { return PublicText(text) }
 
-func publicValue(key, value string) string {
-	switch {
-	case value == "":
-		return ""
-	case isEnvironment(key):
+// baseName is for a model or a file, which may be named by its path.
+func baseName(text string, _ gjson.Result) string { return PublicText(path.Base(text)) }
+
+func settingValue(text string, setting gjson.Result) string {
+	switch key := setting.Get("key").Str; {
+	case setting.Get("private").Bool():
 		return hiddenValue
-	case keyEndsIn(key, "url", "urls", "address", "addresses", "host", "hostname", "listen", "endpoint"):
-		return hiddenAddress
-	case keyEndsIn(key, "dir", "folder", "path", "paths", "file") && !route.MatchString(value):
-		return hidePath(value)
-	case key != "" && rooted.MatchString(value) && !strings.Contains(value, " -") && isPath(value):
-		return hidePath(value) // a whole field, so spaces may be part of it
+	case key == "policy":
+		return word(text, setting)
+	case key == "model" || key == "alias":
+		return baseName(text, setting)
 	}
-	return PublicText(value)
+	return amounts(text, setting)
 }
 
-// publicCommand hides the arguments that only their place in a command gives away.
-func publicCommand(argv []string) []string {
-	for i, word := range argv {
-		if at := variable.FindStringSubmatchIndex(word); at != nil && at[0] == 0 {
-			argv[i] = word[:at[3]] + "=" + hiddenValue
-		} else if i > 0 && hostFlag.MatchString(argv[i-1]) {
-			argv[i] = hiddenAddress
+func settingOrigin(text string, setting gjson.Result) string {
+	if setting.Get("source").Str == "artifact" {
+		return PublicText(text)
+	}
+	return hiddenValue
+}
+
+// publicFields maps a kind of entry and a field's path, without list indexes, to its rule.
+var publicFields = func() map[string]rule {
+	rules := map[string]rule{}
+	add := func(r rule, paths string) {
+		for field := range strings.FieldsSeq(paths) {
+			rules[field] = r
 		}
 	}
-	return argv
-}
+	add(word, `measurement.confidence measurement.binding measurement.engine.kind
+		sizing.measurement.label sizing.autoscaling.verdict
+		configuration.settings.key configuration.settings.source configuration.changes.key
+		drain.cause change.action change.drains.cause deploy.action deploy.result deploy.canary.verdict deploy.drains.cause
+		drill.scenarios.name drill.scenarios.status drill.scenarios.previous.status drill.scenarios.problems.outcome drill.scenarios.timeline.marks.label
+		check.findings.check check.findings.level health.kind autoscale.reason token.action token.token.scopes`)
+	add(replicaName, `measurement.replica drain.replica change.started.replica change.drains.replica
+		deploy.canary.replica deploy.started.replica deploy.drains.replica
+		drill.scenarios.replica drill.scenarios.problems.replica check.findings.replica health.replica`)
+	add(ownWords, `sizing.sum sizing.autoscaling.reason sizing.demand.format autoscale.sum drill.pool drill.workload
+		configuration.settings.pool configuration.changes.pool token.token.name token.token.pool`)
+	add(baseName, `measurement.engine.model measurement.workload.trace sizing.demand.source`)
+	add(versionID, `measurement.version deploy.from.id deploy.to.id`)
+	add(amounts, `measurement.target sizing.measurement.target drill.target`)
+	add(ifLike(`[\w.+-]{1,40}`), `measurement.engine.version`)
+	add(ifLike(`/v1/[a-z/]+`), `measurement.workload.path`)
+	add(settingValue, `configuration.settings.value configuration.changes.from configuration.changes.to`)
+	add(settingOrigin, `configuration.settings.where`)
+	return rules
+}()
 
-// PublicText returns text without the addresses, paths and environment
-// variables that can be told by their shape.
-func PublicText(text string) string {
-	if !strings.ContainsAny(text, "/:.=@-") {
-		return text
-	}
-	text = variable.ReplaceAllString(text, "$1="+hiddenValue)
-	text = urlText.ReplaceAllString(text, hiddenAddress)
-	text = quotedPath.ReplaceAllStringFunc(text, func(quoted string) string {
-		if inner := quoted[1 : len(quoted)-1]; isPath(inner) {
-			return quoted[:1] + hidePath(inner) + quoted[:1]
+var fieldName = regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
+
+// appendPublic writes the value at a path, which lies in object. It keeps the
+// value's shape, so that it still decodes into its producer's type.
+func appendPublic(out []byte, at string, value, object gjson.Result) []byte {
+	var members []string
+	switch {
+	case value.IsObject():
+		for name, inner := range value.ForEach {
+			if fieldName.MatchString(name.Str) { // any other is a map's key, such as an address
+				members = append(members, string(appendPublic([]byte(name.Raw+":"), at+"."+name.Str, inner, value)))
+			}
 		}
-		return quoted
-	})
-	text = slashed.ReplaceAllStringFunc(text, func(word string) string {
-		if isPath(word) {
-			return hidePath(word)
+		return append(out, "{"+strings.Join(members, ",")+"}"...)
+	case value.IsArray():
+		for _, inner := range value.ForEach {
+			members = append(members, string(appendPublic(nil, at, inner, object)))
 		}
-		return word
-	})
-	return hideHosts(strings.ReplaceAll(text, hiddenPath+hiddenPath, hiddenPath))
-}
-
-func hideHosts(text string) string {
-	text = hostOption.ReplaceAllString(text, "${1}"+hiddenAddress)
-	text = lookup.ReplaceAllString(text, "lookup "+hiddenAddress+"$1")
-	text = mailbox.ReplaceAllString(text, hiddenAddress)
-	text = ipv6Text.ReplaceAllStringFunc(text, func(word string) string {
-		host, _, _ := strings.Cut(strings.TrimPrefix(word, "["), "]")
-		if _, err := netip.ParseAddr(host); err == nil {
-			return hiddenAddress
-		}
-		return word
-	})
-	text = ipv4Text.ReplaceAllString(text, hiddenAddress)
-	text = hostPort.ReplaceAllString(text, "${1}"+hiddenAddress)
-	return hostName.ReplaceAllString(text, hiddenAddress)
-}
-
-// isPath tells a path from a rate (120/min), a date, a model (org/name) and a route.
-func isPath(word string) bool {
-	if rooted.MatchString(word) {
-		return !route.MatchString(word)
+		members = slices.CompactFunc(members, func(a, b string) bool { return a == b && a == `"`+hiddenValue+`"` })
+		return append(out, "["+strings.Join(members, ",")+"]"...)
+	case value.Type != gjson.String || value.Str == "":
+		return append(out, value.Raw...)
+	case publicFields[at] != nil:
+		return appendString(out, publicFields[at](value.Str, object))
 	}
-	return fileName.MatchString(word) || strings.HasPrefix(word, ".") ||
-		strings.Count(word, "/") > 1 && strings.Trim(word, "0123456789/") != ""
-}
-
-// hidePath keeps a file's own name, which is often all that names a model or a trace.
-func hidePath(name string) string {
-	if fileName.MatchString(name) {
-		return hiddenPath + "/" + path.Base(name)
+	if _, err := time.Parse(time.RFC3339, value.Str); err == nil {
+		return append(out, value.Raw...)
 	}
-	return hiddenPath
+	return appendString(out, hiddenValue)
 }

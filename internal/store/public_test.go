@@ -37,14 +37,37 @@ func TestPublicTextKeepsTheFigures(t *testing.T) {
 	}
 }
 
-func TestPublicDataKeepsItsShape(t *testing.T) {
-	e := Entry{Data: json.RawMessage(`{"url": "gpu7", "rate_per_s": 1.50, "model": "/Users/al/My Models/m.gguf", "path": "/v1/embeddings",
-		"command": ["env", "A_B=c d", "vllm", "--host", "gpu7"], "env": {"HOME": "x"}, "by_replica": {"10.0.0.7:80": null},
-		"settings": [{"key": "admin-host", "value": "ops", "private": true}, {"key": "policy", "value": "work"}]}`)}
-	want := `{"url":"[address]","rate_per_s":1.50,"model":"[path]/m.gguf","path":"/v1/embeddings",` +
-		`"command":["env","A_B=[hidden]","vllm","--host","[address]"],"env":{"HOME":"[hidden]"},"by_replica":{"[address]":null},` +
-		`"settings":[{"key":"admin-host","value":"[hidden]","private":true},{"key":"policy","value":"work"}]}`
-	if got := string(e.filtered(private).Data); got != want {
-		t.Errorf(" got %s\nwant %s", got, want)
+func TestThePublicFormHoldsOnlyWhatIsKnownToBeSafe(t *testing.T) {
+	const log = "cannot reach collector.acme.de from gpu-node-7"
+	for _, c := range []struct {
+		entry         Entry
+		summary, data string
+	}{{
+		Entry{Kind: KindDeploy, Actor: alice, Why: "a faster kernel", Summary: "Rolled back run --cache data/hfcache: " + log, Data: json.RawMessage(
+			`{"error": "` + log + `", "took_s": 1.50, "result": "rolled-back", "to": {"id": "0a1b2c3d", "command": ["run", "--cache", "data/hfcache"]},
+			"canary": {"replica": "gpu-node-7"}, "started": [{"replica": "r4"}], "added_later": "gpu-node-7", "by_host": {"gpu-node-7": 1}}`)},
+		"The deploy of version 0a1b2c3d ended after 1.5s: rolled back.",
+		`{"error":"[hidden]","took_s":1.50,"result":"rolled-back","to":{"id":"0a1b2c3d","command":["[hidden]"]},` +
+			`"canary":{"replica":"[hidden]"},"started":[{"replica":"r4"}],"added_later":"[hidden]","by_host":{}}`,
+	}, {
+		Entry{Kind: KindHealth, Actor: Muster, Why: log, Summary: "Ejected r1: " + log,
+			Data: json.RawMessage(`{"time": "2026-03-01T10:00:00Z", "replica": "r1", "kind": "ejected", "evidence": "` + log + `"}`)},
+		"The health of r1 changed: ejected.",
+		`{"time":"2026-03-01T10:00:00Z","replica":"r1","kind":"ejected","evidence":"[hidden]"}`,
+	}, {
+		Entry{Kind: KindConfiguration, Actor: alice, Summary: "deployment acme/engine", Data: json.RawMessage(`{"settings": [
+			{"key": "deployment", "value": "acme/engine", "where": "acme.yaml line 1"}, {"key": "listen", "value": "8080", "private": true},
+			{"key": "model", "value": "data/hfcache/qwen"}, {"key": "target", "value": "ttft=2s,tpot=80ms"}, {"key": "max-wait", "value": "1m30s"}]}`)},
+		"Put a configuration in force.",
+		`{"settings":[{"key":"deployment","value":"[hidden]","where":"[hidden]"},{"key":"listen","value":"[hidden]","private":true},` +
+			`{"key":"model","value":"qwen"},{"key":"target","value":"ttft=2s,tpot=80ms"},{"key":"max-wait","value":"1m30s"}]}`,
+	}} {
+		got := c.entry.published()
+		if got.Summary != c.summary || string(got.Data) != c.data {
+			t.Errorf(" got %s %s\nwant %s %s", got.Summary, got.Data, c.summary, c.data)
+		}
+		if keeps := c.entry.Actor != Muster; (got.Why == c.entry.Why) != keeps {
+			t.Errorf("the reason of %s became %q", c.entry.Actor, got.Why)
+		}
 	}
 }

@@ -43,7 +43,7 @@ func (s *Store) Restore(ctx context.Context, backup *Backup, dir string, by Acto
 		if err != nil {
 			return err
 		}
-		if err := backup.copyInto(ctx, tx); err != nil {
+		if err := backup.copyInto(ctx, tx, s.keys); err != nil {
 			return err
 		}
 		record, err = appendIn(ctx, tx, Entry{Kind: KindStore, Actor: by, Why: why, Summary: restored.summary(), Data: Encode(restored)})

@@ -23,6 +23,9 @@ type Seal struct {
 	Digest       string `json:"digest"`
 	PublicDigest string `json:"public_digest"`
 	Hash         string `json:"hash"`
+	// Withheld is set, in place of Salt, on a public entry that shows less than
+	// was sealed. It digests what is shown, and the hash does not cover it.
+	Withheld string `json:"withheld,omitempty"`
 }
 
 // contentDigest digests the entry's content in the form that it has.

@@ -31,7 +31,11 @@ func openFolder(dir string) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the state folder: %w; choose another with --dir", err)
 	}
-	return openFile(filepath.Join(dir, FileName))
+	s, err := openFile(filepath.Join(dir, FileName))
+	if err == nil {
+		s.KeepKeysIn(dir)
+	}
+	return s, err
 }
 
 func openFile(path string) (*Store, error) {

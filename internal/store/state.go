@@ -11,15 +11,18 @@ import (
 )
 
 // PutState keeps a JSON value under a pool's key, replacing the last one. It
-// holds what the operator asked for, so that a restart can restore it. State
-// is not masked, since a replica's command must run again, and it appears on
-// no page and in no export.
+// holds what the operator asked for, so that a restart can restore it. Its
+// secrets are sealed, since a replica's command must run again, and it appears
+// on no page and in no export.
 func (s *Store) PutState(ctx context.Context, pool, key string, value json.RawMessage) error {
 	if !json.Valid(value) {
 		return fmt.Errorf("save %s of pool %s: it is not JSON: %.200s", key, pool, config.MaskText(string(value)))
 	}
-	err := s.exec(ctx, `INSERT INTO state (pool, name, value) VALUES ($1, $2, $3)
-		ON CONFLICT (pool, name) DO UPDATE SET value = excluded.value`, pool, key, string(value))
+	sealed, err := s.seal(ctx, value)
+	if err == nil {
+		err = s.exec(ctx, `INSERT INTO state (pool, name, value) VALUES ($1, $2, $3)
+			ON CONFLICT (pool, name) DO UPDATE SET value = excluded.value`, pool, key, sealed)
+	}
 	if err != nil {
 		return fmt.Errorf("save %s of pool %s: %w", key, pool, err)
 	}
@@ -36,7 +39,7 @@ func (s *Store) State(ctx context.Context, pool, key string) (json.RawMessage, e
 	if err != nil {
 		return nil, fmt.Errorf("read %s of pool %s: %w", key, pool, err)
 	}
-	return json.RawMessage(value), nil
+	return s.unseal(ctx, value), nil
 }
 
 // DeleteState forgets a key. A key that is not there is no error.

@@ -21,7 +21,9 @@ type Store struct {
 	location string
 	// turn queues this process's writers, which would otherwise poll the
 	// database's lock against each other.
-	turn chan struct{}
+	turn  chan struct{}
+	keys  *keyring
+	share keyShare
 }
 
 // dialect is all that differs between SQLite and PostgreSQL.
@@ -66,7 +68,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 }
 
 func newStore(db *sql.DB, d dialect, location string) *Store {
-	return &Store{Thread: Thread{db: db, dialect: d}, location: location, turn: make(chan struct{}, 1)}
+	return &Store{Thread: Thread{db: db, dialect: d}, location: location, turn: make(chan struct{}, 1), keys: new(keyring)}
 }
 
 // ready migrates the store, and closes it if that fails.

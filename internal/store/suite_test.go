@@ -188,7 +188,7 @@ func testQueries(t *testing.T, newPlace place) {
 			got = append(got, must(e, err).ID)
 		}
 		if !slices.Equal(got, c.want) {
-			t.Errorf("%+v (public: %v) selects %v, want %v", c.query, c.thread.public, got, c.want)
+			t.Errorf("%+v (public: %v) selects %v, want %v", c.query, c.thread.form, got, c.want)
 		}
 	}
 	if pools := must(s.Pools(ctx)); !slices.Equal(pools, []string{"a", "b"}) {

@@ -13,14 +13,20 @@ import (
 type Thread struct {
 	db      *sql.DB
 	dialect dialect
-	public  bool
+	form    form
 }
 
-// Public returns the same thread without addresses, paths and environment.
-func (t Thread) Public() Thread { return Thread{db: t.db, dialect: t.dialect, public: true} }
+type form int
 
-// IsPublic reports whether t reads the public form.
-func (t Thread) IsPublic() bool { return t.public }
+const (
+	fullForm form = iota
+	// sealedPublic is the public form as it was sealed, which only Verify reads.
+	sealedPublic
+	publicForm
+)
+
+// Public returns the same thread with only what is safe to publish.
+func (t Thread) Public() Thread { return Thread{db: t.db, dialect: t.dialect, form: publicForm} }
 
 // Query selects entries. A zero field selects all.
 type Query struct {
@@ -68,7 +74,25 @@ func (t Thread) Latest(ctx context.Context, pool string, kind Kind) (Entry, erro
 }
 
 // List returns the entries that q selects.
-func (t Thread) List(ctx context.Context, q Query) ([]Entry, error) {
+func (t Thread) List(ctx context.Context, q Query) (entries []Entry, err error) {
+	if t.form != publicForm || q.Text == "" {
+		return t.list(ctx, q)
+	}
+	// The database also finds text that is withheld, which would confirm a guess at it.
+	for e, err := range batches(ctx, q, t.list) {
+		if err != nil {
+			return nil, err
+		}
+		if strings.Contains(strings.ToLower(e.Summary+"\n"+e.Why), strings.ToLower(q.Text)) {
+			if entries = append(entries, e); len(entries) == q.Limit {
+				break
+			}
+		}
+	}
+	return entries, nil
+}
+
+func (t Thread) list(ctx context.Context, q Query) ([]Entry, error) {
 	where := t.conditions(q)
 	query := t.selection() + " WHERE " + strings.Join(where.terms, " AND ") + " ORDER BY id"
 	if !q.OldestFirst {
@@ -87,12 +111,16 @@ func (t Thread) List(ctx context.Context, q Query) ([]Entry, error) {
 // All yields every entry that q selects, holding only a batch in memory.
 // q.Limit is the size of that batch. An error is the last thing yielded.
 func (t Thread) All(ctx context.Context, q Query) iter.Seq2[Entry, error] {
+	return batches(ctx, q, t.List)
+}
+
+func batches(ctx context.Context, q Query, list func(context.Context, Query) ([]Entry, error)) iter.Seq2[Entry, error] {
 	if q.Limit == 0 {
 		q.Limit = 256
 	}
 	return func(yield func(Entry, error) bool) {
 		for q := q; ; {
-			entries, err := t.List(ctx, q)
+			entries, err := list(ctx, q)
 			if err != nil {
 				yield(Entry{}, err)
 				return
@@ -175,7 +203,7 @@ func head(ctx context.Context, q querier) (Head, error) {
 // column names a content column in t's form. Filters use it too, or a search
 // of the public thread could test guesses at what is left out.
 func (t Thread) column(name string) string {
-	if t.public {
+	if t.form != fullForm {
 		return "COALESCE(public_" + name + ", " + name + ")"
 	}
 	return name
@@ -196,8 +224,12 @@ func (t Thread) scan(rows *sql.Rows) (Entry, error) {
 	if data != "" {
 		e.Data = []byte(data)
 	}
-	if t.public {
-		e.Seal.Salt = publicSalt(e.Seal.Salt)
+	if t.form == fullForm {
+		return e, err
+	}
+	wide := e.RedactedBy == 0 && !strings.HasPrefix(e.Seal.Salt, narrowSalt)
+	if e.Seal.Salt = publicSalt(e.Seal.Salt); wide && t.form == publicForm {
+		e = e.narrowed()
 	}
 	return e, err
 }

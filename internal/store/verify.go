@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,6 +45,9 @@ type Verified struct {
 	Head Head `json:"head"`
 	// Redacted counts the entries whose content is gone, and so was not checked.
 	Redacted int `json:"redacted"`
+	// Withheld counts the public entries that show less than was sealed, so that
+	// the head vouches for their header alone.
+	Withheld int `json:"withheld,omitempty"`
 }
 
 // Verify checks a whole chain, given oldest first in its full or its public
@@ -75,7 +79,7 @@ func (s *Store) Verify(ctx context.Context, known ...Head) (Verified, error) {
 	known = append(slices.Clone(known), recorded)
 	all := Query{OldestFirst: true}
 	result, err := Verify(s.All(ctx, all), false, known...)
-	_, publicErr := Verify(s.Public().All(ctx, all), true)
+	_, publicErr := Verify(Thread{db: s.db, dialect: s.dialect, form: sealedPublic}.All(ctx, all), true)
 	first, isBroken := errors.AsType[*BrokenError](err)
 	second, publicBroken := errors.AsType[*BrokenError](publicErr)
 	if err == nil && publicErr != nil || isBroken && publicBroken && second.ID < first.ID {
@@ -133,7 +137,10 @@ func (v *verifier) checkContent(e Entry) error {
 	}
 	sealed := e.Seal.Digest
 	if v.public {
-		sealed = e.Seal.PublicDigest
+		sealed = cmp.Or(e.Seal.Withheld, e.Seal.PublicDigest)
+	}
+	if v.public && e.Seal.Withheld != "" {
+		v.Withheld++
 	}
 	if e.contentDigest() != sealed {
 		return &BrokenError{e.ID, "its text or figures were changed"}
