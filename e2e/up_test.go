@@ -52,7 +52,11 @@ func TestUpRunsTheFiveStepsOnLlamaServer(t *testing.T) {
 func TestTheDemoEndsWithACurlLineAndALinkThatWork(t *testing.T) {
 	o := testkit.NewOperator(t)
 	server := o.StartServer("demo", "--budget", "5s", "--peak", "2/s", "--target", "ttft=2s")
-	link := server.AwaitOutput(`http\S+sign-in=\S+`)
+	server.AwaitOutput(`http\S+/thread\n`)
+	if strings.Contains(server.Output(), "sign-in=") {
+		t.Error("output that is no terminal holds the owner's link")
+	}
+	link := strings.TrimSpace(o.Run("link"))
 	expectIn(t, server.Output(), "simulated", "1/5", "2/5", "3/5", "4/5", "5/5")
 	if strings.Contains(server.Output(), "not proved") {
 		t.Error("the demo's drill failed")

@@ -15,8 +15,8 @@ func newBackupCommand(app *app) *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Save the whole store in one file, also while serving",
 		Long: `Saves the thread, the tokens' hashes, the demand curve, the operator's intent and
-the stored Responses in one SQLite file. It holds their text, and the replicas'
-commands unmasked, so keep it private.`,
+the stored Responses in one SQLite file. It holds their text, so keep it private.
+Secrets in commands are sealed with keys that stay in the state folder.`,
 		Args: namedArgs("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, path := cmd.Context(), args[0]

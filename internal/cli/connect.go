@@ -58,7 +58,16 @@ func (a *app) openStore(ctx context.Context) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return store.Open(ctx, location)
+	return a.openStoreAt(ctx, location)
+}
+
+// openStoreAt opens a store, with the state folder's keys to its secrets if it has none beside it.
+func (a *app) openStoreAt(ctx context.Context, location string) (*store.Store, error) {
+	s, err := store.Open(ctx, location)
+	if err == nil && store.IsPostgres(location) {
+		s.KeepKeysIn(a.dir)
+	}
+	return s, err
 }
 
 func (a *app) storeLocation() (string, error) {

@@ -101,9 +101,14 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 	return errors.Join(err, s.Close(a.hurry))
 }
 
-// invite shows how to try the pool, and where its thread is. The link signs a
-// browser in, so it bypasses the masking of progress lines.
+// invite shows how to try the pool, and where its thread is. Only a terminal
+// gets a link that signs in: whoever could read it in a log would be the owner.
 func (a *app) invite(s *server.Server) {
-	fmt.Fprintf(a.narration(), "\nTry it:\n  %s\n\nThe thread (this link signs in one browser; `muster link` makes another):\n  %s\n",
-		config.Printable(s.CurlLine()), s.SignInLink())
+	w := a.narration()
+	fmt.Fprintf(w, "\nTry it:\n  %s\n\n", config.Printable(s.CurlLine()))
+	if isTerminal(w) {
+		fmt.Fprintf(w, "The thread (this link signs in one browser; `muster link` makes another):\n  %s\n", s.SignInLink())
+	} else {
+		fmt.Fprintf(w, "The thread (`muster link` prints a link that signs in):\n  %s/thread\n", s.AdminURL())
+	}
 }

@@ -43,7 +43,7 @@ func (a *app) moveStore(cmd *cobra.Command, source, destination string) error {
 		return err
 	}
 	defer from.Close()
-	to, err := store.Open(cmd.Context(), destination)
+	to, err := a.openStoreAt(cmd.Context(), destination)
 	if err != nil {
 		return err
 	}
@@ -69,5 +69,5 @@ func (a *app) openSource(ctx context.Context, url string) (*store.Store, error) 
 	case !store.IsPostgres(url):
 		return nil, config.Invalid("--from takes a postgres:// URL; name a state folder with --dir")
 	}
-	return store.Open(ctx, url)
+	return a.openStoreAt(ctx, url)
 }

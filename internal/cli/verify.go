@@ -66,6 +66,9 @@ func (v verification) write(w io.Writer, known store.Head) {
 		return
 	}
 	fmt.Fprintf(w, "The chain is whole up to entry %d, with %d redacted.\n", v.Head.ID, v.Redacted)
+	if v.Withheld > 0 {
+		fmt.Fprintf(w, "Of its entries, %d show less than was sealed; the head vouches for their headers, and not for their text.\n", v.Withheld)
+	}
 	if v.PagesMatch {
 		fmt.Fprintln(w, "The HTML and the Markdown are what its entries give.")
 	}

@@ -85,14 +85,16 @@ var known struct {
 func RegisterSecret(value string) {
 	known.Lock()
 	defer known.Unlock()
-	if len(value) < minSecretLength || slices.Contains(known.values, value) {
+	if value == "" || slices.Contains(known.values, value) {
 		return
 	}
 	known.values = append(known.values[max(0, len(known.values)+1-maxSecrets):], value)
 	var pairs []string
 	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
 	for _, secret := range slices.SortedFunc(slices.Values(known.values), longestFirst) {
-		pairs = append(pairs, secret, Masked)
+		if len(secret) >= minSecretLength {
+			pairs = append(pairs, secret, Masked)
+		}
 	}
 	known.replacer = strings.NewReplacer(pairs...)
 }
@@ -127,7 +129,7 @@ func ReplaceSecrets(argv []string, with func(secret string) string) []string {
 	})
 	for _, secret := range KnownSecrets() {
 		for i, arg := range replaced {
-			if strings.Contains(arg, secret) {
+			if len(secret) >= minSecretLength && strings.Contains(arg, secret) {
 				replaced[i] = strings.ReplaceAll(arg, secret, with(secret))
 			}
 		}

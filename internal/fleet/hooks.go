@@ -72,6 +72,9 @@ func (h Hooks) run(ctx context.Context, what string, command []string, replica h
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	argv := Expand(command, "{host}", u.Hostname(), "{port}", port, "{url}", replica.URL,
 		"{name}", replica.Name, "{index}", strconv.Itoa(replica.Index))
+	if err := config.CheckUnsealed(argv); err != nil {
+		return err
+	}
 	timeout := cmp.Or(h.Timeout, DefaultHookTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

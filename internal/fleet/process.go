@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"muster/internal/config"
 	"muster/internal/pause"
 )
 
@@ -48,7 +49,7 @@ type launch struct {
 // dies first the shell exits. So no engine ever runs without having been recorded.
 func spawn(l launch, record func(process)) (process, error) {
 	path, err := exec.LookPath(l.argv[0])
-	if err != nil {
+	if err = errors.Join(err, config.CheckUnsealed(l.argv)); err != nil {
 		return process{}, err
 	}
 	held, release, err := os.Pipe()

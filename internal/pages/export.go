@@ -191,7 +191,7 @@ func (a *archive) threadPage(n int64, entries []store.Entry) Thread {
 }
 
 func (a *archive) writeMarkdownTop(w io.Writer) {
-	fmt.Fprintf(w, "# The thread\n\nExported by muster on %s.%s\n", date(a.Exported), when(a.Public, " Addresses, paths and environment are left out."))
+	fmt.Fprintf(w, "# The thread\n\nExported by muster on %s.%s\n", date(a.Exported), when(a.Public, " Commands, logs, errors, addresses and paths are left out."))
 	if a.Head.ID > 0 {
 		fmt.Fprintf(w, "Its head is `%s`.\n", a.Head)
 	}

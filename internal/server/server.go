@@ -122,6 +122,7 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	if s.store, err = store.Open(ctx, cfg.StoreLocation()); err != nil {
 		return err
 	}
+	s.store.KeepKeysIn(cfg.Dir)
 	s.recorder = store.NewRecorder(s.store)
 	s.guard, err = access.Open(ctx, access.Options{
 		Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous, RequireKey: cfg.RequireKey,
@@ -193,6 +194,7 @@ func (s *Server) Start(ctx context.Context) error {
 	s.background.Go(func() { s.telemetry.Run(s.running) })
 	s.background.Go(s.followArtifacts)
 	s.background.Go(s.sweepResponses)
+	s.background.Go(func() { s.store.KeepSecrets(s.running) })
 	s.background.Go(s.padHeap)
 	for _, p := range pools {
 		p.start()

@@ -38,8 +38,11 @@ type keyShare struct {
 
 var shareKEM = hpke.DHKEM(ecdh.X25519())
 
-// ShareKeys takes part in the exchange until ctx ends. For a store that is not shared it returns at once.
-func (s *Store) ShareKeys(ctx context.Context) {
+// KeepSecrets is a server's upkeep of them. It seals those that were stored in
+// the clear, and then, for a shared store, takes part in the exchange until ctx ends.
+func (s *Store) KeepSecrets(ctx context.Context) {
+	for s.sealStored(ctx) != nil && pause.For(ctx, lockWait) { // the disk may be full for now
+	}
 	for s.IsShared() && ctx.Err() == nil {
 		round, cancel := context.WithTimeout(ctx, lockWait)
 		_, _ = s.exchangeKeys(round) // whatever needs the store reports that it is down

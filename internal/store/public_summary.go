@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -14,7 +15,7 @@ import (
 // summary can quote a command, an error or a log, it is written anew from that data.
 func (e Entry) publicSummary() string {
 	field := gjson.ParseBytes(e.Data).Get
-	seconds := func(name string) config.Seconds { return config.Seconds(field(name).Float()) }
+	seconds := func(name string) config.Seconds { return config.Seconds(field(name).Float() * float64(time.Second)) }
 	replica := field("replica").Str
 	if replica == hiddenValue || replica == "" {
 		replica = "a replica"

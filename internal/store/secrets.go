@@ -9,7 +9,6 @@ import (
 	"database/sql"
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -115,8 +114,8 @@ func (r *keyring) sealState(ctx context.Context, tx *sql.Tx) (found bool, err er
 	return found, nil
 }
 
-// SealSecrets seals what format 1 stored in the clear, and clears that from the database's files.
-func (s *Store) SealSecrets(ctx context.Context) error {
+// sealStored seals what format 1 stored in the clear, and clears that from the database's files.
+func (s *Store) sealStored(ctx context.Context) error {
 	var found bool
 	err := s.write(ctx, func(tx *sql.Tx) (err error) {
 		found, err = s.keys.sealState(ctx, tx)
@@ -125,8 +124,5 @@ func (s *Store) SealSecrets(ctx context.Context) error {
 	if err == nil && found {
 		err = s.dialect.purge(ctx, s.db)
 	}
-	if err != nil {
-		return fmt.Errorf("seal the secrets in the store: %w", err)
-	}
-	return nil
+	return err
 }

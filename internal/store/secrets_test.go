@@ -61,7 +61,7 @@ func TestNoSecretReachesTheStoresFilesOrABackup(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantNone(t, "the backup", backup.Bytes(), secrets)
-	if err := s.SealSecrets(t.Context()); err != nil {
+	if err := s.sealStored(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	for _, file := range must(filepath.Glob(filepath.Join(dir, FileName+"*"))) {
@@ -111,7 +111,7 @@ func TestRoutersOpenEachOthersSecretsAndTheDatabaseCannot(t *testing.T) {
 	leader := router(t.TempDir())
 	ctx, stop := context.WithCancel(t.Context())
 	var sharing sync.WaitGroup
-	sharing.Go(func() { leader.ShareKeys(ctx) })
+	sharing.Go(func() { leader.KeepSecrets(ctx) })
 	defer sharing.Wait()
 	defer stop()
 
