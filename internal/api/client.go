@@ -57,9 +57,14 @@ func (s Server) Client(token string) *Client {
 	return NewClient(s.AdminURL, token, Trusting(s.Certificate))
 }
 
+// PinnedName asks a port for the certificate that it started with, so that a
+// renewal does not lock out those who trust exactly that one.
+const PinnedName = "pinned.muster.invalid"
+
 // Trusting accepts one certificate, given in DER, and no other.
 func Trusting(certificate []byte) *tls.Config {
 	return &tls.Config{
+		ServerName:         PinnedName,
 		InsecureSkipVerify: true, // the check below is stricter than the one skipped
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if !bytes.Equal(state.PeerCertificates[0].Raw, certificate) {

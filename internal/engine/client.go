@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -41,6 +42,25 @@ type Options struct {
 	TLS   *tls.Config
 	// Command, if set, returns the command that started the engine, or nil.
 	Command func() []string
+	// Renewed, once it holds credentials, replaces Key and TLS, also in clients that exist.
+	Renewed *atomic.Pointer[Credentials]
+}
+
+// Credentials are the parts of Options that can be renewed.
+type Credentials struct {
+	Key string
+	TLS *tls.Config
+}
+
+// Now returns the options with the credentials of this moment, which they then keep.
+func (o Options) Now() Options {
+	if o.Renewed != nil {
+		if renewed := o.Renewed.Load(); renewed != nil {
+			o.Key, o.TLS = renewed.Key, renewed.TLS
+		}
+	}
+	o.Renewed = nil
+	return o
 }
 
 // Client asks one replica about itself. It is safe for concurrent use. Calls
@@ -65,8 +85,10 @@ func NewClient(baseURL string, options Options) *Client {
 		options: options,
 		http: &http.Client{
 			Transport: &http.Transport{
-				DialContext:     (&net.Dialer{}).DialContext,
-				TLSClientConfig: options.TLS,
+				DialContext: (&net.Dialer{}).DialContext,
+				DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+					return (&tls.Dialer{Config: options.Now().TLS}).DialContext(ctx, network, address)
+				},
 				IdleConnTimeout: 3 * time.Second, // engines close theirs at 5 s
 			},
 			// The key goes to the replica and nowhere else.
@@ -115,8 +137,8 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) (*h
 	if body != nil {
 		request.Header.Set("Content-Type", contentType(body))
 	}
-	if c.options.Key != "" {
-		request.Header.Set("Authorization", "Bearer "+c.options.Key)
+	if key := c.options.Now().Key; key != "" {
+		request.Header.Set("Authorization", "Bearer "+key)
 	}
 	response, err := c.http.Do(request)
 	if failure, ok := errors.AsType[*url.Error](err); ok {
@@ -134,8 +156,8 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) (*h
 }
 
 func (c *Client) refusal(call string, reply *wire.Error) error {
-	if c.options.Key != "" {
-		reply.Message = strings.ReplaceAll(reply.Message, c.options.Key, "***")
+	if key := c.options.Now().Key; key != "" {
+		reply.Message = strings.ReplaceAll(reply.Message, key, "***")
 	}
 	reply.Message = config.OneLine(reply.Message)
 	err := fmt.Errorf("%s answered %d: %w", call, reply.Status, reply)
