@@ -17,9 +17,11 @@ func readFlags(cmd *cobra.Command) *workload.ReadOptions {
 	flags.StringVar(&o.InputColumn, "input-column", "", "`name` or number of its column of input tokens")
 	flags.StringVar(&o.OutputColumn, "output-column", "", "`name` or number of its column of output tokens")
 	flags.StringVar(&o.TimeUnit, "time-unit", "", "`unit` of times that are plain numbers: s, ms, us, ns, min, h or excel")
-	flags.StringVar(&o.TimeZone, "time-zone", "", "`zone` of times that name none, such as Europe/Berlin (default: as written)")
+	flags.StringVar(&o.TimeZone, "time-zone", "", "`zone` of times that name none, such as Europe/Berlin or UTC")
 	flags.StringVar(&o.DateOrder, "date-order", "", "`order` of dates like 01/02/2024: dmy or mdy")
 	flags.StringVar(&o.Decimal, "decimal", "", "`mark` before the decimals in numbers like 1.234: point or comma")
+	flags.StringVar(&o.Values, "values", "", "`kind` of rows: requests, per-second, per-minute, per-hour, count (in each step) or counter (a running total)")
+	flags.StringVar(&o.Route, "route", "", "`route` of request bodies whose fields do not show it: chat, completions, embeddings, responses or messages")
 	flags.BoolVar(&o.SkipBadRows, "skip-bad-rows", false, "leave out rows that cannot be read, and list their lines")
 	return o
 }
@@ -39,7 +41,6 @@ func (timeColumnFlag) Type() string     { return "string" }
 func demandFlags(cmd *cobra.Command, o *workload.ReadOptions) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.ValueColumns, "value-column", nil, "`name` or number of a column of rates or counts, or all; several are summed (repeatable)")
-	flags.StringVar(&o.Values, "values", "", "`kind` of rows: requests, per-second, per-minute, per-hour, count (in each step) or counter (a running total)")
 	flags.StringVar(&o.Path, "path", "", "count only the access log's requests whose path has this `prefix`")
 	flags.Var(positiveTime{&o.MaxGap}, "max-gap", "longest `time` with no request that is real; a longer one is missing data (default: by the traffic around it)")
 }

@@ -29,6 +29,10 @@ func fitMix(mix workload.Mix, context int) (_ workload.Mix, warnings []string, _
 	// A prompt can come out a little longer than it was built to be, and a short one relatively more.
 	room := context - max(context/25, min(int(2*math.Sqrt(float64(context))), context/8))
 	if mix.Trace != "" {
+		for _, note := range mix.Notes {
+			warnings = append(warnings, "in the trace, "+note)
+		}
+		mix.Notes = nil
 		mix, share := mix.Within(room)
 		if share > 0 {
 			warnings = append(warnings, fmt.Sprintf("%.3g%% of the trace's requests do not fit the engine's context of %d tokens and were shortened; "+

@@ -67,7 +67,8 @@ func (s *Sizing) judgeAutoscaling(o *Options) {
 	}
 	drain = cmp.Or(o.Drain, drain)
 	policy := sizing.Policy{PerReplica: s.effectiveRate(), Spare: s.Spare, Min: 1, Max: s.Replicas, StartUp: cmp.Or(startUp, sizing.DefaultStartUp)}
-	outcome := sizing.Replay(o.demand.Curve(policy.Window()), policy, drain)
+	step, rates := o.demand.Curve(policy.Window())
+	outcome := sizing.Replay(sizing.Curve{Step: step, Rates: rates}, policy, drain)
 	fixed := float64(s.Replicas)
 	a := &Autoscaling{
 		Steady: config.Rate(outcome.SteadyRate), SteadyReplicas: min(sizing.Needed(outcome.SteadyRate, policy.PerReplica), s.Base),

@@ -103,10 +103,10 @@ func (s *Sizing) doubtDemand(asked time.Duration) {
 
 func plot(d *workload.Demand, window time.Duration) Plot {
 	// Steps are windows, unless that would draw only a few of them or take millions.
-	curve := d.Curve(max(min(window, d.Duration/30), d.Duration/1_000_000, time.Second))
-	group := (len(curve.Rates) + maxPlotPoints - 1) / maxPlotPoints
-	p := Plot{Step: config.Seconds(curve.Step * time.Duration(group))}
-	for rates := range slices.Chunk(curve.Rates, group) {
+	step, curve := d.Curve(max(min(window, d.Duration/30), d.Duration/1_000_000, time.Second))
+	group := (len(curve) + maxPlotPoints - 1) / maxPlotPoints
+	p := Plot{Step: config.Seconds(step * time.Duration(group))}
+	for rates := range slices.Chunk(curve, group) {
 		var highest *float64
 		for _, rate := range rates {
 			if !math.IsNaN(rate) && (highest == nil || rate > *highest) {

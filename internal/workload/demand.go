@@ -8,8 +8,6 @@ import (
 	"os"
 	"slices"
 	"time"
-
-	"muster/internal/sizing"
 )
 
 // Demand is requests over time: either each arrival, or a series of mean rates.
@@ -146,8 +144,9 @@ func (n *integral) until(t time.Duration) float64 {
 	return n.before + n.d.samples[n.i].Rate*(t-n.d.samples[n.i].At).Seconds()
 }
 
-// Curve returns the mean rate in equal steps, none finer than the data's own.
-func (d *Demand) Curve(step time.Duration) sizing.Curve {
+// Curve returns the mean rate in equal steps, or NaN where it is unknown. The
+// step is the one asked for, rounded up to a multiple of the data's own.
+func (d *Demand) Curve(step time.Duration) (_ time.Duration, rates []float64) {
 	if d.Step > 0 {
 		step = (step + d.Step - 1).Truncate(d.Step)
 	}
@@ -177,7 +176,7 @@ func (d *Demand) Curve(step time.Duration) sizing.Curve {
 			requests[i] = math.NaN()
 		}
 	}
-	return sizing.Curve{Step: step, Rates: requests}
+	return step, requests
 }
 
 // ErrNoLengths says that the demand cannot be replayed.

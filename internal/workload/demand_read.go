@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +10,12 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/table"
 )
 
-// ReadDemand reads request times (a trace, or an nginx or HAProxy access log) or
-// a series (CSV, JSON Lines, a Grafana export, a Prometheus range-query reply).
-// It streams the file, and keeps 8 bytes a request or 16 a sample.
+// ReadDemand reads request times (a trace or an access log) or a series (a table,
+// a Grafana export, a Prometheus reply). It streams the file, and keeps 8 bytes a
+// request or 16 a sample.
 func ReadDemand(ctx context.Context, path string, opt ReadOptions) (*Demand, error) {
 	d, err := readFile(ctx, path, opt, (*reader).demand)
 	if err != nil {
@@ -24,52 +26,48 @@ func ReadDemand(ctx context.Context, path string, opt ReadOptions) (*Demand, err
 }
 
 func (r *reader) demand() (d *Demand, err error) {
-	if r.time < 0 {
-		return nil, fmt.Errorf("it has no column of times; name one with --time-column, from %s", listColumns(r.table.columns))
+	if r.opt.Path != "" && r.path < 0 {
+		return nil, fmt.Errorf("it has no column of request paths for --path to choose by, among %s; leave --path out", listColumns(r.Columns))
+	}
+	if err := r.checkTimes(); err != nil {
+		return nil, err
 	}
 	columns, err := r.valueColumns()
-	if err != nil {
-		return nil, err
-	}
-	if err := r.findTimeUnit(len(columns) > 0); err != nil {
-		return nil, err
-	}
-	if len(columns) > 0 {
+	switch {
+	case err != nil:
+	case columns != nil:
 		d, err = r.series(columns)
-	} else {
+	default:
 		d, err = r.arrivals()
 	}
-	if err != nil {
+	if err = cmp.Or(err, r.checkRoutes()); err != nil {
 		return nil, err
 	}
-	d.Format, d.Notes = r.table.format, r.notes.list()
+	d.Format, d.Notes = r.formatName(), r.Notes.List()
 	return d, nil
 }
 
 func (r *reader) arrivals() (*Demand, error) {
 	var times pile[time.Duration]
-	err := r.each(func(row row) error {
+	err := r.each(func(row table.Row) error {
 		at, err := r.timeOf(row)
-		if err != nil {
-			return err
+		if err == nil {
+			times.add(at)
 		}
-		times.add(at)
-		_, badInput := r.tokens(row, r.input)
-		if _, badOutput := r.tokens(row, r.output); badInput != nil || badOutput != nil {
-			r.notes.at(row.line, "counted as demand, but with no valid token counts")
-		}
-		return nil
+		return err
 	})
 	switch {
 	case err != nil:
 		return nil, err
 	case r.timed == 0:
 		return nil, r.noRows()
+	case r.cells.MayRepeat > 0:
+		return nil, r.mayCountTwice()
 	case r.earliest == r.latest:
 		return nil, errors.New("all its rows have the same time, so it shows no rate; check --time-column, or give the peak with --peak")
 	}
 	d := &Demand{Start: r.start(), arrivals: times.take(), opt: r.opt, origin: r.earliest}
-	d.hasLengths = r.input >= 0 || isBody(r.sample[0].json)
+	d.hasLengths = r.input >= 0 || r.format.name == formatBodies
 	slices.Sort(d.arrivals)
 	for i := range d.arrivals {
 		d.arrivals[i] -= r.earliest
@@ -80,7 +78,7 @@ func (r *reader) arrivals() (*Demand, error) {
 	d.Duration = r.latest - r.earliest
 	d.Duration += max(d.Step, (d.Observed()+time.Duration(d.Rows-2))/time.Duration(d.Rows-1), 1)
 	if len(d.Gaps) > 0 && r.opt.MaxGap == 0 {
-		r.notes.add("%s without a request, amid steady traffic, was taken for missing data; --max-gap sets the longest silence that is real",
+		r.Notes.Add("%s without a request, amid steady traffic, was taken for missing data; --max-gap sets the longest silence that is real",
 			config.Seconds(d.Duration-d.Observed()))
 	}
 	return d, nil

@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"muster/internal/config"
+	"muster/internal/table"
 )
 
 func saved(t testing.TB, content string) string {
@@ -120,6 +121,7 @@ func requestFiles() map[string]string {
 		"nginx as JSON": burstLog("", func(at time.Time) string {
 			return `{"time_iso8601":"` + at.Format(time.RFC3339) + `","status":200,"request_time":0.25,"request":"POST /v1/completions"}`
 		}),
+		"Kibana":       burstLog(`"@timestamp","url.path"`, laidOut(`"Jan 2, 2006 @ 15:04:05.000"`, ",/v1/chat/completions")),
 		"nested usage": burstLog("", printed(`{"created":%.3f,"usage":{"prompt_tokens":5,"completion_tokens":2}}`, epoch)),
 		"JSON array":   "[\n" + strings.ReplaceAll(strings.TrimSpace(mooncake), "\n", ",\n") + "\n]",
 
@@ -127,7 +129,7 @@ func requestFiles() map[string]string {
 		"CR":                  strings.ReplaceAll(azure, "\n", "\r"),
 		"BOM":                 "\ufeff" + azure,
 		"UTF-16":              inUTF16(azure, unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE, no BOM":    inUTF16(mooncake, unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-16BE":            inUTF16(mooncake, unicode.BigEndian, unicode.UseBOM),
 		"gzip":                gzipped(azure),
 		"tabs":                strings.ReplaceAll(azure, ",", "\t"),
 		"decimal commas":      strings.NewReplacer(",", ";", ".", ",", "1200", "1.200").Replace(azure),
@@ -183,7 +185,6 @@ func seriesFiles() map[string]string {
 	matrix := func(series ...string) string {
 		return `{"status":"success","data":{"resultType":"matrix","result":[` + strings.Join(series, ",") + `]}}`
 	}
-	rates := `{"metric":{},"values":[[1710925200,"2"],[1710925260,"2.5"],[1710925320,"20.5"],[1710925380,"3"]]}`
 	counter := func(start int) string {
 		return fmt.Sprintf(`{"metric":{"__name__":"vllm:request_success_total"},"values":[[1710925200,"%d"],[1710925260,"%d"],[1710925320,"%d"],[1710925380,"%d"],[1710925440,"%d"]]}`,
 			start, start+60, start+135, start+750, start+840)
@@ -196,14 +197,12 @@ func seriesFiles() map[string]string {
 		"decimal commas":    strings.ReplaceAll(seriesFile("time;qps", scaledBy(";%.2f", 1)), ".", ","),
 		"grouped thousands": strings.Replace(seriesFile("time,count", scaledBy(",%g", 60)), "1230", `"1,230"`, 1),
 		"unsorted":          reversedRows(seriesFile("time,rps", scaledBy(",%g", 1))),
-		"grafana":           seriesFile(`"Time","sum(rate(x_total{job=""a""}[5m]))"`, scaledBy(",%g", 1)),
-		"grafana, any name": seriesFile(`"Time","A-series"`, scaledBy(",%g", 1)),
+		"grafana":           seriesFile(`"Time","sum(rate(http_requests_total{job=""a""}[5m]))"`, scaledBy(",%g", 1)),
 		"grafana, units":    strings.Replace(seriesFile("Time,chat", scaledBy(",%g req/m", 60)), "1230 ", "1.23K ", 1),
 		"one row a replica": seriesFile("time,pod,rps", func(at time.Time, rate float64) string {
 			return scaledBy(",a,%g\n", 0.25)(at, rate) + scaledBy(",b,%g", 0.75)(at, rate)
 		}),
-		"prometheus":          matrix(rates),
-		"prometheus, pasted":  "```json\n" + matrix(rates) + "\n```\n",
+		"prometheus, pasted":  "```json\n" + matrix(counter(0), counter(50)) + "\n```\n",
 		"prometheus counters": matrix(counter(0), counter(9000)),
 	}
 }
@@ -233,6 +232,9 @@ func TestAmbiguousFileNamesTheFlagThatSettlesIt(t *testing.T) {
 		"decimal mark":    {"t_s;rate\n0;1.250\n60;2.500\n", "--decimal", ReadOptions{Decimal: "comma"}, 2500},
 		"which value":     {"t_s,rps a,rps b\n0,1,2\n60,3,4\n", "--value-column", ReadOptions{ValueColumns: []string{"RPS A"}}, 3},
 		"summed values":   {"t_s,rps a,rps b\n0,1,2\n60,3,4\n", "--value-column all", ReadOptions{ValueColumns: []string{"all"}}, 7},
+		"any name":        {"Time,A-series\n1710925200,1.5\n1710925260,2.5\n", "--values", ReadOptions{Values: "per-second"}, 2.5},
+		"fractions":       {"time\n0.5\n0.9\n1.5\n2\n", "--time-unit", ReadOptions{TimeUnit: "s"}, 2},
+		"a query's reply": {`{"data":{"resultType":"matrix","result":[{"metric":{},"values":[[1710925200,"2.5"],[1710925260,"2"]]}]}}`, "--values", ReadOptions{Values: "per-second"}, 2.5},
 		"rate or count":   {"t_s,load\n0,60\n60,120\n", "--values", ReadOptions{Values: "count"}, 2},
 		"which time":      {"a,b,rps\n1710925200,1710925201,1\n1710925260,1710925261,2\n", "--time-column", ReadOptions{TimeColumn: "2"}, 2},
 		"zone by name":    {"time,rps\n2024-03-20 09:00 CET,1\n2024-03-20 09:01 CET,2\n", "--time-zone", ReadOptions{TimeZone: "UTC"}, 2},
@@ -278,10 +280,10 @@ func TestFileThatCannotBeUsedSaysWhy(t *testing.T) {
 	for cause, content := range map[string]string{
 		"it is empty":                "\n\n",
 		"no rows":                    "time,rate\n",
-		"Excel workbook":             "PK\x03\x04....",
+		"Excel workbook":             "PK\x03\x04\x14\x00",
 		"not a text file":            "\x7fELF\x02\x01\x01\x00",
 		"cut short":                  gzipped(azure)[:400],
-		"line 2: it is longer":       "time\n" + strings.Repeat("1", MaxLineBytes+1),
+		"line 2: it is longer":       "time\n" + strings.Repeat("1", table.MaxLineBytes+1),
 		"line 3: a quote opens":      "time,note\n1710925200,a\n1710925201,\"b\n1710925202,c\n",
 		"the limit is 800d":          "time\n2024-01-01T00:00:00Z\n1999-01-01T00:00:00Z\n",
 		"no column of times":         "input_tokens,output_tokens\n5,5\n",
@@ -305,7 +307,7 @@ func TestGapIsUnknownNotZero(t *testing.T) {
 	} {
 		d := demandOf(t, content, ReadOptions{})
 		wantPeak(t, d, 5*time.Minute, 4)
-		rates := d.Curve(time.Minute).Rates
+		_, rates := d.Curve(time.Minute)
 		if !slices.Equal(d.Gaps, []Gap{{3 * time.Minute, 5 * time.Minute}}) || d.Mean() != 4 || !math.IsNaN(rates[3]) || rates[5] != 4 {
 			t.Errorf("%s: gaps %v, mean %v, curve %v", name, d.Gaps, d.Mean(), rates)
 		}
@@ -345,16 +347,30 @@ func TestEvenArrivalsGiveTheirExactRate(t *testing.T) {
 }
 
 func TestHourThatRepeatsInAutumnIsNotCountedTwice(t *testing.T) {
-	berlin, err := time.LoadLocation("Europe/Berlin")
-	if err != nil {
-		t.Skip("this machine has no zone database")
+	for name, from := range map[string]time.Time{
+		"Europe/Berlin":    time.Date(2024, 10, 26, 23, 0, 0, 0, time.UTC),
+		"America/Chicago":  time.Date(2024, 11, 3, 5, 0, 0, 0, time.UTC),
+		"Pacific/Auckland": time.Date(2024, 4, 6, 12, 0, 0, 0, time.UTC),
+	} {
+		zone, err := time.LoadLocation(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for header, rest := range map[string]string{"time\n": "\n", "time,requests\n": ",1\n"} {
+			var rows []string
+			for i := range 4 * 360 {
+				rows = append(rows, from.Add(time.Duration(i)*10*time.Second).In(zone).Format(time.DateTime)+rest)
+			}
+			asWritten := header + strings.Join(rows, "")
+			for _, content := range []string{asWritten, reversedRows(asWritten), header + strings.Join(slices.Sorted(slices.Values(rows)), "")} {
+				wantQuestion(t, demandError(t, content), "--time-zone")
+				d := demandOf(t, content, ReadOptions{TimeZone: name})
+				if wantPeak(t, d, time.Minute, 0.1); len(d.Gaps) > 0 {
+					t.Errorf("%s: gaps %v", name, d.Gaps)
+				}
+			}
+		}
 	}
-	content := "time\n"
-	for i := range 4 * 360 {
-		content += time.Date(2024, 10, 26, 23, 0, 10*i, 0, time.UTC).In(berlin).Format(time.DateTime) + "\n"
-	}
-	wantPeak(t, demandOf(t, content, ReadOptions{TimeZone: "Europe/Berlin"}), time.Minute, 0.1)
-	wantNote(t, demandOf(t, content, ReadOptions{}).Notes, "--time-zone")
 }
 
 func TestAccessLogLeavesOutProbesAndSaysSo(t *testing.T) {

@@ -33,8 +33,8 @@ func FuzzReadDemand(f *testing.F) {
 				t.Fatalf("got a rate of %v", rate)
 			}
 		}
-		if curve := d.Curve(max(d.Duration/100, time.Second)); curve.Duration() < d.Duration {
-			t.Fatalf("the curve covers %s of %s", curve.Duration(), d.Duration)
+		if step, rates := d.Curve(max(d.Duration/100, time.Second)); step*time.Duration(len(rates)) < d.Duration {
+			t.Fatalf("the curve covers %s of %s", step*time.Duration(len(rates)), d.Duration)
 		}
 	})
 }

@@ -22,7 +22,6 @@ func TestRequestsOwnCountIsNotTakenForDemand(t *testing.T) {
 			if d.IsSeries() || d.Rows != 330 {
 				t.Errorf("got %d rows, series %t; want 330 requests", d.Rows, d.IsSeries())
 			}
-			wantNote(t, d.Notes, "--value-column")
 		})
 	}
 	usage := "start_time,num_model_requests,input_tokens\n1710925200,7200,900000\n1710928800,3600,500000\n"
@@ -52,7 +51,7 @@ func TestSeriesOfSomethingElseIsNotTakenForARate(t *testing.T) {
 			ReadOptions{Values: valuesPerSecond}, 8},
 		"tokens": {reply("vllm:prompt_tokens_total", climbing), "does not count requests", ReadOptions{Values: valuesCounter}, 2},
 		"tokens in Grafana": {"Time,Tokens per second\n2024-03-20 09:00:00,900.5\n2024-03-20 09:01:00,800\n", "--value-column",
-			ReadOptions{ValueColumns: []string{"2"}}, 900.5},
+			ReadOptions{ValueColumns: []string{"2"}, Values: valuesPerSecond}, 900.5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if _, err := ReadDemand(t.Context(), saved(t, c.content), ReadOptions{}); !config.IsInvalid(err) || !strings.Contains(err.Error(), c.says) {

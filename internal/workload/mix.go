@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 
 	"muster/internal/config"
 )
@@ -14,7 +15,12 @@ const (
 	ChatPath        = "/v1/chat/completions"
 	CompletionsPath = "/v1/completions"
 	EmbeddingsPath  = "/v1/embeddings"
+	// Only real bodies go to these two; prompts that stand in for them go to chat.
+	ResponsesPath = "/v1/responses"
+	MessagesPath  = "/v1/messages"
 )
+
+var routePaths = []string{ChatPath, CompletionsPath, EmbeddingsPath, ResponsesPath, MessagesPath}
 
 // mixSampleSize bounds the lengths that a stored Mix keeps of its trace.
 const mixSampleSize = 500
@@ -43,6 +49,8 @@ type Mix struct {
 	// Bodies says that the trace held real request bodies.
 	Bodies  bool    `json:"bodies,omitempty"`
 	Dialect Dialect `json:"dialect,omitzero"`
+	// Notes say which of the trace's rows were left out, and why.
+	Notes []string `json:"notes,omitempty"`
 
 	// The whole trace, in a mix that has not been through storage.
 	requests    []Request
@@ -66,7 +74,7 @@ func FixedMix(inputTokens, outputTokens int) Mix {
 
 // TraceMix is traffic with the lengths, shared prefixes and bodies of a trace.
 func TraceMix(t *Trace) Mix {
-	m := Mix{Trace: t.Name, blockTokens: t.BlockTokens}
+	m := Mix{Trace: t.Name, Notes: t.Notes, blockTokens: t.BlockTokens}
 	m.setRequests(t.Requests)
 	if m.Bodies {
 		m.Path = t.Requests[0].Path
@@ -153,8 +161,8 @@ func (m Mix) Check() error {
 		}
 	}
 	for _, r := range append([]Request{{Path: m.Path}}, m.requests...) {
-		if !slices.Contains([]string{"", ChatPath, CompletionsPath, EmbeddingsPath}, r.Path) {
-			return config.Invalid("requests to %s cannot be measured; use those to %s, %s or %s", r.Path, ChatPath, CompletionsPath, EmbeddingsPath)
+		if r.Path != "" && !slices.Contains(routePaths, r.Path) {
+			return config.Invalid("requests to %s cannot be measured; use those to %s", r.Path, strings.Join(routePaths, ", "))
 		}
 	}
 	return nil

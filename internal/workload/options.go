@@ -1,28 +1,24 @@
 package workload
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/table"
 )
 
-// The limits of the readers. A file beyond one is refused at the line that
-// passes it, but for MaxTraceBytes, at which a trace ends with a note.
+// The limits beyond those of a table. A file is refused at the line that passes
+// one, but for MaxTraceBytes, at which a trace ends with a note.
 const (
-	MaxLineBytes  = 16 << 20
-	MaxRows       = 50_000_000
-	MaxSpan       = 800 * 24 * time.Hour
+	MaxSpan       = 800 * day
 	MaxTokens     = 100_000_000
 	MaxTraceBytes = 256 << 20
-	// MaxReplyBytes bounds a Prometheus reply, the one format that is read whole.
-	MaxReplyBytes = 128 << 20
 )
 
-// ReadOptions settles what a file leaves open. The zero value detects what can
-// be detected, and each field is named in messages by its flag.
+// ReadOptions settles what a file leaves open. The zero value reads what is
+// certain and asks about the rest. Each field is named in messages by its flag.
 type ReadOptions struct {
 	// TimeColumn, InputColumn and OutputColumn name a column, or give its number from 1.
 	TimeColumn, InputColumn, OutputColumn string
@@ -36,10 +32,12 @@ type ReadOptions struct {
 	DateOrder string
 	// Decimal is point or comma.
 	Decimal string
-	// TimeZone is the IANA zone of times that name none. Without it they are taken as written.
+	// TimeZone is the IANA zone of times that name none.
 	TimeZone string
 	// Path keeps only the access log's requests whose path starts with it.
 	Path string
+	// Route is where request bodies go: chat, completions, embeddings, responses or messages.
+	Route string
 	// MaxGap is the longest silence among requests that counts as no demand; a
 	// longer one is unknown. Zero judges each by the traffic around it.
 	MaxGap time.Duration
@@ -70,8 +68,9 @@ func (o ReadOptions) check() error {
 	}{
 		{"--values", o.Values, ValueKinds()},
 		{"--time-unit", o.TimeUnit, []string{"s", "ms", "us", "ns", "min", "h", "excel"}},
-		{"--date-order", o.DateOrder, []string{dayFirst, monthFirst}},
-		{"--decimal", o.Decimal, []string{decimalPoint, decimalComma}},
+		{"--date-order", o.DateOrder, []string{table.DayFirst, table.MonthFirst}},
+		{"--decimal", o.Decimal, []string{table.Point, table.Comma}},
+		{"--route", o.Route, []string{"chat", "completions", "embeddings", "responses", "messages"}},
 	} {
 		if c.value != "" && !slices.Contains(c.allowed, c.value) {
 			return config.Invalid("%s is one of %s, not %q", c.flag, strings.Join(c.allowed, ", "), c.value)
@@ -83,51 +82,10 @@ func (o ReadOptions) check() error {
 	return nil
 }
 
-// A convention is a choice that a whole file makes, such as whether the day or
-// the month comes first. Some cells could be read either way, and some show it.
-type convention struct {
-	value   string
-	settled bool
-	// doubt describes the first cell that was read by a guess.
-	doubt string
-	// used is set once a cell has been read by the unsettled value.
-	used bool
-	// wrong is set when a later cell shows the guess to be wrong.
-	wrong bool
-}
-
-func newConvention(given, guess string) convention {
-	if given != "" {
-		return convention{value: given, settled: true}
+func (o ReadOptions) spelling() table.Spelling {
+	s := table.Spelling{Decimal: o.Decimal, DateOrder: o.DateOrder}
+	if o.TimeZone != "" {
+		s.Zone, _ = time.LoadLocation(o.TimeZone) // checked with the options
 	}
-	return convention{value: guess}
-}
-
-// show records that a cell can only be read by this value.
-func (c *convention) show(value string) {
-	if !c.settled {
-		c.wrong = c.used && value != c.value
-		c.value, c.settled = value, true
-	}
-}
-
-// guess returns the value to read an ambiguous cell by.
-func (c *convention) guess(line int, cell string) string {
-	if !c.settled && c.doubt == "" {
-		c.doubt = fmt.Sprintf("line %d has %s", line, quote(cell))
-	}
-	c.used = true
-	return c.value
-}
-
-// open reports whether the file never showed which way its ambiguous cells go.
-func (c *convention) open() bool { return !c.settled && c.doubt != "" }
-
-// quote shows a cell in a message, shortened and escaped.
-func quote(cell string) string {
-	const longest = 60
-	if len(cell) > longest {
-		cell = strings.ToValidUTF8(cell[:longest], "") + "…"
-	}
-	return fmt.Sprintf("%q", cell)
+	return s
 }

@@ -128,7 +128,7 @@ func (p *Prompts) synthetic(r Request, words int) Request {
 
 // withText gives r its Path and Body. The text must need no escaping in JSON.
 func (p *Prompts) withText(r Request, text []byte) Request {
-	r.Path = cmp.Or(p.mix.Path, ChatPath)
+	r.Path = p.mix.Path
 	body := make([]byte, 0, len(text)+256)
 	switch r.Path {
 	case EmbeddingsPath:
@@ -137,6 +137,7 @@ func (p *Prompts) withText(r Request, text []byte) Request {
 	case CompletionsPath:
 		body = append(append(append(body, `{"prompt":"`...), text...), '"')
 	default:
+		r.Path = ChatPath
 		body = append(append(append(body, `{"messages":[{"role":"user","content":"`...), text...), `"}]`...)
 	}
 	if r.Path != EmbeddingsPath {
@@ -181,14 +182,22 @@ func (p *Prompts) text(r Request, words int) []byte {
 func (p *Prompts) realBody(r Request) Request {
 	r.Path = cmp.Or(r.Path, ChatPath)
 	body := r.Body
-	for _, path := range []string{"messages.0.content", "messages.0.content.0.text", "prompt", "prompt.0", "input", "input.0"} {
+	for _, path := range []string{
+		"system", "system.0.text", "instructions", "messages.0.content", "messages.0.content.0.text",
+		"prompt", "prompt.0", "input", "input.0", "input.0.content", "input.0.content.0.text",
+	} {
 		if text := gjson.GetBytes(body, path); text.Type == gjson.String {
 			body = setField(body, path, strconv.FormatUint(p.salt>>32, 36)+" "+text.Str)
 			break
 		}
 	}
-	if r.Path != EmbeddingsPath {
+	switch r.Path {
+	case ChatPath, CompletionsPath:
 		body = setField(setField(body, "stream", true), "stream_options.include_usage", true)
+	case ResponsesPath:
+		body = setField(setField(body, "stream", true), "store", false)
+	case MessagesPath:
+		body = setField(body, "stream", true)
 	}
 	r.Body = p.withModel(body)
 	return r

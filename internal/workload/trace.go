@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/table"
 )
 
 // Request is one request of a trace.
@@ -46,17 +47,9 @@ func (t *Trace) Duration() time.Duration {
 	return t.Requests[len(t.Requests)-1].At
 }
 
-// MeanRate is the requests a second over the whole trace, or zero without times.
-func (t *Trace) MeanRate() float64 {
-	if t.Duration() == 0 {
-		return 0
-	}
-	return float64(len(t.Requests)) / t.Duration().Seconds()
-}
-
 // arrange sorts the requests, counts from the first, and spreads those that a
 // coarse clock put at one time.
-func (t *Trace) arrange(notes *notes) {
+func (t *Trace) arrange(notes *table.Notes) {
 	slices.SortStableFunc(t.Requests, func(a, b Request) int { return cmp.Compare(a.At, b.At) })
 	times := make([]time.Duration, len(t.Requests))
 	for i, r := range t.Requests {
@@ -64,7 +57,7 @@ func (t *Trace) arrange(notes *notes) {
 	}
 	if tick := clockTick(times); tick > 0 {
 		spread(times, tick)
-		notes.add("its clock ticks every %s, so the arrivals of each tick were spread across it", config.Seconds(tick))
+		notes.Add("its clock ticks every %s, so the arrivals of each tick were spread across it", config.Seconds(tick))
 	}
 	for i, at := range times {
 		t.Requests[i].At = at

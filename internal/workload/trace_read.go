@@ -7,16 +7,21 @@ import (
 	"hash/fnv"
 	"math"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
+
+	"muster/internal/config"
+	"muster/internal/table"
 )
 
-// ReadTrace reads requests from the Azure, BurstGPT, Mooncake and Bailian
-// formats, a Recorder's file, any CSV or JSON Lines with token counts, or JSON
-// Lines of request bodies. Requests that failed are left out, with a note.
+// ReadTrace reads requests from a file of token counts, request bodies or
+// conversations. Requests that failed are left out, with a note.
 func ReadTrace(path string, opt ReadOptions) (*Trace, error) {
+	opt.Path = "" // `up` gives one for its demand file
 	return readTrace(context.Background(), path, opt, nil)
 }
 
@@ -31,33 +36,40 @@ func readTrace(ctx context.Context, path string, opt ReadOptions, only *stretch)
 // failed stays, with the lengths of another.
 func (r *reader) trace(name string, only *stretch) (*Trace, error) {
 	const requestBytes = 96
-	requestOf, err := r.requestReader()
+	requestsOf, err := r.requestReader(only != nil)
 	if err != nil {
 		return nil, err
 	}
-	t := &Trace{Name: name, Format: r.table.format, BlockTokens: r.blockTokens, Timed: r.time >= 0}
+	t := &Trace{Name: name, Format: r.formatName(), BlockTokens: r.blockTokens, Timed: r.time >= 0}
 	size := 0
-	err = r.each(func(row row) error {
+	err = r.each(func(row table.Row) (err error) {
 		var at time.Duration
+		r.amend = nil
 		if t.Timed {
 			if at, err = r.timeOf(row); err != nil || (only != nil && (at < only.from || at >= only.to)) {
 				return err
 			}
 		}
-		request, err := requestOf(row)
-		switch failed := err == nil && r.failed(request); {
-		case only != nil && (failed || err != nil):
-			request = Request{}
-		case err != nil:
+		requests, err := requestsOf(row)
+		if err != nil && only == nil {
 			return err
-		case failed:
-			r.notes.at(row.line, "left out, as requests that failed")
-			return nil
+		} else if err != nil {
+			requests = []Request{{}}
 		}
-		request.At = at
-		t.Requests = append(t.Requests, request)
-		if size += requestBytes + 8*len(request.Blocks) + len(request.Body); size > MaxTraceBytes {
-			r.notes.add("only the first %d requests were read, up to line %d: a trace is held to %d MiB", len(t.Requests), row.line, MaxTraceBytes>>20)
+		for _, request := range requests {
+			request.At = at
+			t.Requests = append(t.Requests, request)
+			size += requestBytes + 8*len(request.Blocks) + len(request.Body)
+		}
+		if r.format.name == formatTranscript {
+			r.amend = func(row table.Row) {
+				last := &t.Requests[len(t.Requests)-1]
+				output, _ := r.tokens(row, r.output) // zero if it is bad
+				last.OutputTokens = max(last.OutputTokens, output)
+			}
+		}
+		if size > MaxTraceBytes {
+			r.Notes.Add("the rows after line %d were left out, since a trace is held to %d MiB", row.Line, MaxTraceBytes>>20)
 			return errEnough
 		}
 		return nil
@@ -68,72 +80,107 @@ func (r *reader) trace(name string, only *stretch) (*Trace, error) {
 	if !lendLengths(t.Requests) {
 		return nil, r.noRows()
 	}
-	t.arrange(r.notes)
-	t.Notes = r.notes.list()
+	t.arrange(&r.Notes)
+	t.Notes = r.Notes.List()
 	return t, nil
 }
 
-// requestReader chooses between token counts and bodies.
-func (r *reader) requestReader() (func(row) (Request, error), error) {
-	read := r.countedRequest
+// requestReader chooses between token counts, bodies and conversations. isDemand
+// says that the file has been read as single requests before.
+func (r *reader) requestReader(isDemand bool) (func(table.Row) ([]Request, error), error) {
+	if r.time >= 0 {
+		r.clock, _, _ = strings.Cut(r.Columns[r.time], ".")
+		// The lengths are good without the times, and they are what a measurement needs.
+		if r.checkTimes() != nil || (r.format.name == formatBatch && !isDemand) {
+			r.time = -1
+		}
+	}
+	step, _ := r.rhythm()
+	counts := slices.IndexFunc(r.Columns, func(name string) bool { return measureByName(name).kind == valuesCount && name != "n" })
 	switch {
-	case r.input < 0 && r.sample[0].json != "" && isBody(r.sample[0].json):
-		r.table.format, read = formatBodies, r.bodyRequest
+	case r.format.name == formatShareGPT:
+		return shareGPTRequests, nil
+	case r.format.name == formatBodies:
+		r.findInputPath()
+		return r.bodyRequests, nil
 	case r.input < 0:
-		return nil, fmt.Errorf("it has no token counts or request bodies; name the columns with --input-column and --output-column, from %s", listColumns(r.table.columns))
-	case r.output < 0:
-		r.notes.add("it has no column of output tokens, which suits embeddings only; --output-column names one")
+		return nil, fmt.Errorf("it has no token counts or request bodies; name the columns with --input-column and --output-column, from %s", listColumns(r.Columns))
+	case isDemand || r.format.name != "" || r.opt.Values == valuesRequests:
+	case step >= rollUpStep:
+		return nil, fmt.Errorf("its rows are %s apart, so their tokens could be sums over many requests; give a file of single requests, or --values requests if it is one", config.Seconds(step))
+	case counts >= 0 && (step > 0 || r.time < 0):
+		return nil, fmt.Errorf("%s counts requests, so a row's tokens could be sums over many; give a file of single requests, or --values requests if it is one", r.name(counts))
 	}
-	if r.time >= 0 && r.findTimeUnit(false) != nil {
-		// The lengths are still good, and they are what a measurement needs.
-		r.notes.add("its times were not read, since they could be seconds or milliseconds; --time-unit says which")
-		r.time = -1
+	if r.output < 0 && !isDemand && r.opt.Route != "embeddings" {
+		return nil, fmt.Errorf("it has no column of output tokens; name one with --output-column, from %s, or give --embeddings", listColumns(r.Columns))
 	}
-	if r.date < 0 && lacksDate(r.sample[0].cell(r.time)) {
-		r.notes.add("its times were not read, since they have no date")
-		r.time = -1
-	}
-	return read, nil
+	return r.countedRequests, nil
 }
 
-func (r *reader) countedRequest(row row) (request Request, err error) {
-	if request.InputTokens, err = r.tokens(row, r.input); err != nil {
-		return request, err
+var errFailed = leaveOut("requests that failed")
+
+func (r *reader) countedRequests(row table.Row) (_ []Request, err error) {
+	var request Request
+	if r.format.name == formatBatch && row.Cell(r.input) == "" {
+		return nil, errFailed
+	}
+	if request.InputTokens, err = r.promptTokens(row); err != nil {
+		return nil, err
 	}
 	if request.OutputTokens, err = r.tokens(row, r.output); err != nil {
-		return request, err
+		return nil, err
 	}
-	cell := row.cell(r.blocks)
-	if cell == "" || r.blockTokens == 0 {
-		return request, nil
+	switch cell := row.Cell(r.blocks); {
+	case request.InputTokens == 0, r.format.name == formatBurstGPT && request.OutputTokens == 0:
+		return nil, errFailed
+	case cell == "" || r.blockTokens == 0:
+	case cell[0] != '[' || !table.ValidJSON(cell):
+		return nil, r.badCell(row, r.blocks, errors.New("is not a list of block ids"))
+	default:
+		gjson.Parse(cell).ForEach(func(_, id gjson.Result) bool {
+			request.Blocks = append(request.Blocks, blockID(id))
+			return true
+		})
 	}
-	if cell[0] != '[' || !validJSON(cell) {
-		return request, r.badCell(row, r.blocks, errors.New("is not a list of block ids"))
-	}
-	gjson.Parse(cell).ForEach(func(_, id gjson.Result) bool {
-		request.Blocks = append(request.Blocks, blockID(id))
-		return true
-	})
-	return request, nil
+	return []Request{request}, nil
 }
 
-// blockID keeps a small number as it is, and hashes any other name.
-func blockID(id gjson.Result) uint64 {
-	text := cellText(id)
-	if value, ok := plainDigits(text); ok {
-		return uint64(value)
+// Anthropic, Bedrock and llama.cpp count a prompt's cached tokens beside its
+// input tokens. OpenAI's prompt_tokens and cached_tokens are the whole and a part.
+var (
+	uncachedName = regexp.MustCompile(`^(input(tokens|tokencount)?|promptn)$`)
+	cachedName   = regexp.MustCompile(`^cache((read|creation|write)(input)?(tokens|tokencount)?|n)$`)
+)
+
+// promptTokens counts the whole prompt, cached or not.
+func (r *reader) promptTokens(row table.Row) (int, error) {
+	for ; r.seen < len(r.Columns); r.seen++ {
+		input := r.Columns[r.input]
+		parent := input[:strings.LastIndexByte(input, '.')+1]
+		if name, beside := strings.CutPrefix(r.Columns[r.seen], parent); beside && !strings.Contains(name, ".") &&
+			cachedName.MatchString(normalName(name)) && uncachedName.MatchString(normalName(input[len(parent):])) {
+			r.cached = append(r.cached, r.seen)
+		}
 	}
-	if value := id.Float(); value >= 0 && value < 1<<53 && value == math.Trunc(value) && id.Type == gjson.Number {
+	sum, err := r.tokens(row, r.input)
+	for _, column := range r.cached {
+		if err == nil && !table.IsMissing(row.Cell(column)) {
+			var cached int
+			cached, err = r.tokens(row, column)
+			sum += cached
+		}
+	}
+	return min(sum, MaxTokens), err
+}
+
+// blockID keeps a whole number as it is, and hashes any other name.
+func blockID(id gjson.Result) uint64 {
+	if value := id.Float(); id.Type == gjson.Number && value >= 0 && value < 1<<53 && value == math.Trunc(value) {
 		return uint64(value)
 	}
 	hash := fnv.New64a()
-	hash.Write([]byte(text))
+	hash.Write([]byte(id.String()))
 	return hash.Sum64()
-}
-
-// failed reports whether a request's lengths are the mark of a failure.
-func (r *reader) failed(request Request) bool {
-	return request.Body == nil && (request.InputTokens == 0 || (r.table.format == formatBurstGPT && request.OutputTokens == 0))
 }
 
 // lendLengths gives each request without lengths those of one that has them.

@@ -71,6 +71,7 @@ func TestBodiesAreKeptWithTheirRoute(t *testing.T) {
 func TestBadTraceNamesItsLine(t *testing.T) {
 	for cause, content := range map[string]string{
 		`line 3: "2.5" under "in"`:        "in,out\n1,1\n2.5,1\n",
+		"--output-column, from":           "input_tokens,max_tokens\n1,4096\n",
 		`line 2: it has nothing under`:    "input_tokens,output_tokens\n1,\n",
 		`line 2: its url "/v1/shutdown"`:  `{"prompt":"a"}` + "\n" + `{"url":"/v1/shutdown","body":{"prompt":"a"}}` + "\n",
 		"--input-column":                  "a,b\n1,2\n",

@@ -1,4 +1,4 @@
-package workload
+package table
 
 import (
 	"bufio"
@@ -17,51 +17,22 @@ const bufferBytes = 64 << 10
 
 var errLongLine = fmt.Errorf("it is longer than the limit of %d MiB; is this the file you meant?", MaxLineBytes>>20)
 
-// decode returns a file's text as UTF-8 with no byte order mark, whether or not
-// it was gzipped or saved as UTF-16.
+// decode returns a file's text, unpacked if it was gzipped.
 func decode(file io.Reader) (*bufio.Reader, error) {
-	text := bufio.NewReaderSize(file, bufferBytes)
-	if startsWith(text, "\x1f\x8b") {
-		unzipped, err := gzip.NewReader(text)
-		if err != nil {
+	raw := bufio.NewReader(file)
+	file = raw
+	if head, _ := raw.Peek(2); string(head) == "\x1f\x8b" { // an error comes again at the first read
+		var err error
+		if file, err = gzip.NewReader(raw); err != nil {
 			return nil, fmt.Errorf("its gzip header is damaged: %w", err)
 		}
-		text = bufio.NewReaderSize(unzipped, bufferBytes)
 	}
-	for _, binary := range []struct{ magic, fix string }{
-		{"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV"},
-		{"\xd0\xcf\x11\xe0", "an Excel workbook; save the sheet as CSV"},
-		{"PAR1", "a Parquet file; export it as CSV or JSON Lines"},
-		{"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"},
-		{"\xfd7zXZ", "compressed with xz; unpack it, or use gzip"},
-		{"BZh9", "compressed with bzip2; unpack it, or use gzip"},
-	} {
-		if startsWith(text, binary.magic) {
-			return nil, errors.New("it is " + binary.fix)
-		}
-	}
-	head, _ := text.Peek(2) // an error comes again at the first read
-	switch {
-	case startsWith(text, "\ufeff"):
-		_, _ = text.Discard(len("\ufeff")) // cannot fail after the peek
-	case startsWith(text, "\xff\xfe"), len(head) == 2 && head[0] != 0 && head[1] == 0:
-		text = fromUTF16(text, unicode.LittleEndian)
-	case startsWith(text, "\xfe\xff"), len(head) == 2 && head[0] == 0 && head[1] != 0:
-		text = fromUTF16(text, unicode.BigEndian)
-	}
-	if head, _ = text.Peek(512); bytes.IndexByte(head, 0) >= 0 {
-		return nil, errors.New("it is not a text file; give CSV, JSON Lines or an access log")
+	text := bufio.NewReaderSize(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), bufferBytes)
+	if head, _ := text.Peek(64); bytes.IndexByte(head, 0) >= 0 {
+		return nil, errors.New("it is not a text file; unpack an archive (gzip is read as it is), " +
+			"or save an Excel workbook, a Parquet file or text in another encoding as CSV or JSON Lines in UTF-8")
 	}
 	return text, nil
-}
-
-func startsWith(text *bufio.Reader, prefix string) bool {
-	head, _ := text.Peek(len(prefix))
-	return string(head) == prefix
-}
-
-func fromUTF16(text io.Reader, order unicode.Endianness) *bufio.Reader {
-	return bufio.NewReaderSize(transform.NewReader(text, unicode.UTF16(order, unicode.UseBOM).NewDecoder()), bufferBytes)
 }
 
 // line is one line of a file, without its line end.
@@ -76,9 +47,11 @@ type line struct {
 type lineReader struct {
 	scanner *bufio.Scanner
 	count   int
-	unended bool
-	ahead   []line
-	err     error
+	// searched is how much of a long line is known to hold no line end.
+	searched int
+	unended  bool
+	ahead    []line
+	err      error
 }
 
 func newLineReader(text io.Reader) *lineReader {
@@ -89,19 +62,21 @@ func newLineReader(text io.Reader) *lineReader {
 }
 
 func (r *lineReader) split(data []byte, atEOF bool) (advance int, token []byte, err error) {
-	end := bytes.IndexByte(data, '\n')
-	if end < 0 {
-		end = len(data)
+	from, end := r.searched, len(data)
+	if lf := bytes.IndexByte(data[from:], '\n'); lf >= 0 {
+		end = from + lf
 	}
-	switch cr := bytes.IndexByte(data[:end], '\r'); {
-	case cr >= 0 && cr+1 < end:
-		return cr + 1, data[:cr], nil
+	r.searched = 0
+	switch cr := bytes.IndexByte(data[from:end], '\r'); {
+	case cr >= 0 && from+cr+1 < end:
+		return from + cr + 1, data[:from+cr], nil
 	case end < len(data):
 		return end + 1, bytes.TrimSuffix(data[:end], []byte("\r")), nil
 	case atEOF && len(data) > 0:
 		r.unended = cr < 0
 		return end, bytes.TrimSuffix(data, []byte("\r")), nil
 	default:
+		r.searched = max(end-1, 0)
 		return 0, nil, nil
 	}
 }

@@ -1,4 +1,4 @@
-package workload
+package table
 
 import (
 	"errors"
@@ -9,25 +9,14 @@ import (
 	"golang.org/x/text/width"
 )
 
-const (
-	decimalPoint = "point"
-	decimalComma = "comma"
-)
-
 var errNotNumber = errors.New("is not a number")
 
-// groupMarks part thousands and never decimals. \xa0 is Windows-1252's no-break space.
-var groupMarks = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "\u2009", "", "'", "", "’", "", "\xa0", "")
+// groupMarks part thousands and never decimals.
+var groupMarks = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "\u2009", "", "'", "", "’", "")
 
-// numberReader reads numbers with a decimal point or comma, and grouped or not.
-type numberReader struct {
-	decimal   convention
-	delimiter byte
-}
-
-// read returns a finite number. whole says that the column holds whole numbers,
-// which settles "1,234".
-func (n *numberReader) read(line int, cell string, whole bool) (float64, error) {
+// Number reads a finite number, with a decimal point or comma, grouped or not.
+// whole says that the column holds whole numbers, which settles "1,234".
+func (c *Cells) Number(line int, cell string, whole bool) (float64, error) {
 	if value, ok := plainDigits(cell); ok {
 		return float64(value), nil
 	}
@@ -37,7 +26,7 @@ func (n *numberReader) read(line int, cell string, whole bool) (float64, error) 
 	}
 	if mark := strings.LastIndexAny(text, ".,"); mark >= 0 {
 		var ok bool
-		if text, ok = n.withPoint(line, text, mark, whole); !ok {
+		if text, ok = c.withPoint(line, text, mark, whole); !ok {
 			return 0, errNotNumber
 		}
 	}
@@ -64,9 +53,9 @@ func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 // withPoint rewrites a number whose last point or comma is at the given index
 // in Go's notation.
-func (n *numberReader) withPoint(line int, text string, at int, whole bool) (_ string, ok bool) {
+func (c *Cells) withPoint(line int, text string, at int, whole bool) (_ string, ok bool) {
 	mark, other := ".", ","
-	asDecimal, asGroup := decimalPoint, decimalComma // what the file's decimal is in each case
+	asDecimal, asGroup := Point, Comma // what the file's decimal is in each case
 	if text[at] == ',' {
 		mark, other, asDecimal, asGroup = other, mark, asGroup, asDecimal
 	}
@@ -77,19 +66,15 @@ func (n *numberReader) withPoint(line int, text string, at int, whole bool) (_ s
 		decimal = asGroup
 	case strings.Contains(before, other), !isGrouped(text, mark):
 		decimal = asDecimal
-	case n.decimal.settled:
-		decimal = n.decimal.value
-	case mark == "." && (n.delimiter == ',' || n.delimiter == 0):
+	case c.decimal.settled:
+		decimal = c.decimal.value
+	case mark == "." && (c.delimiter == ',' || c.delimiter == 0):
 		// Whoever writes decimal commas does not part cells with them too.
 		return text, true
 	case whole && after != "000":
 		decimal = asGroup
-	case mark == "." && n.delimiter != ';' && !whole:
-		// A point is the rule in such files, but a later cell may still show otherwise.
-		n.decimal.used = true
-		return text, true
 	default:
-		if n.decimal.guess(line, text) == asGroup {
+		if c.decimal.guess(line, text) == asGroup {
 			return before + after, true
 		}
 		return before + "." + after, true
@@ -99,9 +84,9 @@ func (n *numberReader) withPoint(line int, text string, at int, whole bool) (_ s
 	} else if ok = !strings.Contains(before, other) || isGrouped(before, other); mark == "," || strings.Contains(before, other) {
 		text = strings.ReplaceAll(before, other, "") + "." + after
 	}
-	if ok && !n.decimal.settled {
+	if ok && !c.decimal.settled {
 		if _, err := strconv.ParseFloat(text, 64); err == nil {
-			n.decimal.show(decimal)
+			c.decimal.show(decimal)
 		}
 	}
 	return text, ok
@@ -121,8 +106,8 @@ func isGrouped(text, mark string) bool {
 	return true
 }
 
-// isMissing reports whether a cell is one of the ways of writing "no value".
-func isMissing(cell string) bool {
+// IsMissing reports whether a cell is one of the ways of writing "no value".
+func IsMissing(cell string) bool {
 	switch strings.ToLower(cell) {
 	case "", "-", "nan", "null", "none", "n/a", "na", "#n/a", "undefined", "no data":
 		return true

@@ -1,83 +1,70 @@
-package workload
+package table
 
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// delimitedTable reads CSV with any usual delimiter. encoding/csv is no use
-// here: it either refuses a quote inside a cell, as in a Grafana series' name,
-// or lets an unclosed one swallow the rest of the file without a word.
-func delimitedTable(lines *lineReader, opt ReadOptions, notes *notes) (*table, error) {
-	first := lines.peek(60)
-	at, delimiter := findHeader(first, opt)
-	t := &table{format: "csv", delimiter: delimiter}
-	for i := range at + 1 {
-		l, _ := lines.next() // peeked above
-		if i == at {
-			t.columns, _ = splitCells(nil, l.text, delimiter)
-		} else if !strings.HasPrefix(strings.Trim(l.text, `"`), "sep=") {
-			notes.at(l.number, "passed over, as above the header")
-		}
-	}
+// openCSV reads below the header that findHeader found, if it found one.
+// encoding/csv is no use here: it either refuses a quote inside a cell,
+// as in a Grafana series' name, or lets an unclosed one swallow the rest of the
+// file without a word.
+func (t *Table) openCSV(lines *lineReader, at int, delimiter byte) {
 	if at < 0 {
-		cells, _ := splitCells(nil, first[0].text, delimiter)
-		for i := range cells {
-			t.columns = append(t.columns, fmt.Sprintf("column %d", i+1))
+		at, delimiter = lineAboveData(lines.ahead[:min(len(lines.ahead), headLines)])
+	}
+	header, _ := splitCells(nil, lines.ahead[max(at, 0)].text, delimiter)
+	for i := range at + 1 {
+		l, _ := lines.next() // peeked by Open
+		if i < at && !strings.HasPrefix(strings.Trim(l.text, `"`), "sep=") {
+			t.Notes.LeaveOut(l.number, "above the header")
 		}
 	}
-	r := &csvReader{lines: lines, delimiter: delimiter, header: slices.Clone(t.columns), notes: notes}
-	t.read = r.read
-	if below := lines.peek(1); at >= 0 && len(below) > 0 && !hasDigit(below[0].text) {
+	for i := 0; at < 0 && i < len(header); i++ {
+		header[i] = fmt.Sprintf("column %d", i+1)
+	}
+	r := &csvReader{lines: lines, delimiter: delimiter, header: header, notes: &t.Notes}
+	t.Layout, t.Columns, t.delimiter, t.read = CSV, slices.Clone(header), delimiter, r.read
+	if below := lines.peek(1); at >= 0 && len(below) > 0 {
 		if units, _ := splitCells(nil, below[0].text, delimiter); isUnitsRow(units) {
 			_, _ = lines.next() // peeked above
-			for i, unit := range units[:min(len(units), len(t.columns))] {
-				if normalName(unit) != "" {
-					t.columns[i] += " (" + strings.Trim(unit, "()[]") + ")"
+			for i, unit := range units[:min(len(units), len(header))] {
+				if unit = strings.Trim(unit, "()[]-: "); unit != "" {
+					t.Columns[i] += " (" + unit + ")"
 				}
 			}
 		}
 	}
-	return t, nil
 }
 
 const delimiters = "\t;|,"
 
-// findHeader returns the index of the line that names the columns, or -1, and
-// the delimiter. It prefers the line with the most names that it knows.
-func findHeader(first []line, opt ReadOptions) (at int, delimiter byte) {
-	at, best, width := -1, 0, 0
+// findHeader returns the index of the line with the most known names, or -1, and its delimiter.
+func findHeader(first []line, isName func(string) bool) (at int, delimiter byte) {
+	const widest = 500
+	at, best := -1, 0
 	for i, l := range first {
-		if at >= 0 {
-			if cells, _ := splitCells(nil, l.text, delimiter); len(cells) == width && looksLikeData(cells[0]) {
-				break
-			}
-		}
 		for _, d := range []byte(delimiters) {
 			cells, _ := splitCells(nil, l.text, d)
-			if slices.ContainsFunc(cells, looksLikeData) || (at >= 0 && isUnitsRow(cells)) {
+			if d == delimiter && at >= 0 && len(cells) > 1 && looksLikeData(cells[0]) {
+				return at, delimiter
+			}
+			if !namesColumns(cells, first[i+1:], d) || (at >= 0 && isUnitsRow(cells)) {
 				continue
 			}
-			known := knownColumns(cells, opt)
-			if score := 100*known + min(len(cells), 99); known > 0 && (score > best || (score == best && i > at)) {
-				at, delimiter, best, width = i, d, score, len(cells)
+			known := len(slices.DeleteFunc(slices.Clone(cells[:min(len(cells), widest)]), func(cell string) bool { return !isName(cell) }))
+			if score := 100*known + min(len(cells), 99); known > 0 && score > best {
+				at, delimiter, best = i, d, score
 			}
 		}
 	}
-	// A title may be a known name too, so a lone name must have a value under it.
-	if at >= 0 && (width > 1 || at+1 == len(first) || isOneValue(first[at+1].text)) {
-		return at, delimiter
-	}
-	return lineAboveData(first)
+	return at, delimiter
 }
 
-func isOneValue(text string) bool {
-	return looksLikeData(strings.Trim(text, `" `)) && !strings.ContainsAny(text, "\t;|")
-}
-
-// lineAboveData finds a header whose names are all unknown.
+// lineAboveData finds a header whose names are all unknown, or returns -1.
 func lineAboveData(first []line) (at int, delimiter byte) {
 	delimiter = commonDelimiter(first)
 	data := slices.IndexFunc(first, func(l line) bool {
@@ -88,6 +75,22 @@ func lineAboveData(first []line) (at int, delimiter byte) {
 		return 0, delimiter
 	}
 	return data - 1, delimiter
+}
+
+// namesColumns reports whether cells could be a header. Grafana names series by
+// status codes, and a title may be a known name, but has no lone value under it.
+func namesColumns(cells []string, below []line, delimiter byte) bool {
+	if len(cells) == 1 {
+		return len(below) == 0 || (looksLikeData(strings.Trim(below[0].text, `" `)) && !strings.ContainsAny(below[0].text, "\t;|"))
+	}
+	if !slices.ContainsFunc(cells, looksLikeData) {
+		return true
+	}
+	var next []string
+	if len(below) > 0 {
+		next, _ = splitCells(nil, below[0].text, delimiter)
+	}
+	return !looksLikeData(cells[0]) && len(next) == len(cells) && looksLikeData(next[0])
 }
 
 // commonDelimiter is the first delimiter that most lines have.
@@ -116,43 +119,39 @@ func looksLikeData(cell string) bool {
 	return hasDigit(cell) && strings.Trim(cell, "0123456789+-.,/eE \u00a0\u202f") == ""
 }
 
+var unitCell = regexp.MustCompile(`(?i)^([-:]*|[(\[]\D*|\D*/\D*|[mun]?s|secs?|(milli|micro|nano)?seconds?|min(utes?)?|h(ours?)?|utc|tokens|count)$`)
+
 func isUnitsRow(cells []string) bool {
-	return !slices.ContainsFunc(cells, func(cell string) bool {
-		name := normalName(cell)
-		_, isTimeUnit := timeUnits[name]
-		bracketed := strings.HasPrefix(cell, "(") || strings.HasPrefix(cell, "[")
-		isUnit := isTimeUnit || bracketed || strings.Contains(cell, "/") || slices.Contains([]string{"", "utc", "tokens", "count"}, name)
-		return !isUnit
-	})
+	return !slices.ContainsFunc(cells, func(cell string) bool { return !unitCell.MatchString(cell) })
 }
 
 type csvReader struct {
 	lines     *lineReader
 	delimiter byte
 	header    []string
-	notes     *notes
+	notes     *Notes
 	cells     []string
 }
 
-func (r *csvReader) read() (row, error) {
+func (r *csvReader) read() (Row, error) {
 	for {
 		l, err := r.lines.next()
 		if err != nil {
-			return row{}, err
+			return Row{}, err
 		}
 		if err := r.split(l.text); err != nil {
-			return row{}, fmt.Errorf("line %d: %w", l.number, err)
+			return Row{}, fmt.Errorf("line %d: %w", l.number, err)
 		}
 		filled := slices.IndexFunc(r.cells, func(cell string) bool { return strings.Trim(cell, "-:") != "" })
 		switch {
 		case filled < 0, slices.Equal(r.cells, r.header):
 		case isTotal(r.cells[filled]):
-			r.notes.at(l.number, "left out, as a total")
+			r.notes.LeaveOut(l.number, "a total")
 		case len(r.cells) > len(r.header) && slices.ContainsFunc(r.cells[len(r.header):], hasDigit):
-			return row{line: l.number, bad: fmt.Errorf("it has %d cells under %d column names, so a cell may hold a %q without quotes",
+			return Row{Line: l.number, Bad: fmt.Errorf("it has %d cells under %d column names, so a cell may hold a %q without quotes",
 				len(r.cells), len(r.header), r.delimiter)}, nil
 		default:
-			return row{line: l.number, cells: r.cells}, nil
+			return Row{Line: l.number, cells: r.cells}, nil
 		}
 	}
 }
@@ -161,7 +160,7 @@ func isTotal(cell string) bool {
 	if c := cell[0] | 0x20; c != 't' && c != 's' && c != 'g' {
 		return false // spares most rows the work below
 	}
-	return slices.Contains([]string{"total", "totals", "sum", "grandtotal"}, normalName(cell))
+	return slices.Contains([]string{"total", "totals", "sum", "grand total"}, strings.ToLower(strings.TrimRight(cell, ": ")))
 }
 
 // split reads one record, which a quoted cell may carry over several lines.
