@@ -23,9 +23,9 @@ func newSimCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sim --port N",
 		Short: "Run one simulated replica",
-		Long: `Run one simulated replica. It speaks the OpenAI protocol at the pace of an 8B
-model on one H100, with continuous batching and a prefix cache. Its words are
-made up. Like a real engine, it drops its streams at SIGTERM.
+		Long: `Run one simulated replica. It speaks OpenAI's protocol and Anthropic's at the
+pace of an 8B model on one H100, with continuous batching and a prefix cache.
+Its words are made up. Like a real engine, it drops its streams at SIGTERM.
 
 GET /sim/stats gives its request counts. POST /sim/faults switches faults
 while it runs: {"hang": true} hangs it, and {} clears them all.`,
@@ -73,6 +73,7 @@ func addSimReplicaFlags(flags *pflag.FlagSet, o *sim.Options) {
 	flags.BoolVar(&o.EmbeddingsOnly, "embeddings-only", false, "refuse chat and completions")
 	flags.BoolVar(&o.NoMetrics, "no-metrics", false, "serve no /metrics")
 	flags.BoolVar(&o.NoTokenizer, "no-tokenizer", false, "serve no /tokenize")
+	flags.BoolVar(&o.NoMessages, "no-messages", false, "serve no /v1/messages, like an engine that has only chat")
 }
 
 func addSimFaultFlags(flags *pflag.FlagSet, o *sim.Options) {

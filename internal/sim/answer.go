@@ -56,14 +56,18 @@ func (s *Server) plan(r *request) (*answer, error) {
 	}
 	a.prompt = readPrompt(s.seed, text, s.options.Costs.BlockTokens)
 	room := s.options.ContextLength - a.prompt.tokens
+	// Like vLLM, it refuses a limit above its context, and lowers one that only the prompt leaves no room for.
+	limit, limited := r.limit()
+	if limit > s.options.ContextLength {
+		return nil, fmt.Errorf("max_tokens=%d cannot be greater than max_model_len=%d; ask for fewer", limit, s.options.ContextLength)
+	}
 	if room < 1 {
 		return nil, s.tooLong(a.prompt.tokens)
 	}
-	if r.chat && begun == "" {
+	if r.chat && begun == "" && !r.thinkingOff {
 		a.reasoning = s.options.ReasoningTokens
 	}
 
-	limit, limited := r.limit()
 	a.tokens = min(cmp.Or(limit, room), room)
 	if !r.IgnoreEOS && (!limited || s.options.AnswerTokens > 0 || a.tool != "") {
 		if length := a.reasoning + s.tokensToEnd(begun, a.tool != ""); length <= a.tokens {
@@ -83,8 +87,8 @@ func (s *Server) plan(r *request) (*answer, error) {
 }
 
 func (s *Server) tooLong(tokens int) error {
-	return fmt.Errorf("the prompt has %d tokens, and this model's maximum context length is %d tokens",
-		tokens, s.options.ContextLength)
+	return fmt.Errorf("this model's maximum context length is %d tokens, and the prompt contains at least %d input tokens",
+		s.options.ContextLength, tokens)
 }
 
 // tokensToEnd is how much more an answer says before it ends by itself. It

@@ -2,7 +2,6 @@ package sim_test
 
 import (
 	"encoding/json"
-	"math"
 	"net/http"
 	"strings"
 	"testing"
@@ -67,7 +66,7 @@ func TestLengthsAndFinishReasons(t *testing.T) {
 		"max_tokens":                 {fields{"max_tokens": 7}, 7, "length"},
 		"max_completion_tokens wins": {fields{"max_tokens": 7, "max_completion_tokens": 9}, 9, "length"},
 		"ignore_eos":                 {fields{"max_tokens": 50, "ignore_eos": true}, 50, "length"},
-		"context fills":              {fields{"max_tokens": math.MaxInt, "ignore_eos": true}, 99, "length"},
+		"context fills":              {fields{"max_tokens": 105, "ignore_eos": true}, 99, "length"},
 	} {
 		reply := ask(t, r.URL+chatPath, with(c.body, fields{"messages": turns("hello")}))
 		counted := ask(t, r.URL+"/tokenize", fields{"prompt": textOf(reply)}).Get("tokens.#").Int()
@@ -106,7 +105,7 @@ func TestUsageCountsTokensNotChunks(t *testing.T) {
 			counts = append(counts, chunk.Get("usage.completion_tokens").Raw)
 		}
 		last := list[len(list)-1]
-		if got := strings.Join(counts, " "); got != "0 4 8 10 10 10" || last.Get("choices").Raw != "[]" {
+		if got := strings.Join(counts, " "); got != "0 4 8 10 10" || last.Get("choices").Raw != "[]" {
 			t.Errorf("running counts %s, ending in %s", got, last.Raw)
 		}
 		if last.Get("usage.prompt_tokens").Int() != 66 || last.Get("usage.prompt_tokens_details.cached_tokens").Int() != wantCached {
@@ -177,12 +176,13 @@ func TestOnlyAReplicaThatKeepsStateLeaks(t *testing.T) {
 func TestBadRequestsGet400WithTheCause(t *testing.T) {
 	url := sim.Start(t, sim.Options{Speed: fast, ContextLength: 10}).URL + chatPath
 	for want, body := range map[string]fields{
-		"'messages' is required": {"messages": nil},
-		"invalid request body":   {"max_tokens": "many"},
-		"at least 1":             {"max_tokens": 0},
-		"n must be":              {"n": 1000},
-		"maximum context length": {"messages": turns("one two three four five")},
-		"cannot both be true":    {"continue_final_message": true, "add_generation_prompt": true},
+		"'messages' is required":        {"messages": nil},
+		"invalid request body":          {"max_tokens": "many"},
+		"at least 1":                    {"max_tokens": 0},
+		"greater than max_model_len=10": {"max_tokens": 11},
+		"n must be":                     {"n": 1000},
+		"maximum context length":        {"messages": turns("one two three four five")},
+		"cannot both be true":           {"continue_final_message": true, "add_generation_prompt": true},
 	} {
 		status, reply := call(t, url, with(fields{"messages": turns("hi")}, body))
 		if status != http.StatusBadRequest || !strings.Contains(reply.Get("error.message").Str, want) {

@@ -36,14 +36,14 @@ func (s *Server) embeddings(w http.ResponseWriter, r *http.Request) (abandoned b
 		return false
 	}
 	if len(body.Input) == 0 {
-		writeError(w, http.StatusBadRequest, "'input' is required")
+		writeError(w, r, http.StatusBadRequest, "'input' is required")
 		return false
 	}
 	list := embeddingList{Object: "list", Model: s.options.Model}
 	for i, text := range body.Input {
 		p := readPrompt(s.seed, text, 0)
 		if p.tokens > s.options.ContextLength {
-			writeError(w, http.StatusBadRequest, s.tooLong(p.tokens).Error())
+			writeError(w, r, http.StatusBadRequest, s.tooLong(p.tokens).Error())
 			return false
 		}
 		list.Usage.PromptTokens += p.tokens

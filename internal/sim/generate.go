@@ -16,7 +16,7 @@ func (s *Server) inference(handle func(http.ResponseWriter, *http.Request) (aban
 		probe := r.UserAgent() == ProbeAgent
 		if status, message := s.admit(probe); status != http.StatusOK {
 			_, _ = io.Copy(io.Discard, r.Body)
-			writeError(w, status, message)
+			writeError(w, r, status, message)
 			return
 		}
 		s.release(probe, handle(w, r))
@@ -66,29 +66,38 @@ func readBody[T any](w http.ResponseWriter, r *http.Request, into *T) bool {
 		err = json.Unmarshal(body, into)
 	}
 	if err != nil {
-		writeError(w, http.StatusBadRequest, "invalid request body: "+err.Error())
+		writeError(w, r, http.StatusBadRequest, "invalid request body: "+err.Error())
 	}
 	return err == nil
 }
 
 func (s *Server) chat(w http.ResponseWriter, r *http.Request) bool {
-	return s.generate(w, r, &request{chat: true})
+	body := &request{chat: true}
+	return readBody(w, r, body) && s.generate(w, r, body, openAI)
 }
 
 func (s *Server) completions(w http.ResponseWriter, r *http.Request) bool {
-	return s.generate(w, r, &request{})
+	body := &request{}
+	return readBody(w, r, body) && s.generate(w, r, body, openAI)
 }
 
-func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request) (abandoned bool) {
-	if !readBody(w, r, body) {
-		return false
-	}
+// dialect writes a reply in the shapes of one protocol.
+type dialect interface {
+	greet()  // opens the stream, once
+	deltas() // streams what is new
+	end()    // ends the stream
+	whole()  // answers a request that does not stream
+}
+
+func openAI(r *reply) dialect { return r }
+
+func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request, speak func(*reply) dialect) (abandoned bool) {
 	if s.options.EmbeddingsOnly {
-		writeError(w, http.StatusNotImplemented, "this model only computes embeddings")
+		writeError(w, r, http.StatusNotImplemented, "this model only computes embeddings")
 		return false
 	}
 	if err := body.validate(); err != nil {
-		writeError(w, http.StatusBadRequest, err.Error())
+		writeError(w, r, http.StatusBadRequest, err.Error())
 		return false
 	}
 	if s.poisoned(body) {
@@ -98,22 +107,23 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request)
 	}
 	a, err := s.plan(body)
 	if err != nil {
-		writeError(w, http.StatusBadRequest, err.Error())
+		writeError(w, r, http.StatusBadRequest, err.Error())
 		return false
 	}
 
 	out := newReply(w, body, a, s.options.Model)
+	spoken := speak(out)
 	if body.Stream && s.options.EarlyRole {
-		out.greet()
+		spoken.greet()
 		out.flush()
 	}
 	switch {
-	case !s.follow(r.Context(), out):
+	case !s.follow(r.Context(), out, spoken):
 		return true
 	case body.Stream:
-		out.end()
+		spoken.end()
 	default:
-		out.whole()
+		spoken.whole()
 	}
 	return false
 }
@@ -128,7 +138,7 @@ func (s *Server) poisoned(r *request) bool {
 
 // follow produces the answer as the pacer allows, streaming it if asked, and
 // reports whether it got to the end. All n choices share one sequence.
-func (s *Server) follow(ctx context.Context, out *reply) bool {
+func (s *Server) follow(ctx context.Context, out *reply, spoken dialect) bool {
 	a, stream := out.answer, out.request.Stream
 	j := newJob(a.prompt, a.tokens)
 	defer s.pacer.submit(j)()
@@ -150,12 +160,12 @@ func (s *Server) follow(ctx context.Context, out *reply) bool {
 		tokens := int(j.tokens.Load())
 		out.cached = int(j.cached.Load())
 		if stream {
-			out.greet()
+			spoken.greet()
 		}
 		for chunk := s.options.TokensPerChunk; sent+chunk <= tokens || done && sent < tokens; {
 			sent += chunk
 			if a.advance(sent); stream {
-				out.deltas()
+				spoken.deltas()
 			}
 		}
 		// A stop string ends the work early; otherwise the slot is held to the end.

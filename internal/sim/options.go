@@ -34,6 +34,7 @@ type Options struct {
 	EmbeddingsOnly  bool          // answer 501 to chat and completions
 	NoMetrics       bool          // answer 404 at /metrics
 	NoTokenizer     bool          // answer 404 at /tokenize
+	NoMessages      bool          // answer 404 at /v1/messages, as an engine with only chat does
 
 	// NoContinue starts a new turn after a trailing assistant message and
 	// wraps a completion's prompt in the chat template, without an error.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -25,6 +26,7 @@ type replyChoice struct {
 	Message      *replyMessage `json:"message,omitempty"`
 	Text         *string       `json:"text,omitempty"`
 	FinishReason *string       `json:"finish_reason"`
+	StopReason   string        `json:"stop_reason,omitempty"`
 }
 
 type replyMessage struct {
@@ -62,8 +64,9 @@ type reply struct {
 	answer   *answer
 	envelope completion
 	cached   int
-	opened   bool // the stream's headers are set
-	greeted  bool // the role chunks are written
+	opened   bool   // the stream's headers are set
+	greeted  bool   // the role chunks are written
+	finished []bool // by choice: its finish reason is written
 }
 
 func newReply(w http.ResponseWriter, r *request, a *answer, model string) *reply {
@@ -74,7 +77,7 @@ func newReply(w http.ResponseWriter, r *request, a *answer, model string) *reply
 			object += ".chunk"
 		}
 	}
-	return &reply{w: w, encoder: json.NewEncoder(w), request: r, answer: a, envelope: completion{
+	return &reply{w: w, encoder: json.NewEncoder(w), request: r, answer: a, finished: make([]bool, len(a.choices)), envelope: completion{
 		ID: id + rand.Text(), Object: object, Created: time.Now().Unix(), Model: model, Fingerprint: "simulated",
 	}}
 }
@@ -108,17 +111,24 @@ func (r *reply) take(i int) replyChoice {
 	if r.request.Stream {
 		return replyChoice{Index: i, Delta: m}
 	}
-	m.Role, m.Content = "assistant", &text
+	if m.Role = "assistant"; m.ToolCalls == nil {
+		m.Content = &text
+	}
 	return replyChoice{Index: i, Message: m}
+}
+
+// last is take with the finish reason.
+func (r *reply) last(i int) replyChoice {
+	c := r.take(i)
+	c.FinishReason, c.StopReason, r.finished[i] = &r.answer.choices[i].finish, r.answer.choices[i].stopper.met, true
+	return c
 }
 
 // whole writes the reply to a request that does not stream.
 func (r *reply) whole() {
 	body := r.envelope
 	for i := range r.answer.choices {
-		c := r.take(i)
-		c.FinishReason = &r.answer.choices[i].finish
-		body.Choices = append(body.Choices, c)
+		body.Choices = append(body.Choices, r.last(i))
 	}
 	body.Usage = r.usage()
 	writeJSON(r.w, http.StatusOK, body)
@@ -135,10 +145,15 @@ func (r *reply) greet() {
 	}
 }
 
-// deltas writes the new output of each choice.
+// deltas writes the new output of each choice. As on vLLM, the token that
+// reaches the limit comes in one chunk with the finish reason.
 func (r *reply) deltas() {
 	for i := range r.answer.choices {
-		if !r.answer.choices[i].unsent.empty() {
+		switch c := &r.answer.choices[i]; {
+		case c.unsent.empty():
+		case c.finish == "length":
+			r.chunk(r.last(i))
+		default:
 			r.chunk(r.take(i))
 		}
 	}
@@ -147,9 +162,9 @@ func (r *reply) deltas() {
 // end writes the finish chunks, the usage if it was asked for, and [DONE].
 func (r *reply) end() {
 	for i := range r.answer.choices {
-		c := r.take(i)
-		c.FinishReason = &r.answer.choices[i].finish
-		r.chunk(c)
+		if !r.finished[i] {
+			r.chunk(r.last(i))
+		}
 	}
 	if r.request.StreamOptions.IncludeUsage {
 		body := r.envelope
@@ -195,15 +210,19 @@ func writeJSON[T any](w http.ResponseWriter, status int, body T) {
 	_ = json.NewEncoder(w).Encode(body)
 }
 
-func writeError(w http.ResponseWriter, status int, message string) {
+// writeError answers in the protocol of the request's route, with vLLM's types.
+func writeError(w http.ResponseWriter, r *http.Request, status int, message string) {
 	type detail struct {
 		Message string `json:"message"`
 		Type    string `json:"type"`
-		Code    int    `json:"code"`
+		Code    int    `json:"code,omitempty"`
 	}
-	kind := "invalid_request_error"
-	if status >= http.StatusInternalServerError {
-		kind = "server_error"
+	body := struct {
+		Type  string `json:"type,omitempty"`
+		Error detail `json:"error"`
+	}{Error: detail{message, strings.TrimSuffix(strings.ReplaceAll(http.StatusText(status), " ", ""), "Error") + "Error", status}}
+	if strings.HasPrefix(r.URL.Path, messagesPath) {
+		body.Type, body.Error.Code = "error", 0
 	}
-	writeJSON(w, status, map[string]detail{"error": {message, kind, status}})
+	writeJSON(w, status, body)
 }

@@ -27,14 +27,17 @@ type request struct {
 	ContinueFinalMessage bool `json:"continue_final_message"`
 	AddGenerationPrompt  bool `json:"add_generation_prompt"`
 
-	Tools []struct {
-		Function struct {
-			Name string `json:"name"`
-		} `json:"function"`
-	} `json:"tools"`
+	Tools      []tool          `json:"tools"`
 	ToolChoice json.RawMessage `json:"tool_choice"`
 
-	chat bool
+	chat        bool
+	thinkingOff bool
+}
+
+type tool struct {
+	Function struct {
+		Name string `json:"name"`
+	} `json:"function"`
 }
 
 type message struct {

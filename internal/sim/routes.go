@@ -15,6 +15,10 @@ func (s *Server) newRoutes() *http.ServeMux {
 	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusOK, map[string]string{"version": s.options.Version})
 	})
+	if !s.options.NoMessages {
+		mux.HandleFunc("POST "+messagesPath, s.inference(s.messages))
+		mux.HandleFunc("POST "+messagesPath+"/count_tokens", s.countTokens)
+	}
 	if !s.options.NoTokenizer {
 		mux.HandleFunc("POST /tokenize", s.tokenize)
 	}
@@ -29,14 +33,14 @@ func (s *Server) newRoutes() *http.ServeMux {
 	mux.HandleFunc("/reset_prefix_cache", s.admin)
 	mux.HandleFunc("/v1/load_lora_adapter", s.admin)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, http.StatusNotFound, fmt.Sprintf("no route %s %s", r.Method, r.URL.Path))
+		writeError(w, r, http.StatusNotFound, fmt.Sprintf("no route %s %s", r.Method, r.URL.Path))
 	})
 	return mux
 }
 
-func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	if faults, _ := s.currentFaults(); faults.Unhealthy {
-		writeError(w, http.StatusServiceUnavailable, "simulated ill health")
+		writeError(w, r, http.StatusServiceUnavailable, "simulated ill health")
 		return
 	}
 	writeJSON(w, http.StatusOK, map[string]string{"status": "ok"})
@@ -60,14 +64,18 @@ func (s *Server) models(w http.ResponseWriter, _ *http.Request) {
 	}{"list", []model{{o.Model, "model", s.readyAt.Unix(), Owner, o.ContextLength, o.Slots, weights}}})
 }
 
-// tokenize takes vLLM's "prompt" or llama.cpp's "content".
+// tokenize takes vLLM's "prompt" or "messages", or llama.cpp's "content".
 func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) {
 	var body struct {
-		Prompt  string `json:"prompt"`
-		Content string `json:"content"`
+		Prompt   string    `json:"prompt"`
+		Content  string    `json:"content"`
+		Messages []message `json:"messages"`
 	}
 	if !readBody(w, r, &body) {
 		return
+	}
+	if len(body.Messages) > 0 {
+		body.Prompt, _ = (&request{chat: true, Messages: body.Messages}).render(!s.options.NoContinue)
 	}
 	ids := []uint32{}
 	for token := range tokens(body.Prompt + body.Content) {
@@ -90,6 +98,9 @@ func (s *Server) metrics(w http.ResponseWriter, _ *http.Request) {
 	gauge("vllm:num_requests_running", float64(running))
 	gauge("vllm:num_requests_waiting", float64(waiting))
 	gauge("vllm:kv_cache_usage_perc", kv)
+	block := max(s.options.Costs.BlockTokens, 1)
+	fmt.Fprintf(w, "# TYPE vllm:cache_config_info gauge\nvllm:cache_config_info{block_size=\"%d\",engine=\"0\",num_gpu_blocks=\"%d\"} 1\n",
+		block, s.options.Costs.KVTokens/block)
 }
 
 func (s *Server) changeFaults(w http.ResponseWriter, r *http.Request) {

@@ -93,9 +93,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Server", Owner)
 	switch {
 	case time.Now().Before(s.readyAt):
-		writeError(w, http.StatusServiceUnavailable, "loading model")
+		writeError(w, r, http.StatusServiceUnavailable, "loading model")
 	case r.URL.Path != "/health" && !s.authorized(r):
-		writeError(w, http.StatusUnauthorized, "invalid API key")
+		writeError(w, r, http.StatusUnauthorized, "invalid API key")
 	default:
 		r.Body = http.MaxBytesReader(w, r.Body, maxBodyBytes)
 		s.routes.ServeHTTP(w, r)

@@ -106,6 +106,7 @@ func readPrompt(seed digest, text string, blockTokens int) prompt {
 type stopper struct {
 	stops []string
 	held  string
+	met   string // the one that ended the text
 }
 
 // push takes the next piece and returns the text that is now safe to send.
@@ -113,8 +114,8 @@ func (s *stopper) push(piece string) (text string, stopped bool) {
 	text = s.held + piece
 	end := len(text)
 	for _, stop := range s.stops {
-		if i := strings.Index(text, stop); i >= 0 && stop != "" {
-			end, stopped = min(end, i), true
+		if i := strings.Index(text, stop); i >= 0 && i < end && stop != "" {
+			end, stopped, s.met = i, true, stop
 		}
 	}
 	if stopped {
