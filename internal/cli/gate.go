@@ -27,6 +27,9 @@ orphans, passes other signals on, and exits with the engine's status.`,
 		Example: "  muster gate --listen :8000 -- vllm serve MODEL --host 127.0.0.1 --port {port}",
 		Args:    onlyCommandTail,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if !cmd.Flags().Changed("stop-grace") {
+				stopGrace = config.Seconds(fleet.StopGraceOf(commandTail(cmd, args)))
+			}
 			if drainTimeout == 0 || stopGrace == 0 {
 				return config.Invalid("--drain-timeout and --stop-grace must be more than zero")
 			}
@@ -46,7 +49,7 @@ orphans, passes other signals on, and exits with the engine's status.`,
 	flags.StringVar(&listen, "listen", "", "`address` that routers reach, such as :8000")
 	flags.Uint16Var(&enginePort, "engine-port", 0, "the engine's `port` on loopback, if its command has no {port} (default: a free one)")
 	flags.Var(&drainTimeout, "drain-timeout", "longest `time` to wait for requests in flight")
-	flags.Var(&stopGrace, "stop-grace", "`time` between the engine's SIGTERM and SIGKILL")
+	flags.Var(&stopGrace, "stop-grace", "`time` between the engine's SIGTERM and SIGKILL; longer by default for an engine that needs it")
 	_ = cmd.MarkFlagRequired("listen") // the flag is defined above
 	cmd.AddCommand(&cobra.Command{
 		Use:   "install FILE",

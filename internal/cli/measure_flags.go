@@ -34,6 +34,7 @@ type measureFlags struct {
 	key                       *config.KeySource
 	tls                       config.ClientTLS
 	gpus                      fleet.GPUs
+	ports                     config.Ports
 }
 
 // addMeasureFlags registers them on cmd. Call it before app.serveFlags, and
@@ -59,6 +60,8 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set.StringVar(&f.tls.CA, "replica-ca", "", "PEM `file` of the authority that signs https replicas (default: the system's)")
 	set.StringVar(&f.tls.Cert, "replica-cert", "", "PEM `file` of a client certificate to show to replicas")
 	set.StringVar(&f.tls.Key, "replica-key", "", "PEM `file` of that certificate's private key")
+	f.ports = config.DefaultPorts
+	set.Var(&f.ports, "ports", "`range` of ports on loopback to hand out to replicas")
 	set.StringSliceVar(&f.gpus.Devices, "gpus", nil, "`devices` to hand out to replicas, such as 0,1,2,3")
 	set.IntVar(&f.gpus.PerReplica, "gpus-per-replica", 1, "`number` of those devices that one replica takes")
 	set.Var(&f.startTimeout, "start-timeout", "`time` that a new replica has to become ready (default 15m)")
@@ -69,7 +72,7 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 // job is the measurement of a URL or a command. It lacks only its Store.
 func (f *measureFlags) job(a *app, url string, command []string) (job measure.Job, err error) {
 	job = measure.Job{
-		Command: command, Dir: a.dir, GPUs: f.gpus, StartTimeout: f.startTimeout.Duration(),
+		Command: command, Dir: a.dir, GPUs: f.gpus, Ports: f.ports, StartTimeout: f.startTimeout.Duration(),
 		Pool: a.poolName(), Actor: a.actor(), Why: a.why,
 		Progress: func(line string) { a.progress("%s", line) },
 	}

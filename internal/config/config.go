@@ -58,6 +58,7 @@ type Pool struct {
 	StartCommand, StopCommand, KillCommand []string
 
 	StartTimeout   time.Duration
+	Ports          Ports
 	GPUs           []string
 	GPUsPerReplica int
 

@@ -97,6 +97,7 @@ func (f *Flags) resolve(in Inputs, source *file) (*Config, error) {
 			return nil, err
 		}
 		p.settlePercentile()
+		keyVariables.Store(p.EngineKey.Env, true)
 		c.Pools = append(c.Pools, p)
 	}
 	if err := c.check(); err != nil {

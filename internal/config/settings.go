@@ -64,6 +64,7 @@ func (p *Pool) settings() []setting {
 		{"stop-command", command(&p.StopCommand), "", fixed, "`command` that stops a replica given by URL, once it is drained"},
 		{"kill-command", command(&p.KillCommand), "", fixed, "`command` that kills a replica given by URL, in a drill"},
 		{"start-timeout", duration(&p.StartTimeout), "15m", fixed, "`time` that a new replica has to become serving"},
+		{"ports", value(&p.Ports, parsePorts, Ports.String), DefaultPorts.String(), fixed, "`range` of ports on loopback to hand out to replicas"},
 		{"gpus", list(&p.GPUs, parseDevice), "", own | fixed, "`devices` to hand out to replicas, such as 0,1,2,3"},
 		{"gpus-per-replica", count(&p.GPUsPerReplica, 1, 1024), "1", fixed, "`number` of those devices that one replica takes"},
 

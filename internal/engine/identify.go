@@ -66,13 +66,27 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 	return id, nil
 }
 
+// Owner is the kind that the engine's listing names, or else Generic. Unlike
+// Identify it makes one request, and loads nothing.
+func (c *Client) Owner(ctx context.Context) Kind {
+	reply, _ := c.get(ctx, "/v1/models") // An engine that does not answer names none.
+	return ownerOf(reply.Get("data").Array())
+}
+
+func ownerOf(listing []gjson.Result) Kind {
+	for _, d := range drivers {
+		if len(listing) > 0 && d.owner != "" && d.owner == listing[0].Get("owned_by").Str {
+			return d.kind
+		}
+	}
+	return Generic
+}
+
 // recognise goes by the listing's owner, and else by a route that only one
 // engine has.
 func (c *Client) recognise(ctx context.Context, listing []gjson.Result) (Kind, error) {
-	for _, d := range drivers {
-		if len(listing) > 0 && d.owner != "" && d.owner == listing[0].Get("owned_by").Str {
-			return d.kind, nil
-		}
+	if kind := ownerOf(listing); kind != Generic {
+		return kind, nil
 	}
 	for _, d := range drivers {
 		for _, mark := range d.marks {

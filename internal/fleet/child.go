@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -36,6 +37,8 @@ type child struct {
 	// releasePort is nil unless this run chose the port.
 	releasePort func()
 	done        chan struct{}
+	// left says that its last engine could not be stopped. It is final once done is closed.
+	left error
 }
 
 func (c *child) give(o order) {
@@ -105,6 +108,10 @@ func (f *children) live(ctx context.Context, c *child, waits *backoff) (last boo
 		if how, err := p.await(waiting, adopted); err == nil {
 			wait := f.reportDeath(c, how, waits)
 			f.clear(ctx, c, 0)
+			if s := outOfReach(f.recordOf(c)); s.there() {
+				s.gpus = nil // It may be a stranger that took the port first.
+				f.addStray(s)
+			}
 			pause.For(waiting, wait) // An order cuts the wait short.
 		}
 	}
@@ -112,20 +119,25 @@ func (f *children) live(ctx context.Context, c *child, waits *backoff) (last boo
 }
 
 func (f *children) startLocked(c *child) error {
-	c.adopted, c.Started = false, time.Now()
+	c.adopted, c.Started, c.left = false, time.Now(), nil
 	var taken []int
 	for _, other := range f.all {
 		taken = append(taken, other.Port)
 	}
 	c.releasePortLocked()
-	port, release, err := ReservePort(taken...)
+	port, release, err := ReservePort(f.ports, taken...)
+	if err != nil { // Its own last port will do where there is no other.
+		port, release, err = ReservePort(f.ports, slices.DeleteFunc(taken, func(port int) bool { return port == c.Port })...)
+	}
 	if err != nil {
 		return err
 	}
 	c.Port, c.releasePort = port, release
-	l := childLaunch(c.Spec.Command, c.Name, c.Index, c.Port, c.GPUs, logPath(f.folder, c.Name))
+	l := childLaunch(c.childRecord, f.key, logPath(f.folder, c.Name))
+	l.mark.home = homeID(f.folder)
 	noteStart(l.log, l.argv)
 	_, err = spawn(l, func(p process) {
+		p.log = l.log
 		c.Process = p
 		f.saveLocked()
 	})
@@ -176,20 +188,36 @@ func (f *children) obey(ctx context.Context, c *child) (ended bool) {
 	if o == orderNone || ctx.Err() != nil {
 		return false
 	}
+	var left error
 	if running {
-		how := "stopped by SIGTERM"
-		if f.clear(ctx, c, f.grace) {
-			how = "stopped by SIGKILL, " + config.Seconds(f.grace).String() + " after SIGTERM"
+		record, grace, how := f.recordOf(c), f.grace, "stopped by SIGTERM"
+		if grace == 0 {
+			f.endFault(c)
+			grace = stopGrace(ctx, record.Spec.Command, record.Port, f.key)
+		}
+		if f.clear(ctx, c, grace) {
+			how = "stopped by SIGKILL, " + config.Seconds(grace).String() + " after SIGTERM"
+		}
+		if outlives(ctx, record.Port) && ctx.Err() == nil {
+			s := outOfReach(record)
+			how, left = s.what, errors.New(s.what)
+			f.addStray(s)
 		}
 		noteLog(logPath(f.folder, c.Name), "%s", how)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if c.order == orderRestart {
+	if c.left = left; c.order == orderRestart {
 		c.order = orderNone
 		f.reportLocked(c, Event{Kind: Down, Planned: true, Evidence: "stopped to be restarted"})
 	}
 	return c.order != orderNone && c.Process.PID == 0
+}
+
+func (f *children) recordOf(c *child) childRecord {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return c.childRecord
 }
 
 // bury frees the slot of a child whose last process is gone.

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -20,7 +21,9 @@ import (
 type children struct {
 	folder   string
 	gpus     GPUs
-	grace    time.Duration
+	ports    config.Ports
+	key      string
+	grace    time.Duration // zero for what the engine needs
 	logBytes int64
 
 	mu sync.Mutex
@@ -34,6 +37,7 @@ type children struct {
 	// The first Apply reuses their names, so that a drained r2 is r2 again.
 	dormant []childRecord
 	unsaved bool
+	strays  []stray
 }
 
 // runner is what a part of a fleet holds while its Run lasts.
@@ -65,36 +69,37 @@ type childRecord struct {
 	Port    int       `json:"port,omitempty"`
 	Process process   `json:"process,omitzero"`
 	Started time.Time `json:"started,omitzero"`
+	// Mark is in the environment of its processes.
+	Mark string `json:"mark,omitempty"`
 }
 
 func (f *children) run(ctx context.Context, report func(Event)) error {
-	recorded, err := readRecords[childRecord](filepath.Join(f.folder, childrenFile))
+	e, err := survey(f.folder)
 	if err != nil {
 		return err
 	}
-	var running, dormant []childRecord
-	for _, record := range recorded.Replicas {
-		config.RegisterCommand(record.Spec.Command)
-		if _, ended := record.Process.ended(); record.Process.PID > 1 && !ended {
-			running = append(running, record)
-			continue
-		}
-		f.killLeftovers(ctx, record)
-		dormant = append(dormant, childRecord{Name: record.Name})
-	}
+	e.clearLeftovers(ctx)
 
 	f.mu.Lock()
-	f.ctx, f.report, f.named, f.dormant = ctx, report, recorded.Named, dormant
-	for _, record := range running {
+	f.ctx, f.report, f.named, f.dormant = ctx, report, e.named, e.dormant
+	if len(e.foreign) > 0 {
+		f.setStraysLocked(e.foreign)
+	}
+	for _, record := range e.running {
+		record.Mark = cmp.Or(record.Mark, rand.Text())
 		record.Process.signal(syscall.SIGCONT) // The last muster may have died in a drill.
 		c := &child{childRecord: record, adopted: true}
 		f.tendLocked(c)
 		f.reportLocked(c, Event{Kind: Added})
 	}
+	if len(e.running) > 0 {
+		f.saveLocked() // The folder may have moved.
+	}
 	report(Event{Kind: Synced})
 	f.mu.Unlock()
 
 	for pause.For(ctx, time.Second) {
+		f.forgetStrays()
 		f.mu.Lock()
 		if f.unsaved {
 			f.saveLocked()
@@ -103,15 +108,6 @@ func (f *children) run(ctx context.Context, report func(Event)) error {
 	}
 	f.await(&f.mu)
 	return nil
-}
-
-// killLeftovers ends the workers of a leader that died while no muster ran.
-// Its pid may since have led a stranger's session, so the log is the proof.
-func (f *children) killLeftovers(ctx context.Context, record childRecord) {
-	log := logPath(f.folder, record.Name)
-	if slices.ContainsFunc(record.Process.members(), func(m member) bool { return writesTo(m.pid, log) }) {
-		_, _ = record.Process.stop(ctx, 0) // It fails only if ctx ends, and then nothing starts.
-	}
 }
 
 func (f *children) apply(want Desired) error {
@@ -164,12 +160,15 @@ func (f *children) busyGPUsLocked() []string {
 	for _, c := range f.all {
 		busy = append(busy, c.GPUs...)
 	}
+	for _, s := range f.strays {
+		busy = append(busy, s.gpus...)
+	}
 	return busy
 }
 
 // newRecordLocked gives a name and the lowest free index.
 func (f *children) newRecordLocked() childRecord {
-	var record childRecord
+	record := childRecord{Mark: rand.Text()}
 	spared := slices.IndexFunc(f.dormant, func(r childRecord) bool { return !slices.Contains(f.want.Victims, r.Name) })
 	if spared >= 0 {
 		record.Name = f.dormant[spared].Name
@@ -209,7 +208,7 @@ func (f *children) reportLocked(c *child, event Event) {
 // saveLocked writes the records. If it cannot, replicas still start: serving
 // matters more than being adoptable. It is then tried again every second.
 func (f *children) saveLocked() {
-	file := records[childRecord]{Named: f.named, Replicas: slices.Clone(f.dormant)}
+	file := records[childRecord]{Home: f.folder, Named: f.named, Replicas: slices.Clone(f.dormant)}
 	for _, c := range f.all {
 		file.Replicas = append(file.Replicas, c.childRecord)
 	}
@@ -224,29 +223,42 @@ func (f *children) saveLocked() {
 func recordTrouble(err error) Event {
 	event := Event{Kind: Trouble, Topic: "records"}
 	if err != nil {
-		event.Evidence = fmt.Sprintf("the running replicas cannot be recorded, so a restart of muster would lose track of them: %v", err)
+		event.Evidence = fmt.Sprintf("the running replicas cannot be recorded, so a restart of muster may have to start them anew: %v", err)
 	}
 	return event
 }
 
-func (f *children) terminate(_ context.Context, name string) error { return f.command(name, orderEnd) }
-
-func (f *children) restart(_ context.Context, name string) error {
-	return f.command(name, orderRestart)
+func (f *children) terminate(ctx context.Context, name string) error {
+	c, err := f.command(name, orderEnd)
+	if c == nil {
+		return err
+	}
+	select {
+	case <-c.done:
+		return c.left
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
-func (f *children) command(name string, o order) error {
+func (f *children) restart(_ context.Context, name string) error {
+	_, err := f.command(name, orderRestart)
+	return err
+}
+
+// command returns the child that was given the order, if there is one.
+func (f *children) command(name string, o order) (*child, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	c := f.findLocked(name)
 	switch {
 	case c == nil:
-		return nil
+		return nil, nil
 	case o == orderEnd && !c.leaving:
-		return fmt.Errorf("terminate %s: it is not leaving", name)
+		return nil, fmt.Errorf("terminate %s: it is not leaving", name)
 	}
 	c.give(o)
-	return nil
+	return c, nil
 }
 
 // stop ends every child and keeps its name. If ctx ends first, they are killed.
@@ -263,6 +275,7 @@ func (f *children) stop(ctx context.Context) error {
 	for _, c := range all {
 		select {
 		case <-c.done:
+			err = errors.Join(err, c.left)
 		case <-ctx.Done():
 			err = cmp.Or(err, f.killNow(ctx, c))
 		}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -83,22 +84,23 @@ func Expand(argv []string, pairs ...string) []string {
 	return expanded
 }
 
-// ReservePort returns a port that nothing listens on and that is not among taken.
+// ReservePort returns one of ports, or of the default ones, that nothing
+// listens on and that is not among taken.
 //
-// An engine may load for minutes before it binds. So the port lies below the
-// range that the kernel gives to outgoing connections, and until release its
+// An engine may load for minutes before it binds. So until release the port's
 // UDP twin is held, which keeps other pools and other musters from choosing it.
-func ReservePort(taken ...int) (port int, release func(), err error) {
-	const lowest, span, attempts = 20000, 9999, 200
-	for range attempts {
-		if port = lowest + rand.IntN(span); slices.Contains(taken, port) {
+func ReservePort(ports config.Ports, taken ...int) (port int, release func(), err error) {
+	ports = cmp.Or(ports, config.DefaultPorts)
+	err = errors.New("each belongs to a replica")
+	for i, from := 0, rand.IntN(ports.Count()); i < ports.Count(); i++ {
+		if port = ports.First + (from+i)%ports.Count(); slices.Contains(taken, port) {
 			continue
 		}
 		if release, err = reserve(port); err == nil {
 			return port, release, nil
 		}
 	}
-	return 0, nil, fmt.Errorf("find a free port from %d to %d: %w", lowest, lowest+span-1, err)
+	return 0, nil, fmt.Errorf("no port of %s is free (%w); give --ports a wider range", ports, err)
 }
 
 func reserve(port int) (release func(), err error) {

@@ -1,10 +1,13 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/shirou/gopsutil/v4/mem"
+
+	"muster/internal/config"
 )
 
 // MaxChildren bounds the child replicas of one pool, against a slip of the finger.
@@ -19,16 +22,19 @@ func (f *children) fits(count int) error {
 		}
 	}
 	f.mu.Unlock()
-	return fitting(f.gpus, running)(count)
+	return fitting(f.gpus, f.ports, running)(count)
 }
 
-// fitting judges a count by the GPUs, and by the memory that the running engines use now.
-func fitting(gpus GPUs, running []process) func(count int) error {
+// fitting judges a count by the GPUs, the ports, and the memory that the running engines use now.
+func fitting(gpus GPUs, ports config.Ports, running []process) func(count int) error {
+	ports = cmp.Or(ports, config.DefaultPorts)
 	each, available := memoryOf(running)
 	return func(count int) error {
 		switch slots := gpus.Slots(); {
 		case slots > 0 && count > slots:
 			return fmt.Errorf("%w: %d replicas are wanted, and --gpus has room for %d; add devices, or ask for fewer", ErrDoesNotFit, count, slots)
+		case count > ports.Count() && count <= MaxChildren:
+			return fmt.Errorf("%w: %d replicas are wanted, and --ports %s has room for %d; widen it, or ask for fewer", ErrDoesNotFit, count, ports, ports.Count())
 		case count > MaxChildren:
 			return fmt.Errorf("%w: %d replicas are wanted, and muster starts at most %d for a pool; run them on other machines, and give their URLs",
 				ErrDoesNotFit, count, MaxChildren)

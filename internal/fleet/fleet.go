@@ -25,7 +25,7 @@ type Fleet interface {
 	Apply(ctx context.Context, want Desired) error
 	// Terminate lets a drained, Leaving replica go. Gone follows once its last
 	// process has ended. After an error the replica is still running, and has
-	// been reported as Added again.
+	// been reported as Added again, or as Trouble if it is out of reach.
 	Terminate(ctx context.Context, name string) error
 	// Restart stops a drained replica and starts another in its place.
 	Restart(ctx context.Context, name string) error

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,14 +84,39 @@ func (g GPUs) checkCommand(argv []string) error {
 }
 
 // childLaunch fills in a child's command, and gives it its devices.
-func childLaunch(command []string, name string, index, port int, gpus []string, log string) launch {
+func childLaunch(c childRecord, key, log string) launch {
+	port := strconv.Itoa(c.Port)
+	return launch{
+		argv: Expand(c.Spec.Command, "{port}", port, "{index}", strconv.Itoa(c.Index), "{name}", c.Name, "{gpus}", strings.Join(c.GPUs, ",")),
+		env:  append(config.ChildEnv(key), deviceVariables(c.Spec.Command, c.GPUs)...),
+		log:  log, mark: mark{replica: c.Mark, port: port},
+	}
+}
+
+var (
+	numberedDevices = regexp.MustCompile(`^[\d.,]+$`)
+	amdUUID         = regexp.MustCompile(`^GPU-[[:xdigit:]]{16}$`)
+)
+
+// deviceVariables picks the devices on NVIDIA's, AMD's and Intel's runtimes.
+// AMD has two layers, and HIP, which also reads CUDA's variable, counts among the
+// devices that ROCR leaves it: the same numbers in both would leave none.
+func deviceVariables(command, gpus []string) []string {
+	if len(gpus) == 0 {
+		return nil
+	}
 	devices := strings.Join(gpus, ",")
-	l := launch{
-		argv: Expand(command, "{port}", strconv.Itoa(port), "{index}", strconv.Itoa(index), "{name}", name, "{gpus}", devices),
-		log:  log,
+	variables := []string{"CUDA_VISIBLE_DEVICES=" + devices}
+	switch {
+	case amdUUID.MatchString(gpus[0]) || holds(command, "ROCR_VISIBLE_DEVICES={gpus}"):
+		places := make([]string, len(gpus))
+		for i := range places {
+			places[i] = strconv.Itoa(i)
+		}
+		all := strings.Join(places, ",")
+		return []string{"ROCR_VISIBLE_DEVICES=" + devices, "HIP_VISIBLE_DEVICES=" + all, "CUDA_VISIBLE_DEVICES=" + all}
+	case holds(command, "{gpus}") || !numberedDevices.MatchString(devices):
+		return variables // The command picks by numbers that a mask would change, or they are NVIDIA's names.
 	}
-	if len(gpus) > 0 {
-		l.env = []string{"CUDA_VISIBLE_DEVICES=" + devices}
-	}
-	return l
+	return append(variables, "HIP_VISIBLE_DEVICES="+devices, "ZE_AFFINITY_MASK="+devices)
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/engine"
 	"muster/internal/pause"
 )
 
@@ -18,7 +20,10 @@ import (
 type hooked struct {
 	folder   string
 	hooks    Hooks
+	engine   engine.Options
 	logBytes int64
+	// original is the folder of which this one is a copy, if it is one. Run sets it first.
+	original string
 	// seat is nil unless routers share the fleet, and holds nil while this one follows.
 	seat atomic.Pointer[Seat]
 
@@ -60,6 +65,9 @@ func (f *hooked) run(ctx context.Context, report func(Event)) error {
 	}
 	f.mu.Lock()
 	f.ctx, f.report = ctx, report
+	if recorded.Home != "" && !sameFolder(recorded.Home, f.folder) && served(recorded.Home) {
+		f.original = recorded.Home
+	}
 	for _, record := range recorded.Replicas {
 		config.RegisterCommand(record.Spec.Command)
 		p := &place{hookRecord: record, occupied: !record.Disturbed}
@@ -188,14 +196,6 @@ func (f *hooked) reportStart(p *place, began time.Time, wait time.Duration, err 
 
 func (f *hooked) log(record hookRecord) string { return logPath(f.folder, record.Name) }
 
-func (f *hooked) stopCommand(ctx context.Context, record hookRecord) error {
-	err := f.command(ctx, "stop", f.hooks.Stop, record)
-	if err != nil && len(f.hooks.Kill) > 0 && f.command(ctx, "kill", f.hooks.Kill, record) == nil {
-		return nil
-	}
-	return err
-}
-
 // disturb records that the replica is about to be stopped, and returns how it was before.
 func (f *hooked) disturb(name string) (*place, hookRecord, error) {
 	f.mu.Lock()
@@ -285,7 +285,7 @@ func (f *hooked) kill(ctx context.Context, name string) error {
 		return fmt.Errorf("kill %s: %w: no kill command was given", name, ErrUnsupported)
 	}
 	return f.cycle(ctx, name, Event{Kind: Down, Evidence: "was ended by the kill command"}, func(ctx context.Context, record hookRecord) error {
-		return f.command(ctx, "kill", f.hooks.Kill, record)
+		return f.end(ctx, "kill", f.hooks.Kill, record)
 	})
 }
 
@@ -315,6 +315,7 @@ func (f *hooked) saveLocked() {
 		file.Replicas = append(file.Replicas, record)
 	}
 	f.share(file)
+	file.Home = cmp.Or(f.original, f.folder)
 	err := file.write(filepath.Join(f.folder, hooksFile))
 	if (err != nil) != f.unsaved {
 		f.report(recordTrouble(err))

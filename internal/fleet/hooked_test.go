@@ -14,7 +14,7 @@ type hookRig struct {
 	calls   string
 }
 
-var twoHosts = []Address{{"u1", "http://127.0.0.2:8000"}, {"u2", "http://127.0.0.3:8000"}}
+var twoHosts = []Address{{"u1", "http://127.0.0.2:0"}, {"u2", "http://127.0.0.3:0"}}
 
 func newHookRig(t *testing.T) *hookRig {
 	r := &hookRig{t: t, calls: filepath.Join(t.TempDir(), "calls")}
@@ -102,7 +102,7 @@ func TestAReplicaLeftStoppedByADeadMusterIsStarted(t *testing.T) {
 func TestAURLThatAShellWouldActOnReachesNoCommand(t *testing.T) {
 	r := newHookRig(t)
 	record := hookRecord{Address: Address{"u1", "http://a;b:8000"}}
-	if err := r.options.Hooks.run(t.Context(), "stop", r.options.Hooks.Stop, record, r.calls+".log"); err == nil {
+	if err := r.options.Hooks.run(t.Context(), "stop", r.options.Hooks.Stop, record, "", r.calls+".log"); err == nil {
 		t.Error("the command ran")
 	}
 	r.expect()

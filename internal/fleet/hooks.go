@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/engine"
 )
 
 // DefaultHookTimeout bounds one of the operator's commands. A start may pull an image.
@@ -61,7 +62,7 @@ func checkHook(argv []string) error {
 }
 
 // run carries out one command for a replica, with its output in the replica's log.
-func (h Hooks) run(ctx context.Context, what string, command []string, replica hookRecord, log string) error {
+func (h Hooks) run(ctx context.Context, what string, command []string, replica hookRecord, key, log string) error {
 	if !shellSafe.MatchString(replica.URL) {
 		return fmt.Errorf("its %s command was not run: its URL holds characters that a shell would act on", what)
 	}
@@ -80,7 +81,7 @@ func (h Hooks) run(ctx context.Context, what string, command []string, replica h
 	defer cancel()
 
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = inheritedEnv()
+	cmd.Env = config.ChildEnv(key)
 	// Its own session keeps Ctrl-C from it, and makes a password prompt fail rather than hang.
 	cmd.SysProcAttr = sessionAttributes(false)
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -97,4 +98,36 @@ func (h Hooks) run(ctx context.Context, what string, command []string, replica h
 	default:
 		return fmt.Errorf("its %s command failed: %w", what, err)
 	}
+}
+
+// lingerTime is how long a replica may still be ready after its stop command has
+// returned, as after one that only sends a signal.
+const lingerTime = 30 * time.Second
+
+func (f *hooked) stopCommand(ctx context.Context, record hookRecord) error {
+	err := f.end(ctx, "stop", f.hooks.Stop, record)
+	if err != nil && len(f.hooks.Kill) > 0 && f.end(ctx, "kill", f.hooks.Kill, record) == nil {
+		return nil
+	}
+	return err
+}
+
+// end runs a command that should end a replica, and sees that it did. Otherwise
+// the old engine would pass for the new one that could not take its port. A
+// proxy may keep that port open, so what counts is whether it is still ready.
+func (f *hooked) end(ctx context.Context, what string, argv []string, record hookRecord) error {
+	if err := f.command(ctx, what, argv, record); err != nil {
+		return err
+	}
+	client := engine.NewClient(record.URL, f.engine)
+	defer client.Close()
+	limit := min(cmp.Or(f.hooks.Timeout, DefaultHookTimeout), lingerTime)
+	if lasts(ctx, limit, func() bool {
+		ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		return client.Probe(ctx) == nil
+	}) {
+		return fmt.Errorf("its %s command returned, but it still answered %s later; make the command end the engine", what, config.Seconds(limit))
+	}
+	return nil
 }

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"muster/internal/config"
+	"muster/internal/engine"
 )
 
 // Options are the settings of New. Only Dir is required.
@@ -19,6 +21,9 @@ type Options struct {
 	// Dir is the state folder, and Pool the pool's name.
 	Dir, Pool string
 	GPUs      GPUs
+	Ports     config.Ports // default: config.DefaultPorts
+	// Engine says how to reach the replicas. Its key is the only one that they inherit.
+	Engine engine.Options
 	// Hooks, if given, make the replicas at Desired.Addresses the managed
 	// ones, in place of children.
 	Hooks Hooks
@@ -27,16 +32,19 @@ type Options struct {
 	DNS         []string
 	Resolver    Resolver      // default: the system's
 	LookUpEvery time.Duration // default: DefaultLookUpEvery
-	StopGrace   time.Duration // default: DefaultStopGrace
+	StopGrace   time.Duration // default: what the engine needs
 	MaxLogBytes int64         // default: DefaultMaxLogBytes
 }
 
 // OptionsOf are the options that a pool's settings give.
 func OptionsOf(dir string, p config.Pool) Options {
 	opt := Options{
-		Dir: dir, Pool: p.Name, GPUs: GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
+		Dir: dir, Pool: p.Name, Ports: p.Ports, GPUs: GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
 		Hooks: Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
 	}
+	// Whoever serves the pool reads these too, and reports what is wrong with them.
+	opt.Engine.Key, _ = p.EngineKey.Read()
+	opt.Engine.TLS, _ = p.ReplicaTLS.Load()
 	if p.DNS != "" {
 		opt.DNS = []string{p.DNS}
 	}
@@ -67,9 +75,9 @@ func New(opt Options) (Fleet, error) {
 		return nil, err
 	}
 	folder, logBytes := poolFolder(opt.Dir, opt.Pool), cmp.Or(opt.MaxLogBytes, DefaultMaxLogBytes)
-	f := &local{children: &children{folder: folder, gpus: opt.GPUs, grace: cmp.Or(opt.StopGrace, DefaultStopGrace), logBytes: logBytes}}
+	f := &local{children: &children{folder: folder, gpus: opt.GPUs, ports: opt.Ports, key: opt.Engine.Key, grace: opt.StopGrace, logBytes: logBytes}}
 	if len(opt.Hooks.Stop) > 0 {
-		f.hooked = &hooked{folder: folder, hooks: opt.Hooks, logBytes: logBytes}
+		f.hooked = &hooked{folder: folder, hooks: opt.Hooks, engine: opt.Engine, logBytes: logBytes}
 		f.parts = []part{f.children, f.hooked}
 	} else {
 		f.parts = []part{f.children, &listed{}}
@@ -136,6 +144,28 @@ func (f *local) Restart(ctx context.Context, name string) error {
 		}
 	}
 	return fmt.Errorf("there is no replica %s", name)
+}
+
+// CommandAt returns the command that started the replica at a URL, if f knows it.
+func CommandAt(f Fleet, url string) []string {
+	l, ok := f.(*local)
+	if !ok {
+		return nil
+	}
+	if l.hooked != nil {
+		l.hooked.mu.Lock()
+		defer l.hooked.mu.Unlock()
+		if i := slices.IndexFunc(l.hooked.all, func(p *place) bool { return p.URL == url }); i >= 0 {
+			return l.hooked.all[i].Spec.Command
+		}
+		return nil
+	}
+	l.children.mu.Lock()
+	defer l.children.mu.Unlock()
+	if i := slices.IndexFunc(l.children.all, func(c *child) bool { return "http://"+loopback(c.Port) == url }); i >= 0 {
+		return l.children.all[i].Spec.Command
+	}
+	return nil
 }
 
 func (f *local) Stop(ctx context.Context) error { return f.children.stop(ctx) }

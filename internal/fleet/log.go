@@ -30,6 +30,9 @@ const (
 
 // poolFolder holds a pool's logs and its fleet's records.
 func poolFolder(dir, pool string) string {
+	if whole, err := filepath.Abs(dir); err == nil {
+		dir = whole
+	}
 	return filepath.Join(dir, "replicas", cmp.Or(pool, config.DefaultPool))
 }
 

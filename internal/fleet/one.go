@@ -2,9 +2,11 @@ package fleet
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"muster/internal/config"
 )
@@ -15,12 +17,14 @@ type One struct {
 	PID int
 
 	process process
-	gpus    GPUs
+	opt     OneOptions
+	record  childRecord
 	log     string
 	cancel  context.CancelFunc
 	wg      sync.WaitGroup
 	exited  chan struct{}
-	err     error // set before exited is closed
+	// err and left are set before exited is closed.
+	err, left error
 }
 
 // OneOptions are the settings of StartOneWith. The zero value is usable.
@@ -28,7 +32,10 @@ type OneOptions struct {
 	// Pool names the pool among whose logs this one is kept, as "measure".
 	Pool string
 	// GPUs are the devices, of which the child gets the first slot.
-	GPUs GPUs
+	GPUs  GPUs
+	Ports config.Ports
+	// Key is the engine's API key.
+	Key string
 }
 
 // StartOne starts an engine, logging to the state folder dir, and returns
@@ -45,12 +52,13 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 		return nil, err
 	}
 	config.RegisterCommand(command)
-	port, release, err := ReservePort()
+	port, release, err := ReservePort(opt.Ports)
 	if err != nil {
 		return nil, err
 	}
 	gpus, _ := opt.GPUs.take(nil)
-	l := childLaunch(command, name, 0, port, gpus, logPath(poolFolder(dir, opt.Pool), name))
+	record := childRecord{Name: name, Spec: Spec{Command: command}, GPUs: gpus, Port: port, Mark: rand.Text()}
+	l := childLaunch(record, opt.Key, logPath(poolFolder(dir, opt.Pool), name))
 	l.tied = true
 	noteStart(l.log, l.argv)
 	p, err := spawn(l, func(process) {})
@@ -59,7 +67,7 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 		return nil, fmt.Errorf("start the engine: %w", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	one := &One{URL: "http://" + loopback(port), PID: p.PID, process: p, gpus: opt.GPUs, log: l.log, cancel: cancel, exited: make(chan struct{})}
+	one := &One{URL: "http://" + loopback(port), PID: p.PID, process: p, opt: opt, record: record, log: l.log, cancel: cancel, exited: make(chan struct{})}
 	one.wg.Go(func() { keepLogBounded(ctx, l.log, DefaultMaxLogBytes) })
 	one.wg.Go(func() {
 		defer release()
@@ -70,13 +78,17 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 
 func (o *One) watch(ctx context.Context, p process) {
 	defer close(o.exited)
-	grace := DefaultStopGrace
+	var grace time.Duration
 	if how, err := p.await(ctx, false); err == nil {
 		o.err = errors.New(WithLog("the engine "+how, o.LogEnd()))
-		grace = 0
+	} else {
+		grace = stopGrace(context.WithoutCancel(ctx), o.record.Spec.Command, o.record.Port, o.opt.Key)
 	}
 	// With a context that cannot end, stop cannot fail.
 	_, _ = p.stop(context.WithoutCancel(ctx), grace)
+	if o.err == nil && outlives(context.WithoutCancel(ctx), o.record.Port) {
+		o.left = errors.New(outOfReach(o.record).what)
+	}
 }
 
 // Exited is closed once the engine and all its processes have ended.
@@ -96,7 +108,12 @@ func (o *One) Err() error {
 // Fits notes the memory that the engine uses, so call it once the engine has
 // worked, and before Stop. The result reports, wrapping ErrDoesNotFit, that
 // this machine has no room for count engines like it.
-func (o *One) Fits() func(count int) error { return fitting(o.gpus, []process{o.process}) }
+func (o *One) Fits() func(count int) error {
+	return fitting(o.opt.GPUs, o.opt.Ports, []process{o.process})
+}
+
+// Left says, after Stop, that the engine was out of reach and still runs; or is nil.
+func (o *One) Left() error { return o.left }
 
 // LogEnd returns the last lines of the engine's log, masked.
 func (o *One) LogEnd() string { return logEnd(o.log) }

@@ -7,8 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -19,27 +17,30 @@ import (
 )
 
 const (
-	// DefaultStopGrace is the time between SIGTERM and SIGKILL. It is short
-	// because the replica is drained by then, and llama-server can linger idle.
-	DefaultStopGrace = 5 * time.Second
 	// pollEvery paces waits that no signal can end, such as for an adopted process.
 	pollEvery = 25 * time.Millisecond
 	shell     = "/bin/sh"
 )
 
-// process is the leader of a session of its own. It stands for every process
-// in that session, since engines fork workers, and some give them their own groups.
+// process is the leader of a session of its own. It stands for all its members,
+// since engines fork workers, and some give them their own groups or sessions.
 type process struct {
 	PID int `json:"pid"`
 	// Born tells this process from a later one with the same pid.
 	Born string `json:"born"`
+
+	// mark and log, where set, prove that a process is a member; see members.
+	mark, log string
+	// since spares a look at the processes that are older than the leader.
+	since uint64
 }
 
 // launch is everything that spawn needs.
 type launch struct {
 	argv []string
-	env  []string // added to muster's own
+	env  []string
 	log  string
+	mark mark
 	// tied processes die with muster, where the system can arrange it.
 	tied bool
 }
@@ -65,7 +66,7 @@ func spawn(l launch, record func(process)) (process, error) {
 		cmd = exec.Command(shell, append([]string{"-c", script, "muster", path}, l.argv[1:]...)...)
 		cmd.ExtraFiles = []*os.File{held}
 	}
-	cmd.Env = append(inheritedEnv(), l.env...)
+	cmd.Env = append(l.env, l.mark.variable())
 	cmd.SysProcAttr = sessionAttributes(l.tied)
 	// A replica with no log is better than no replica, when the disk is full.
 	if log, err := openLog(l.log); err == nil {
@@ -75,7 +76,7 @@ func spawn(l launch, record func(process)) (process, error) {
 	if err := cmd.Start(); err != nil {
 		return process{}, err
 	}
-	p := process{PID: cmd.Process.Pid}
+	p := process{PID: cmd.Process.Pid, mark: l.mark.replica, since: startOf(cmd.Process.Pid)}
 	p.Born, _ = inspect(p.PID)
 	record(p)
 	// If either fails the process has ended already, which its watcher reports.
@@ -84,11 +85,9 @@ func spawn(l launch, record func(process)) (process, error) {
 	return p, nil
 }
 
-// inheritedEnv is muster's environment without muster's own credentials.
-func inheritedEnv() []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "MUSTER_TOKEN=") || strings.HasPrefix(variable, "MUSTER_STORE=")
-	})
+func (p process) alive() bool {
+	born, alive := inspect(p.PID)
+	return p.PID > 1 && alive && born == p.Born
 }
 
 // ended reports whether the leader has ended and how, and reaps it if it is our child.
@@ -135,52 +134,25 @@ func (p process) await(ctx context.Context, adopted bool) (how string, err error
 	}
 }
 
-// members lists the session's live processes. A pid is not reused while a
-// session bears it, so a stranger with the leader's pid means that there are none.
-func (p process) members() []member {
-	if born, _ := inspect(p.PID); p.PID <= 1 || born != "" && born != p.Born {
-		return nil
-	}
-	return sessionMembers(p.PID)
-}
-
-type member struct{ pid, group int }
-
-// signal sends each signal to every process group of the session.
-func (p process) signal(signals ...syscall.Signal) { signalGroups(p.members(), signals...) }
-
-func signalGroups(members []member, signals ...syscall.Signal) {
-	done := map[int]bool{}
-	for _, m := range members {
-		if m.group <= 1 || done[m.group] {
-			continue
-		}
-		done[m.group] = true
-		for _, sig := range signals {
-			_ = syscall.Kill(-m.group, sig) // It may have ended since it was listed.
-		}
-	}
-}
-
-// stop sends SIGTERM, then SIGKILL after grace, and returns once the session's
-// last process is gone. If ctx ends first it sends SIGKILL and returns the error.
+// stop sends SIGTERM, then SIGKILL after grace, and returns once the last
+// member is gone. If ctx ends first it sends SIGKILL and returns the error.
 func (p process) stop(ctx context.Context, grace time.Duration) (killed bool, err error) {
+	members := p.members()
 	if grace > 0 {
-		p.signal(syscall.SIGTERM, syscall.SIGCONT) // A frozen process must run to obey.
+		signalGroups(members, syscall.SIGTERM, syscall.SIGCONT) // A frozen process must run to obey.
 	}
-	for deadline := time.Now().Add(grace); ; {
-		members := p.members()
-		if len(members) == 0 {
-			p.ended()
-			return killed, nil
-		}
+	for deadline := time.Now().Add(grace); len(members) > 0; members = p.members(members...) {
 		if !time.Now().Before(deadline) {
 			killed = true
 			signalGroups(members, syscall.SIGKILL)
 		}
 		if !pause.For(ctx, pollEvery) {
-			p.signal(syscall.SIGKILL)
+			signalGroups(p.members(members...), syscall.SIGKILL)
 			return true, ctx.Err()
 		}
 	}
+	if p.PID > 1 {
+		p.ended()
+	}
+	return killed, nil
 }

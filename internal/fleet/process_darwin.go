@@ -23,20 +23,30 @@ func inspect(pid int) (born string, alive bool) {
 	return fmt.Sprintf("%d.%06d", started.Sec, started.Usec), info.Proc.P_stat != zombie
 }
 
-func sessionMembers(session int) []member {
-	all, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
-	var members []member
-	for _, info := range all {
+// startOf is unknown, so every process is looked at.
+func startOf(int) uint64 { return 0 }
+
+func processes() []member {
+	infos, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	var all []member
+	for _, info := range infos {
 		pid := int(info.Proc.P_pid)
-		if sid, err := unix.Getsid(pid); pid > 0 && err == nil && sid == session && info.Proc.P_stat != zombie {
-			members = append(members, member{pid, int(info.Eproc.Pgid)})
+		if session, err := unix.Getsid(pid); pid > 0 && err == nil && info.Proc.P_stat != zombie {
+			all = append(all, member{pid, int(info.Eproc.Ppid), int(info.Eproc.Pgid), session, uint64(info.Proc.P_starttime.Nano())})
 		}
 	}
-	return members
+	return all
+}
+
+// environment follows the process's arguments, all joined by NULs.
+func environment(pid int) string {
+	data, _ := unix.SysctlRaw("kern.procargs2", pid) // Another user's cannot be read.
+	return string(data)
 }
 
 // privateMemory is unknown, so no count is refused for lack of memory.
 func privateMemory(int) uint64 { return 0 }
 
-// writesTo would need libproc, and so cgo. Without proof, a process is left alone.
-func writesTo(int, string) bool { return false }
+// Open files would need libproc, and so cgo. The mark and the records' home stand in.
+func outputs(int) []string      { return nil }
+func parentsFiles(int) []string { return nil }

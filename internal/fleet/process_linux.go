@@ -4,12 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 func sessionAttributes(tied bool) *syscall.SysProcAttr {
@@ -28,21 +27,23 @@ var bootID = sync.OnceValue(func() string {
 
 // procStat is the part of /proc/PID/stat that matters here; see proc_pid_stat(5).
 type procStat struct {
-	alive     bool
-	group     int
-	startTime string
+	member
+	alive bool
 }
 
 func readStat(pid int) (procStat, bool) {
 	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	// The program's name comes before the fields, and may hold spaces and brackets.
 	fields := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
-	const state, group, threads, startTime = 0, 2, 17, 19
+	const state, parent, group, session, threads, startTime = 0, 1, 2, 3, 17, 19
 	if err != nil || len(fields) <= startTime {
 		return procStat{}, false
 	}
-	stat := procStat{startTime: fields[startTime]}
-	stat.group, _ = strconv.Atoi(fields[group])
+	number := func(field int) int {
+		n, _ := strconv.Atoi(fields[field]) // The kernel wrote it.
+		return n
+	}
+	stat := procStat{member: member{pid, number(parent), number(group), number(session), uint64(number(startTime))}}
 	// A zombie holds nothing, unless its other threads are still ending.
 	stat.alive = fields[state] != "X" && (fields[state] != "Z" || fields[threads] != "1")
 	return stat, true
@@ -54,25 +55,32 @@ func inspect(pid int) (born string, alive bool) {
 	if !ok {
 		return "", false
 	}
-	return bootID() + "/" + stat.startTime, stat.alive
+	return fmt.Sprintf("%s/%d", bootID(), stat.started), stat.alive
 }
 
-func sessionMembers(session int) []member {
+func startOf(pid int) uint64 {
+	stat, _ := readStat(pid)
+	return stat.started
+}
+
+// processes lists the live ones, less the kernel's, which have no session.
+func processes() []member {
 	entries, _ := os.ReadDir("/proc")
-	var members []member
+	var all []member
 	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if sid, err := unix.Getsid(pid); err != nil || sid != session {
-			continue
-		}
-		if stat, ok := readStat(pid); ok && stat.alive {
-			members = append(members, member{pid, stat.group})
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if stat, ok := readStat(pid); ok && stat.alive && stat.session > 0 {
+				all = append(all, stat.member)
+			}
 		}
 	}
-	return members
+	return all
+}
+
+// environment is the one that the process began with, joined by NULs.
+func environment(pid int) string {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // Another user's cannot be read.
+	return string(data)
 }
 
 // privateMemory is the resident memory that the process does not share through
@@ -86,16 +94,21 @@ func privateMemory(pid int) uint64 {
 	return kilobytes << 10
 }
 
-// writesTo reports whether the process's standard output or error is the file at path.
-func writesTo(pid int, path string) bool {
-	file, err := os.Stat(path)
-	if err != nil {
-		return false
-	}
-	for _, fd := range []int{1, 2} {
-		if open, err := os.Stat(fmt.Sprintf("/proc/%d/fd/%d", pid, fd)); err == nil && os.SameFile(file, open) {
-			return true
+// outputs are the present paths of the process's standard output and error.
+func outputs(pid int) []string { return openFiles(pid, "[12]") }
+
+// parentsFiles are the paths that the process's parent has open.
+func parentsFiles(pid int) []string {
+	stat, _ := readStat(pid)
+	return openFiles(stat.parent, "*")
+}
+
+func openFiles(pid int, pattern string) (paths []string) {
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/%s", pid, pattern)) // The pattern is sound.
+	for _, link := range links {
+		if path, err := os.Readlink(link); err == nil && filepath.IsAbs(path) {
+			paths = append(paths, path)
 		}
 	}
-	return false
+	return paths
 }

@@ -23,6 +23,8 @@ const (
 // records is a fleet's file.
 type records[T any] struct {
 	Format int `json:"format"`
+	// Home is the folder in which they were written, by which a copy knows itself.
+	Home string `json:"home,omitempty"`
 	// Named counts the names given out, so that none is used twice.
 	Named    int `json:"named,omitempty"`
 	Replicas []T `json:"replicas"`

@@ -117,7 +117,10 @@ func (f *hooked) command(ctx context.Context, what string, argv []string, record
 		defer cancel()
 		defer context.AfterFunc((*seat).Context(), cancel)()
 	}
-	return f.hooks.run(ctx, what, argv, record, f.log(record))
+	if f.seat.Load() == nil && f.original != "" && served(f.original) {
+		return fmt.Errorf("its %s command was not run: this state folder is a copy of %s, whose muster runs these replicas", what, stateFolder(f.original))
+	}
+	return f.hooks.run(ctx, what, argv, record, f.engine.Key, f.log(record))
 }
 
 // unseated says why this router may not act, or is nil.

@@ -36,7 +36,7 @@ type Options struct {
 	EnginePort int
 	// DrainTimeout bounds the wait for requests; zero means DefaultDrainTimeout.
 	DrainTimeout time.Duration
-	// StopGrace is the engine's time between SIGTERM and SIGKILL; zero means fleet.DefaultStopGrace.
+	// StopGrace is the engine's time between SIGTERM and SIGKILL; zero means fleet.StopGraceOf its command.
 	StopGrace time.Duration
 	// Say is told what the gate does.
 	Say func(format string, a ...any)
@@ -60,7 +60,7 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	port := opt.EnginePort
 	if port == 0 {
 		var release func()
-		if port, release, err = fleet.ReservePort(); err != nil {
+		if port, release, err = fleet.ReservePort(config.DefaultPorts); err != nil {
 			return 0, err
 		}
 		defer release()
@@ -82,7 +82,7 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends with Shutdown.
 	opt.Say("listening on %s, for the engine (pid %d) on port %d", listener.Addr(), engine.pid, port)
 
-	grace := cmp.Or(opt.StopGrace, fleet.DefaultStopGrace)
+	grace := cmp.Or(opt.StopGrace, fleet.StopGraceOf(opt.Command))
 	if g.await(ctx.Done(), nil); engine.ended {
 		opt.Say("the engine ended by itself, with status %d", engine.status)
 		grace = 0

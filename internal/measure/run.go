@@ -75,6 +75,7 @@ type Job struct {
 	// Dir is the state folder, which keeps Command's log.
 	Dir          string
 	GPUs         fleet.GPUs
+	Ports        config.Ports
 	StartTimeout time.Duration
 
 	// Store, if set, gets the entry.
@@ -149,7 +150,7 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 	}
 	j.say("starting %s", j.subject())
 	// The child is stopped below, once its requests have been given up.
-	child, err := fleet.StartOneWith(context.WithoutCancel(ctx), j.Dir, j.Command, fleet.OneOptions{Pool: j.Pool, GPUs: j.GPUs})
+	child, err := fleet.StartOneWith(context.WithoutCancel(ctx), j.Dir, j.Command, fleet.OneOptions{Pool: j.Pool, GPUs: j.GPUs, Ports: j.Ports, Key: j.Engine.Key})
 	if err != nil {
 		return nil, err
 	}
@@ -169,6 +170,9 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 	}
 	child.Stop()
 	watching.Wait()
+	if left := child.Left(); left != nil {
+		j.say("%v", left)
+	}
 	return report, err
 }
 
@@ -186,7 +190,9 @@ func (j *Job) say(format string, args ...any) {
 }
 
 func (j *Job) measure(ctx context.Context, url string) (*Report, error) {
-	client := engine.NewClient(url, j.Engine)
+	options := j.Engine
+	options.Command = func() []string { return j.Command }
+	client := engine.NewClient(url, options)
 	defer client.Close()
 	started := time.Now()
 	identity, err := j.awaitReady(ctx, client)

@@ -1,0 +1,299 @@
+package fleet
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/testkit"
+)
+
+func needLinux(t *testing.T) {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux shows a process's files")
+	}
+}
+
+func copyOf(t *testing.T, dir string) string {
+	t.Helper()
+	copied := t.TempDir()
+	must(t, os.CopyFS(copied, os.DirFS(dir)))
+	return copied
+}
+
+// leaveRunning starts one child, and leaves it as a killed muster would.
+func leaveRunning(t *testing.T, opt Options, spec Spec) Replica {
+	t.Helper()
+	h := run(t, opt)
+	h.want(spec, 1)
+	r := h.next(Added, "r1").Replica
+	h.leave()
+	p := process{PID: r.PID}
+	p.Born, _ = inspect(r.PID)
+	t.Cleanup(func() { p.signal(syscall.SIGKILL) })
+	return r
+}
+
+// forgetMarks makes the records what they are when they hold no home and no marks.
+func forgetMarks(t *testing.T, dir string) {
+	t.Helper()
+	path := filepath.Join(poolFolder(dir, ""), childrenFile)
+	file, err := readRecords[childRecord](path)
+	must(t, err)
+	file.Home, file.Replicas[0].Mark = "", ""
+	must(t, file.write(path))
+}
+
+func TestACopiedFolderLeavesTheOriginalsChildrenAndTheirGPUs(t *testing.T) {
+	t.Parallel()
+	for name, spec := range map[string]Spec{"by its home": script(`exec sleep 300 >/dev/null 2>&1`), "by the log": sleeper} {
+		t.Run(name, func(t *testing.T) {
+			dir, gpus := t.TempDir(), GPUs{Devices: []string{"0", "1"}}
+			theirs := leaveRunning(t, Options{Dir: dir, GPUs: gpus}, spec)
+			if name == "by the log" {
+				needLinux(t)
+				forgetMarks(t, dir)
+			}
+			h := run(t, Options{Dir: copyOf(t, dir), GPUs: gpus})
+			if trouble := h.next(Trouble, "").Evidence; !strings.Contains(trouble, "is a copy of") {
+				t.Errorf("the trouble is %q", trouble)
+			}
+			h.want(spec, 1)
+			if r := h.next(Added, "r1").Replica; r.Adopted || r.GPUs[0] != "1" {
+				t.Errorf("the copy has %+v", r)
+			}
+			if must(t, h.Stop(t.Context())); !alive(theirs.PID) {
+				t.Error("the copy stopped the original's child")
+			}
+		})
+	}
+}
+
+func TestAMovedFolderKeepsItsChildren(t *testing.T) {
+	t.Parallel()
+	for _, marked := range []bool{true, false} {
+		for _, otherDisk := range []bool{true, false} {
+			dir, moved := filepath.Join(t.TempDir(), "state"), filepath.Join(t.TempDir(), "state")
+			before := leaveRunning(t, Options{Dir: dir}, sleeper)
+			if !marked {
+				forgetMarks(t, dir)
+			}
+			if otherDisk {
+				moved = copyOf(t, dir)
+				must(t, os.RemoveAll(dir))
+			} else {
+				must(t, os.Rename(dir, moved))
+			}
+			must(t, os.Mkdir(dir, 0o700))
+			run(t, Options{Dir: dir}) // A new folder in its place has no claim.
+			if after := run(t, Options{Dir: moved}).next(Added, "r1").Replica; after.PID != before.PID {
+				t.Errorf("marked %v, to another disk %v: r1 is %+v", marked, otherDisk, after)
+			}
+		}
+	}
+}
+
+func TestAChildThatCouldNotBeRecordedIsFoundAgain(t *testing.T) {
+	t.Parallel()
+	opt := Options{Dir: t.TempDir()}
+	first := run(t, opt)
+	first.want(sleeper, 1)
+	first.next(Added, "r1")
+	obstacle := filepath.Join(poolFolder(opt.Dir, ""), childrenFile+".new")
+	must(t, os.Mkdir(obstacle, 0o700))
+	must(t, first.Faults().Kill(t.Context(), "r1"))
+	restarted := first.next(Added, "r1").Replica
+	first.want(sleeper, 2)
+	unknown := first.next(Added, "r2").Replica
+	first.leave()
+	testkit.Eventually(t, "both to run", func() bool { return markOf(restarted.PID).replica != "" && markOf(unknown.PID).replica != "" })
+
+	if r := run(t, opt).next(Added, "r1").Replica; r.PID != restarted.PID || r.URL != restarted.URL {
+		t.Errorf("adopted %+v, want %+v", r, restarted)
+	}
+	if alive(unknown.PID) {
+		t.Error("r2, of which nothing is known, runs on")
+	}
+}
+
+func TestTheChildrenOfARenamedPoolAreStoppedAndNamed(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	old, kept := leaveRunning(t, Options{Dir: dir, Pool: "old"}, sleeper), leaveRunning(t, Options{Dir: dir, Pool: "kept"}, sleeper)
+	var said []string
+	say := func(pool, line string) { said = append(said, pool+": "+line) }
+	if StopOthers(t.Context(), copyOf(t, dir), nil, say); !alive(old.PID) {
+		t.Fatal("a copy stopped the original's child")
+	}
+	StopOthers(t.Context(), dir, []string{"new", "kept"}, say)
+	if alive(old.PID) || !alive(kept.PID) || len(said) != 1 || !strings.HasPrefix(said[0], "old: stopped r1") {
+		t.Errorf("old is alive: %v; kept is alive: %v; said %q", alive(old.PID), alive(kept.PID), said)
+	}
+}
+
+func TestAnEngineInASessionOfItsOwnIsStopped(t *testing.T) {
+	needLinux(t)
+	t.Parallel()
+	testkit.Need(t, "setsid")
+	const engine = `sh -c 'trap "" TERM; echo $$ >$0; exec sleep 300' $1`
+	for proof, text := range map[string]string{
+		"its parent": `setsid env -u MUSTER_REPLICA ` + engine + ` >/dev/null 2>&1 & wait`,
+		"its mark":   `(setsid ` + engine + ` >/dev/null 2>&1 &); echo >$1.left; exec sleep 300`,
+		"its log":    `(setsid env -u MUSTER_REPLICA ` + engine + ` &); echo >$1.left; exec sleep 300`,
+	} {
+		pidFile := filepath.Join(t.TempDir(), "pid")
+		h := run(t, Options{StopGrace: shortGrace})
+		h.want(script(text, pidFile), 1)
+		pid := awaitPID(t, pidFile)
+		if proof != "its parent" {
+			awaitFile(t, pidFile+".left")
+		}
+		h.want(sleeper, 0)
+		if must(t, h.Terminate(t.Context(), "r1")); alive(pid) {
+			t.Errorf("it was not found by %s", proof)
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+}
+
+// standIn answers on a child's port from outside the child, as a container does.
+func standIn(t *testing.T, r Replica, reply string) *httptest.Server {
+	t.Helper()
+	listener, err := net.Listen("tcp", strings.TrimPrefix(r.URL, "http://"))
+	must(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, reply) })}}
+	server.Start()
+	t.Cleanup(server.Close)
+	return server
+}
+
+func TestAnEngineOutOfReachIsNotCalledStoppedAndKeepsItsGPU(t *testing.T) {
+	t.Parallel()
+	h := run(t, Options{GPUs: GPUs{Devices: []string{"0"}}})
+	h.want(sleeper, 1)
+	container := standIn(t, h.next(Added, "r1").Replica, "")
+	h.want(script(`exec sleep 301`), 1)
+	if err := h.Terminate(t.Context(), "r1"); err == nil || !strings.Contains(err.Error(), "still answers") || h.next(Trouble, "").Evidence == "" {
+		t.Errorf("Terminate gave %v", err)
+	}
+	if _, started := h.take(Added, "r2"); started {
+		t.Error("r2 was given the GPU")
+	}
+	container.Close()
+	if h.next(Added, "r2"); h.next(Trouble, "").Evidence != "" {
+		t.Error("the trouble outlasts the engine")
+	}
+}
+
+func TestSGLangGetsTheTimeThatItNeedsToStop(t *testing.T) {
+	t.Parallel()
+	if grace := StopGraceOf([]string{"python", "-m", "sglang.launch_server"}); grace <= 20*time.Second || StopGraceOf(sleeper.Command) != DefaultStopGrace {
+		t.Errorf("by its command it gets %v", grace)
+	}
+	out := filepath.Join(t.TempDir(), "out")
+	h := run(t, Options{})
+	h.want(script(`trap 'echo >$1.told; sleep 6; echo >$1; exit' TERM; echo >$1.ready; sleep 300 & wait`, out), 1)
+	front := standIn(t, h.next(Added, "r1").Replica, `{"data":[{"id":"m","owned_by":"sglang"}]}`)
+	awaitFile(t, out+".ready")
+	must(t, h.Restart(t.Context(), "r1"))
+	awaitFile(t, out+".told")
+	front.Close()
+	h.next(Down, "r1")
+	if _, err := os.Stat(out); err != nil {
+		t.Error("behind a script, it was killed before it had finished")
+	}
+}
+
+func TestAStopCommandThatLeavesTheEngineReadyHasFailed(t *testing.T) {
+	t.Parallel()
+	var down atomic.Bool
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if down.Load() {
+			w.WriteHeader(http.StatusBadGateway)
+		}
+	}))
+	defer proxy.Close()
+	r := newHookRig(t)
+	r.options.Hooks.Timeout = 2 * time.Second
+	h := run(t, r.options)
+	h.wantHosts([]Address{{"u1", proxy.URL}}, Group{r.command("v1"), 1})
+	if err := h.Restart(t.Context(), "u1"); err == nil || !strings.Contains(err.Error(), "still answered") {
+		t.Errorf("Restart gave %v", err)
+	}
+	r.expect("stop 127.0.0.1", "kill 127.0.0.1")
+	down.Store(true)
+	must(t, h.Restart(t.Context(), "u1"))
+}
+
+func TestACopiedFolderRunsNoCommandOnAServedOriginalsReplicas(t *testing.T) {
+	t.Parallel()
+	r := newHookRig(t)
+	lock, err := os.Create(filepath.Join(r.options.Dir, LockFile))
+	must(t, err)
+	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+	run(t, r.options).wantHosts(twoHosts, Group{r.command("v1"), 2})
+	r.options.Dir = copyOf(t, r.options.Dir)
+	h := run(t, r.options)
+	if err := h.Restart(t.Context(), "u1"); err == nil || !strings.Contains(err.Error(), "is a copy of") {
+		t.Errorf("Restart gave %v", err)
+	}
+	r.expect()
+	must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_UN))
+	must(t, lock.Close())
+	must(t, h.Restart(t.Context(), "u1"))
+}
+
+func TestChildrenTakeTheirPortsFromTheRange(t *testing.T) {
+	t.Parallel()
+	var ports config.Ports
+	testkit.Eventually(t, "two free ports side by side", func() bool {
+		first, release, err := ReservePort(config.Ports{First: 10000, Last: 14998})
+		must(t, err)
+		release()
+		ports = config.Ports{First: first, Last: first + 1}
+		if release, err = reserve(ports.Last); err == nil {
+			release()
+		}
+		return err == nil
+	})
+	h := run(t, Options{Ports: ports})
+	h.want(sleeper, 2)
+	got := []string{h.next(Added, "r1").Replica.URL, h.next(Added, "r2").Replica.URL}
+	must(t, h.Restart(t.Context(), "r2"))
+	if again := h.next(Added, "r2").Replica.URL; again != got[1] {
+		t.Errorf("with no port to spare, r2 came back on %s", again)
+	}
+	if slices.Sort(got); !slices.Equal(got, []string{"http://" + loopback(ports.First), "http://" + loopback(ports.Last)}) {
+		t.Errorf("of %s they have %v", ports, got)
+	}
+	if err := h.Fits(3); err == nil || !strings.Contains(err.Error(), "--ports") {
+		t.Errorf("Fits gave %v", err)
+	}
+}
+
+func TestDevicesAreChosenOnceForEveryVendor(t *testing.T) {
+	for _, c := range []struct{ command, gpus, want string }{
+		{"vllm", "2,3", "CUDA=2,3 HIP=2,3 ZE_AFFINITY_MASK=2,3"},
+		{"vllm", "GPU-8932f937-d72c", "CUDA=GPU-8932f937-d72c"},
+		{"vllm", "GPU-f980f88ef31631a2", "ROCR=GPU-f980f88ef31631a2 HIP=0 CUDA=0"},
+		{"env ROCR_VISIBLE_DEVICES={gpus} vllm", "2,3", "ROCR=2,3 HIP=0,1 CUDA=0,1"},
+		{"env ONEAPI_DEVICE_SELECTOR=level_zero:{gpus} llama-server", "1", "CUDA=1"},
+	} {
+		got := strings.Join(deviceVariables(strings.Fields(c.command), strings.Split(c.gpus, ",")), " ")
+		if got = strings.ReplaceAll(got, "_VISIBLE_DEVICES", ""); got != c.want {
+			t.Errorf("%s on %s gets %s, want %s", c.command, c.gpus, got, c.want)
+		}
+	}
+}
