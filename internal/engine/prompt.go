@@ -47,6 +47,8 @@ var dates = func() *regexp.Regexp {
 	}, "|"))
 }()
 
+func maskDates(prompt string) string { return dates.ReplaceAllString(prompt, "<date>") }
+
 // promptDigest covers the chat template, the defaults of its variables, and on
 // some engines the tokenizer. It is the same on any day.
 func (c *Client) promptDigest(ctx context.Context, id Identity) (string, error) {
@@ -67,7 +69,7 @@ func (c *Client) promptDigest(ctx context.Context, id Identity) (string, error) 
 		case err != nil && !failing && !refused(err):
 			return "", err
 		}
-		prompts.WriteString(dates.ReplaceAllString(prompt, "<date>"))
+		prompts.WriteString(maskDates(prompt))
 	}
 	if prompts.Len() == 0 {
 		return unset, nil
