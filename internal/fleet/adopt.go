@@ -149,7 +149,7 @@ func (e estate) clearLeftovers(ctx context.Context) (cleared int) {
 // StopOthers stops the children that earlier musters left running in the state
 // folder dir, for any pool but the ones named: no router sends them requests, and
 // they hold devices. It says what it did. The caller must hold the folder's lock.
-func StopOthers(ctx context.Context, dir string, pools []string, say func(pool, line string)) {
+func StopOthers(ctx context.Context, dir string, pools []string, say func(line string)) {
 	entries, _ := os.ReadDir(filepath.Dir(poolFolder(dir, ""))) // With no folder, nothing was started.
 	for _, entry := range entries {
 		pool := entry.Name()
@@ -158,7 +158,7 @@ func StopOthers(ctx context.Context, dir string, pools []string, say func(pool, 
 		}
 		e, err := survey(poolFolder(dir, pool))
 		if err != nil {
-			say(pool, err.Error())
+			say(err.Error())
 		}
 		lines := make([]string, len(e.running))
 		var stopping errgroup.Group
@@ -179,7 +179,7 @@ func StopOthers(ctx context.Context, dir string, pools []string, say func(pool, 
 			lines = append(lines, fmt.Sprintf("killed what was left of %s of pool %s", config.Count(cleared, "replica"), pool))
 		}
 		for _, line := range lines {
-			say(pool, line)
+			say(line)
 		}
 	}
 }

@@ -133,12 +133,12 @@ func TestTheChildrenOfARenamedPoolAreStoppedAndNamed(t *testing.T) {
 	dir := t.TempDir()
 	old, kept := leaveRunning(t, Options{Dir: dir, Pool: "old"}, sleeper), leaveRunning(t, Options{Dir: dir, Pool: "kept"}, sleeper)
 	var said []string
-	say := func(pool, line string) { said = append(said, pool+": "+line) }
+	say := func(line string) { said = append(said, line) }
 	if StopOthers(t.Context(), copyOf(t, dir), nil, say); !alive(old.PID) {
 		t.Fatal("a copy stopped the original's child")
 	}
 	StopOthers(t.Context(), dir, []string{"new", "kept"}, say)
-	if alive(old.PID) || !alive(kept.PID) || len(said) != 1 || !strings.HasPrefix(said[0], "old: stopped r1") {
+	if alive(old.PID) || !alive(kept.PID) || len(said) != 1 || !strings.Contains(said[0], "for pool old") {
 		t.Errorf("old is alive: %v; kept is alive: %v; said %q", alive(old.PID), alive(kept.PID), said)
 	}
 }

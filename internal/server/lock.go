@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/fleet"
 )
 
 // lockFolder makes this the only server of a state folder. The kernel drops the
@@ -18,7 +19,7 @@ func lockFolder(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, config.Invalid("cannot make the state folder: %w; choose another with --dir", err)
 	}
-	file, err := os.OpenFile(filepath.Join(dir, "serve.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, fleet.LockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, config.Invalid("cannot write in the state folder: %w; choose another with --dir", err)
 	}
