@@ -1,11 +1,17 @@
 package cli
 
 import (
+	"context"
 	"io"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/config"
+	"muster/internal/measure"
 	"muster/internal/plan"
+	"muster/internal/store"
 )
 
 func newSizeCommand(app *app) *cobra.Command {
@@ -13,7 +19,8 @@ func newSizeCommand(app *app) *cobra.Command {
 		Use:   "size (--peak RATE | --demand FILE | --history TIME | --peak-concurrent N)",
 		Short: "Work out how many replicas the peak needs",
 		Long: `size divides the peak by what one replica carries, rounds up and adds the
-spare. It uses the latest measurement unless --per-replica gives the rate.
+spare. It uses the latest measurement of what the pool runs, unless
+--per-replica gives the rate. It changes no serving pool: muster reload applies it.
 
 Given a trace, it checks the sum by replaying it on simulated replicas. Given a
 day of demand or more, it says whether autoscaling would pay.`,
@@ -25,7 +32,7 @@ day of demand or more, it says whether autoscaling would pay.`,
 	cmd.Flags().SortFlags = false
 	options := sizeFlags(cmd)
 	cmd.Flags().IntVar(&options.Concurrency, "concurrency", 0, "`number` of requests that one replica holds, for --peak-concurrent (default: as measured)")
-	cmd.Flags().Int64Var(&options.MeasurementEntry, "measurement", 0, "`id` of the measurement's entry (default: the latest that is not partial)")
+	cmd.Flags().Int64Var(&options.MeasurementEntry, "measurement", 0, "`id` of the measurement's entry (default: the latest of what the pool runs)")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show the sum, and leave the thread as it is")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		pool, err := app.followFile(cmd)
@@ -42,14 +49,62 @@ day of demand or more, it says whether autoscaling would pay.`,
 			return err
 		}
 		defer thread.Close()
+		runs, serves := app.subject(cmd.Context(), pool)
+		if err := app.preferOwnMeasurement(cmd.Context(), thread, runs, options); err != nil {
+			return err
+		}
 		sizing, err := plan.Size(cmd.Context(), thread, *options)
 		if err != nil {
 			return err
+		}
+		if serves && !options.DryRun {
+			defer app.progress("The serving pool is unchanged; `muster reload` applies a sizing, and `muster scale %d` sets this count.", sizing.Replicas)
 		}
 		defer app.warnOfSizing(sizing)
 		return app.print(sizing, func(w io.Writer) { app.writeSizing(w, sizing) })
 	}
 	return cmd
+}
+
+// subject is what the pool runs: by its server if one answers, and otherwise by the file.
+func (a *app) subject(ctx context.Context, pool *config.Pool) (runs measure.Running, serves bool) {
+	runs.Command = config.MaskCommand(pool.Command)
+	client, err := a.client()
+	if err != nil {
+		return runs, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	status, err := client.Status(ctx, pool.Name)
+	if err != nil || len(status.Pools) != 1 {
+		return runs, false
+	}
+	for _, r := range status.Replicas {
+		if version := status.Pools[0].Version; r.Owned && version != nil {
+			runs.Command, runs.Version = version.Command, version.ID
+		}
+		if r.Identity.Kind != "" && !r.Canary && r.Drift == nil {
+			runs.Engine = r.Identity
+		}
+	}
+	return runs, true
+}
+
+// preferOwnMeasurement keeps a trial of something else from sizing the pool unasked.
+func (a *app) preferOwnMeasurement(ctx context.Context, thread *store.Store, runs measure.Running, o *plan.Options) error {
+	if o.MeasurementEntry != 0 || (o.PerReplica > 0 || o.Concurrency > 0) && !o.UseReplay {
+		return nil
+	}
+	const lookBack = 100
+	recent, err := measure.Recent(ctx, thread, o.Pool, lookBack)
+	switch own := slices.IndexFunc(recent, func(m *measure.Measurement) bool { return m.Match(runs) >= measure.Unknown }); {
+	case own > 0:
+		o.Measurement = recent[own]
+		a.warn("measurement #%d is not of what the pool runs, so #%d is used; --measurement %[1]d sizes by the newer one", recent[0].Entry, recent[own].Entry)
+	case own < 0 && len(recent) > 0:
+		a.warn("measurement #%d is not of what the pool runs, so this sizing counts only for what it measured", recent[0].Entry)
+	}
+	return err
 }
 
 // sizeFlags adds the flags that `size` and `up` share. Call signSizing once

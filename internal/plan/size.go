@@ -34,15 +34,23 @@ func Size(ctx context.Context, thread *store.Store, o Options) (*Sizing, error) 
 	if err != nil || o.DryRun {
 		return s, err
 	}
-	entry := store.Entry{Time: s.Date, Pool: o.Pool, Kind: store.KindSizing, Actor: o.Actor, Why: o.Why, Summary: s.Summary(), Data: store.Encode(s)}
+	if err := Record(ctx, thread, o, s); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Record appends a sizing that was made as a dry run, and sets its Entry.
+func Record(ctx context.Context, thread *store.Store, o Options, s *Sizing) (err error) {
+	entry := store.Entry{Time: s.Date, Pool: cmp.Or(o.Pool, config.DefaultPool), Kind: store.KindSizing, Actor: o.Actor, Why: o.Why, Summary: s.Summary(), Data: store.Encode(s)}
 	if s.Measurement != nil && s.Measurement.Entry != 0 {
 		entry.RestsOn = []int64{s.Measurement.Entry}
 	}
 	if entry, err = thread.Append(ctx, entry); err != nil {
-		return nil, fmt.Errorf("the sum is %s, but it could not be recorded: %w", s.Sum, err)
+		return fmt.Errorf("the sum is %s, but it could not be recorded: %w", s.Sum, err)
 	}
 	s.Entry = entry.ID
-	return s, nil
+	return nil
 }
 
 // findMeasurement leaves o.Measurement nil only if the operator's own figure will do.

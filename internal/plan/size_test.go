@@ -108,8 +108,8 @@ func TestSizingRestsOnTheLatestWholeMeasurement(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	stored, err := Latest(t.Context(), thread, config.DefaultPool)
-	entry, _ := thread.Get(t.Context(), made.Entry)
+	entry, _ := thread.Latest(t.Context(), config.DefaultPool, store.KindSizing)
+	stored, err := FromEntry(entry)
 	if err != nil || stored.Replicas != 5 || stored.Entry != made.Entry || !slices.Equal(entry.RestsOn, []int64{whole}) || len(made.Warnings) > 0 {
 		t.Errorf("got %+v in %+v, %v", stored, entry, err)
 	}

@@ -3,7 +3,6 @@
 package plan
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -93,18 +92,4 @@ func FromEntry(entry store.Entry) (*Sizing, error) {
 	}
 	s.Entry = entry.ID
 	return &s, nil
-}
-
-// Thread is the part of a store that sizings are read from.
-type Thread interface {
-	Latest(ctx context.Context, pool string, kind store.Kind) (store.Entry, error)
-}
-
-// Latest returns a pool's newest sizing, or store.ErrNotFound.
-func Latest(ctx context.Context, thread Thread, pool string) (*Sizing, error) {
-	entry, err := thread.Latest(ctx, pool, store.KindSizing)
-	if err != nil {
-		return nil, err
-	}
-	return FromEntry(entry)
 }

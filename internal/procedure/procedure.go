@@ -99,14 +99,21 @@ func takeSteps(ctx context.Context, s *server.Server, job Job, audience Audience
 	}
 
 	audience.Begin(Size)
-	job.Size.Measurement = result.Measurement
+	// The sizing is recorded only once its count has passed, or the next `serve` would start it.
+	job.Size.Measurement, job.Size.DryRun = result.Measurement, true
 	if result.Sizing, err = plan.Size(ctx, s.Store(), job.Size); err != nil {
 		return result, err
 	}
-	audience.Sized(result.Sizing)
+	count, err := allowedCount(s, job, measured, result.Sizing)
+	if err == nil {
+		err = plan.Record(ctx, s.Store(), job.Size, result.Sizing)
+	}
+	if audience.Sized(result.Sizing); err != nil {
+		return result, err
+	}
 
 	audience.Begin(Route)
-	if err := route(ctx, s, job, measured, result.Sizing); err != nil {
+	if err := route(ctx, s, job, count, result.Sizing); err != nil {
 		return result, err
 	}
 	status := s.Status().Only(job.Pool)
@@ -139,11 +146,11 @@ func notProved(ctx context.Context, err error) error {
 	return err
 }
 
-// route starts the pool at the sized count, unless the operator gave another.
-func route(ctx context.Context, s *server.Server, job Job, measured *measure.Report, sizing *plan.Sizing) error {
-	count, err := s.StartingCount(ctx, job.Pool)
+// allowedCount is the sized count, unless the operator gave another, or why it must not be started.
+func allowedCount(s *server.Server, job Job, measured *measure.Report, sizing *plan.Sizing) (int, error) {
+	count, err := s.StartingCount(job.Pool, sizing)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	var unfit, unfounded error
 	if measured.Fits != nil {
@@ -154,10 +161,14 @@ func route(ctx context.Context, s *server.Server, job Job, measured *measure.Rep
 	}
 	switch {
 	case unfounded != nil:
-		return errors.Join(unfit, unfounded)
+		return 0, errors.Join(unfit, unfounded)
 	case unfit != nil:
-		return fmt.Errorf("%w. The measurement is kept: `muster size` with a lower peak, or `muster serve --replicas N`, goes on from it", unfit)
+		return 0, fmt.Errorf("%w. The measurement is kept: `muster size` with a lower peak, or `muster serve --replicas N`, goes on from it", unfit)
 	}
+	return count, nil
+}
+
+func route(ctx context.Context, s *server.Server, job Job, count int, sizing *plan.Sizing) (err error) {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}

@@ -2,10 +2,8 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"muster/internal/config"
 	"muster/internal/engine"
@@ -24,80 +22,79 @@ const acceptedKey = "accepted"
 // the steps before. It is never changed once published.
 type basis struct {
 	given config.Pool
-	// latest is the newest measurement, and measurement the same if it is of
-	// this pool's engine. Any of the three artifacts may be nil.
-	latest, measurement *measure.Measurement
-	sizing              *plan.Sizing
-	// counted is the sizing that gave the replica count. A newer one changes the
-	// count only at a restart or a reload, since `size` is no change to the pool.
-	counted  *plan.Sizing
+	artifacts
+	// sizing is the one that the pool is held against: by a deploy, a drill and the warnings.
+	sizing   *plan.Sizing
 	accepted []string
+	// stored is the choice as the store last had it, and read names what the artifacts were chosen from.
+	stored choice
+	read   string
 
 	settings config.Pool
 }
 
-// readBasis is the basis at a start or a reload, when the newest sizing gives the count.
-func (s *Server) readBasis(ctx context.Context, given config.Pool, running engine.Identity) (*basis, error) {
-	// The count is judged as at a start, with no engine known. Otherwise a reload
-	// after the deploy of another model would shrink the pool to the default of one.
-	b, err := basis{given: given}.reread(ctx, s.store, engine.Identity{})
-	if err != nil {
-		return nil, err
-	}
-	b.counted = b.sizing
-	return b.reread(ctx, s.store, running)
+// startingBasis is the basis of a pool that is about to start. running is zero
+// until one of its replicas has served.
+func (s *Server) startingBasis(ctx context.Context, given config.Pool, running engine.Identity) (*basis, error) {
+	b := basis{given: given}
+	b.choice = recordedChoice(ctx, s.store, &given)
+	return b.reread(ctx, s.store, present{engine: running}, starting)
 }
 
-// reread returns the basis with what the store holds now. running is the pool's
-// engine, or zero before any replica has served.
-func (b basis) reread(ctx context.Context, thread *store.Store, running engine.Identity) (*basis, error) {
-	name := b.given.Name
-	latest, measureErr := measure.Latest(ctx, thread, name)
-	sizing, sizeErr := plan.Latest(ctx, thread, name)
-	state, stateErr := thread.State(ctx, name, acceptedKey)
-	if b.accepted = nil; stateErr == nil {
-		stateErr = json.Unmarshal(state, &b.accepted)
-	}
-	for _, err := range []error{measureErr, sizeErr, stateErr} {
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return nil, fmt.Errorf("read the artifacts of pool %s: %w", name, err)
+// present is what is known of a pool's replicas. Any part may be zero.
+type present struct {
+	engine  engine.Identity
+	command []string
+	count   int
+}
+
+func (p *servedPool) present() present {
+	identity, _ := p.pool.Identity()
+	return present{engine: identity, command: p.rollout.Spec().Command, count: p.rollout.Status().Desired}
+}
+
+// reread returns the basis with what the store holds now.
+func (b basis) reread(ctx context.Context, thread *store.Store, now present, when occasion) (_ *basis, err error) {
+	name, stored := b.given.Name, b.stored
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("read the artifacts of pool %s: %w", name, err)
 		}
+	}()
+	b.accepted, stored.Runs = nil, measure.Running{Version: stored.Runs.Version}
+	kinds := []store.Kind{store.KindMeasurement, store.KindSizing, store.KindRedaction, store.KindStore}
+	newest, err := thread.List(ctx, store.Query{Kinds: kinds, Limit: 1})
+	if err = errors.Join(err, readState(ctx, thread, name, acceptedKey, &b.accepted), readState(ctx, thread, name, choiceKey, &stored)); err != nil {
+		return nil, err
 	}
-	b.latest, b.measurement, b.sizing = latest, latest, sizing
-	if latest != nil && !b.describes(latest, running) {
-		b.measurement = nil
+	before := b.choice
+	if !stored.equal(b.stored) { // The last server, or the leader, has chosen.
+		before, b.stored = stored, stored
 	}
-	switch m, err := sizedFrom(ctx, thread, sizing); {
-	case err != nil:
-		return nil, fmt.Errorf("read the measurement that pool %s was sized from: %w", name, err)
-	case m != nil && !b.describes(m, running):
-		b.sizing = nil
+	runs := subjectOf(b.given.Command)
+	if hasChildren(&b.given) && len(now.command) > 0 {
+		runs = subjectOf(now.command)
+	} else if runs.Version == before.Command {
+		runs = before.Runs
+	}
+	if runs.Engine = now.engine; now.engine.Kind == "" && runs.Version == b.choice.Runs.Version {
+		runs.Engine = b.choice.Runs.Engine // A pool with no replica serving is still what it was.
+	}
+	read := fmt.Sprint(runs.Version, runs.Engine)
+	for _, entry := range newest {
+		read += fmt.Sprint(entry.ID)
+	}
+	if when != serving || read != b.read || !before.equal(b.choice) {
+		if b.artifacts, err = choose(ctx, thread, &b.given, runs, before, when); err != nil {
+			return nil, err
+		}
+		b.read = read
+	}
+	// A sizing that is held back will do if there is no other, or if `scale` has given the pool its count.
+	if b.sizing = b.offeredSizing; b.counted != nil && !b.outlived && (b.sizing == nil || b.sizing.Replicas != now.count) {
+		b.sizing = b.counted
 	}
 	return b.settled(), nil
-}
-
-// sizedFrom is the measurement that a sizing rests on, which need not be the
-// newest. It is nil if there is none, or if it was redacted or never recorded.
-func sizedFrom(ctx context.Context, thread *store.Store, z *plan.Sizing) (*measure.Measurement, error) {
-	if z == nil || z.Measurement == nil || z.Measurement.Entry == 0 {
-		return nil, nil
-	}
-	entry, err := thread.Get(ctx, z.Measurement.Entry)
-	if err != nil || entry.RedactedBy != 0 {
-		return nil, err
-	}
-	return measure.FromEntry(entry)
-}
-
-// describes reports whether m is of this pool's engine and model. The figures of
-// another version are stale but useful; those of another model, or of the demo,
-// would do harm.
-func (b *basis) describes(m *measure.Measurement, running engine.Identity) bool {
-	if running.Kind != "" {
-		return running.Kind == m.Engine.Kind && running.Lists(m.Engine.Model)
-	}
-	command := b.given.Command
-	return !m.Simulated || len(command) == 0 || len(command) > 1 && command[1] == "sim" || slices.Equal(m.Command, config.MaskCommand(command))
 }
 
 func (b basis) settled() *basis {
@@ -105,8 +102,8 @@ func (b basis) settled() *basis {
 	if m := b.measurement; m != nil {
 		artifact := config.Artifact{Kind: string(store.KindMeasurement), Entry: m.Entry, Target: m.Target, PerReplica: m.Rate}
 		// If nothing missed, the engine can hold more than was seen. And a looser
-		// target than the measured one allows more too.
-		if m.Binding != "" && (b.given.Target.IsZero() || b.given.Target.String() == m.Target.String()) {
+		// target than the measured one allows more too, as other flags may.
+		if m.Binding != "" && b.match != measure.OtherFlags && (b.given.Target.IsZero() || b.given.Target.String() == m.Target.String()) {
 			artifact.Concurrency = m.Concurrency
 		}
 		b.settings = b.settings.Underlay(artifact)
@@ -150,25 +147,48 @@ func (b *basis) flags() rollout.Flags {
 	flags := rollout.FlagsOf(b.settings)
 	// Even a pool that scales to zero starts one, which shows that it can.
 	flags.Replicas = max(flags.Replicas, 1)
+	flags.Unsized = b.counted == nil && b.latestSizing != nil && !b.given.Given("replicas")
 	if c := &b.settings; c.Autoscale.Enabled() && !c.AutoscaleDryRun {
 		flags.Replicas = min(max(flags.Replicas, c.Autoscale.Min), c.Autoscale.Max)
 	}
 	return flags
 }
 
-// StartingCount is how many replicas Start would start for a pool, by its
-// settings and the artifacts that the store holds now. It is zero if they are
-// all given by URL.
-func (s *Server) StartingCount(ctx context.Context, pool string) (int, error) {
+// StartingCount is how many replicas Start would start for a pool, once z is its
+// sizing. It is zero if they are all given by URL.
+func (s *Server) StartingCount(pool string, z *plan.Sizing) (int, error) {
 	given, err := s.given.Load().Pool(pool)
 	if err != nil || len(given.Command) == 0 {
 		return 0, err
 	}
-	b, err := s.readBasis(ctx, *given, engine.Identity{})
-	if err != nil {
-		return 0, err
+	return basis{given: *given, artifacts: artifacts{counted: z}}.settled().flags().Replicas, nil
+}
+
+// unused says which newer artifacts the pool does not use, and why.
+func (b *basis) unused(desired int) (found []measure.Mismatch) {
+	warn := func(topic, format string, a ...any) {
+		found = append(found, measure.Mismatch{What: topic, Message: fmt.Sprintf(format, a...)})
 	}
-	return b.flags().Replicas, nil
+	switch m := b.latest; {
+	case b.offered != nil && b.offered != b.measurement:
+		warn("held measurement", "measurement #%d was made beside the serving pool, so it is not used until `muster reload`", b.offered.Entry)
+	case m == nil || b.measurement != nil:
+	case m.Match(b.choice.Runs) == measure.OtherEngine:
+		warn("engine", "measurement #%d is of %s, which this pool does not run, so it is not used; run `muster measure` again", m.Entry, m.Engine)
+	default:
+		warn("engine", "measurement #%d is of other flags than this pool runs, so it is not used; run `muster measure` again", m.Entry)
+	}
+	switch z := b.offeredSizing; {
+	case desired == 0 || b.settings.Autoscale.Enabled() || b.undecided:
+	case z == nil && b.counted == nil && b.flags().Unsized:
+		warn("count", "sizing #%d was made on another command or model, so it does not give the count; measure and size this one, or give --replicas", b.latestSizing.Entry)
+	case z == nil:
+	case z != b.counted && z.Replicas != desired && hasChildren(&b.given) && !b.given.Given("replicas") && (b.counted == nil || b.counted.Replicas != z.Replicas):
+		warn("held sizing", "sizing #%d calls for %d replicas, and the pool has %d; `muster reload` applies it", z.Entry, z.Replicas, desired)
+	case z.Replicas > desired:
+		warn("count", "sizing #%d calls for %d replicas, and the pool has %d", z.Entry, z.Replicas, desired)
+	}
+	return found
 }
 
 // base is the sized count without its headroom, or zero.

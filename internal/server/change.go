@@ -18,7 +18,7 @@ import (
 // Change makes one change, and returns when it is complete.
 func (s *Server) Change(ctx context.Context, by rollout.By, req api.ChangeRequest) (api.Outcome, error) {
 	if req.Action == api.Reload {
-		return outcome(s.reload(ctx, by))
+		return outcome(s.reload(ctx, by, applying))
 	}
 	p, err := s.findPool(req.Pool)
 	if err != nil {
@@ -173,7 +173,7 @@ func (p *servedPool) measureMember(ctx context.Context, by rollout.By, req api.C
 		return api.Outcome{}, err
 	}
 	job := measure.Job{
-		Options: options, URL: r.URL, Replica: r.Name, Version: r.Version, Engine: p.engine,
+		Options: options, URL: r.URL, Replica: r.Name, Version: r.Version, Engine: p.engine.Now(),
 		Store: p.server.store, Pool: p.name, Actor: by.Actor, Why: by.Why, Progress: by.Progress,
 	}
 	if r.Version != "" {

@@ -18,7 +18,7 @@ func (s *Server) Check(ctx context.Context, by rollout.By, pool string) (*check.
 	}
 	traffic := p.traffic()
 	report, err := check.Run(ctx, check.Subject{
-		Replicas: p.pool.Status().Replicas, Accepted: p.basis.Load().accepted, Engine: p.engine,
+		Replicas: p.pool.Status().Replicas, Accepted: p.basis.Load().accepted, Engine: p.engine.Now(),
 		RouterURL: traffic.URL, Key: traffic.Key, Model: traffic.Model, RouterTLS: traffic.TLS, Progress: by.Progress,
 	})
 	if report == nil {

@@ -44,6 +44,8 @@ type servedPool struct {
 	outgrown atomic.Pointer[config.Rate]
 	// warned holds the topics of the warnings already given; under Server.settling.
 	warned []string
+	// undecided is set until settleStart has chosen the sizing; under Server.settling.
+	undecided bool
 
 	// markReady says that the pool has first reached its strength, or failed to.
 	markReady func()
@@ -61,11 +63,12 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	if p.engine, err = engineOptions(&given); err != nil {
 		return nil, err
 	}
-	b, err := s.readBasis(ctx, given, engine.Identity{})
+	b, err := s.startingBasis(ctx, given, engine.Identity{})
 	if err != nil {
 		return nil, err
 	}
 	p.basis.Store(b)
+	p.undecided = b.undecided
 	if given.RecordTrace != "" {
 		if p.trace, err = workload.NewRecorder(given.RecordTrace, given.RecordTraceBytes); err != nil {
 			return nil, err
@@ -80,7 +83,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	})
 	p.rollout, err = rollout.New(rollout.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
-		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.TLS },
+		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.Now().TLS },
 		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Routers: p.routers(),
 	})
 	if err == nil {
@@ -98,7 +101,7 @@ func newFleet(dir string, settings config.Pool) (fleet.Fleet, error) {
 
 // engineOptions reads what is needed to reach a pool's replicas.
 func engineOptions(settings *config.Pool) (options engine.Options, err error) {
-	options.Model = settings.Model
+	options.Model, options.Renewed = settings.Model, new(atomic.Pointer[engine.Credentials])
 	if options.Key, err = settings.EngineKey.Read(); err == nil {
 		options.TLS, err = settings.ReplicaTLS.Load()
 	}
@@ -129,7 +132,10 @@ func (p *servedPool) start() {
 // awaitReady must follow start.
 func (p *servedPool) awaitReady(ctx context.Context) error {
 	defer p.markReady()
-	return p.rollout.AwaitReady(ctx)
+	if err := p.rollout.AwaitReady(ctx); err != nil {
+		return err
+	}
+	return p.settleStart(ctx)
 }
 
 // stop drains and stops the replicas, unless they are to be kept, and then the
@@ -186,12 +192,12 @@ func (s *Server) poolNamed(name string) *servedPool {
 func (s *Server) setPools(pools []*servedPool) {
 	backends := make([]router.Backend, len(pools))
 	for i, p := range pools {
-		b := p.basis.Load()
+		b, reach := p.basis.Load(), p.engine.Now()
 		p.pool.Configure(b.poolSettings())
 		s.telemetry.SetPool(p.name, b.settings.Target)
 		backends[i] = router.Backend{
 			Pool: p.pool, Model: b.settings.Model, Aliases: b.settings.Aliases,
-			EngineKey: p.engine.Key, TLS: p.engine.TLS, AllowFields: b.settings.AllowFields, ScalesToZero: b.scalesToZero(),
+			EngineKey: reach.Key, TLS: reach.TLS, AllowFields: b.settings.AllowFields, ScalesToZero: b.scalesToZero(),
 			Responses: responseLimits(b.settings),
 		}
 	}

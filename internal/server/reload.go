@@ -19,16 +19,18 @@ import (
 type ReloadReport struct {
 	Summary string          `json:"summary"`
 	Changes []config.Change `json:"changes"`
+	// Effects says, in sentences, which artifacts and renewed files were taken up.
+	Effects []string `json:"effects,omitempty"`
 }
 
 // Hangup reloads the file in the background, as SIGHUP asks.
 func (s *Server) Hangup() { s.reloadAlone("it received SIGHUP") }
 
-// reloadAlone concerns no other router.
+// reloadAlone concerns no other router, and applies no artifact that is held back.
 func (s *Server) reloadAlone(why string) {
 	run := func(ctx context.Context, by rollout.By, _ api.ChangeRequest) (api.Outcome, error) {
 		by.Progress = s.opt.By.Progress
-		report, err := s.reload(ctx, by)
+		report, err := s.reload(ctx, by, serving)
 		if err != nil {
 			s.opt.Warn(err.Error())
 		} else {
@@ -43,9 +45,14 @@ func (s *Server) reloadAlone(why string) {
 
 // reload takes up the file as it is now. Everything is checked before anything
 // changes; then settings apply at once, and replicas follow by draining.
-func (s *Server) reload(ctx context.Context, by rollout.By) (ReloadReport, error) {
+func (s *Server) reload(ctx context.Context, by rollout.By, when occasion) (ReloadReport, error) {
+	select {
+	case <-s.serves: // `up` may still be measuring.
+	case <-ctx.Done():
+		return ReloadReport{}, fmt.Errorf("nothing was reloaded: %w", context.Cause(ctx))
+	}
 	before := s.Config().Pools
-	changes, steps, err := s.takeUp(ctx, by)
+	report, steps, err := s.takeUp(ctx, by, when)
 	if err != nil {
 		return ReloadReport{}, fmt.Errorf("nothing was reloaded: %w", err)
 	}
@@ -56,7 +63,8 @@ func (s *Server) reload(ctx context.Context, by rollout.By) (ReloadReport, error
 	}
 	working.Wait()
 
-	return ReloadReport{Summary: reloadSummary(changes, before, s.Config().Pools), Changes: changes}, errors.Join(errs...)
+	report.Summary = strings.Join(append([]string{reloadSummary(report.Changes, before, s.Config().Pools)}, report.Effects...), " ")
+	return report, errors.Join(errs...)
 }
 
 // reloadSummary names a pool that came or went, in place of all its keys.
@@ -81,22 +89,28 @@ func reloadSummary(changes []config.Change, before, after []config.Pool) string 
 }
 
 // takeUp puts the new settings in force, and returns the slow work that follows from them.
-func (s *Server) takeUp(ctx context.Context, by rollout.By) (changes []config.Change, steps []func() error, err error) {
+func (s *Server) takeUp(ctx context.Context, by rollout.By, when occasion) (report ReloadReport, steps []func() error, err error) {
 	s.settling.Lock()
 	defer s.settling.Unlock()
-	if len(s.allPools()) == 0 {
-		return nil, nil, errors.New("the server is not serving yet")
-	}
 	next, err := s.opt.Reload()
 	if err != nil {
-		return nil, nil, err
+		return report, nil, err
 	}
-	pools, bases, err := s.prepare(ctx, next)
+	pools, bases, err := s.prepare(ctx, next, when)
 	if err != nil {
-		return nil, nil, err
+		return report, nil, err
+	}
+	renewed, err := s.renewals(pools, func(*servedPool, string) bool { return when == applying })
+	if err != nil {
+		return report, nil, err
+	}
+	for _, r := range renewed {
+		r.apply()
+		report.Effects = append(report.Effects, "Loaded "+r.what+".")
 	}
 	before, old := s.Config().InForce(), s.allPools()
 	for i, p := range pools {
+		report.Effects = append(report.Effects, p.effects(bases[i])...)
 		p.basis.Store(bases[i])
 		if !slices.Contains(old, p) {
 			p.start()
@@ -117,11 +131,32 @@ func (s *Server) takeUp(ctx context.Context, by rollout.By) (changes []config.Ch
 			steps = append(steps, func() error { return p.retire(by) })
 		}
 	}
-	return s.Config().InForce().Since(before).Changes, steps, nil
+	for _, effect := range report.Effects {
+		by.Progress(effect)
+	}
+	report.Changes = s.Config().InForce().Since(before).Changes
+	return report, steps, nil
+}
+
+// effects says what the artifacts that are new in next will do to the pool.
+func (p *servedPool) effects(next *basis) (lines []string) {
+	now := p.basis.Load()
+	if m := next.measurement; m != nil && (now.measurement == nil || now.measurement.Entry != m.Entry) {
+		lines = append(lines, p.named(fmt.Sprintf("Measurement #%d now applies: %s", m.Entry, m.Summary())))
+	}
+	if z := next.counted; z != nil && (now.counted == nil || now.counted.Entry != z.Entry) {
+		from, to := p.rollout.Status().Count, next.flags().Replicas
+		count := fmt.Sprintf("the count goes from %d to %d", from, to)
+		if from == to || now.flags().Replicas == to {
+			count = "the count stays as it is"
+		}
+		lines = append(lines, p.named(fmt.Sprintf("Sizing #%d now applies, and %s.", z.Entry, count)))
+	}
+	return lines
 }
 
 // prepare checks next against what runs, and builds its new pools.
-func (s *Server) prepare(ctx context.Context, next *config.Config) (pools []*servedPool, bases []*basis, err error) {
+func (s *Server) prepare(ctx context.Context, next *config.Config, when occasion) (pools []*servedPool, bases []*basis, err error) {
 	if err := errors.Join(next.CheckServable(), s.given.Load().CheckReload(next)); err != nil {
 		return nil, nil, err
 	}
@@ -129,7 +164,7 @@ func (s *Server) prepare(ctx context.Context, next *config.Config) (pools []*ser
 		p := s.poolNamed(given.Name)
 		var b *basis
 		if p != nil {
-			b, err = p.prepare(ctx, given)
+			b, err = p.prepare(ctx, given, when)
 		} else if p, err = s.newPool(ctx, given); err == nil {
 			b = p.basis.Load()
 		}
@@ -141,9 +176,10 @@ func (s *Server) prepare(ctx context.Context, next *config.Config) (pools []*ser
 	return pools, bases, nil
 }
 
-func (p *servedPool) prepare(ctx context.Context, given config.Pool) (*basis, error) {
-	running, _ := p.pool.Identity()
-	b, err := p.server.readBasis(ctx, given, running)
+func (p *servedPool) prepare(ctx context.Context, given config.Pool, when occasion) (*basis, error) {
+	next := *p.basis.Load()
+	next.given, next.read = given, ""
+	b, err := next.reread(ctx, p.server.store, p.present(), when)
 	if err != nil {
 		return nil, err
 	}

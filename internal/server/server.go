@@ -4,12 +4,10 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"os"
 	"sync"
@@ -67,33 +65,15 @@ type Server struct {
 	failed context.Context
 	fail   context.CancelCauseFunc
 
+	// unrenewed is the warning of a certificate or key that cannot be read again, or nil.
+	unrenewed atomic.Pointer[string]
+	// serves is closed once Start has set the pools.
+	serves chan struct{}
 	// settling is held while the set of pools or their settings change.
 	settling sync.Mutex
 	pools    atomic.Pointer[[]*servedPool]
 	// given is what the flags and the file say, without the artifacts.
 	given atomic.Pointer[config.Config]
-}
-
-type port struct {
-	listener net.Listener
-	tls      *tls.Config
-}
-
-func openPort(flag, address string, pair config.KeyPair) (p port, err error) {
-	if p.tls, err = pair.Load(); err == nil {
-		p.listener, err = listen(flag, address)
-	}
-	return p, err
-}
-
-func (p port) url() string { return api.LocalURL(p.listener.Addr(), p.tls != nil) }
-
-// certificate is the port's, in DER, or nil.
-func (p port) certificate() []byte {
-	if p.tls == nil {
-		return nil
-	}
-	return p.tls.Certificates[0].Certificate[0]
 }
 
 // Open claims the state folder, opens the store and claims both ports. It serves
@@ -103,7 +83,7 @@ func Open(ctx context.Context, opt Options) (*Server, error) {
 	if err := opt.Config.CheckServable(); err != nil {
 		return nil, err
 	}
-	s := &Server{opt: opt, started: time.Now()}
+	s := &Server{opt: opt, started: time.Now(), serves: make(chan struct{})}
 	s.routerName = sync.OnceValue(func() string { return cluster.Name(opt.Config.Dir) })
 	s.given.Store(opt.Config)
 	s.pools.Store(&[]*servedPool{})
@@ -186,6 +166,7 @@ func (s *Server) Start(ctx context.Context) error {
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	s.setPools(pools)
+	close(s.serves)
 	s.recordRemovals(ctx)
 	s.recordSettings(ctx, s.opt.By)
 
@@ -193,6 +174,7 @@ func (s *Server) Start(ctx context.Context) error {
 	s.spawn("refresh tokens", s.guard.Run)
 	s.background.Go(func() { s.telemetry.Run(s.running) })
 	s.background.Go(s.followArtifacts)
+	s.background.Go(s.followCredentials)
 	s.background.Go(s.sweepResponses)
 	s.background.Go(func() { s.store.KeepSecrets(s.running) })
 	s.background.Go(s.padHeap)

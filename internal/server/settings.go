@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// artifactInterval is how soon a running server uses a new measurement.
+	// artifactInterval is how soon a running server sees a new artifact, or a renewed certificate.
 	artifactInterval = 2 * time.Second
 	// storeTimeout keeps a locked store from holding anything up for long.
 	storeTimeout = 5 * time.Second
@@ -30,7 +30,7 @@ func (s *Server) Config() *config.Config {
 	return &cfg
 }
 
-// followArtifacts takes up what `measure` and `size` write while the server runs.
+// followArtifacts follows what `measure` and `size` write while the server runs.
 func (s *Server) followArtifacts() {
 	ticker := time.NewTicker(artifactInterval)
 	defer ticker.Stop()
@@ -43,6 +43,7 @@ func (s *Server) followArtifacts() {
 				p.compareDemand(s.running)
 			}
 		case <-s.running.Done():
+			s.lastLook()
 			return
 		case now := <-ticker.C:
 			s.refresh(s.running)
@@ -62,15 +63,65 @@ func (s *Server) refresh(ctx context.Context) {
 	defer cancel()
 	before := s.Config().InForce()
 	for _, p := range s.allPools() {
-		running, _ := p.pool.Identity()
-		if b, err := p.basis.Load().reread(ctx, s.store, running); err == nil {
-			p.setBasis(b)
-		}
+		p.refreshBasis(ctx)
 		p.giveNewWarnings()
 	}
 	if len(s.Config().InForce().Since(before).Changes) > 0 {
 		s.recordSettings(ctx, rollout.By{Actor: store.Muster, Why: "the measurement that applies has changed"})
 	}
+}
+
+func (p *servedPool) refreshBasis(ctx context.Context) {
+	if p.undecided {
+		return
+	}
+	if b, err := p.basis.Load().reread(ctx, p.server.store, p.present(), serving); err == nil {
+		p.setBasis(b)
+		p.keepChoice(ctx)
+	}
+}
+
+// lastLook keeps the next start from taking a look of the last seconds for a decision.
+func (s *Server) lastLook() {
+	s.settling.Lock()
+	defer s.settling.Unlock()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.running), time.Second)
+	defer cancel()
+	for _, p := range s.allPools() {
+		p.refreshBasis(ctx)
+	}
+}
+
+// keepChoice stores the choice of artifacts. If it cannot, the next refresh tries again.
+func (p *servedPool) keepChoice(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if b := *p.basis.Load(); !p.undecided && !b.choice.equal(b.stored) && p.putState(ctx, choiceKey, store.Encode(b.choice)) == nil {
+		b.stored = b.choice
+		p.basis.Store(&b)
+	}
+}
+
+// settleStart judges the artifacts by the engine that has now served. A sizing that
+// rests on the measurement of a URL can give the count only then.
+func (p *servedPool) settleStart(ctx context.Context) error {
+	s := p.server
+	s.settling.Lock()
+	var apply func(context.Context, rollout.By) (rollout.ChangeReport, error)
+	if p.undecided {
+		p.undecided = false
+		if b, err := s.startingBasis(ctx, p.basis.Load().given, p.present().engine); err == nil {
+			p.setBasis(b)
+			s.recordSettings(ctx, s.opt.By)
+			apply = p.rollout.Reload(b.flags())
+		}
+	}
+	s.settling.Unlock()
+	if apply == nil {
+		return nil
+	}
+	_, err := apply(ctx, s.opt.By)
+	return err
 }
 
 func (p *servedPool) setBasis(b *basis) {
@@ -87,6 +138,7 @@ func (s *Server) recordSettings(ctx context.Context, by rollout.By) {
 		if !p.leads() {
 			continue
 		}
+		p.keepChoice(ctx)
 		b, listing := p.basis.Load(), all.ForPool(p.name)
 		// With no earlier listing to be read, the entry has no diff.
 		if last, err := s.store.Latest(ctx, p.name, store.KindConfiguration); err == nil {

@@ -18,6 +18,7 @@ const adminFarewell = time.Second
 // get an error, and the replicas are stopped all the same.
 func (s *Server) Close(hurry context.Context) error {
 	if s.router == nil {
+		s.changes.Close()
 		return s.release()
 	}
 	// First, or a deploy would take the end of its context for an abort.
