@@ -35,6 +35,13 @@ func (r *reader) demand() (d *Demand, err error) {
 	columns, err := r.valueColumns()
 	switch {
 	case err != nil:
+		// What the question shows of the times may rest on their spelling, so that is settled first.
+		err = cmp.Or(r.each(func(row table.Row) error {
+			if _, err := r.timeOf(row); err != nil || r.rows < len(r.Sample) || r.cells.Doubt() != nil {
+				return err
+			}
+			return errEnough
+		}), err)
 	case columns != nil:
 		d, err = r.series(columns)
 	default:
