@@ -16,6 +16,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/engine"
 	"muster/internal/load"
+	"muster/internal/pause"
 	"muster/internal/pool"
 	"muster/internal/rollout"
 	"muster/internal/router"
@@ -45,6 +46,7 @@ type rig struct {
 	replicas map[string]*sim.Replica
 	// probeAt sends the probes for one address to another.
 	probeAt  map[string]string
+	frozen   sync.Map // of URLs
 	started  int
 	faults   []string
 	released bool
@@ -70,7 +72,7 @@ func (g *rig) start() {
 	g.pool = pool.New(pool.Options{Name: "test", Settings: g.settings, Connect: func(url string) pool.Engine {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		return engine.NewClient(cmp.Or(g.probeAt[url], url), engine.Options{})
+		return stoppable{engine.NewClient(cmp.Or(g.probeAt[url], url), engine.Options{}), g, url}
 	}})
 	ctx, stop := context.WithCancel(context.Background())
 	var parts sync.WaitGroup
@@ -163,8 +165,25 @@ func (g *rig) AwaitStrength(context.Context) error {
 	return nil
 }
 
+// stoppable answers no probe while its replica is frozen, as after SIGSTOP.
+type stoppable struct {
+	*engine.Client
+	rig *rig
+	url string
+}
+
+func (s stoppable) Probe(ctx context.Context) error {
+	for {
+		if _, frozen := s.rig.frozen.Load(s.url); !frozen || !pause.For(ctx, 10*time.Millisecond) {
+			return s.Client.Probe(ctx)
+		}
+	}
+}
+
 func (g *rig) Freeze(_ context.Context, name string) error {
-	g.injure("freeze", name).Freeze()
+	replica := g.injure("freeze", name)
+	replica.Freeze()
+	g.frozen.Store(replica.URL, true)
 	return nil
 }
 
@@ -174,7 +193,9 @@ func (g *rig) Slow(_ context.Context, name string, factor float64) error {
 }
 
 func (g *rig) Thaw(_ context.Context, name string) error {
-	g.injure("thaw", name).Thaw()
+	replica := g.injure("thaw", name)
+	replica.Thaw()
+	g.frozen.Delete(replica.URL)
 	return nil
 }
 

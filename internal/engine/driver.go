@@ -102,6 +102,12 @@ type Traits struct {
 	// StopTime is how long it may need to end after SIGTERM although it is
 	// idle; zero if it ends at once.
 	StopTime time.Duration
+	// LoadsAdapters is set if it can gain and lose models while it serves.
+	LoadsAdapters bool
+	// ProbeGenerates is set if its health route waits for a token.
+	ProbeGenerates bool
+	// Precompiled is set if it builds no kernel on first use.
+	Precompiled bool
 }
 
 // drivers is in the order in which their marks are tried.

@@ -65,8 +65,13 @@ func Describe(differences []Difference) string {
 
 type trait struct{ field, value string }
 
-// listedTraits are those that every record holds.
+// listedTraits are those that every record holds. An adapter that a request has
+// to name is not among them, since it may come and go while the replica serves.
 func (a Identity) listedTraits() []trait {
+	return a.listedTraitsWith(slices.DeleteFunc(slices.Clone(a.Adapters), func(name string) bool { return slices.Contains(a.Models, name) }))
+}
+
+func (a Identity) listedTraitsWith(adapters []string) []trait {
 	model, context := a.Model, ""
 	if plain := a.Kind.driver().plainName; plain != nil {
 		model = plain(model)
@@ -81,7 +86,7 @@ func (a Identity) listedTraits() []trait {
 		{"context length", context},
 		{"template", a.Template},
 		{"weights", a.Weights},
-		{"adapters", strings.Join(slices.Sorted(slices.Values(a.Adapters)), ", ")},
+		{"adapters", strings.Join(slices.Sorted(slices.Values(adapters)), ", ")},
 	}
 }
 
@@ -123,11 +128,11 @@ func digestOf(traits []trait) string {
 }
 
 // Accepted reports whether the operator has allowed a to differ from its pool.
-// A stored fingerprint may cover the listed traits alone, and then it excuses
-// only a replica that differs in those.
+// A stored fingerprint may cover the listed traits alone, with every adapter, and
+// then it excuses only a replica that differs in those.
 func (a Identity) Accepted(pool Identity, accepted []string) bool {
-	listed := a.listedFingerprint()
-	return slices.Contains(accepted, a.Fingerprint()) || listed != pool.listedFingerprint() && slices.Contains(accepted, listed)
+	listed := digestOf(a.listedTraitsWith(a.Adapters))
+	return slices.Contains(accepted, a.Fingerprint()) || listed != digestOf(pool.listedTraitsWith(pool.Adapters)) && slices.Contains(accepted, listed)
 }
 
 // Lists reports whether the engine lists a model or adapter by this name.

@@ -19,7 +19,7 @@ const LlamaCpp Kind = "llama.cpp"
 func init() {
 	register(driver{
 		kind:   LlamaCpp,
-		Traits: Traits{State: "slots that a client can name (id_slot, X-Conversation-Id)"},
+		Traits: Traits{State: "slots that a client can name (id_slot, X-Conversation-Id)", Precompiled: true},
 		owner:  "llamacpp", describe: describeLlamaCpp, observe: observeOdds,
 		render: func(ctx context.Context, c *Client, _ Identity, chat conversation) (string, error) {
 			reply, err := c.post(ctx, "/apply-template", chat)

@@ -16,7 +16,7 @@ const Ollama Kind = "ollama"
 // The manifest's digest covers its weights, template, parser and defaults.
 func init() {
 	register(driver{
-		kind: Ollama, Traits: Traits{ChecksModel: true, OllamaAPI: true, Slots: 1},
+		kind: Ollama, Traits: Traits{ChecksModel: true, OllamaAPI: true, Slots: 1, Precompiled: true},
 		marks: []mark{{"/api/version", "version"}}, imitated: true,
 		describe: describeOllama, health: []string{"/api/version"},
 		answersTo: func(listed, name string) bool {

@@ -17,7 +17,7 @@ const VLLM Kind = "vllm"
 
 func init() {
 	register(driver{
-		kind: VLLM, Traits: Traits{ChecksModel: true}, owner: "vllm",
+		kind: VLLM, Traits: Traits{ChecksModel: true, LoadsAdapters: true}, owner: "vllm",
 		describe: describeVLLM, render: renderByTokenizing, observe: observeVLLM,
 		scrapeEvery: usualScrape,
 		gauges: map[string]figure{

@@ -14,6 +14,8 @@ import (
 type Request struct {
 	Caller   string
 	Priority int
+	// Model is the name asked for. An adapter's goes only to replicas that have it.
+	Model string
 	// Synthetic marks muster's own traffic.
 	Synthetic bool
 	// Prompt.Blocks must stay unchanged until Release.
@@ -47,6 +49,7 @@ const (
 	NoOtherReplica  Reason = "no_other_replica"
 	NoRetryBudget   Reason = "retry_budget"
 	KilledReplicas  Reason = "killed_replicas"
+	StalledReplica  Reason = "stalled_replica"
 	TooManyAttempts Reason = "too_many_attempts"
 	Stopping        Reason = "stopping"
 )
@@ -58,6 +61,7 @@ var reasonTexts = map[Reason]string{
 	NoOtherReplica:  "no other replica can take the request",
 	NoRetryBudget:   "too many requests are being retried",
 	KilledReplicas:  "two replicas died while working on this request, so it is not given to a third",
+	StalledReplica:  "this request may have stalled a replica, so it is not given to the last one that serves",
 	TooManyAttempts: "the request failed on too many replicas",
 	Stopping:        "the router is stopping",
 }
@@ -140,7 +144,7 @@ func (p *Pool) admitLocked(now time.Duration, l *Lease) Reason {
 	if p.stopped {
 		return Stopping
 	}
-	if req.Previous != nil || req.Pin != "" || p.canary.name != "" {
+	if req.Previous != nil || req.Pin != "" || p.canary.name != "" || p.adapterLocked(req.Model) != "" {
 		l.forCanary = req.Previous == nil && req.Pin == "" && p.canary.draw()
 		l.ticket.Allow = func(id schedule.ReplicaID) bool {
 			r := p.byID[id]
@@ -159,6 +163,12 @@ func (p *Pool) admitLocked(now time.Duration, l *Lease) Reason {
 func (l *Lease) fits(r *replica) bool {
 	req := &l.request
 	if req.Pin != "" && req.Pin != r.Name {
+		return false
+	}
+	if adapter := l.pool.adapterLocked(req.Model); adapter != "" && !slices.Contains(r.identity.Adapters, adapter) {
+		return false
+	}
+	if l.accusedBefore() && (r.stalledAt != 0 || r == l.pool.reserveLocked()) {
 		return false
 	}
 	if req.Resumed && req.Previous != nil {
@@ -272,7 +282,7 @@ func (p *Pool) expireStrandedLocked(now time.Duration) {
 		case l.stranded == 0:
 			l.stranded = now
 		case now-l.stranded >= wait && p.routable > 0:
-			p.withdrawLocked(l, NoOtherReplica)
+			p.withdrawLocked(l, l.strandedReason())
 		case now-l.stranded >= wait:
 			p.withdrawLocked(l, NoReplica)
 		}

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"muster/internal/config"
@@ -14,6 +15,9 @@ const (
 	strikeLimit     = 3
 	midAnswerStrike = 0.5
 	strikeForgiven  = 0.25
+	// refusalLimit is how many requests in a row a replica may turn away as busy
+	// while it takes none.
+	refusalLimit = 5
 
 	firstBackOff = 5 * time.Second
 	maxBackOff   = 5 * time.Minute
@@ -35,6 +39,10 @@ const (
 type record struct {
 	strikes     float64
 	lastFailure string
+	// refusals counts the requests that it has turned away since it last took
+	// one; the first of them came at refusingSince.
+	refusals      int
+	refusingSince time.Duration
 	// pace holds the time per output token of recent whole answers.
 	pace      ring[time.Duration]
 	pacedAt   time.Duration
@@ -51,6 +59,7 @@ func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample)
 	r := l.replica
 	if l.ending == Whole {
 		r.served++
+		r.tookAt, r.refusals = max(r.tookAt, l.started), 0
 		r.progress.Store(int64(now))
 		p.learned.generation.add(now, generationMemory, sample.E2E)
 		p.blameEarlierLocked(now, l)
@@ -62,6 +71,8 @@ func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample)
 	case Whole:
 		r.strikes = max(min(r.strikes, strikeLimit)-strikeForgiven, 0)
 		r.notePace(now, sample)
+	case Rejected:
+		r.doubted = true // It may have lost its model, or changed its key.
 	case Unreachable:
 		p.ejectDeadLocked(now, r, "could not connect: "+l.evidence)
 	case Cut, MovedOff:
@@ -96,10 +107,30 @@ func (r *replica) notePace(now time.Duration, s slo.Sample) {
 // which proves that the request was not at fault.
 func (p *Pool) blameEarlierLocked(now time.Duration, served *Lease) {
 	for l := served.request.Previous; l != nil; l = l.request.Previous {
-		if !l.blamed && (l.ending == Failed || l.ending == Cut) {
-			l.blamed = true
+		switch {
+		case l.blamed:
+		case l.ending == Failed || l.ending == Cut:
 			p.strikeLocked(now, l, 1)
+		case l.ending == Busy:
+			p.noteRefusalLocked(now, l)
 		}
+		l.blamed = true
+	}
+}
+
+// noteRefusalLocked suspects a replica that only turns requests away. It would
+// otherwise look the idlest, and be tried first for ever.
+func (p *Pool) noteRefusalLocked(now time.Duration, l *Lease) {
+	r := l.replica
+	if l.life != r.life || r.tookAt > l.started {
+		return
+	}
+	if r.refusals++; r.refusals == 1 {
+		r.refusingSince = l.started
+	}
+	working := slices.ContainsFunc(r.leases, func(held *Lease) bool { return held.firstToken != 0 || held.started < r.refusingSince })
+	if r.refusals >= refusalLimit && !working {
+		p.suspectLocked(now, r, fmt.Sprintf("it turned away %d requests in a row that other replicas then served, last with: %s", r.refusals, l.evidence))
 	}
 }
 
@@ -127,7 +158,7 @@ func (p *Pool) judgeStrikesLocked(now time.Duration, r *replica) {
 // ejectDeadLocked takes out a replica that certainly cannot serve. It comes
 // back as soon as it passes.
 func (p *Pool) ejectDeadLocked(now time.Duration, r *replica, evidence string) {
-	r.life.died = true
+	r.life.died, r.warmed = true, false
 	p.ejectLocked(now, r, evidence)
 }
 
@@ -137,7 +168,7 @@ func (p *Pool) suspectLocked(now time.Duration, r *replica, evidence string) boo
 	if r.health != HealthPassing {
 		return true
 	}
-	if r.routable && p.routable == 1 || p.routable == 0 {
+	if !p.anotherServesLocked(r) {
 		return false
 	}
 	if now-r.changedAt > maxBackOff {
@@ -147,6 +178,11 @@ func (p *Pool) suspectLocked(now time.Duration, r *replica, evidence string) boo
 	r.suspicions++
 	p.ejectLocked(now, r, evidence)
 	return true
+}
+
+// anotherServesLocked reports whether the pool would still serve without r.
+func (p *Pool) anotherServesLocked(r *replica) bool {
+	return slices.ContainsFunc(p.replicas, func(other *replica) bool { return other != r && other.sound() })
 }
 
 func (p *Pool) ejectLocked(now time.Duration, r *replica, evidence string) {

@@ -81,7 +81,9 @@ func TestNobodyIsEjectedForWhatIsNotItsFault(t *testing.T) {
 		for range 50 {
 			end(g.acquire(Request{}), Rejected)
 			end(g.acquire(Request{}), ClientLeft)
-			end(g.acquire(Request{Previous: end(g.acquire(Request{}), Busy)}), Whole)
+			// A full queue, on a replica that also answers.
+			end(g.acquire(Request{Previous: end(g.acquire(Request{Pin: "c"}), Busy)}), Whole)
+			end(g.acquire(Request{Pin: "c"}), Whole)
 			// A request that every engine answers with a 500.
 			end(g.acquire(Request{Previous: end(g.acquire(Request{}), Failed)}), Failed)
 		}

@@ -39,12 +39,14 @@ func newLineages() lineages {
 	return lineages{references: map[string]engine.Identity{}, proofs: map[string]*proof{}}
 }
 
-// proof is one lineage's continuation probe.
+// proof is what trying has shown of one lineage: above all its continuation probe.
 type proof struct {
 	running, done bool
 	// errors counts the probes that could not be run; zero once one has.
 	errors int
 	result wire.Continuation
+	// fatalWarmUps names the warm-up requests that a replica did not survive.
+	fatalWarmUps []string
 }
 
 func (f *proof) finish(result wire.Continuation, err error) {
@@ -77,6 +79,7 @@ func (p *Pool) compare(ctx context.Context, r *replica, identity engine.Identity
 	fingerprint := identity.Fingerprint()
 	changed := r.fingerprint != fingerprint
 	r.identity, r.fingerprint, r.lineage, r.heard = identity, fingerprint, r.Version+"/"+fingerprint, true
+	r.identifiedAt, r.doubted = p.now(), false
 	reference, known := p.referenceLocked(r)
 	// A reference lapses when the last replica that had it comes back as
 	// something else. It does not lapse by deaths, or an odd replica would take
@@ -99,6 +102,7 @@ func (p *Pool) compare(ctx context.Context, r *replica, identity engine.Identity
 	if reference, known = p.referenceLocked(r); elect && (!known || !p.heldLocked(reference.Fingerprint())) {
 		reference = p.electLocked(r)
 	}
+	defer p.indexAdaptersLocked()
 	return p.judgeDriftLocked(r, reference)
 }
 
@@ -145,7 +149,7 @@ func (p *Pool) electLocked(r *replica) engine.Identity {
 }
 
 func (p *Pool) judgeDriftLocked(r *replica, reference engine.Identity) error {
-	if r.fingerprint == reference.Fingerprint() || slices.Contains(p.settings.Accepted, r.fingerprint) {
+	if r.fingerprint == reference.Fingerprint() || r.identity.Accepted(reference, p.settings.Accepted) {
 		r.drift = nil
 		return nil
 	}
@@ -154,7 +158,7 @@ func (p *Pool) judgeDriftLocked(r *replica, reference engine.Identity) error {
 	if reason != r.reason && !r.gone {
 		r.health, r.reason, r.changedAt = HealthFailing, reason, p.now()
 		p.emitLocked(r, EventDrifted, reason)
-		p.announceLocked()
+		p.changedLocked(p.now(), r)
 	}
 	return errKeptOut
 }

@@ -19,6 +19,10 @@ type learned struct {
 	// prefill holds uncached prompt bytes per second of TTFT. Queueing lowers a value and
 	// a cache that muster does not know of raises it, so only a low quantile is used.
 	prefill ring[float64]
+	// calls is the same for calls that do not stream, whose whole time has to count.
+	calls ring[float64]
+	// width is the most streams that one replica has been seen to run at once.
+	width int
 	// slots is how many calls it took to keep a probe waiting on a replica that
 	// proved to be well; zero until that happens.
 	slots int

@@ -25,7 +25,8 @@ const (
 	// Rejected is the engine's refusal of the request itself, such as a 4xx or a
 	// feature that is off. Nobody is blamed.
 	Rejected Ending = "rejected"
-	// Busy is the engine's full queue. Nobody is blamed.
+	// Busy is the engine's full queue. It counts against a replica only if that
+	// has none of the pool's work, and another then serves the request.
 	Busy Ending = "busy"
 	// Unreachable is a connection that could not be made. It ejects the replica
 	// at once, and counts against no limit on retries.
@@ -95,13 +96,13 @@ type Lease struct {
 	evidence   string
 	blamed     bool
 	drainedOff bool // MovedOff by a drain's timeout, and not by a gate
-
-	// The holder's own.
-	longestGap time.Duration
+	// suspect marks an attempt that may have stalled its replica, and alone one
+	// that no other could have.
+	suspect, alone bool
 
 	// The holder writes these without the lock. lastToken is on the pool's clock.
-	lastToken  atomic.Int64
-	delivering atomic.Bool
+	lastToken, longestGap atomic.Int64
+	delivering, anchored  atomic.Bool
 
 	mu          sync.Mutex
 	interrupted error
@@ -178,7 +179,10 @@ func (l *Lease) FirstToken() {
 	}
 	l.firstToken = l.lastOutput()
 	now := p.now()
-	p.learnPrefillLocked(l)
+	l.replica.tookAt, l.replica.refusals = max(l.replica.tookAt, l.started), 0
+	if l.request.Stream {
+		p.learnPrefillLocked(l, &p.learned.prefill, l.firstToken)
+	}
 	p.blameEarlierLocked(now, l)
 	p.scheduler.FirstToken(now, &l.ticket)
 	p.dispatchLocked(now)
@@ -188,8 +192,8 @@ func (l *Lease) FirstToken() {
 // It takes no lock.
 func (l *Lease) Progress() {
 	now := l.pool.now()
-	if last := time.Duration(l.lastToken.Swap(int64(now))); last != 0 {
-		l.longestGap = max(l.longestGap, now-last)
+	if last := l.lastToken.Swap(int64(now)); last != 0 && int64(now)-last > l.longestGap.Load() {
+		l.longestGap.Store(int64(now) - last)
 	}
 	l.replica.progress.Store(int64(now))
 }
@@ -231,6 +235,9 @@ func (l *Lease) release(result Result, handedOut bool) {
 	r.leases[len(r.leases)-1] = nil
 	r.leases = r.leases[:len(r.leases)-1]
 	result.Usage.Whole = result.Ending == Whole
+	if result.Usage.Whole && !l.request.Stream {
+		p.learnPrefillLocked(l, &p.learned.calls, now)
+	}
 	p.scheduler.Finish(now, &l.ticket, result.Usage)
 	sample := l.sample(result)
 	p.judgeEndingLocked(now, l, sample)
@@ -253,7 +260,7 @@ func (l *Lease) release(result Result, handedOut bool) {
 
 func (l *Lease) sample(result Result) slo.Sample {
 	s := slo.Sample{
-		Outcome: slo.Failed, E2E: l.released - l.started, LongestGap: l.longestGap,
+		Outcome: slo.Failed, E2E: l.released - l.started, LongestGap: time.Duration(l.longestGap.Load()),
 		InputTokens: result.Usage.InputTokens, OutputTokens: result.Usage.OutputTokens,
 	}
 	s.TTFT = s.E2E

@@ -33,6 +33,8 @@ type Engine interface {
 	Identify(ctx context.Context) (engine.Identity, error)
 	Probe(ctx context.Context) error
 	Generate(ctx context.Context) error
+	WarmUp(ctx context.Context, request engine.WarmUp) error
+	ListAdapters(ctx context.Context) ([]string, error)
 	Load(ctx context.Context) (engine.Load, error)
 	CountTokens(ctx context.Context, text string) (int, error)
 	ProbeContinuation(ctx context.Context) (wire.Continuation, error)
@@ -49,6 +51,10 @@ type Options struct {
 	// Notify hears each change of a replica's health, in order and with no lock
 	// held. It must not block for long.
 	Notify func(Event)
+	// WarmUps are the operator's requests for each new process, which follow the
+	// built-in ones unless NoBuiltInWarmUp is set.
+	WarmUps         []engine.WarmUp
+	NoBuiltInWarmUp bool
 }
 
 // ErrUnknownReplica is wrapped by every call that names no member of the pool.
@@ -62,6 +68,10 @@ type Pool struct {
 	started time.Time
 	added   chan struct{} // tells Run that a replica lacks its watcher
 	events  chan Event
+
+	warmUps         []engine.WarmUp
+	noBuiltInWarmUp bool
+	cpuTimes        func(ctx context.Context, pid int) map[int32]float64
 
 	mu         sync.Mutex
 	settings   Settings
@@ -84,7 +94,11 @@ type Pool struct {
 	deferred   []func()             // run by unlock, outside the lock
 	stopped    bool
 	startup    time.Duration // of the replica that warmed last
+	lastStart  time.Duration // the same, of those that were not adopted
 	reviewedAt time.Duration
+	relistAt   time.Duration // when the latest round of Relist began, or will
+	leaks      []Leak
+	adapters   []string // of all the replicas, sorted; replaced, never edited
 }
 
 // New returns an empty pool.
@@ -96,6 +110,7 @@ func New(o Options) *Pool {
 		byID: map[schedule.ReplicaID]*replica{}, waiting: map[int64]*Lease{},
 		retries: retryBudget{tokens: maxRetryTokens}, lineages: newLineages(),
 		changed: make(chan struct{}),
+		warmUps: o.WarmUps, noBuiltInWarmUp: o.NoBuiltInWarmUp, cpuTimes: cpuTimes,
 	}
 	if p.connect == nil {
 		p.connect = func(url string) Engine { return engine.NewClient(url, engine.Options{}) }
@@ -177,6 +192,7 @@ func (p *Pool) tick() {
 		p.reviewedAt = now
 		p.judgeSpeedLocked(now)
 		for _, r := range p.replicas {
+			p.learnWidthLocked(now, r)
 			p.moveLoneStallsLocked(now, r)
 		}
 	}

@@ -50,6 +50,8 @@ type Member struct {
 	Name string
 	URL  string // the base URL, with no /v1
 	PID  int    // zero if muster does not run the process
+	// Adopted marks a process that was running before this muster was.
+	Adopted bool
 	// Version names the command or image; empty if it is unknown. An answer is
 	// never continued across versions.
 	Version string
@@ -91,6 +93,17 @@ type replica struct {
 	life *life
 	// outside is the engine's count of requests beyond ours.
 	outside int
+	// leak says why a check keeps it out of rotation, if one does.
+	leak string
+	// warmed is set once this process has been sent the warm-up requests.
+	warmed         bool
+	warmUpFailures []string
+	// tookAt is when it got the latest request that it has given output for.
+	tookAt time.Duration
+	// identifiedAt and listedAt are when it was last asked what it is, and for its
+	// adapters. doubted asks for the former ahead of time.
+	identifiedAt, listedAt time.Duration
+	doubted                bool
 
 	identity     engine.Identity
 	fingerprint  string
@@ -108,6 +121,8 @@ type life struct {
 	// died is set when the engine proved to be dead or hung, which a broken
 	// connection alone does not show.
 	died bool
+	// wasFull is set when its stall proved to be no more than a lack of slots.
+	wasFull bool
 	// checkedAt is when the last finished probe began.
 	checkedAt time.Duration
 }
@@ -131,6 +146,7 @@ func (p *Pool) Add(m Member) error {
 		recheck:    make(chan struct{}, 1), challenge: make(chan struct{}, 1),
 		lifecycle: LifecycleWanted, health: HealthWarming, reason: "starting", addedAt: now, changedAt: now,
 	}
+	r.leak = p.leakLocked(r)
 	if m.Drained || at >= 0 && p.replicas[at].lifecycle != LifecycleWanted {
 		r.lifecycle = LifecycleDrained
 	}
@@ -196,6 +212,7 @@ func (p *Pool) Remove(name string) error {
 	}
 	p.forgetLocked(r)
 	p.replicas = slices.DeleteFunc(p.replicas, func(other *replica) bool { return other == r })
+	p.indexAdaptersLocked()
 	p.announceLocked()
 	return nil
 }
@@ -242,7 +259,7 @@ func (p *Pool) announceLocked() {
 
 // publishLocked tells the scheduler whether r takes requests, and what share.
 func (p *Pool) publishLocked(now time.Duration, r *replica) {
-	routable := r.health == HealthPassing && r.lifecycle == LifecycleWanted && !r.gone && r.Unready == ""
+	routable := r.health == HealthPassing && r.lifecycle == LifecycleWanted && !r.gone && r.Unready == "" && r.leak == ""
 	switch {
 	case routable && !r.routable:
 		p.routable++

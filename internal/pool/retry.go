@@ -59,7 +59,7 @@ func historyLocked(last *Lease) (h history) {
 		if l.ending.failure() {
 			h.failures++
 		}
-		if l.ending == Cut && l.life.died {
+		if l.ending == Cut && l.life.died && (!l.stalled() || l.accused()) {
 			h.deaths++
 		}
 		if l.undecidedLocked() {
@@ -77,7 +77,7 @@ func (p *Pool) admitRetryLocked(now time.Duration, l *Lease) Reason {
 	case h.failures >= maxFailures || h.attempts >= maxAttempts:
 		return TooManyAttempts
 	case !p.worthWaitingLocked(l):
-		return NoOtherReplica
+		return l.strandedReason()
 	case h.failures > 1 && was.ending.failure() && !p.retries.spend(now):
 		return NoRetryBudget
 	}

@@ -29,6 +29,9 @@ type behaviour struct {
 	load                     *engine.Load // nil if it has no metrics
 	loadErr                  error
 	generations, proofsTaken int
+	// onWarmUp may change the behaviour, and gives the request's time and result.
+	onWarmUp func(b *behaviour, name string) (time.Duration, error)
+	warmUps  []string
 }
 
 // fakeEngine answers the pool's probes in virtual time.
@@ -88,6 +91,21 @@ func (e *fakeEngine) ProbeContinuation(ctx context.Context) (wire.Continuation, 
 	return wire.Continuation{Chat: true}, e.get().proofErr
 }
 
+func (e *fakeEngine) WarmUp(ctx context.Context, request engine.WarmUp) (err error) {
+	var takes time.Duration
+	e.set(func(b *behaviour) {
+		if b.warmUps = append(b.warmUps, request.Name); b.onWarmUp != nil {
+			takes, err = b.onWarmUp(b, request.Name)
+		}
+	})
+	pause.For(ctx, takes)
+	return err
+}
+
+func (e *fakeEngine) ListAdapters(ctx context.Context) ([]string, error) {
+	return e.get().identity.NamedAdapters(), e.Probe(ctx)
+}
+
 func (e *fakeEngine) Load(context.Context) (engine.Load, error) {
 	if b := e.get(); b.load != nil {
 		return *b.load, b.loadErr
@@ -143,11 +161,15 @@ func inRig(t *testing.T, settings Settings, names []string, test func(*rig)) {
 var abc = []string{"a", "b", "c"}
 
 func (g *rig) add(name, version string, prepare func(*behaviour)) *fakeEngine {
+	return g.addMember(Member{Name: name, URL: name, Version: version}, prepare)
+}
+
+func (g *rig) addMember(m Member, prepare func(*behaviour)) *fakeEngine {
 	g.t.Helper()
 	e := &fakeEngine{behaviour: behaviour{identity: engine.Identity{Kind: engine.VLLM, Model: "m", ContextLength: 4096}}}
 	prepare(&e.behaviour)
-	g.engines[name] = e
-	if err := g.Add(Member{Name: name, URL: name, Version: version}); err != nil {
+	g.engines[m.Name] = e
+	if err := g.Add(m); err != nil {
 		g.t.Fatal(err)
 	}
 	return e

@@ -31,6 +31,8 @@ type Settings struct {
 	// StallTimeout is zero for twice the longest gap, at least MinStallTimeout.
 	// Time for the prefill in flight is added to either.
 	StallTimeout time.Duration
+	// Startup is how long a replica took to start when it was measured.
+	Startup time.Duration
 	// NoReplicaWait is how long a request waits while no replica could take it.
 	// Zero means DefaultNoReplicaWait.
 	NoReplicaWait time.Duration

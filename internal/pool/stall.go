@@ -1,34 +1,28 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"muster/internal/config"
-	"muster/internal/engine"
 )
 
 // ErrStalled interrupts the requests of a replica that has gone silent.
 var ErrStalled = errors.New("the replica stopped making progress")
 
 const (
-	// prefillPatience is how many times its expected time a prefill may take.
-	prefillPatience = 3
-	// slowestPrefill, in prompt bytes a second, is assumed until a speed is
-	// known: about a small CPU's.
-	slowestPrefill  = 200
-	bytesPerToken   = 4
-	minPrefillBytes = 512
-	// prefillOverlap is how far into a silence a request can have arrived and
-	// still be its cause.
-	prefillOverlap = time.Second
-	// longestSilence is granted where silence proves nothing. It is also the
-	// OpenAI SDKs' own timeout.
-	longestSilence = 10 * time.Minute
-	// hungTime is how long a silence must outlast its limit before a restart is
-	// the only hope.
-	hungTime = 20 * time.Second
+	// A stalled replica is hung after startsToHung times its start-up time,
+	// within these bounds: the more a restart costs, the longer a pause may be.
+	startsToHung             = 4
+	minHungTime, maxHungTime = 30 * time.Second, 30 * time.Minute
+	// assumedStartup is for a process that was running before muster was.
+	assumedStartup = 150 * time.Second
+	// busyFactor lengthens the waits for a replica that uses the CPU. It may be
+	// compiling a kernel, but a hung engine often spins too.
+	busyFactor = 3
 	// promptAnswer is how soon an engine that is merely free answers one token.
 	promptAnswer = time.Second
 	// loneStallFactor is how many stall limits one stream may wait while others
@@ -50,19 +44,26 @@ type silence struct {
 	challenged    bool
 	challengedAt  time.Duration
 	challengedFor time.Duration // the start of the silence that was challenged
-	// stalledAt is when the silence passed its limit; zero if it has not.
-	stalledAt time.Duration
-	// stalledCalls is the number of calls that do not stream which were moved
-	// with no stream as a witness.
-	stalledCalls int
-	hung         bool
+	// stalledAt is when its requests began to move, and overdueAt when its last
+	// excuse ran out. They differ if calls have waited too long for an excuse.
+	stalledAt, overdueAt time.Duration
+	// takenCalls is the number of calls that were taken away at takenAt, with no
+	// stream as a witness.
+	takenCalls int
+	takenAt    time.Duration
+	hung       bool
 	// probeSilent says that the health probe gets no answer either.
 	probeSilent bool
+	// busy says that its processes have been using the CPU.
+	busy bool
 }
 
 func (r *replica) lastOutput() time.Duration {
 	return max(r.quietFrom, time.Duration(r.progress.Load()))
 }
+
+// sound reports whether r serves, and is not kept only for want of another.
+func (r *replica) sound() bool { return r.routable && r.stalledAt == 0 }
 
 func (p *Pool) judgeSilenceLocked(now time.Duration, r *replica) {
 	if r.gone || r.health == HealthWarming {
@@ -72,26 +73,76 @@ func (p *Pool) judgeSilenceLocked(now time.Duration, r *replica) {
 	if r.challenged && from > r.challengedFor {
 		p.endSilenceLocked(now, r, from)
 	}
-	if r.stalledAt != 0 {
-		p.followStallLocked(now, r)
-		return
-	}
 	base := p.stallTimeoutLocked(now)
-	if now-from < base/2 || len(r.leases) == 0 && !r.challenged {
-		return
-	}
 	if !r.challenged {
+		if now-from < base/2 || len(r.leases) == 0 {
+			return
+		}
 		r.challenged, r.challengedAt, r.challengedFor = true, now, from
 	}
 	// A stream whose next token is due is evidence enough: an engine that
 	// serves newcomers and not its streams is no less stalled.
-	if streams, _ := r.workInFlight(); streams == 0 {
+	if streams, _ := r.workInFlight(); streams == 0 && r.health == HealthPassing {
 		signal(r.challenge)
 	}
-	if now-from >= base && now-from >= p.silenceLimitLocked(now, r, from, base) {
+	if r.overdueAt == 0 && now-from >= base && now-from >= p.silenceLimitLocked(now, r, from, base) {
+		r.overdueAt = now
+	}
+	if r.stalledAt == 0 && (r.overdueAt != 0 || p.callsWaitTooLongLocked(now, r, from, base)) {
 		r.stalledAt = now
+		p.accuseLocked(r, from)
+	}
+	if r.stalledAt != 0 {
 		p.followStallLocked(now, r)
 	}
+}
+
+// followStallLocked pulls a stalled replica, moves the requests that may move,
+// and says when it has stayed hung.
+func (p *Pool) followStallLocked(now time.Duration, r *replica) {
+	evidence := fmt.Sprintf("no output for %v with %s in flight", config.Seconds(now-r.lastOutput()), config.Count(len(r.leases), "request"))
+	if !p.suspectLocked(now, r, evidence) {
+		r.reason = evidence + "; kept because no other replica is serving"
+	}
+	if !r.hung && r.overdueAt != 0 && now-r.overdueAt >= p.hungTimeLocked(r) {
+		r.hung = true
+		p.emitLocked(r, EventHung, evidence)
+		p.announceLocked()
+	}
+	taken := 0
+	for _, l := range r.leases {
+		// A process that has stopped whole is not at work on a request.
+		l.suspect = l.suspect && !r.frozen()
+		if p.mustLeaveLocked(now, l) {
+			l.life.died = true
+			taken++
+			p.deferred = append(p.deferred, func() { l.interrupt(ErrStalled) })
+		}
+	}
+	if streams, calls := r.workInFlight(); taken > 0 && r.takenAt == 0 {
+		if r.takenAt = now; streams == 0 && taken == len(r.leases) {
+			r.takenCalls = calls
+		}
+	}
+}
+
+// hungTimeLocked is how long a silence must outlast its excuses before a restart
+// is the better hope.
+func (p *Pool) hungTimeLocked(r *replica) time.Duration {
+	startup := r.startup
+	if r.PID == 0 {
+		startup = 0 // muster will not kill it
+	} else if r.Adopted {
+		startup = cmp.Or(max(p.lastStart, p.settings.Startup), assumedStartup)
+	}
+	return min(r.patience(max(startsToHung*startup, minHungTime)), maxHungTime)
+}
+
+func (r *replica) patience(d time.Duration) time.Duration {
+	if r.busy {
+		return busyFactor * d
+	}
+	return d
 }
 
 // moveLoneStallsLocked takes off a working replica the streams that it has
@@ -99,54 +150,10 @@ func (p *Pool) judgeSilenceLocked(now time.Duration, r *replica) {
 func (p *Pool) moveLoneStallsLocked(now time.Duration, r *replica) {
 	limit, flowing := loneStallFactor*p.stallTimeoutLocked(now), time.Duration(r.progress.Load())
 	for _, l := range r.leases {
-		if l.firstToken != 0 && !l.opaque() && flowing-l.lastOutput() >= limit {
-			p.deferred = append(p.deferred, func() { l.interrupt(ErrStalled) })
+		if l.firstToken == 0 || l.delivering.Load() {
+			continue
 		}
-	}
-}
-
-// followStallLocked pulls a stalled replica and moves its requests as soon as
-// another can take them, and says when it has stayed hung.
-func (p *Pool) followStallLocked(now time.Duration, r *replica) {
-	evidence := fmt.Sprintf("no output for %v with %d requests in flight",
-		config.Seconds(now-r.lastOutput()), len(r.leases))
-	if r.health == HealthPassing && len(r.leases) == 0 {
-		signal(r.challenge) // with no request left, nothing else can clear it
-	}
-	if r.health == HealthPassing && !p.suspectLocked(now, r, evidence) {
-		r.reason = evidence + "; kept because no other replica is serving"
-	}
-	if !r.hung && now-r.stalledAt >= p.hungTimeLocked(now, r) {
-		r.hung = true
-		p.emitLocked(r, EventHung, evidence)
-		p.announceLocked()
-	}
-	if len(r.leases) > 0 && (r.health != HealthPassing || r.hung && r.lifecycle != LifecycleWanted) {
-		if streams, calls := r.workInFlight(); streams == 0 && !r.life.died {
-			r.stalledCalls = calls
-		}
-		r.life.died = true
-		p.interruptLocked(r, ErrStalled)
-	} else if r.hung {
-		p.giveUpOnHungLocked(now, r)
-	}
-}
-
-// hungTimeLocked is longer when calls that show nothing are the only witnesses:
-// they may have filled an engine that does not say how many it runs at once.
-func (p *Pool) hungTimeLocked(now time.Duration, r *replica) time.Duration {
-	if streams, calls := r.workInFlight(); streams == 0 && calls > 0 && !r.probeSilent && p.slotsLocked(r) == 0 {
-		return max(hungTime, p.drainTimeoutLocked(now))
-	}
-	return hungTime
-}
-
-// giveUpOnHungLocked ends the requests of a hung replica that stays in rotation
-// for want of another, once each has waited as long as it took to call it hung.
-func (p *Pool) giveUpOnHungLocked(now time.Duration, r *replica) {
-	patience := p.hungTimeLocked(now, r)
-	for _, l := range r.leases {
-		if now-l.started >= patience {
+		if !l.opaque() && flowing-l.lastOutput() >= limit || l.request.MayPause && now-l.lastOutput() >= max(limit, p.longestWaitLocked(now)) {
 			p.deferred = append(p.deferred, func() { l.interrupt(ErrStalled) })
 		}
 	}
@@ -156,92 +163,21 @@ func (p *Pool) giveUpOnHungLocked(now time.Duration, r *replica) {
 func (p *Pool) endSilenceLocked(now time.Duration, r *replica, ended time.Duration) {
 	streams, _ := r.workInFlight()
 	switch {
-	case r.stalledCalls > 0 && ended-r.stalledAt < promptAnswer:
+	case r.takenCalls > 0 && ended-r.takenAt < promptAnswer:
 		// It answered as soon as its calls were taken away: it had been full.
-		p.learned.slots = r.stalledCalls
+		p.learned.slots, r.life.wasFull = r.takenCalls, true
 	case r.stalledAt == 0 && streams > 0 && ended-r.challengedAt > promptAnswer:
 		p.learned.gap.add(now, gapMemory, min(ended-r.challengedFor, p.stallTimeoutLocked(now)))
 	}
 	if r.health == HealthPassing {
-		r.reason = ""
+		if r.reason = ""; r.life.died { // It never left, but what was taken off it may return.
+			r.life = &life{checkedAt: now}
+		}
+	}
+	for _, l := range r.leases {
+		l.suspect = false
 	}
 	r.silence = silence{quietFrom: r.quietFrom}
 }
 
-// workInFlight counts the streams whose next token is due, and the calls that
-// show nothing while they run.
-func (r *replica) workInFlight() (streams, calls int) {
-	for _, l := range r.leases {
-		if l.opaque() {
-			calls++
-		} else if l.firstToken != 0 {
-			streams++
-		}
-	}
-	return streams, calls
-}
-
-func (l *Lease) opaque() bool {
-	return !l.request.Stream || l.request.MayPause || l.delivering.Load()
-}
-
-// silenceLimitLocked is how long a silence that began at from may last.
-func (p *Pool) silenceLimitLocked(now time.Duration, r *replica, from, base time.Duration) time.Duration {
-	prefill, stalledBefore := 0, false
-	for _, l := range r.leases {
-		if l.firstToken == 0 && l.started <= from+prefillOverlap {
-			prefill += l.request.Prompt.Bytes
-		}
-		was := l.request.Previous
-		stalledBefore = stalledBefore || l.opaque() && was != nil && was.evidence == ErrStalled.Error()
-	}
-	limit := base + min(time.Duration(float64(prefill)/p.patientPrefillLocked()*float64(time.Second)), longestSilence)
-
-	// With every slot taken by work that shows nothing, the challenge is only
-	// waiting its turn. A call that has stalled one replica already may be just
-	// such work.
-	streams, calls := r.workInFlight()
-	slots := p.slotsLocked(r)
-	if streams > 0 || !stalledBefore && (slots == 0 || calls+r.outside < slots) {
-		return limit
-	}
-	if r.probeSilent {
-		return max(limit, p.drainTimeoutLocked(now))
-	}
-	return max(limit, longestSilence, 2*p.longestGenerationLocked(now))
-}
-
-// slotsLocked is how many requests the engine runs at once; zero if it is not
-// known to have a limit.
-func (p *Pool) slotsLocked(r *replica) int {
-	switch {
-	case r.identity.Slots > 0:
-		return r.identity.Slots
-	case r.identity.Kind == engine.Ollama:
-		return 1 // its default, and it does not show its setting
-	default:
-		return p.learned.slots
-	}
-}
-
-// patientPrefillLocked is a speed, in prompt bytes a second, that a working
-// engine is sure to beat.
-func (p *Pool) patientPrefillLocked() float64 {
-	if measured := p.settings.Schedule.PrefillPerS; measured > 0 {
-		return measured * bytesPerToken / prefillPatience
-	}
-	seen := p.learned.prefill.len()
-	if seen == 0 {
-		return slowestPrefill
-	}
-	speed := p.learned.prefill.percentile(10) / prefillPatience
-	return speed * min(float64(seen)/paceSamples, 1) // the fewer seen, the more patient
-}
-
-// learnPrefillLocked leaves out what was cached, or a run of warm prompts would
-// make the next cold one look like a hang.
-func (p *Pool) learnPrefillLocked(l *Lease) {
-	if bytes, took := l.ticket.UncachedBytes(), l.firstToken-l.started; bytes >= minPrefillBytes && took > 0 && l.request.Stream {
-		p.learned.prefill.add(float64(bytes) / took.Seconds())
-	}
-}
+func (p *Pool) anySoundLocked() bool { return slices.ContainsFunc(p.replicas, (*replica).sound) }

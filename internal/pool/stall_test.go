@@ -10,6 +10,7 @@ import (
 )
 
 func freeze(b *behaviour) { b.frozen = true }
+func thaw(b *behaviour)   { b.frozen = false }
 
 func TestAHungReplicaWithAGreenProbeLosesItsRequests(t *testing.T) {
 	for name, stream := range map[string]bool{"stream": true, "call": false} {
@@ -29,7 +30,7 @@ func TestAHungReplicaWithAGreenProbeLosesItsRequests(t *testing.T) {
 					t.Fatalf("interrupted = %v", l.Interrupted())
 				}
 				end(l, Cut)
-				g.pass(hungTime)
+				g.pass(minHungTime)
 				g.expect("a", Unhealthy)
 				if !g.replica("a").Hung || len(g.eventsOf(EventHung)) != 1 {
 					t.Error("it is not reported as hung")
@@ -111,10 +112,11 @@ func TestAWorkingReplicaIsLeftAlone(t *testing.T) {
 			g.pass(5 * time.Minute)
 			return l
 		},
-		"its only slot holds a call that does not stream": func(g *rig) *Lease {
+		"its only slot holds a tool call that it is writing": func(g *rig) *Lease {
 			e := g.add("single", "", func(b *behaviour) { b.identity.Slots = 1 })
 			g.pass(time.Second)
-			l := g.acquire(Request{Pin: "single"})
+			l := g.acquire(Request{Pin: "single", Stream: true, MayPause: true})
+			l.FirstToken()
 			e.set(freeze)
 			g.pass(5 * time.Minute)
 			return l
@@ -165,7 +167,7 @@ func TestTheLastReplicaKeepsItsRequestsUntilAnotherServes(t *testing.T) {
 	inRig(t, Settings{}, []string{"a"}, func(g *rig) {
 		l := g.streamOn("a")
 		g.engines["a"].set(freeze)
-		g.pass(hungTime)
+		g.pass(minHungTime)
 		if r := g.replica("a"); r.State != Serving || l.Interrupted() != nil {
 			t.Fatalf("%+v, interrupted = %v", r, l.Interrupted())
 		}
@@ -181,13 +183,13 @@ func TestNoRequestWaitsForEverOnTheLastReplica(t *testing.T) {
 	inRig(t, Settings{}, []string{"a"}, func(g *rig) {
 		l := g.streamOn("a")
 		g.engines["a"].set(freeze)
-		g.pass(MinStallTimeout + hungTime + time.Second)
+		g.pass(holdTime + time.Second)
 		if r := g.replica("a"); r.State != Serving || !r.Hung || !errors.Is(l.Interrupted(), ErrStalled) {
 			t.Fatalf("%+v, interrupted = %v", r, l.Interrupted())
 		}
 		end(l, Cut)
 		later := g.acquire(Request{Stream: true})
-		if g.pass(hungTime - time.Second); later.Interrupted() != nil {
+		if g.pass(holdTime - time.Second); later.Interrupted() != nil {
 			t.Fatal("a later request was not given its chance")
 		}
 		if g.pass(2 * time.Second); later.Interrupted() == nil {
@@ -196,15 +198,21 @@ func TestNoRequestWaitsForEverOnTheLastReplica(t *testing.T) {
 	})
 }
 
-func TestALongCallThatFillsTheLastReplicaIsNoHang(t *testing.T) {
+func TestALongCallThatFillsTheLastReplicaIsRunAgainInPeace(t *testing.T) {
 	inRig(t, Settings{}, []string{"a"}, func(g *rig) {
 		l := g.acquire(Request{})
 		g.engines["a"].set(freeze)
-		if g.pass(MinDrainTimeout); g.replica("a").Hung || l.Interrupted() != nil {
-			t.Fatalf("%+v, interrupted = %v", g.replica("a"), l.Interrupted())
+		if g.pass(holdTime - time.Second); l.Interrupted() != nil {
+			t.Fatal("it was taken off early")
 		}
-		if g.pass(2 * MinStallTimeout); !g.replica("a").Hung || l.Interrupted() == nil {
-			t.Error("the call is held for ever")
+		if g.pass(time.Second + 2*tickInterval); l.Interrupted() == nil {
+			t.Fatal("the call is held for ever")
+		}
+		g.engines["a"].set(thaw) // Its slot is free.
+		l = g.acquire(Request{Previous: end(l, Cut)})
+		g.engines["a"].set(freeze)
+		if g.pass(5 * time.Minute); l.Interrupted() != nil || g.replica("a").Hung {
+			t.Errorf("%+v, interrupted = %v", g.replica("a"), l.Interrupted())
 		}
 	})
 }

@@ -42,6 +42,10 @@ type ReplicaStatus struct {
 	Canary  bool      `json:"canary,omitempty"`
 	// Hung says that it has been silent for so long that it should be replaced.
 	Hung bool `json:"hung,omitempty"`
+	// Leak says why a check keeps it out of rotation until it is accepted.
+	Leak string `json:"leak,omitempty"`
+	// WarmUpFailures lists the warm-up requests that it serves without.
+	WarmUpFailures []string `json:"warm_up_failures,omitempty"`
 	// Gone says that its process has ended.
 	Gone bool `json:"gone,omitempty"`
 	// Outside is the engine's count of requests that this router did not send.
@@ -108,11 +112,11 @@ func (p *Pool) Status() Status {
 		s.InFlight += len(r.leases)
 		s.Replicas[i] = ReplicaStatus{
 			Name: r.Name, Pool: p.name, URL: r.URL, State: r.state(), InFlight: len(r.leases), PID: r.PID,
-			Reason: cmp.Or(r.Unready, r.reason), Health: r.health, Lifecycle: r.lifecycle, Since: p.started.Add(r.changedAt),
+			Reason: cmp.Or(r.Unready, r.reason, r.leak), Health: r.health, Lifecycle: r.lifecycle, Since: p.started.Add(r.changedAt),
 			Version: r.Version, Canary: r.Name == p.canary.name, Hung: r.hung, Gone: r.gone, Outside: r.outside,
 			Served: r.served, Startup: config.Seconds(r.startup), PrefillPerS: p.scheduler.PrefillPerS(r.id),
 			Identity: r.identity, Fingerprint: r.fingerprint, Drift: r.drift, Continuation: p.continuationLocked(r),
-			Problem: r.problem,
+			Problem: r.problem, Leak: r.leak, WarmUpFailures: r.warmUpFailures,
 		}
 		if r.gone {
 			s.Replicas[i].PID = 0
@@ -129,7 +133,7 @@ func (r *replica) state() State {
 		return Drained
 	case r.health == HealthWarming || r.Unready != "" && r.health == HealthPassing && r.served == 0:
 		return Warming
-	case r.health == HealthFailing || r.Unready != "":
+	case r.health == HealthFailing || r.Unready != "" || r.leak != "":
 		return Unhealthy
 	default:
 		return Serving
@@ -137,13 +141,14 @@ func (r *replica) state() State {
 }
 
 // Identity is what the pool's serving replicas are, or failing that what a
-// replica that has served was. It is cheap enough to call for each request.
+// replica that has served was. Its Models include every replica's adapters.
+// It is cheap enough to call for each request.
 func (p *Pool) Identity() (identity engine.Identity, known bool) {
 	p.mu.Lock()
 	defer p.unlock()
 	for _, r := range p.replicas {
 		if r.routable && r.Name != p.canary.name {
-			return r.identity, true
+			return p.withAdaptersLocked(r.identity), true
 		}
 		if r.startup != 0 && r.drift == nil {
 			identity, known = r.identity, true

@@ -17,7 +17,8 @@ import (
 var errKeptOut = errors.New("kept out")
 
 // warm makes one attempt to bring a new or failed replica into rotation. It
-// must pass its probe, be the same as its pool, and generate a token.
+// must pass its probe, be the same as its pool, generate a token, and have been
+// sent the warm-up requests.
 func (p *Pool) warm(ctx context.Context, r *replica) {
 	err := p.prove(ctx, r)
 	if ctx.Err() != nil {
@@ -35,7 +36,7 @@ func (p *Pool) warm(ctx context.Context, r *replica) {
 		r.problem, r.reason = err, err.Error()
 	case errors.Is(err, syscall.ECONNREFUSED):
 		// Whatever it was suspected of, what listens here next is a new process.
-		r.life.died, r.backOffUntil, r.silence = true, 0, silence{}
+		r.life.died, r.warmed, r.backOffUntil, r.silence = true, false, 0, silence{}
 		if r.health == HealthWarming {
 			r.reason = "not listening yet"
 		}
@@ -47,6 +48,9 @@ func (p *Pool) warm(ctx context.Context, r *replica) {
 
 func (p *Pool) prove(ctx context.Context, r *replica) error {
 	identity, err := identify(ctx, r.engine)
+	p.mu.Lock()
+	r.probeSilent = timedOut(err)
+	p.unlock()
 	if err != nil {
 		return err
 	}
@@ -55,7 +59,7 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 	}
 	p.mu.Lock()
 	// A back-off is cut short when nothing else serves.
-	waiting := p.routable > 0 && p.now() < r.backOffUntil || r.challenged && len(r.generating) > 0
+	waiting := p.anySoundLocked() && p.now() < r.backOffUntil || r.challenged && len(r.generating) > 0
 	if r.health == HealthWarming {
 		r.reason = "waiting for its first token"
 		if r.lifecycle != LifecycleWanted {
@@ -68,6 +72,9 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 	}
 	if err := p.generateToken(ctx, r); err != nil {
 		return fmt.Errorf("it does not generate: %w", err)
+	}
+	if err := p.warmUp(ctx, r); err != nil {
+		return err
 	}
 	return p.proveContinuation(ctx, r)
 }
@@ -174,7 +181,9 @@ func (p *Pool) admitReplicaLocked(now time.Duration, r *replica) {
 	}
 	if r.startup == 0 {
 		r.startup = max(now-r.addedAt, 1)
-		p.startup = r.startup
+		if p.startup = r.startup; r.PID != 0 && !r.Adopted {
+			p.lastStart = r.startup
+		}
 		p.emitLocked(r, EventWarmed, fmt.Sprintf("passed its probe and generated a token after %v", config.Seconds(r.startup)))
 	} else {
 		p.counts.Returns++
@@ -196,14 +205,27 @@ func (p *Pool) admitReplicaLocked(now time.Duration, r *replica) {
 // reidentify sends a serving replica back through warm-up if it has changed.
 func (p *Pool) reidentify(ctx context.Context, r *replica) {
 	identity, err := identify(ctx, r.engine)
-	if err != nil {
-		return
-	}
 	p.mu.Lock()
-	defer p.unlock()
-	if identity.Fingerprint() != r.fingerprint {
-		p.ejectDeadLocked(p.now(), r, "it changed while serving: "+engine.Describe(r.identity.Differences(identity)))
-	} else {
+	now, inPlace := p.now(), false
+	r.identifiedAt, r.doubted = now, false
+	switch {
+	case errors.Is(err, engine.ErrKey) || errors.Is(err, engine.ErrModel):
+		p.suspectLocked(now, r, err.Error())
+	case err != nil:
+	case identity.Fingerprint() == r.fingerprint:
 		r.identity = identity
+		p.indexAdaptersLocked()
+	case r.routable && !p.anotherServesLocked(r):
+		// What has changed on every replica must not take the last one out too.
+		inPlace, r.continuation = true, wire.Continuation{Reason: "the engine has changed, and is being tested again"}
+	default:
+		p.ejectDeadLocked(now, r, "it changed while serving: "+engine.Describe(r.identity.Differences(identity)))
+		for _, other := range p.replicas {
+			other.doubted = true
+		}
+	}
+	p.unlock()
+	if inPlace && p.compare(ctx, r, identity) == nil {
+		_ = p.proveContinuation(ctx, r) // If it cannot be run, retryProof tries again.
 	}
 }

@@ -33,20 +33,23 @@ func (p *Pool) watch(ctx context.Context, r *replica) {
 	helpers.Go(func() { p.answerChallenges(ctx, r) })
 	helpers.Go(func() { p.scrape(ctx, r) })
 	helpers.Go(func() { p.retryProof(ctx, r) })
+	if r.PID != 0 {
+		helpers.Go(func() { p.watchCPU(ctx, r) })
+	}
 
-	failures, attempts, identified := 0, 0, p.now()
+	failures, attempts := 0, 0
 	for {
 		wait := probeInterval
 		if !p.passing(r) {
 			p.warm(ctx, r)
 			attempts++
 			// Quick at first, since most restarts are; then no faster than probes.
-			wait, failures, identified = min(retryInterval*time.Duration(1+attempts/30), probeInterval), 0, p.now()
+			wait, failures = min(retryInterval*time.Duration(1+attempts/30), probeInterval), 0
 		} else if attempts = 0; !p.probe(ctx, r, failures+1) {
 			wait, failures = retryInterval, failures+1
-		} else if failures = 0; p.now()-identified >= identifyInterval {
-			p.reidentify(ctx, r)
-			identified = p.now()
+		} else {
+			failures = 0
+			p.follow(ctx, r)
 		}
 		if !pause.OrWake(ctx, wait, r.recheck) {
 			return
@@ -82,6 +85,8 @@ func (p *Pool) probe(ctx context.Context, r *replica, nth int) bool {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		p.ejectDeadLocked(now, r, "its probe was refused: "+err.Error())
 	case nth < probeFailures, upstream.IsLocal(err): // The router's own lack of sockets says nothing of a replica.
+	case !r.probeSilent && !p.anotherServesLocked(r) && r.tookAt != 0 && now-r.tookAt < probeTimeout:
+		// An overload can fail every replica's probe. The last stays while it answers new requests.
 	case !r.probeSilent:
 		p.ejectDeadLocked(now, r, "its probe fails: "+err.Error())
 	case len(r.leases) == 0 && r.lastOutput() < began:

@@ -2,6 +2,8 @@ package rollout
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"muster/internal/config"
@@ -20,13 +22,35 @@ const (
 // replaceHung restarts the owned replicas that only a restart can help. It
 // takes no change lock: a restart alters neither the count nor the version.
 func (t *term) replaceHung() {
+	restarts := restarts{}
 	for pause.For(t.leading, lookEvery) {
-		for _, r := range t.snapshot() {
-			if why := beyondHelp(r, max(t.opt.StartTimeout, minFailingTime)); why != "" && t.claim(r.Name, true) {
+		replicas := t.snapshot()
+		room := restarts.room(replicas, t.opt.StartTimeout)
+		for _, r := range replicas {
+			if why := beyondHelp(r, max(t.opt.StartTimeout, minFailingTime)); why != "" && room > 0 && t.claim(r.Name, true) {
+				restarts[r.Name], room = time.Now(), room-1
 				t.workers.Go(func() { t.replace(r.Name, why) })
 			}
 		}
 	}
+}
+
+// restarts holds when each restart on suspicion began, until the replica is back.
+type restarts map[string]time.Time
+
+// room is how many more may begin. No more are under way than replicas serve,
+// or one if none does: a pause that all of them share may end by itself, and
+// those that were spared then serve at once.
+func (under restarts) room(replicas []replica, startTimeout time.Duration) int {
+	maps.DeleteFunc(under, func(name string, began time.Time) bool {
+		return !slices.ContainsFunc(replicas, func(r replica) bool {
+			starting := r.status.Health != pool.HealthPassing && !r.drained && r.failure() == nil && time.Since(began) < startTimeout
+			return r.Name == name && (r.replacing || starting)
+		})
+	})
+	// A replica that serves and has a reason is in doubt itself.
+	sound := where(replicas, func(r replica) bool { return r.serving() && r.status.Reason == "" })
+	return max(len(sound), 1) - len(under)
 }
 
 // beyondHelp says why a replica should be restarted, or nothing. One that the
