@@ -48,9 +48,11 @@ func (r *run) reidentify(ctx context.Context, s pool.ReplicaStatus, fix string) 
 	switch {
 	case err != nil:
 		r.findNoAnswer(s.Name, err)
-	case now.Fingerprint() != s.Fingerprint:
+	case now.Fingerprint() != s.Identity.Fingerprint():
 		r.find(Failure, s.Name, "has changed since it warmed: "+engine.Describe(s.Identity.Differences(now)), fix)
-	case slices.Contains(r.Accepted, s.Fingerprint) && slices.ContainsFunc(r.serving, func(o pool.ReplicaStatus) bool { return o.Fingerprint != s.Fingerprint }):
+	case slices.ContainsFunc(r.serving, func(o pool.ReplicaStatus) bool {
+		return o.Fingerprint != s.Fingerprint && (slices.Contains(r.Accepted, s.Fingerprint) || s.Identity.Accepted(o.Identity, r.Accepted))
+	}):
 		r.find(Warning, s.Name, "differs from its pool in a way that was accepted, so no answer moves between it and the others",
 			"start it as the others were started, when you can")
 	}

@@ -79,7 +79,11 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	}
 	p.pool = pool.New(pool.Options{
 		Name: p.name, Settings: b.poolSettings(), Notify: p.noteHealth,
-		Connect: func(url string) pool.Engine { return engine.NewClient(url, p.engine) },
+		Connect: func(url string) pool.Engine {
+			options := p.engine
+			options.Command = func() []string { return fleet.CommandAt(p.fleet, url) }
+			return engine.NewClient(url, options)
+		},
 	})
 	p.rollout, err = rollout.New(rollout.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),

@@ -19,6 +19,7 @@ import (
 	"muster/internal/api"
 	"muster/internal/cluster"
 	"muster/internal/config"
+	"muster/internal/fleet"
 	"muster/internal/rollout"
 	"muster/internal/router"
 	"muster/internal/store"
@@ -145,13 +146,17 @@ func (s *Server) Start(ctx context.Context) error {
 	defer s.settling.Unlock()
 	cfg := s.given.Load()
 	var pools []*servedPool
+	var local []string
 	for _, settings := range cfg.Pools {
 		p, err := s.newPool(ctx, settings)
 		if err != nil {
 			return err
 		}
-		pools = append(pools, p)
+		if pools = append(pools, p); settings.Kubernetes.Deployment == "" {
+			local = append(local, p.name)
+		}
 	}
+	fleet.StopOthers(ctx, cfg.Dir, local, s.opt.Warn)
 	s.router = router.New(router.Options{
 		Guard: s.guard, Limits: router.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls, Store: s.store,
 		Arrived: s.arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,
