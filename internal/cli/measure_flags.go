@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -139,7 +140,11 @@ func (f *measureFlags) mix(a *app) (workload.Mix, error) {
 	case f.lengths != nil:
 		mix = workload.ListedMix(f.lengths, f.prefixShare)
 	case f.trace != "":
-		trace, err := workload.ReadTrace(f.trace, *f.read)
+		read := *f.read
+		if f.embeddings {
+			read.Route = cmp.Or(read.Route, "embeddings")
+		}
+		trace, err := workload.ReadTrace(f.trace, read)
 		if err != nil {
 			return mix, err
 		}
