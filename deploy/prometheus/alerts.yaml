@@ -35,6 +35,15 @@ groups:
           summary: "Pool {{ $labels.pool }} is outside its latency target"
           description: If demand is near capacity, scale. If not, the measurement may be stale.
 
+      # Requests that hang never end, so the counters above do not move.
+      - alert: MusterRequestsStuck
+        expr: sum by (pool) (muster_late_requests) >= 3 and min by (pool) (muster_inside_target) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} open requests of pool {{ $labels.pool }} are already late"
+          description: "`muster status` shows whether they wait in the queue, or on which replicas."
+
       - alert: MusterRequestsFailing
         expr: |
           sum by (pool) (rate(muster_requests_total{outcome=~"failed|cut|timed-out"}[5m]))
@@ -55,12 +64,14 @@ groups:
           summary: "Pool {{ $labels.pool }} has only {{ $value }} replicas serving"
           description: One is unhealthy, slow to start, or was drained and not resumed.
 
-      # Each router sees its own demand, and the whole pool's capacity.
+      # Each router sees its own demand, and the whole pool's capacity. A saturated pool
+      # may have few arrivals, so muster's own answer counts too.
       - alert: MusterNoHeadroom
         expr: |
           sum by (pool) (muster_demand_requests_per_second)
             > max by (pool) (muster_capacity_requests_per_second)
               * (1 - 1 / max by (pool) (sum by (pool, instance) (muster_replica_state{state="serving"})))
+          or (min by (pool) (muster_can_lose_replica) == 0 and sum by (pool) (muster_in_flight) > 0)
         for: 15m
         labels: {severity: warning}
         annotations:

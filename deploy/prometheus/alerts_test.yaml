@@ -36,6 +36,14 @@ tests:
       - {series: 'muster_requests_total{pool="sick",outcome="cut"}', values: 0+20x40}
       - {series: 'muster_ejections_total{pool="sick"}', values: 0+1x40}
       - {series: 'muster_warnings{pool="sick"}', values: 1x70}
+
+      - {series: 'muster_late_requests{pool="stuck"}', values: 90x40}
+      - {series: 'muster_in_flight{pool="stuck",replica="r1"}', values: 8x40}
+      - {series: 'muster_inside_target{pool="stuck"}', values: 0x40}
+      - {series: 'muster_can_lose_replica{pool="stuck"}', values: 0x40}
+      - {series: 'muster_can_lose_replica{pool="asleep"}', values: 0x40}
+      - {series: 'muster_late_requests{pool="well"}', values: 3x40}
+      - {series: 'muster_inside_target{pool="well"}', values: 1x40}
     promql_expr_test:
       - expr: count by (alertname, pool, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -46,6 +54,8 @@ tests:
           - {labels: '{alertname="MusterRequestsFailing",pool="sick"}', value: 1}
           - {labels: '{alertname="MusterBelowStrength",pool="sick"}', value: 1}
           - {labels: '{alertname="MusterNoHeadroom",pool="sick"}', value: 1}
+          - {labels: '{alertname="MusterRequestsStuck",pool="stuck"}', value: 1}
+          - {labels: '{alertname="MusterNoHeadroom",pool="stuck"}', value: 1}
           - {labels: '{alertname="MusterReplicasFlapping",pool="sick"}', value: 1}
       - expr: count by (pool) (ALERTS{alertname="MusterHasWarnings",alertstate="firing"})
         eval_time: 65m

@@ -85,7 +85,8 @@ func TestStatusAnswersTheOperatorsThreeQuestions(t *testing.T) {
 		status.Add(PoolFacts{
 			Settings: &config.Pool{PerReplica: c.perReplica, Target: slo.Target{E2E: time.Second}},
 			Pool:     pool.Status{Serving: c.serving},
-			Live:     telemetry.Live{Demand: c.demand, Figures: telemetry.Figures{Met: c.met, Requests: c.requests}},
+			Live:     telemetry.Live{Demand: c.demand},
+			Recent:   slo.Recent{Met: c.met, Ended: c.requests},
 		})
 		data, err := json.Marshal(status.Only(""))
 		if got := gjson.GetBytes(data, "pools.0.[inside_target,headroom,can_lose_one]").Raw; err != nil || got != c.want {

@@ -59,8 +59,14 @@ type Pool struct {
 	PerReplica config.Rate    `json:"per_replica_per_s"`
 	Capacity   config.Rate    `json:"capacity_per_s"`
 	Live       telemetry.Live `json:"live"`
+	// Late counts this router's open requests that have already missed the target.
+	Late int64 `json:"late"`
+	// Recent and Load are what the answers rest on, over all routers.
+	Recent slo.Recent `json:"recent"`
+	Load   Load       `json:"load"`
 	// The operator's three questions. Each is null if it cannot be answered.
-	// Headroom is the share of Capacity that demand leaves, negative past it.
+	// Headroom is the share of Capacity that demand leaves, or of the slots that
+	// open requests leave if that is less. It is negative past either.
 	InsideTarget *bool    `json:"inside_target"`
 	Headroom     *float64 `json:"headroom"`
 	CanLoseOne   *bool    `json:"can_lose_one"`
@@ -80,8 +86,8 @@ type Pool struct {
 	Differences []string `json:"differences,omitempty"`
 	Warnings    []string `json:"warnings,omitempty"`
 	RequireWhy  bool     `json:"require_why,omitempty"`
-	// Routers is empty unless the store is PostgreSQL. Demand is then that of them
-	// all, and every other count is the answering router's own.
+	// Routers is empty unless the store is PostgreSQL. Demand, Recent and Load are then
+	// those of them all, and every other count is the answering router's own.
 	Routers []cluster.Status `json:"routers,omitempty"`
 }
 
@@ -99,6 +105,9 @@ type PoolFacts struct {
 	Pool     pool.Status
 	Rollout  rollout.Status
 	Live     telemetry.Live
+	// Recent is this router's own evidence, and Others the sum of the other routers' reports.
+	Recent slo.Recent
+	Others cluster.Report
 	// Warnings are such as a stale measurement.
 	Warnings []string
 	Routers  []cluster.Status
@@ -137,7 +146,7 @@ func (s *Status) Add(f PoolFacts) {
 		extra := fromFleet[r.Name]
 		s.Replicas = append(s.Replicas, Replica{r, extra.Owned, extra.Adopted, extra.GPUs, extra.Restarts})
 	}
-	p.answer()
+	p.answer(f)
 	s.Pools = append(s.Pools, p)
 }
 
@@ -146,21 +155,6 @@ func maskAll(texts []string) (masked []string) {
 		masked = append(masked, config.MaskText(text))
 	}
 	return masked
-}
-
-func (p *Pool) answer() {
-	if share, known := p.Live.Attainment(); known && !p.Target.IsZero() {
-		p.InsideTarget = new(share >= p.Target.Percent()/100-1e-9)
-	}
-	if p.Capacity > 0 {
-		p.Headroom = new(float64(1 - p.Live.Demand/p.Capacity))
-	}
-	switch {
-	case p.Serving < 2:
-		p.CanLoseOne = new(false)
-	case p.PerReplica > 0:
-		p.CanLoseOne = new(p.Capacity-p.PerReplica >= p.Live.Demand)
-	}
 }
 
 // Only keeps one pool's part of the status. With no name it keeps all.
@@ -179,6 +173,7 @@ func (s Status) PoolStates() []telemetry.PoolState {
 	states := make([]telemetry.PoolState, len(s.Pools))
 	for i, p := range s.Pools {
 		states[i] = telemetry.PoolState{
+			Late: p.Late, InsideTarget: p.InsideTarget, CanLoseOne: p.CanLoseOne,
 			Name: p.Name, Waiting: p.Waiting, Desired: p.Desired, Capacity: float64(p.Capacity),
 			Warnings:  len(p.Warnings) + len(s.Warnings),
 			Ejections: p.Counts.Ejections, Returns: p.Counts.Returns, Restarts: p.Counts.Restarts,

@@ -25,7 +25,9 @@ type Decision struct {
 	Window config.Seconds `json:"window_s"`
 	// Planned is the highest demand of the last Hold, with any rise expected
 	// within a StartUp.
-	Planned    config.Rate    `json:"planned_per_s"`
+	Planned config.Rate `json:"planned_per_s"`
+	// Backlog says that Planned stands for open requests, and not for arrivals.
+	Backlog    bool           `json:"backlog,omitempty"`
 	Hold       config.Seconds `json:"hold_s"`
 	StartUp    config.Seconds `json:"start_up_s"`
 	PerReplica config.Rate    `json:"per_replica_per_s"`
@@ -44,6 +46,8 @@ func (d Decision) sum() string {
 	switch {
 	case d.Reason == sizing.ByWaiting:
 		sum = fmt.Sprintf("a request waits and there is no replica, so 1 plus %d spare", d.Spare)
+	case d.Backlog:
+		sum = fmt.Sprintf("requests that waited or were late in the last %s need %d, plus %d spare", d.Hold, d.Base, d.Spare)
 	case d.Planned == 0 && d.Rate == nil:
 		sum = "demand is not known yet"
 	case d.Planned == 0:

@@ -20,7 +20,7 @@ type live struct {
 func (l live) State() State {
 	now, wanted := l.pool.Status(), l.controller.Status()
 	state := State{
-		Replicas: wanted.Desired, Serving: now.Serving, Waiting: now.Waiting,
+		Replicas: wanted.Desired, Serving: now.Serving, InFlight: now.InFlight, Waiting: now.Waiting,
 		Held: wanted.Change != nil, StartUp: now.Startup.Duration(),
 	}
 	for _, r := range wanted.Replicas {

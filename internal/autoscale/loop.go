@@ -25,8 +25,10 @@ type State struct {
 	Replicas int
 	Serving  int
 	// Parked counts those of Replicas that an operator drained.
-	Parked  int
-	Waiting int
+	Parked            int
+	InFlight, Waiting int
+	// Behind says that open requests are late, and that most requests miss the target now.
+	Behind bool
 	// Held says that a deploy, a drill or another change has the pool.
 	Held bool
 	// StartUp is how long the last replica took to serve, or zero.
@@ -71,6 +73,10 @@ type Loop struct {
 	imagined int  // a dry run's count, or -1
 	capped   bool // the thread already says that the maximum binds
 	retryAt  time.Time
+	// backlogged is when the pool was first seen with the backlog that it has, or zero.
+	backlogged time.Time
+	// offered is the rate that a backlog last stood for.
+	offered float64
 }
 
 // New returns a loop, which counts arrivals from now.
@@ -152,11 +158,15 @@ func (l *Loop) step(ctx context.Context, woken bool) time.Duration {
 }
 
 func (l *Loop) decide(ctx context.Context, settings Settings, policy sizing.Policy, state State) Decision {
-	seen := sizing.Observation{Replicas: max(state.Replicas-state.Parked, 0), Waiting: state.Waiting > 0}
+	seen := sizing.Observation{Replicas: max(state.Replicas-state.Parked, 0), Waiting: state.Waiting > 0 || state.Behind}
 	if l.opt.Demand != nil {
 		seen.Rate, seen.Known = l.opt.Demand(ctx, policy.Window())
 	} else {
 		seen.Rate, seen.Known = l.meter.rate(time.Now(), policy.Window())
+	}
+	arrivals := seen.Rate
+	if offered := float64(settings.PerReplica) * l.backlog(state, policy.Window()); offered > seen.Rate {
+		seen.Rate, l.offered = offered, offered
 	}
 	wanted := l.scaler.Decide(time.Since(l.meter.started), policy, seen)
 	d := Decision{
@@ -167,10 +177,30 @@ func (l *Loop) decide(ctx context.Context, settings Settings, policy sizing.Poli
 		Serving: state.Serving, Parked: state.Parked, Waiting: state.Waiting,
 	}
 	if seen.Known {
-		d.Rate = new(config.Rate(seen.Rate))
+		d.Rate = new(config.Rate(arrivals))
 	}
+	d.Backlog = l.offered > 0 && wanted.Demand == l.offered
 	d.Sum = d.sum()
 	return d
+}
+
+// backlog is how many replicas the open requests would fill, once they have been
+// too many for a whole window; until then it is zero. Arrivals cannot show this
+// load: clients that wait send no more, and requests may be longer than measured.
+func (l *Loop) backlog(state State, window time.Duration) float64 {
+	if state.Held || state.Serving == 0 || state.Waiting == 0 && !state.Behind {
+		l.backlogged = time.Time{}
+		return 0
+	}
+	if l.backlogged.IsZero() {
+		l.backlogged = time.Now()
+	}
+	if time.Since(l.backlogged) < window {
+		return 0
+	}
+	// It counts from those that serve, so it asks for no more while new ones warm.
+	serving := float64(state.Serving)
+	return min(max(serving*(1+float64(state.Waiting)/float64(max(state.InFlight, 1))), serving+1), 2*serving)
 }
 
 // act carries a decision out. One that changes nothing is recorded only when

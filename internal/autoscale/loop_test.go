@@ -99,6 +99,35 @@ func (r *rig) wantEntries(parts ...string) {
 	})
 }
 
+func TestABacklogCountsAsDemand(t *testing.T) {
+	for name, c := range map[string]struct {
+		State
+		want int
+	}{
+		"a queue":            {State{InFlight: 8, Waiting: 90}, 5},
+		"late in the engine": {State{InFlight: 90, Behind: true}, 4},
+	} {
+		withRig(t, 2, func(r *rig) {
+			t.Log(name)
+			load := func(s State) {
+				r.with(func() {
+					r.state.Serving, r.state.InFlight, r.state.Waiting, r.state.Behind = 2, s.InFlight, s.Waiting, s.Behind
+				})
+			}
+			r.send(1, time.Minute)
+			load(c.State)
+			r.send(1, 5*time.Second)
+			load(State{})
+			r.send(1, time.Minute)
+			r.wantScaled() // a passing one does not
+			load(c.State)
+			r.send(1, 5*time.Minute)
+			r.wantScaled(c.want)
+			r.wantEntries("waited or were late")
+		})
+	}
+}
+
 func TestFollowsDemandUpAndDown(t *testing.T) {
 	withRig(t, 2, func(r *rig) {
 		r.send(12, 5*time.Minute)

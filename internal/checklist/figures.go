@@ -72,6 +72,9 @@ func (a Artifacts) drilled() []figure {
 		if d.Simulated {
 			verdict += " (simulated)"
 		}
+		if loss := d.Loss(); loss != "" {
+			verdict += "; " + loss
+		}
 		kill, deploy = scenario(d, "kill"), scenario(d, "deploy")
 	}
 	return []figure{

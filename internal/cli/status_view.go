@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,20 +67,16 @@ func poolRows(p api.Pool, changes []api.Change) [][]string {
 }
 
 func targetLine(p api.Pool) string {
-	share, known := p.Live.Attainment()
 	switch {
 	case p.Target.IsZero():
 		return "none; give --target, or run muster measure"
-	case !known || p.InsideTarget == nil:
-		return p.Target.String() + ": no recent requests"
+	case p.InsideTarget == nil:
+		return fmt.Sprintf("%s: %s", p.Target, p.Attainment())
+	case *p.InsideTarget:
+		return fmt.Sprintf("%s: met, with %s", p.Target, p.Attainment())
+	default:
+		return fmt.Sprintf("%s: MISSED, with %s", p.Target, p.Attainment())
 	}
-	verdict := "met"
-	if !*p.InsideTarget {
-		verdict = "MISSED"
-	}
-	// Rounded down, so that a miss never reads as the target's own figure.
-	return fmt.Sprintf("%s: %s, with %g%% of %d requests inside it in the last %s",
-		p.Target, verdict, math.Floor(share*1000+1e-9)/10, p.Live.Requests, p.Live.Window)
 }
 
 func latencyLine(live telemetry.Live) string {
@@ -103,6 +98,8 @@ func demandLine(p api.Pool) string {
 		return fmt.Sprintf("%s; the capacity is not measured", p.Live.Demand)
 	case p.Headroom == nil:
 		return fmt.Sprintf("%s, and no replica to carry it", p.Live.Demand)
+	case *p.Headroom <= 0 && p.Live.Demand <= p.Capacity:
+		return fmt.Sprintf("%s of a capacity of %s, but NO headroom: %s", p.Live.Demand.InUnitOf(p.Capacity), p.Capacity, cmp.Or(p.Strain(), "it is full"))
 	case *p.Headroom < 0:
 		return fmt.Sprintf("%s, OVER the capacity of %s", p.Live.Demand.InUnitOf(p.Capacity), p.Capacity)
 	default:
@@ -116,6 +113,8 @@ func spareLine(p api.Pool) string {
 		return ""
 	case *p.CanLoseOne:
 		return "it could lose a replica now"
+	case p.Strain() != "":
+		return "it could not lose a replica now: " + p.Strain()
 	default:
 		return "it could not lose a replica now"
 	}

@@ -14,6 +14,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/schedule"
+	"muster/internal/slo"
 )
 
 const (
@@ -39,7 +40,12 @@ type Report struct {
 	Arrivals int64       `json:"arrivals"`
 	Demand   config.Rate `json:"demand_per_s"`
 	// Broken counts those that got no whole answer, through no fault of their client.
-	Broken int64           `json:"broken,omitempty"`
+	Broken int64 `json:"broken,omitempty"`
+	// Met and Missed count them by the target.
+	Met    int64           `json:"met,omitempty"`
+	Missed int64           `json:"missed,omitempty"`
+	Recent slo.Recent      `json:"recent,omitzero"`
+	Canary CanarySeen      `json:"canary,omitzero"`
 	Load   schedule.Report `json:"load,omitzero"`
 	// Drained lists the standing orders that it has carried out.
 	Drained []Drained `json:"drained,omitempty"`
@@ -78,6 +84,15 @@ type Canary struct {
 	Replica string  `json:"replica,omitempty"`
 	Version string  `json:"version,omitempty"`
 	Share   float64 `json:"share"`
+}
+
+// CanarySeen is how a follower's requests have fared on a canary, and on the other replicas.
+type CanarySeen struct {
+	Replica     string `json:"replica"`
+	Requests    int    `json:"requests"`
+	Errors      int    `json:"errors"`
+	OldRequests int    `json:"old_requests"`
+	OldErrors   int    `json:"old_errors"`
 }
 
 // Peer is another router, as last heard.

@@ -1,6 +1,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,9 @@ var deploy = scenario{
 		t.judgeDrains(report.Drains...)
 		if err != nil {
 			return fmt.Errorf("a deploy of the same version failed: %w", err)
+		}
+		if report.Canary != nil && report.Canary.Verdict == rollout.NotCompared && report.Canary.Forced {
+			return cmp.Or(t.awaitStrength(), error(unproved("the canary "+report.Canary.Reason)))
 		}
 		if report.Canary != nil && report.Canary.Forced {
 			t.notef("the canary %s, so a real deploy would have been rolled back; replicas that share a CPU slow each other", report.Canary.Reason)

@@ -74,7 +74,7 @@ func (o *observations) request(r load.Result) {
 	defer o.mu.Unlock()
 	o.countLocked(r)
 	if r.Outcome == slo.Whole && len(o.e2e) < usualOf {
-		o.e2e, o.tpot = append(o.e2e, r.E2E), append(o.tpot, r.TPOT)
+		o.e2e, o.tpot = append(o.e2e, r.E2E), append(o.tpot, cmp.Or(r.TPOT, r.E2E/time.Duration(max(r.Asked.Output, 1))))
 	}
 	if o.offered++; o.offered%o.stride != 0 {
 		return

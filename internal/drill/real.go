@@ -85,9 +85,6 @@ func (r *RealTraffic) Elsewhere(met, missed, broken int) {
 	}
 }
 
-// BrokeElsewhere is Elsewhere for broken requests alone.
-func (r *RealTraffic) BrokeElsewhere(count int) { r.Elsewhere(0, 0, count) }
-
 func (r *RealTraffic) countBroken(count int) {
 	if r.broken += count; r.broken > r.limits.MaxFailed {
 		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, config.Count(r.broken, "real request")))

@@ -26,6 +26,7 @@ type exchange struct {
 	Result
 	firstToken func(Result)
 	keepText   bool
+	request    []byte
 
 	answer    wire.Answer
 	lastToken time.Duration
@@ -126,7 +127,9 @@ func (x *exchange) finish() Result {
 	usage := x.answer.Usage
 	x.Counted, x.CachedTokens = usage.InputTokens > 0, usage.CachedTokens
 	x.InputTokens = cmp.Or(usage.InputTokens, x.InputTokens)
-	x.OutputTokens = cmp.Or(usage.OutputTokens, x.answer.Outputs)
+	if x.OutputTokens = usage.OutputTokens; x.OutputTokens == 0 && x.answer.FinishReason == "length" {
+		x.OutputTokens = int(cmp.Or(gjson.GetBytes(x.request, "max_completion_tokens").Int(), gjson.GetBytes(x.request, "max_tokens").Int()))
+	}
 	if x.lastToken == 0 {
 		x.TTFT = x.E2E
 	} else if x.OutputTokens > 1 {

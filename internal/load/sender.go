@@ -57,7 +57,8 @@ type Result struct {
 	// Asked is what the prompt was built to be. The Sample has what came back.
 	Asked workload.Lengths
 	// Counted says that the Sample's token counts are the server's. Otherwise
-	// the input is as asked, and each chunk counts as one token.
+	// the input is as asked, and the output is known only for an answer that ran
+	// to its limit. A chunk may hold many tokens, so for others it is zero, as is TPOT.
 	Counted      bool
 	CachedTokens int
 	// Status is the HTTP status, or zero if none came.
@@ -180,6 +181,7 @@ func (s *Sender) roundTrip(ctx context.Context, request workload.Request, x *exc
 			body = edited
 		}
 	}
+	x.request = body
 	if s.options.KeepText {
 		x.Body = body
 	}

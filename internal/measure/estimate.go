@@ -127,6 +127,9 @@ func (s *Search) served() (Estimate, error) {
 	if e.Misses == e.Requests || s.subject.Err() != nil {
 		return Estimate{}, ErrTooLittle
 	}
+	if err := s.judgeUnexplained(); err != nil {
+		return Estimate{}, err
+	}
 	e.Fitted = float64(e.Requests-e.Misses) / e.Held.Seconds()
 	e.Rate = e.Fitted * (1 - mostMargin)
 	return e, nil

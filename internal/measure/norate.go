@@ -55,7 +55,44 @@ func judgeIdle(records []Record, target slo.Target) error {
 func (s *Search) judgeErrors() error {
 	// A refusal is the engine's word for overload, and a sender that lags takes the
 	// concurrency for higher than it is. So only a lone request's refusal counts.
-	return cmp.Or(s.judgeFailures(s.concurrency(), slo.Failed, slo.Cut), s.judgeFailures(1, slo.Failed, slo.Cut, slo.Refused))
+	return cmp.Or(s.judgeFailures(s.concurrency(), slo.Failed, slo.Cut), s.judgeFailures(1, slo.Failed, slo.Cut, slo.Refused), s.judgeUnexplained())
+}
+
+// judgeUnexplained is for a run too short for statistics, which must not earn a
+// rate by being short. Load explains a failure only if the request met more of it
+// than most whole answers did; the others may pass the target's share by a margin.
+func (s *Search) judgeUnexplained() error {
+	const usual, margin = 75, 0.04
+	broke := func(r Record) bool {
+		return r.Outcome == slo.Failed || r.Outcome == slo.Cut || r.Outcome == slo.Refused
+	}
+	if !slices.ContainsFunc(s.records, broke) {
+		return nil
+	}
+	// An engine that runs out of memory also fails the requests that came early.
+	peaks := make([]int, len(s.records))
+	var wholeFound, wholePeaks []int
+	for i, r := range s.records {
+		for j := i; !r.open && j <= i+int(r.life.arrivals); j++ {
+			peaks[i] = max(peaks[i], s.records[j].Found)
+		}
+		if isWhole(r) {
+			wholeFound, wholePeaks = append(wholeFound, r.Found), append(wholePeaks, peaks[i])
+		}
+	}
+	found, peak := slo.Percentile(wholeFound, usual), slo.Percentile(wholePeaks, usual)
+	light := lightFailures{target: s.target}
+	for i, r := range s.records {
+		if r.Outcome != "" && r.Found <= found && peaks[i] <= peak {
+			if light.of++; broke(r) {
+				light.failed++
+			}
+		}
+	}
+	if float64(light.failed) > (s.target.MissShare()+margin)*float64(light.of) {
+		return light
+	}
+	return nil
 }
 
 // judgeFailures takes load to explain no such outcome with at most concurrency in flight.

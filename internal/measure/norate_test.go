@@ -88,24 +88,24 @@ func withFailures(c known.Case, outcome slo.Outcome, fails func(inFlight int, lu
 }
 
 func TestErrorsGiveNoRateUnlessLoadExplainsThem(t *testing.T) {
-	for _, c := range []struct {
-		known.Case
-		mostRates int // of 20 runs; one of a dozen light requests can be lucky
-	}{
-		{known.Fixed("8 slots of 200 ms", 8, 200*ms, 100*ms), 0},
-		{known.Fixed("8 slots of 1 s", 8, time.Second, time.Second), 0},
-		{known.Core("one core", 2, 0.15, slo.Target{TTFT: 5 * time.Second}), 4},
+	for _, c := range []known.Case{
+		known.Fixed("8 slots of 200 ms", 8, 200*ms, 100*ms),
+		known.Fixed("8 slots of 1 s", 8, time.Second, time.Second),
+		known.Fixed("2 slots of 1.5 s", 2, 1500*ms, 4*time.Second),
+		known.Core("one core", 2, 0.15, slo.Target{TTFT: 5 * time.Second}),
 	} {
-		quarter := withFailures(c.Case, slo.Failed, func(_ int, luck float64) bool { return luck < 0.25 })
-		if rates, _, errs := searches(quarter, 20*time.Second); len(rates) > c.mostRates || holding(errs, "the engine failed") < 12 {
-			t.Errorf("%s, failing a quarter: got the rates %.3f and the errors %q", c.Name, rates, errs)
+		for _, outcome := range []slo.Outcome{slo.Failed, slo.Refused} {
+			quarter := withFailures(c, outcome, func(_ int, luck float64) bool { return luck < 0.25 })
+			if rates, _, errs := searches(quarter, 20*time.Second); len(rates) > 0 || holding(errs, "the engine failed") < 12 {
+				t.Errorf("%s, a quarter %s: got the rates %.3f and the errors %q", c.Name, outcome, rates, errs)
+			}
 		}
 		for name, fails := range map[string]func(int, float64) bool{
 			"when full":         func(inFlight int, _ float64) bool { return inFlight >= 4 },
 			"more as it fills":  func(inFlight int, luck float64) bool { return luck < float64(inFlight-4)/4 },
 			"one in a thousand": func(_ int, luck float64) bool { return luck < 0.001 },
 		} {
-			if _, _, errs := searches(withFailures(c.Case, slo.Failed, fails), 20*time.Second); len(errs) > 0 {
+			if _, _, errs := searches(withFailures(c, slo.Failed, fails), 20*time.Second); len(errs) > 0 {
 				t.Errorf("%s, failing %s: %q", c.Name, name, errs)
 			}
 		}

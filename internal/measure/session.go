@@ -82,6 +82,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	sender := s.newSender(m.Mix)
 	defer sender.Close()
 	subject := newSockets(ctx, sender)
+	subject.timesTokens = s.Target.TPOT > 0 && !m.Mix.Embeddings()
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	strangers := make(chan int, 1)
@@ -95,7 +96,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	estimate, err := s.find(search, subject)
 	stopWatching()
 	evidence := evidence{search: search, estimate: estimate, seen: subject.observations, strangers: <-strangers}
-	if err != nil {
+	if err != nil || errors.Is(subject.Err(), errNoTokenCounts) {
 		return nil, s.explain(err, evidence, subject.Err())
 	}
 

@@ -17,6 +17,9 @@ import (
 // errEngineLost marks an engine that went away in mid-measurement.
 var errEngineLost = errors.New("the engine stopped or restarted")
 
+var errNoTokenCounts = config.Invalid("the engine reports no token counts and ends its answers before their limit, so tpot cannot be measured; " +
+	"turn on its usage in streams, or give a --target of ttft and e2e")
+
 // An engine counts as hung after this many requests and at least this long
 // with no sign of life.
 const (
@@ -31,6 +34,8 @@ type sockets struct {
 	start  time.Time
 	next   workload.Request // built ahead, so that no arrival waits for its prompt
 	timer  *time.Timer
+	// timesTokens says that the target limits TPOT.
+	timesTokens bool
 
 	// The requests since the last Abandon.
 	batch   context.Context
@@ -61,7 +66,9 @@ type outcome struct {
 
 // observations are the sums over whole answers that warnings are made from.
 type observations struct {
-	whole, uncounted  int
+	whole, uncounted int
+	// lengthless answers have no known count of output tokens.
+	lengthless        int
 	asked, got        workload.Lengths
 	cached            int
 	failed, exhausted int
@@ -141,6 +148,9 @@ func (s *sockets) take(o outcome) Event {
 	if o.done {
 		s.observations.add(o.Result)
 		s.checkLost(o)
+		if seen := s.observations; s.timesTokens && seen.lengthless >= 3 && 2*seen.lengthless > seen.whole {
+			s.err = errNoTokenCounts
+		}
 		delete(s.open, o.id)
 	}
 	return Event{ID: o.id, Done: o.done, Sample: o.Sample, Lag: o.Lag}
@@ -213,7 +223,11 @@ func (o *observations) add(r load.Result) {
 	if o.whole++; !r.Counted {
 		o.uncounted++
 	}
-	o.asked.Input, o.asked.Output = o.asked.Input+r.Asked.Input, o.asked.Output+r.Asked.Output
+	if o.asked.Input += r.Asked.Input; r.OutputTokens > 0 {
+		o.asked.Output += r.Asked.Output
+	} else {
+		o.lengthless++
+	}
 	o.got.Input, o.got.Output = o.got.Input+r.InputTokens, o.got.Output+r.OutputTokens
 	o.cached += r.CachedTokens
 }

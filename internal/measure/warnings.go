@@ -165,13 +165,13 @@ func (e evidence) otherLengths(mix workload.Mix) string {
 		return ""
 	}
 	var found []string
-	compare := func(what string, asked, got int) {
-		if difference := math.Abs(float64(got - asked)); difference > lengthTolerance*float64(asked) && difference > float64(e.seen.whole) {
-			found = append(found, fmt.Sprintf("%s averaged %d tokens, not %d", what, got/e.seen.whole, asked/e.seen.whole))
+	compare := func(what string, asked, got, answers int) {
+		if difference := math.Abs(float64(got - asked)); difference > lengthTolerance*float64(asked) && difference > float64(answers) {
+			found = append(found, fmt.Sprintf("%s averaged %d tokens, not %d", what, got/answers, asked/answers))
 		}
 	}
-	compare("prompts", e.seen.asked.Input, e.seen.got.Input)
-	compare("answers", e.seen.asked.Output, e.seen.got.Output)
+	compare("prompts", e.seen.asked.Input, e.seen.got.Input, e.seen.whole)
+	compare("answers", e.seen.asked.Output, e.seen.got.Output, e.seen.whole-e.seen.lengthless)
 	if len(found) == 0 {
 		return ""
 	}
@@ -182,7 +182,7 @@ func (e evidence) uncounted() string {
 	if 2*e.seen.uncounted <= e.seen.whole {
 		return ""
 	}
-	return "the engine reports no token counts, so prompts could not be calibrated, and TPOT counts each chunk as one token"
+	return "the engine reports no token counts, so prompts could not be calibrated, and only answers that ran to their limit have a length and a TPOT"
 }
 
 // cacheHits speaks when the cache served clearly more than the mix's shared
@@ -201,7 +201,8 @@ func (e evidence) cacheHits(mix workload.Mix) string {
 func observedMix(mix workload.Mix, records []Record) workload.Mix {
 	var lengths []workload.Request
 	for _, r := range selected(records, isWhole) {
-		lengths = append(lengths, workload.Request{InputTokens: r.InputTokens, OutputTokens: r.OutputTokens})
+		// An answer of unknown length keeps the guess.
+		lengths = append(lengths, workload.Request{InputTokens: r.InputTokens, OutputTokens: cmp.Or(r.OutputTokens, mix.OutputTokens)})
 	}
 	observed := workload.SampledMix(mix.Trace, lengths)
 	observed.Path, observed.Bodies, observed.Dialect = mix.Path, true, mix.Dialect

@@ -89,21 +89,17 @@ func yesOrNo(a answer, yes bool) answer {
 
 func targetAnswer(p api.Pool) answer {
 	a := answer{Question: "Inside its target?", Figure: "Unknown", Tone: plain}
-	share, _ := p.Live.Attainment()
 	limits := p.Target
 	limits.Percentile = 0
-	switch {
-	case p.Target.IsZero():
+	if p.Target.IsZero() {
 		a.Detail = "The pool has no target. Give one with --target, or measure it."
-	case p.InsideTarget == nil:
-		a.Detail = fmt.Sprintf("No request has ended lately. The target is %s at p%g.", limits, p.Target.Percent())
-	default:
-		// Rounding down keeps 98.99% from reading as the 99% that it misses.
-		a.Detail = fmt.Sprintf("%g%% of %s in the last %s met %s; the target is %g%%.",
-			math.Floor(share*1000)/10, config.Count(p.Live.Requests, "request"), p.Live.Window, limits, p.Target.Percent())
-		return yesOrNo(a, *p.InsideTarget)
+		return a
 	}
-	return a
+	a.Detail = fmt.Sprintf("The target is %s at p%g, with %s.", limits, p.Target.Percent(), p.Attainment())
+	if p.InsideTarget == nil {
+		return a
+	}
+	return yesOrNo(a, *p.InsideTarget)
 }
 
 func headroomAnswer(p api.Pool) answer {
@@ -116,9 +112,15 @@ func headroomAnswer(p api.Pool) answer {
 	default:
 		a.Detail = fmt.Sprintf("Demand is %s, against a capacity of %d × %s = %s.", p.Live.Demand.InUnitOf(p.PerReplica), p.Serving, p.PerReplica, p.Capacity.InUnitOf(p.PerReplica))
 		a.Figure, a.Tone = fmt.Sprintf("%.0f%%", *p.Headroom*100), good
-		if *p.Headroom < 0 {
+		if p.Load.Slots > 0 {
+			a.Detail += fmt.Sprintf(" %d of %d slots are taken.", p.Load.InFlight, p.Load.Slots)
+		}
+		switch strain := p.Strain(); {
+		case *p.Headroom <= 0 && p.Live.Demand <= p.Capacity:
+			a.Figure, a.Tone, a.Detail = "None", bad, a.Detail+when(strain != "", " "+capital(strain)+".")
+		case *p.Headroom < 0:
 			a.Figure, a.Tone = fmt.Sprintf("%.0f%% over", -*p.Headroom*100), bad
-		} else if *p.Headroom < 0.1 {
+		case *p.Headroom < 0.1 || p.InsideTarget != nil && !*p.InsideTarget:
 			a.Tone = warn
 		}
 	}
@@ -133,6 +135,8 @@ func lossAnswer(p api.Pool) answer {
 		return a
 	case p.Serving < 2:
 		a.Detail = "No replica would be left serving."
+	case p.Strain() != "":
+		a.Detail = capital(p.Strain()) + "."
 	default:
 		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", config.Count(p.Serving-1, "replica"),
 			(p.Capacity - p.PerReplica).InUnitOf(p.PerReplica), p.Live.Demand.InUnitOf(p.PerReplica))
@@ -171,6 +175,7 @@ func countsOf(p api.Pool) []fact {
 		fact{"Serving", fmt.Sprintf("%d of %d", p.Serving, p.Desired)},
 		fact{"In flight", strconv.Itoa(p.InFlight)},
 		fact{"In the queue", strconv.Itoa(p.Waiting)},
+		fact{"Open and already late", ifSet(p.Late)},
 		latency("TTFT", p.Live.TTFT), latency("TPOT", p.Live.TPOT), latency("E2E", p.Live.E2E),
 		fact{"Refused lately", ifSet(p.Live.Refused)},
 		fact{"Failed lately", ifSet(p.Live.Failed)},

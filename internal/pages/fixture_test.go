@@ -156,6 +156,7 @@ func dashboard(serving int, demand config.Rate) Dashboard {
 	facts := api.PoolFacts{
 		Settings: &config.Pool{Name: config.DefaultPool, Target: target, Policy: "work", PerReplica: 40.0 / 60},
 		Pool:     pool.Status{Serving: serving, DrainTimeout: seconds(60)}, Rollout: rollout.Status{Desired: 4, Version: &v1}, Live: live,
+		Recent: slo.Recent{Ended: live.Requests, Met: live.Met},
 	}
 	for i, name := range []string{"r1", "r2", "r3", "r4"} {
 		r := pool.ReplicaStatus{Name: name, Pool: config.DefaultPool, URL: "http://127.0.0.1:4100" + name[1:], State: pool.Serving, InFlight: 2 + i%3, Identity: engine.Identity{Model: "a.gguf"}}

@@ -206,10 +206,11 @@ func (v *survey) drill() Step {
 		}
 	}
 	step := current(last.Entry, verdictBadge(last.value.Passed, false).Text, strings.Join(ran, ", ")+when(last.value.Simulated, " (simulated)"))
+	step.Detail = joined("; ", step.Detail, last.value.Loss())
 	changed := max(v.deployed.ID, v.restarted.ID)
 	switch {
 	case !last.value.Passed:
-		return step.marked(Failed, joined(": ", "The last drill failed", strings.Join(failed, ", "))+".", "muster drill")
+		return step.marked(Failed, joined(": ", cmp.Or(when(failed != nil, "The last drill failed"), "The last drill did not pass"), strings.Join(failed, ", "))+".", "muster drill")
 	case changed > last.ID:
 		return step.marked(Stale, fmt.Sprintf("Not drilled since entry %d changed the version.", changed), "muster drill")
 	}

@@ -4,22 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
-	"sync"
-	"time"
 
-	"muster/internal/config"
-	"muster/internal/load"
-	"muster/internal/pause"
 	"muster/internal/pool"
-	"muster/internal/workload"
-)
-
-const (
-	judgeEvery = 200 * time.Millisecond
-	// pinHeader sends a synthetic caller's request to one replica.
-	pinHeader = "X-Muster-Replica"
 )
 
 // trial is a canary's place in the pool. Controller.mu guards it.
@@ -122,142 +109,23 @@ func (ch *change) judgeCanary(ctx context.Context, d *deployment) error {
 	ch.mu.Lock()
 	name := ch.trial.name
 	ch.mu.Unlock()
-	report, err := ch.compare(ctx, name, cmp.Or(d.opt.Canary.Duration(), DefaultCanary))
+	report, rescues, err := ch.compare(ctx, name, cmp.Or(d.opt.Canary.Duration(), DefaultCanary), d.report.Action == "rollback")
 	if err != nil {
 		return err
 	}
 	d.report.Canary = &report
-	report.Forced = report.Verdict == Slower && d.opt.Force
+	skipped := report.Verdict == NotCompared && !rescues
+	report.Forced = (report.Verdict == Slower || skipped) && d.opt.Force
 	switch {
 	case report.Verdict == Slower && !report.Forced:
 		return fmt.Errorf("the canary %s %s; --force accepts a slower version", name, report.Reason)
 	case report.Verdict == Failing || d.spoil: // A spoiled canary can never join the pool.
 		return fmt.Errorf("the canary %s %s", name, report.Reason)
+	case skipped && !report.Forced:
+		return fmt.Errorf("the canary %s %s; give it a longer --canary, or accept it uncompared with --force", name, report.Reason)
 	case report.Verdict != Good:
 		ch.warn("the canary %s %s", name, report.Reason)
 	}
 	ch.say("the canary %s %s", name, report.Reason)
 	return nil
-}
-
-// compare watches the canary and the old replicas until there is a verdict.
-func (ch *change) compare(ctx context.Context, name string, window time.Duration) (CanaryReport, error) {
-	first, err := ch.find(name)
-	if err != nil {
-		return CanaryReport{}, err
-	}
-	ch.say("comparing %s with the old replicas, for up to %s", name, config.Seconds(window))
-	watch := &watcher{canary: name}
-	defer ch.pool.Watch(watch.observe)()
-	var generators sync.WaitGroup
-	defer generators.Wait()
-	generating, stopGenerating := context.WithCancel(ctx)
-	defer stopGenerating()
-
-	began, reminded := time.Now(), time.Now()
-	for pause.For(ctx, judgeEvery) {
-		seen := watch.evidence()
-		seen.elapsed, seen.window = time.Since(began), window
-		canary, err := ch.find(name)
-		if err != nil {
-			return CanaryReport{}, fmt.Errorf("the canary %s vanished", name)
-		}
-		seen.open, seen.fault = canary.status.InFlight, faultOf(canary, first)
-		if verdict, reason := judge(seen); verdict != Undecided {
-			return CanaryReport{
-				Replica: name, Verdict: verdict, Reason: reason, Took: config.Seconds(seen.elapsed),
-				New: seen.canary.report(), Old: seen.old.report(),
-			}, nil
-		}
-		if status := ch.pool.Status(); ch.opt.Traffic != nil && seen.starved() && status.InFlight < status.Serving && watch.useGenerated() {
-			ch.say("the pool is nearly idle, so the comparison uses generated requests")
-			for _, pin := range toCompare(status, name) {
-				generators.Go(func() { ch.generate(generating, pin) })
-			}
-		}
-		if time.Since(reminded) >= remindEvery {
-			reminded = time.Now()
-			ch.say("comparing: %s has answered %d, and the old replicas %d", name, seen.canary.requests, seen.old.requests)
-		}
-	}
-	return CanaryReport{}, context.Cause(ctx)
-}
-
-// faultOf says what has happened to a canary that was serving at first, if anything.
-func faultOf(canary, first replica) string {
-	switch {
-	case canary.deaths > first.deaths:
-		return canary.lastDeath.Evidence
-	case canary.status.Health != pool.HealthPassing && !canary.drained:
-		return "was taken out of rotation (" + config.OneLine(config.MaskText(canary.status.Reason)) + ")"
-	default:
-		return ""
-	}
-}
-
-// toCompare returns the canary and up to two old replicas. Each gets one
-// generated request at a time, so that they are compared under the same load.
-func toCompare(status pool.Status, canary string) []string {
-	pins := []string{canary}
-	for _, r := range status.Replicas {
-		if r.State == pool.Serving && r.Name != canary && len(pins) < 3 {
-			pins = append(pins, r.Name)
-		}
-	}
-	return pins
-}
-
-func (ch *change) generate(ctx context.Context, pin string) {
-	opt := ch.opt.Traffic()
-	opt.Header = opt.Header.Clone()
-	if opt.Header == nil {
-		opt.Header = http.Header{}
-	}
-	opt.Header.Set(pinHeader, pin)
-	if opt.Mix.IsZero() {
-		opt.Mix = workload.FixedMix(64, 16)
-	}
-	sender := load.New(opt)
-	defer sender.Close()
-	// The pool's observations are the evidence, as for real requests.
-	sender.Run(ctx, load.Plan{Streams: 1}, func(load.Result) {})
-}
-
-// watcher gathers a canary's evidence from the pool's observations.
-type watcher struct {
-	canary string
-
-	mu        sync.Mutex
-	seen      evidence
-	generated bool
-}
-
-func (w *watcher) observe(o pool.Observation) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := &w.seen.old
-	if o.Replica == w.canary {
-		s = &w.seen.canary
-	}
-	// Once generated requests flow, the real ones meet unequal loads, and only their errors count.
-	s.add(o, o.Synthetic || !w.generated)
-}
-
-// useGenerated reports whether this is the first call.
-func (w *watcher) useGenerated() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.generated {
-		return false
-	}
-	w.generated, w.seen.canary.times, w.seen.old.times = true, times{}, times{}
-	return true
-}
-
-func (w *watcher) evidence() evidence {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	seen := w.seen
-	seen.canary.times, seen.old.times = seen.canary.clone(), seen.old.clone()
-	return seen
 }

@@ -18,7 +18,7 @@ const canaryMargin = 5 * time.Minute
 
 // canaryLife outlasts a canary's start, its longest trial and its drain.
 func canaryLife(opt DeployOptions, drainTimeout time.Duration) time.Duration {
-	return opt.Timeout.Duration() + mostWindows*cmp.Or(opt.Canary.Duration(), DefaultCanary) + drainTimeout + canaryMargin
+	return opt.Timeout.Duration() + max(mostWindows*cmp.Or(opt.Canary.Duration(), DefaultCanary), probePatience) + drainTimeout + canaryMargin
 }
 
 // orchestratedTarget keeps everything of the present template but its image.

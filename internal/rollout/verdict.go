@@ -27,6 +27,8 @@ const (
 	// pool of long requests gets up to this many windows.
 	shortestPart, mostWindows = 0.2, 8
 	keptTimes                 = 1000
+	// probePatience is the least time that generated requests get to make a comparison.
+	probePatience = 3 * time.Minute
 )
 
 // pace is one way of timing an answer.
@@ -120,22 +122,46 @@ type evidence struct {
 	open int
 	// fault says that the canary died or was ejected.
 	fault string
+	// rivals counts the old replicas that serve.
+	rivals int
+	// patient says that generated requests are worth waiting for.
+	patient bool
+}
+
+// paired is how many answers of one kind each side has given.
+func (e evidence) paired() int {
+	p := e.commonestPace()
+	return min(len(e.canary.byPace[p]), len(e.old.byPace[p]))
+}
+
+// alone reports that no old version works well enough to be compared with.
+func (e evidence) alone() bool {
+	return len(e.old.e2e) < fewestTimes && (e.rivals == 0 || e.old.errors >= minErrors && 2*e.old.errors > e.old.requests)
+}
+
+func (e evidence) expired() bool {
+	return e.elapsed >= mostWindows*e.window && (!e.patient || e.elapsed >= probePatience)
+}
+
+// rescues reports that a canary which was not compared could not have been: the old
+// replicas are gone, fail, or have answered nothing in all the time that it worked.
+func (e evidence) rescues() bool {
+	return e.alone() || e.old.requests == e.old.errors && len(e.canary.e2e) >= fewestTimes
 }
 
 // starved reports whether real traffic will not give enough answers in time.
 func (e evidence) starved() bool {
 	return e.elapsed >= min(2*time.Second, e.window/5) &&
-		float64(len(e.canary.e2e))*e.window.Seconds() < enoughTimes*e.elapsed.Seconds()
+		float64(e.paired())*e.window.Seconds() < enoughTimes*e.elapsed.Seconds()
 }
 
 // judge gives the verdict and its reason, which continues "the canary ...".
 func judge(e evidence) (Verdict, string) {
-	timed := len(e.canary.e2e)
-	// With no old replica answering, there is nothing to wait for.
-	if e.old.requests > e.old.errors {
-		timed = min(timed, len(e.old.e2e))
+	timed := e.paired()
+	if e.alone() { // There is nothing to wait for.
+		timed = len(e.canary.e2e)
 	}
-	final := e.elapsed >= e.window && timed >= fewestTimes || e.elapsed >= mostWindows*e.window
+	final := e.elapsed >= e.window && timed >= fewestTimes || e.expired()
 	limit := earlyChance
 	if final {
 		limit = finalChance
@@ -155,7 +181,7 @@ func judge(e evidence) (Verdict, string) {
 		return Slower, fmt.Sprintf("is slower: it finished no request in %s, while the old replicas finished %d", config.Seconds(e.elapsed), e.old.requests)
 	case e.canary.errors > 0 && e.canary.errors == e.canary.requests:
 		return Failing, "failed " + e.errorCounts()
-	case min(len(e.canary.e2e), len(e.old.e2e)) < fewestTimes:
+	case e.paired() < fewestTimes:
 		return NotCompared, fmt.Sprintf("was not compared, for lack of answers: it gave %d, and the old replicas %d", len(e.canary.e2e), len(e.old.e2e))
 	default:
 		return Good, fmt.Sprintf("passed: it failed %s, and %s", e.errorCounts(), e.medians(e.commonestPace()))
@@ -172,7 +198,7 @@ func (e evidence) medians(p pace) string {
 
 func (e evidence) commonestPace() pace {
 	return slices.MaxFunc([]pace{perToken, firstToken, wholeCall}, func(a, b pace) int {
-		return len(e.canary.byPace[a]) - len(e.canary.byPace[b])
+		return min(len(e.canary.byPace[a]), len(e.old.byPace[a])) - min(len(e.canary.byPace[b]), len(e.old.byPace[b]))
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/cluster"
 	"muster/internal/config"
 	"muster/internal/pool"
 	"muster/internal/slo"
@@ -127,6 +128,46 @@ func TestVerdictsWithLittleToGoOn(t *testing.T) {
 		if got, reason := judge(c.evidence); got != c.want {
 			t.Errorf("%s: got %q (%s), want %q", name, got, reason, c.want)
 		}
+	}
+}
+
+func TestACanaryThatCouldBeComparedIsWaitedFor(t *testing.T) {
+	answers := func(n int, o pool.Observation) (s side) {
+		for o.Sample.E2E = time.Second; s.requests < n; {
+			s.add(o, true)
+		}
+		return s
+	}
+	whole, streamed, failed := pool.Observation{Ending: pool.Whole}, pool.Observation{Ending: pool.Whole, Stream: true}, pool.Observation{Ending: pool.Failed}
+	const window = time.Second
+	for name, c := range map[string]struct {
+		evidence
+		early   Verdict // after the windows, while probes may still tell
+		rescues bool
+	}{
+		"nothing has answered":        {evidence{rivals: 2}, Undecided, false},
+		"the canary gave too few":     {evidence{rivals: 2, canary: answers(2, whole), old: answers(9, whole)}, Undecided, false},
+		"the old ones gave too few":   {evidence{rivals: 2, canary: answers(9, whole), old: answers(2, whole)}, Undecided, false},
+		"they answered unlike calls":  {evidence{rivals: 2, canary: answers(9, whole), old: answers(9, streamed)}, Undecided, false},
+		"the old ones answer nothing": {evidence{rivals: 2, canary: answers(9, whole)}, Undecided, true},
+		"the old ones fail":           {evidence{rivals: 2, canary: answers(9, whole), old: answers(9, failed)}, NotCompared, true},
+		"the old ones are gone":       {evidence{canary: answers(9, whole)}, NotCompared, true},
+	} {
+		c.window, c.elapsed, c.patient = window, mostWindows*window, true
+		early, _ := judge(c.evidence)
+		c.elapsed = probePatience
+		if last, _ := judge(c.evidence); early != c.early || last != NotCompared || c.evidence.rescues() != c.rescues {
+			t.Errorf("%s: %q, then %q; goes on: %v", name, early, last, c.evidence.rescues())
+		}
+		if busy := (pool.Status{Serving: 3, InFlight: 30}); c.needs(busy) != shortProbes {
+			t.Errorf("%s: a busy pool gets no probes", name)
+		}
+	}
+
+	good := evidence{window: window, elapsed: window, rivals: 2, canary: answers(30, whole), old: answers(60, whole)}
+	good.hear([]cluster.Peer{{Name: "b", Report: cluster.Report{Canary: cluster.CanarySeen{Replica: "r3", Requests: 20, Errors: 20, OldRequests: 60}}}}, "r3")
+	if verdict, reason := judge(good); verdict != Failing {
+		t.Errorf("one that fails another router's requests %s", reason)
 	}
 }
 

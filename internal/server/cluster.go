@@ -30,8 +30,9 @@ type colleague struct {
 	member *cluster.Member
 	// sole is set for a pool of children, which is changed as on SQLite.
 	sole bool
-	// arrivals and broken are those of the Report.
-	arrivals, broken atomic.Int64
+	// These counts are those of the Report.
+	arrivals, broken, met, missed atomic.Int64
+	witness                       rollout.Witness
 	// reloaded names the last reload that was asked of the leader.
 	reloaded atomic.Pointer[string]
 	news     atomic.Pointer[news]
@@ -45,8 +46,8 @@ type colleague struct {
 
 // count is a router's real requests at one moment.
 type count struct {
-	started, at      time.Time
-	arrivals, broken int64
+	started, at                   time.Time
+	arrivals, broken, met, missed int64
 }
 
 // news is what followers show, or do, on the leader's word.
@@ -138,6 +139,7 @@ func (c *colleague) Report(inCompany bool) cluster.Report {
 	report := cluster.Report{
 		Version: s.opt.Version, Started: s.started.UTC(), Place: c.place(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
 		Arrivals: c.arrivals.Load(), Broken: c.broken.Load(), Drained: c.rollout.Drained(),
+		Met: c.met.Load(), Missed: c.missed.Load(), Canary: c.witness.Seen(),
 	}
 	if rate, known := s.telemetry.Demand(c.name, time.Minute); known {
 		report.Demand = config.Rate(rate)
@@ -145,14 +147,14 @@ func (c *colleague) Report(inCompany bool) cluster.Report {
 		report.Demand = config.Rate(float64(report.Arrivals) / max(time.Since(s.started), time.Second).Seconds())
 	}
 	if inCompany { // A scheduler that makes no report keeps no record for one.
-		report.Load = c.pool.Report(c.member.Name())
+		report.Load, report.Recent = c.pool.Report(c.member.Name()), c.recent()
 	}
 	return report
 }
 
 // Hear counts the others' arrivals as this router's own, for the autoscaler.
 // Every router does, so that a new leader knows the demand at once. A drill
-// under way is told of their broken requests.
+// under way is told how their requests fared.
 func (c *colleague) Hear(peers []cluster.Peer) {
 	if len(peers) == 0 && len(c.counted) == 0 {
 		return
@@ -160,7 +162,7 @@ func (c *colleague) Hear(peers []cluster.Peer) {
 	var loads []schedule.Report
 	counted := map[string]count{}
 	for _, peer := range peers {
-		now := count{started: peer.Started, at: time.Now().Add(-peer.Age), arrivals: peer.Arrivals, broken: peer.Broken}
+		now := count{started: peer.Started, at: time.Now().Add(-peer.Age), arrivals: peer.Arrivals, broken: peer.Broken, met: peer.Met, missed: peer.Missed}
 		last := c.counted[peer.Name]
 		if !last.started.Equal(now.started) {
 			last = count{}
@@ -171,7 +173,7 @@ func (c *colleague) Hear(peers []cluster.Peer) {
 		}
 		// However late it hears of them, since a drill had better stop than go on in doubt.
 		if users := c.drilled.Load(); users != nil {
-			users.BrokeElsewhere(int(now.broken - last.broken))
+			users.Elsewhere(int(now.met-last.met), int(now.missed-last.missed), int(now.broken-last.broken))
 		}
 		if counted[peer.Name] = now; !peer.Silent && peer.Load.Serial != 0 {
 			loads = append(loads, peer.Load)
@@ -206,6 +208,7 @@ func (c *colleague) Follow(ctx context.Context, orders cluster.Orders, revision 
 		c.server.reloadAlone("another router was asked to reload")
 	}
 	c.reloaded.Store(&n.Reloaded)
+	c.witness.Follow(c.pool, orders.Canary.Replica)
 	return c.rollout.Follow(ctx, orders, revision)
 }
 
@@ -214,6 +217,7 @@ func (c *colleague) MayLead() bool { return c.rollout.MayLead() }
 func (c *colleague) Lead(term *cluster.Term, previous cluster.Predecessor) {
 	s := c.server
 	c.news.Store(nil)
+	c.witness.Follow(c.pool, "")
 	c.announce(term.Context(), previous)
 	err := c.rollout.Lead(term, func(leading context.Context) { s.shared.Lead(leading, term, c.change, c.inherit) })
 	if err = errors.Join(err, term.Err()); err != nil && c.MayLead() {
@@ -282,6 +286,7 @@ func (p *servedPool) others() (sum cluster.Report) {
 		for _, peer := range p.routers().Peers() {
 			if !peer.Silent {
 				sum.Waiting, sum.Demand = sum.Waiting+peer.Waiting, sum.Demand+peer.Demand
+				sum.InFlight, sum.Recent = sum.InFlight+peer.InFlight, sum.Recent.Plus(peer.Recent)
 			}
 		}
 	}
@@ -295,7 +300,7 @@ func (p *servedPool) addRouters(facts *api.PoolFacts) {
 		return
 	}
 	facts.Routers = c.member.Routers()
-	facts.Live.Demand += p.others().Demand
+	facts.Live.Demand += facts.Others.Demand
 	if n := c.news.Load(); n != nil {
 		if facts.Rollout.Change = n.Change; n.Desired != nil {
 			facts.Rollout.Desired = *n.Desired
@@ -321,7 +326,10 @@ type scaled struct {
 
 func (s scaled) State() autoscale.State {
 	state := s.Pool.State()
-	state.Waiting += s.served.others().Waiting
+	others := s.served.others()
+	state.InFlight, state.Waiting = state.InFlight+others.InFlight, state.Waiting+others.Waiting
+	recent := s.served.recent().Plus(others.Recent)
+	state.Behind = recent.Behind() && recent.Late > 0 // Errors alone are not for want of replicas.
 	state.Held = state.Held || s.served.routers() != nil && !s.served.rollout.Leads()
 	return state
 }

@@ -21,16 +21,13 @@ func (s *Server) arrived(pool string) {
 }
 
 func (s *Server) observe(r *telemetry.Request) {
-	s.telemetry.Observe(r)
+	judged, met := s.telemetry.Observe(r)
 	p := s.poolNamed(r.Pool)
 	if p == nil || r.Synthetic {
 		return
 	}
-	if users := p.drilled.Load(); users != nil && !r.ClientFault {
-		users.Observe(r.Sample)
-	}
-	if p.colleague != nil && r.Sample.Outcome != slo.Whole && !r.ClientFault {
-		p.colleague.broken.Add(1)
+	if judged {
+		p.judge(r, met)
 	}
 	if p.trace != nil {
 		arrival := workload.Arrival{Time: r.Arrived, Blocks: r.Blocks}
@@ -38,6 +35,26 @@ func (s *Server) observe(r *telemetry.Request) {
 			arrival.InputTokens, arrival.OutputTokens = r.Sample.InputTokens, r.Sample.OutputTokens
 		}
 		p.trace.Record(arrival)
+	}
+}
+
+// judge tells a drill, and the other routers, how a real request fared.
+func (p *servedPool) judge(r *telemetry.Request, met bool) {
+	sample := r.Sample
+	if r.ClientFault { // Its client gave up on it, so it was late, and not broken.
+		sample.Outcome = slo.Whole
+	}
+	if users := p.drilled.Load(); users != nil {
+		users.Observe(sample)
+	}
+	switch c := p.colleague; {
+	case c == nil:
+	case met:
+		c.met.Add(1)
+	default:
+		if c.missed.Add(1); sample.Outcome != slo.Whole {
+			c.broken.Add(1)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/measure"
 	"muster/internal/rollout"
+	"muster/internal/slo"
 	"muster/internal/telemetry"
 )
 
@@ -24,6 +25,7 @@ func (s *Server) Status() api.Status {
 	}
 	for _, p := range s.allPools() {
 		facts := api.PoolFacts{Settings: &p.basis.Load().settings, Pool: p.pool.Status(), Rollout: p.rollout.Status(), Live: s.telemetry.Live(p.name)}
+		facts.Recent, facts.Others = p.recent(), p.others()
 		for _, w := range p.warnings(facts.Rollout, facts.Live) {
 			facts.Warnings = append(facts.Warnings, w.Message)
 		}
@@ -34,6 +36,13 @@ func (s *Server) Status() api.Status {
 		status.Add(facts)
 	}
 	return status
+}
+
+// recent is this router's evidence on whether the pool is inside its target.
+func (p *servedPool) recent() slo.Recent {
+	recent := p.server.telemetry.Recent(p.name)
+	recent.Late = p.pool.Late(p.basis.Load().settings.Target)
+	return recent
 }
 
 // warnings lists how the pool has moved away from its measurement and sizing.

@@ -31,7 +31,7 @@ type ending struct {
 	status         int
 }
 
-func (c *counts) add(r *Request, met bool) {
+func (c *counts) add(r *Request, judged, met bool) {
 	if r.Synthetic {
 		c.synthetic++
 		return
@@ -50,7 +50,7 @@ func (c *counts) add(r *Request, met bool) {
 	replica.cached += uint64(max(r.CachedTokens, 0))
 	replica.output += uint64(max(r.Sample.OutputTokens, 0))
 	switch {
-	case r.ClientFault:
+	case !judged:
 		return
 	case met:
 		replica.met++

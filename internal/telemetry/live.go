@@ -50,14 +50,6 @@ type Figures struct {
 	MeanOutputTokens float64 `json:"mean_output_tokens"`
 }
 
-// Attainment is the share of requests that met the target, if there were any.
-func (f Figures) Attainment() (share float64, known bool) {
-	if f.Requests == 0 {
-		return 0, false
-	}
-	return float64(f.Met) / float64(f.Requests), true
-}
-
 // Latency is two percentiles, each within 1% of the true value.
 type Latency struct {
 	Median config.Seconds `json:"median_s"`

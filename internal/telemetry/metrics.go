@@ -8,6 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"muster/internal/slo"
 )
 
 // PoolState is what a scrape needs to know that no request tells.
@@ -15,6 +17,10 @@ type PoolState struct {
 	Name    string
 	Waiting int
 	Desired int
+	// Late counts this router's open requests that have already missed the target.
+	Late int64
+	// InsideTarget and CanLoseOne are the status's answers, or nil.
+	InsideTarget, CanLoseOne *bool
 	// Capacity is the requests a second that the serving replicas were measured
 	// to carry, or zero if there is no measurement.
 	Capacity                     float64
@@ -61,12 +67,14 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out := series{out: metrics, descriptions: map[string]*prometheus.Desc{}}
+	late := map[string]int64{}
 	for _, state := range c.t.states() {
+		late[state.Name] = state.Late
 		out.with("pool", state.Name).state(state)
 	}
 	for name, p := range *c.t.pools.Load() {
 		out.with("pool", name).counts(p)
-		out.with("pool", name).live(c.t.Live(name))
+		out.with("pool", name).live(c.t.Live(name), late[name])
 	}
 	out.with("pool", "").counts(c.t.unrouted)
 	out.with("version", c.t.options.Version).gauge("build_info", "Always 1; the label is muster's version.", 1)
@@ -81,6 +89,9 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 
 func (s series) state(p PoolState) {
 	s.gauge("queue_length", "Requests waiting in the router.", float64(p.Waiting))
+	s.gauge("late_requests", "Requests still waiting or in flight that have already missed the target.", float64(p.Late))
+	s.answer("inside_target", "1 if the pool is inside its target, 0 if not; absent if that is not known.", p.InsideTarget)
+	s.answer("can_lose_replica", "1 if the pool could lose a replica now, 0 if not; absent if that is not known.", p.CanLoseOne)
 	s.gauge("desired_replicas", "Replicas that the pool should have.", float64(p.Desired))
 	s.gauge("warnings", "Warnings that muster status shows.", float64(p.Warnings))
 	s.counter("ejections_total", "Times that a replica left the rotation as unhealthy.", uint64(p.Ejections))
@@ -102,11 +113,17 @@ func (s series) state(p PoolState) {
 	}
 }
 
-func (s series) live(live Live) {
+func (s series) answer(name, help string, yes *bool) {
+	if yes != nil {
+		s.gauge(name, help, map[bool]float64{true: 1}[*yes])
+	}
+}
+
+func (s series) live(live Live, late int64) {
 	s.gauge("demand_requests_per_second", "Arrivals over the last minute, refused ones included.", float64(live.Demand))
 	s.gauge("target_ratio", "Share of requests that must meet the target.", live.Percentile/100)
-	if share, known := live.Attainment(); known {
-		s.gauge("attainment_ratio", "Share of the last five minutes' requests that met the target.", share)
+	if share, known := (slo.Recent{Ended: live.Requests, Met: live.Met, Late: late}).Share(); known {
+		s.gauge("attainment_ratio", "Share of the last five minutes' requests that met the target, late open ones included.", share)
 	}
 }
 

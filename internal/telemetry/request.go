@@ -34,7 +34,7 @@ type Request struct {
 	// fixed list. It is empty for a whole answer.
 	Error string
 	// ClientFault marks a request that failed through no fault of the pool: it
-	// was invalid, or its client left. It should not count against attainment.
+	// was invalid, or its client left. It counts against attainment only if it was late by then.
 	ClientFault bool
 
 	Arrived time.Time

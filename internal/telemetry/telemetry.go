@@ -111,17 +111,18 @@ func (t *Telemetry) Arrived(pool string) {
 }
 
 // Observe records a request that has ended. It never blocks on I/O, and keeps
-// no reference to r.
-func (t *Telemetry) Observe(r *Request) {
+// no reference to r. judged says that the request tells how the pool serves its
+// clients, and met that it was inside the target.
+func (t *Telemetry) Observe(r *Request) (judged, met bool) {
 	p := t.pool(r.Pool)
 	if p == nil {
 		p = t.unrouted
 	}
 	p.mu.Lock()
-	met := p.target.Met(r.Sample)
-	p.counts.add(r, met)
-	if p != t.unrouted && r.judged() {
-		p.window.finish(r, met)
+	judged, met = r.judged(p.target), p.target.Met(r.Sample)
+	p.counts.add(r, judged, met)
+	if p != t.unrouted && judged {
+		p.window.finish(r, met, p.target.TPOT > 0 && r.Stream && r.Sample.OutputTokens == 0)
 	}
 	p.mu.Unlock()
 	if t.log != nil {
@@ -130,10 +131,15 @@ func (t *Telemetry) Observe(r *Request) {
 	if t.spans != nil {
 		t.spans.add(r)
 	}
+	return judged, met
 }
 
-// judged reports whether the request says something of how the pool serves its clients.
-func (r *Request) judged() bool { return !r.Synthetic && !r.ClientFault }
+// judged leaves out what is the client's fault. A client that gave up on an
+// answer which was already late is the pool's.
+func (r *Request) judged(target slo.Target) bool {
+	gaveUp := r.Sample.Outcome == slo.TimedOut && (target.Exceeds(r.Sample, slo.TTFT) || target.Exceeds(r.Sample, slo.E2E))
+	return !r.Synthetic && (!r.ClientFault || gaveUp)
+}
 
 // outcome is the Sample's, unless the client was at fault.
 func (r *Request) outcome() string {
@@ -154,6 +160,18 @@ func (t *Telemetry) Live(pool string) Live {
 	recent, percent := p.window.snapshot(now), p.target.Percent()
 	p.mu.Unlock()
 	return recent.live(now, percent)
+}
+
+// Recent is the evidence from a pool's requests that have ended. The caller adds the Late ones.
+func (t *Telemetry) Recent(pool string) slo.Recent {
+	p := t.pool(pool)
+	if p == nil {
+		return slo.Recent{}
+	}
+	now := time.Now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.window.recent(now)
 }
 
 // Demand is a pool's arrivals a second over the last span, of at most 15

@@ -3,6 +3,8 @@ package telemetry
 import (
 	"slices"
 	"time"
+
+	"muster/internal/slo"
 )
 
 const (
@@ -13,6 +15,7 @@ const (
 	historySteps = 90   // 15 minutes
 	liveSteps    = 30   // 5 minutes
 	unsavedSteps = 8640 // a day
+	justSeconds  = 5
 	// Run advances every window each Step. A silence this long means that the
 	// process or the machine was stopped, and demand then is unknown, not zero.
 	longestSilence = 6
@@ -34,7 +37,10 @@ type window struct {
 type step struct {
 	start    int64 // Unix seconds
 	arrivals [stepSeconds]int64
-	finished tally
+	// met and missed count the requests that ended in each second.
+	met, missed [stepSeconds]int64
+	untimed     int64
+	finished    tally
 }
 
 func newWindow(now time.Time) window {
@@ -85,11 +91,31 @@ func (w *window) arrive(now time.Time) {
 }
 
 // finish counts a request in the step in which it ended.
-func (w *window) finish(r *Request, met bool) {
-	if ended := r.Arrived.Add(r.Sample.E2E); ended.Unix() >= w.current().start+stepSeconds {
+func (w *window) finish(r *Request, met, untimed bool) {
+	ended := r.Arrived.Add(r.Sample.E2E)
+	if ended.Unix() >= w.current().start+stepSeconds {
 		w.advance(ended)
 	}
-	w.current().finished.add(r.Sample, met)
+	s := w.current()
+	s.finished.add(r.Sample, met)
+	second := max(ended.Unix()-s.start, 0)
+	if !met {
+		s.missed[second]++
+	} else if s.met[second]++; untimed {
+		s.untimed++
+	}
+}
+
+// recent covers the same steps as live, and is cheap enough for every beat of a router.
+func (w *window) recent(now time.Time) (r slo.Recent) {
+	w.advance(now)
+	for _, s := range w.steps[max(0, len(w.steps)-liveSteps):] {
+		r.Ended, r.Met, r.Untimed = r.Ended+s.finished.requests, r.Met+s.finished.met, r.Untimed+s.untimed
+		for i := max(now.Unix()-justSeconds-s.start, 0); i < stepSeconds; i++ {
+			r.JustMet, r.JustMissed = r.JustMet+s.met[i], r.JustMissed+s.missed[i]
+		}
+	}
+	return r
 }
 
 // rate counts whole seconds, so the second under way is left out.

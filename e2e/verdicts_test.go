@@ -1,0 +1,57 @@
+package e2e
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"muster/internal/api"
+	"muster/internal/testkit"
+)
+
+func TestRequestsThatHangCountAgainstThePool(t *testing.T) {
+	t.Parallel()
+	o, _, replicas := servePool(t, 2, testkit.SimCommand(t), "--target", "ttft=3s", "--per-replica", "50/s", "--concurrency", "2", "--stall-timeout", "1h")
+	var status api.Status
+	look := func() api.Pool {
+		status = api.Status{}
+		o.JSON(&status, "status")
+		return status.Pools[0]
+	}
+	if p := look(); p.InsideTarget != nil || !*p.CanLoseOne {
+		t.Fatalf("before any request: %+v", p)
+	}
+	for _, r := range replicas {
+		send(t, syscall.SIGSTOP, r.PID)
+		defer send(t, syscall.SIGCONT, r.PID)
+	}
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	const sent = 12
+	for range sent {
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, status.ListenURL+"/v1/completions", strings.NewReader(`{"model":"sim","prompt":"a","stream":true}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		clients.Go(func() {
+			if response, err := http.DefaultClient.Do(request); err == nil {
+				defer response.Body.Close()
+				<-ctx.Done()
+			}
+		})
+	}
+	testkit.Eventually(t, "every request to be late", func() bool { return look().Recent.Judged() == sent })
+	if p := look(); p.InsideTarget == nil || *p.InsideTarget || *p.CanLoseOne || p.Headroom != nil && *p.Headroom > 0 {
+		t.Errorf("with every replica hung: %+v", p)
+	}
+	said := o.Run("status")
+	t.Log(said)
+	expectIn(t, said, "MISSED", "could not lose a replica")
+	leave()
+	testkit.Eventually(t, "the clients that gave up to stay misses", func() bool { r := look().Recent; return r.Ended == sent && r.Met == 0 })
+}
