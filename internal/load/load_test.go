@@ -98,8 +98,8 @@ func TestNoRequestWaitsForAnotherOrForAConnection(t *testing.T) {
 }
 
 func TestRoleChunksAndCommentsAreNotTheFirstToken(t *testing.T) {
-	if r := sendOne(t, streaming(role, ": keep-alive", wait, word, finish, done)); r.TTFT < gap || r.OutputTokens != 1 {
-		t.Errorf("TTFT is %v with %d tokens, want at least %v with 1", r.TTFT, r.OutputTokens, gap)
+	if r := sendOne(t, streaming(role, ": keep-alive", wait, word, finish, done)); r.TTFT < gap || r.OutputTokens != r.Asked.Output {
+		t.Errorf("TTFT is %v with %d tokens, want at least %v with the limit that it ran to", r.TTFT, r.OutputTokens, gap)
 	}
 }
 

@@ -24,9 +24,15 @@ var errIdleFails = errors.New("the replica fails requests that it has to itself"
 type lightFailures struct {
 	failed, of int
 	target     slo.Target
+	// unsure says that the run was too short to rule load out, or in.
+	unsure bool
 }
 
 func (e lightFailures) Error() string {
+	if e.unsure {
+		return fmt.Sprintf("no rate meets the target so far: the engine failed %d of %d requests at its usual load, and a p%g allows %.3g%% to miss; "+
+			"if only overload causes that, a longer --budget will show it", e.failed, e.of, e.target.Percent(), 100*e.target.MissShare())
+	}
 	return fmt.Sprintf("no rate meets the target: the engine failed %d of %d requests under light load, and a p%g allows %.3g%% to miss",
 		e.failed, e.of, e.target.Percent(), 100*e.target.MissShare())
 }
@@ -63,6 +69,9 @@ func (s *Search) judgeErrors() error {
 // than most whole answers did; the others may pass the target's share by a margin.
 func (s *Search) judgeUnexplained() error {
 	const usual, margin = 75, 0.04
+	// This many whole answers under any failure's load also clear the engine. One
+	// that fails a quarter of all requests has them once in five thousand runs.
+	const clean = 30
 	broke := func(r Record) bool {
 		return r.Outcome == slo.Failed || r.Outcome == slo.Cut || r.Outcome == slo.Refused
 	}
@@ -81,15 +90,17 @@ func (s *Search) judgeUnexplained() error {
 		}
 	}
 	found, peak := slo.Percentile(wholeFound, usual), slo.Percentile(wholePeaks, usual)
-	light := lightFailures{target: s.target}
+	light := lightFailures{target: s.target, unsure: true}
+	lightest := math.MaxInt
 	for i, r := range s.records {
 		if r.Outcome != "" && r.Found <= found && peaks[i] <= peak {
 			if light.of++; broke(r) {
-				light.failed++
+				light.failed, lightest = light.failed+1, min(lightest, r.Found)
 			}
 		}
 	}
-	if float64(light.failed) > (s.target.MissShare()+margin)*float64(light.of) {
+	lighter := selected(s.records, func(r Record) bool { return isWhole(r) && r.Found < lightest })
+	if len(lighter) < clean && float64(light.failed) > (s.target.MissShare()+margin)*float64(light.of) {
 		return light
 	}
 	return nil
@@ -106,7 +117,7 @@ func (s *Search) judgeFailures(concurrency int, outcomes ...slo.Outcome) error {
 	// A slow replica sees few light requests. If they fail about as often as the rest, all are evidence.
 	regardless := inLight > 0 && 2*inLight*len(ended) >= inAll*len(light)
 	if inLight >= 2 && s.persistent(light, unexplained, byChance) || regardless && inAll >= 3 && s.persistent(ended, failed, byChance) {
-		return lightFailures{inLight, len(light), s.target}
+		return lightFailures{failed: inLight, of: len(light), target: s.target}
 	}
 	return nil
 }
@@ -146,7 +157,7 @@ func (s *Search) judgeFloor(records []Record) error {
 		return config.Invalid("no rate meets the target %s: at the lightest load, %d of %d requests still missed it, most on %s; "+
 			"raise that limit, lower --percentile, or measure shorter requests", s.target, misses, len(light), limit)
 	}
-	return lightFailures{misses, len(light), s.target}
+	return lightFailures{failed: misses, of: len(light), target: s.target}
 }
 
 func (s *Search) isMiss(r Record) bool { return !s.target.Met(r.Sample) }

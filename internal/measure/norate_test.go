@@ -105,7 +105,12 @@ func TestErrorsGiveNoRateUnlessLoadExplainsThem(t *testing.T) {
 			"more as it fills":  func(inFlight int, luck float64) bool { return luck < float64(inFlight-4)/4 },
 			"one in a thousand": func(_ int, luck float64) bool { return luck < 0.001 },
 		} {
-			if _, _, errs := searches(withFailures(c, slo.Failed, fails), 20*time.Second); len(errs) > 0 {
+			// A couple of dozen requests cannot always tell failures that come by degrees from constant ones.
+			_, _, errs := searches(withFailures(c, slo.Failed, fails), 20*time.Second)
+			if name == "more as it fills" && len(errs) > 0 && holding(errs, "a longer --budget will show it") == len(errs) {
+				_, _, errs = searches(withFailures(c, slo.Failed, fails), 2*time.Minute)
+			}
+			if len(errs) > 0 {
 				t.Errorf("%s, failing %s: %q", c.Name, name, errs)
 			}
 		}
