@@ -47,6 +47,8 @@ type proof struct {
 	result wire.Continuation
 	// fatalWarmUps names the warm-up requests that a replica did not survive.
 	fatalWarmUps []string
+	// behaviour is what its replicas must show; zero until one has been observed.
+	behaviour engine.Behaviour
 }
 
 func (f *proof) finish(result wire.Continuation, err error) {
@@ -79,6 +81,9 @@ func (p *Pool) compare(ctx context.Context, r *replica, identity engine.Identity
 	fingerprint := identity.Fingerprint()
 	changed := r.fingerprint != fingerprint
 	r.identity, r.fingerprint, r.lineage, r.heard = identity, fingerprint, r.Version+"/"+fingerprint, true
+	if changed {
+		r.conduct = conduct{}
+	}
 	r.identifiedAt, r.doubted = p.now(), false
 	reference, known := p.referenceLocked(r)
 	// A reference lapses when the last replica that had it comes back as
@@ -154,7 +159,11 @@ func (p *Pool) judgeDriftLocked(r *replica, reference engine.Identity) error {
 		return nil
 	}
 	r.drift = reference.Differences(r.identity)
-	reason := "it differs from its pool: " + engine.Describe(r.drift)
+	return p.keepOutLocked(r, r.drift)
+}
+
+func (p *Pool) keepOutLocked(r *replica, drift []engine.Difference) error {
+	reason := "it differs from its pool: " + engine.Describe(drift)
 	if reason != r.reason && !r.gone {
 		r.health, r.reason, r.changedAt = HealthFailing, reason, p.now()
 		p.emitLocked(r, EventDrifted, reason)

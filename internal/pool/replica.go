@@ -108,6 +108,7 @@ type replica struct {
 	identity     engine.Identity
 	fingerprint  string
 	lineage      string
+	conduct      conduct
 	heard        bool // an attempt to identify it has ended, either way
 	drift        []engine.Difference
 	continuation wire.Continuation

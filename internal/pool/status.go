@@ -115,7 +115,7 @@ func (p *Pool) Status() Status {
 			Reason: cmp.Or(r.Unready, r.reason, r.leak), Health: r.health, Lifecycle: r.lifecycle, Since: p.started.Add(r.changedAt),
 			Version: r.Version, Canary: r.Name == p.canary.name, Hung: r.hung, Gone: r.gone, Outside: r.outside,
 			Served: r.served, Startup: config.Seconds(r.startup), PrefillPerS: p.scheduler.PrefillPerS(r.id),
-			Identity: r.identity, Fingerprint: r.fingerprint, Drift: r.drift, Continuation: p.continuationLocked(r),
+			Identity: r.identity, Fingerprint: r.fingerprint + r.conduct.mark, Drift: slices.Concat(r.drift, r.conduct.drift), Continuation: p.continuationLocked(r),
 			Problem: r.problem, Leak: r.leak, WarmUpFailures: r.warmUpFailures,
 		}
 		if r.gone {

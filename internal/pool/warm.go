@@ -57,6 +57,9 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 	if err := p.compare(ctx, r, identity); err != nil {
 		return err
 	}
+	if err := p.recallConduct(r); err != nil {
+		return err
+	}
 	p.mu.Lock()
 	// A back-off is cut short when nothing else serves.
 	waiting := p.anySoundLocked() && p.now() < r.backOffUntil || r.challenged && len(r.generating) > 0
@@ -74,6 +77,9 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 		return fmt.Errorf("it does not generate: %w", err)
 	}
 	if err := p.warmUp(ctx, r); err != nil {
+		return err
+	}
+	if err := p.observeConduct(ctx, r); err != nil {
 		return err
 	}
 	return p.proveContinuation(ctx, r)
@@ -214,6 +220,7 @@ func (p *Pool) reidentify(ctx context.Context, r *replica) {
 	case err != nil:
 	case identity.Fingerprint() == r.fingerprint:
 		r.identity = identity
+		p.scheduler.SetSlots(r.id, identity.Slots)
 		p.indexAdaptersLocked()
 	case r.routable && !p.anotherServesLocked(r):
 		// What has changed on every replica must not take the last one out too.
