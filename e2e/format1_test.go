@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,8 +21,9 @@ import (
 // format1 is what the first release stored; testdata/format1/make.sh says how.
 type format1 struct {
 	*testkit.Operator
-	t    *testing.T
-	from string
+	t       *testing.T
+	from    string
+	drained int
 }
 
 var (
@@ -40,7 +40,7 @@ func unpackFormat1(t *testing.T, kind string) format1 {
 	if output, err := exec.Command("tar", "-xzf", "testdata/format1/"+kind+".tar.gz", "-C", from).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	return format1{o, t, from}
+	return format1{o, t, from, 1}
 }
 
 func (f format1) file(name string) string { return readFile(f.t, filepath.Join(f.from, name)) }
@@ -75,7 +75,7 @@ func TestWhatFormat1StoredOpensWhole(t *testing.T) {
 		f := unpackFormat1(t, "sqlite")
 		backup := filepath.Join(f.from, "backup.db")
 		f.load("sqlite", backup, "SELECT 1")
-		f.Dir = filepath.Join(f.Dir, "new")
+		f.Dir, f.drained = filepath.Join(f.Dir, "new"), 0 // a new folder has new children
 		f.Run("restore", backup)
 		f.expectWhole()
 	})
@@ -104,7 +104,7 @@ func (f format1) expectWhole() {
 	head := gjson.Get(f.file("verify.json"), "head.hash").Str
 	f.Run("verify", "--head", head)
 	expectIn(t, f.Run("measure", "show"), "ttft=2s")
-	expectIn(t, f.Run("size", "--peak", "60/min", "--dry-run"), "by the measurement")
+	expectIn(t, f.Run("size", "--peak", "60/min", "--dry-run"), "from the measurement")
 
 	site := filepath.Join(f.from, "site")
 	f.Run("export", site)
@@ -117,11 +117,14 @@ func (f format1) expectWhole() {
 	f.Env = append(f.Env, "PATH="+filepath.Dir(testkit.Binary(t))+string(os.PathListSeparator)+os.Getenv("PATH"))
 	server := f.Serve("--public-thread", "--replicas", "2", "--", "env", "HF_TOKEN="+format1Secrets[0], "muster", "sim", "--port", "{port}", "--speed", "4")
 	was := gjson.Get(f.file("status.json"), "replicas")
-	f.AwaitReplicas("the deployed version, with one replica still drained", func(replicas []testkit.Replica) bool {
-		in := func(state string) bool {
-			return slices.ContainsFunc(replicas, func(r testkit.Replica) bool { return r.State == state && r.Version == was.Get("0.version").Str })
+	f.AwaitReplicas("the deployed version, with the drain still in force", func(replicas []testkit.Replica) bool {
+		states := map[string]int{}
+		for _, r := range replicas {
+			if r.Version == was.Get("0.version").Str {
+				states[r.State]++
+			}
 		}
-		return len(replicas) == 2 && in("serving") && in("drained")
+		return states["serving"] == 2-f.drained && states["drained"] == f.drained
 	})
 	if _, found := call(t, http.MethodGet, server.Admin+"/thread.json?q=r5+exited", "", ""); gjson.Get(found, "entries.#").Int() != 0 {
 		t.Errorf("a search of the public thread finds what it withholds: %s", found)

@@ -85,7 +85,7 @@ var known struct {
 func RegisterSecret(value string) {
 	known.Lock()
 	defer known.Unlock()
-	if value == "" || slices.Contains(known.values, value) {
+	if value == "" || strings.Contains(value, Masked) || slices.Contains(known.values, value) {
 		return
 	}
 	known.values = append(known.values[max(0, len(known.values)+1-maxSecrets):], value)

@@ -11,8 +11,9 @@ import (
 )
 
 // narrowSalt starts the salt of an entry whose public form was made by
-// published. Format 1 also holds entries whose public form quotes commands and logs.
-const narrowSalt = "2"
+// published. Format 1 also holds entries whose public form quotes commands and
+// logs; their salts are base32, which has no 0.
+const narrowSalt = "0"
 
 // published is the entry's public form. Of what muster wrote it keeps numbers,
 // times and the text in publicFields, so a new field is private until it is
