@@ -46,8 +46,8 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 		a.cord.Pull()
 		x.client.watch(min(hurriedTimeout, x.client.timeout))
 	})
-	if call, ok := x.call.(*wire.ResponsesCall); ok {
-		o = a.askForResponse(call)
+	if x.translatable != nil {
+		o = a.askEitherWay()
 	} else {
 		o = a.do()
 	}
@@ -104,14 +104,7 @@ func (a *attempt) do() outcome {
 func (a *attempt) upstreamRequest(body wire.Body) (upstream.Request, error) {
 	to, err := a.backend.address(a.lease.URL())
 	a.header = a.appendEngineHeader(a.header[:0], to)
-	path := a.record.Route
-	if call, ok := a.call.(*wire.ResponsesCall); ok {
-		path = call.EnginePath()
-	}
-	if query := a.request.URL.RawQuery; query != "" {
-		path += "?" + query
-	}
-	return upstream.Request{To: to, Method: a.route.method, Path: path, Header: a.header, Body: body}, err
+	return upstream.Request{To: to, Method: a.route.method, Path: a.enginePath(), Header: a.header, Body: body}, err
 }
 
 // isStream goes by what the engine sent, since engines are lenient about "stream".
@@ -143,8 +136,11 @@ func (a *attempt) buffer(response *upstream.Response) outcome {
 // passThrough relays a reply that is too long to hold, starting with what is held
 // and the result of the last read.
 func (a *attempt) passThrough(response *upstream.Response, data []byte, err error) outcome {
-	// A Responses reply has to be edited and stored whole.
-	if a.committed() || response.Status != http.StatusOK || a.route.protocol == wire.Responses {
+	if response.Status == http.StatusOK && a.translatable != nil {
+		return a.tooLongToEdit(len(a.reply.bytes) + len(data))
+	} else if response.Status/100 == 2 && (a.committed() || response.Status != http.StatusOK) {
+		return a.unfinished(errors.New("its reply was too long to read"))
+	} else if response.Status != http.StatusOK {
 		return a.engineFailed(&wire.Error{Status: response.Status, Message: "its reply was too long to read"})
 	}
 	a.client.watch(a.client.timeout)

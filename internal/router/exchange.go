@@ -33,6 +33,10 @@ type exchange struct {
 	renamed bool
 	body    buffer
 	call    wire.Call
+	// translatable is the call again, if it can go over chat.
+	translatable wire.Translatable
+	// beforeEnd, if set, has a whole answer before the client has its end, and may refuse it.
+	beforeEnd func() *wire.Error
 	*scratch
 
 	// stream is set once a replica has begun to stream, and streaming once the
@@ -91,8 +95,8 @@ func (x *exchange) infer() {
 		x.refuse(refusal)
 		return
 	}
-	if call, ok := x.call.(*wire.ResponsesCall); ok {
-		x.respond(call)
+	if x.route.serve != nil {
+		x.route.serve(x)
 		return
 	}
 	x.run(x.poolRequest())
@@ -109,6 +113,7 @@ func (x *exchange) read() (refusal *wire.Error) {
 	if x.call, refusal = x.route.protocol.Read(first(x.request.Header, "Content-Type"), x.body.bytes); refusal != nil {
 		return refusal
 	}
+	x.translatable, _ = x.call.(wire.Translatable)
 	request := x.call.Request()
 	x.record.Stream = request.Stream
 	if refusal = x.choosePool(request.Model); refusal != nil {

@@ -112,12 +112,10 @@ func (x *exchange) conclude(o outcome) {
 	case o.ending == pool.ClientLeft:
 		x.noteClientLeft()
 		panic(http.ErrAbortHandler) // a client that is only stuck must not see a clean end
+	case o.ending == pool.Whole && x.translatable != nil:
+		x.deliverTranslatable(o)
 	case o.ending == pool.Whole:
-		if call, ok := x.call.(*wire.ResponsesCall); ok {
-			x.deliverResponse(call, o)
-		} else {
-			x.deliver(o)
-		}
+		x.deliver(o)
 	case o.held && !x.committed():
 		x.noteFailure(x.head.status, o.failure.Code)
 		x.sendWhole(x.head, x.reply.bytes)
@@ -137,7 +135,11 @@ func (x *exchange) deliver(o outcome) {
 	switch {
 	case o.held:
 		x.noteUsage(o.usage)
-		x.sendWhole(x.head, x.reply.bytes)
+		body := x.reply.bytes
+		if x.translatable != nil {
+			body = x.translatable.Reply(body)
+		}
+		x.sendWhole(x.head, body)
 	case x.streaming:
 		// A client may hang up as soon as it has the finish reason.
 		_ = x.client.sendLast(x.stream.AppendEnd(x.out, o.clean))

@@ -5,27 +5,16 @@ import (
 	"errors"
 	"net/http"
 
-	"muster/internal/engine"
-	"muster/internal/pool"
-	"muster/internal/slo"
 	"muster/internal/store"
 	"muster/internal/wire"
 )
 
 const responsesPath = "/v1/responses"
 
-// responsesWays lists the engines that have the route. The rest are asked over chat.
-var responsesWays = map[engine.Kind]wire.ResponsesWay{
-	engine.VLLM:     {},
-	engine.SGLang:   {},
-	engine.LlamaCpp: {NeverIncomplete: true, ChatFormat: true},
-	engine.Ollama:   {NeverIncomplete: true},
-}
-
 // respond serves one turn of a conversation. It holds no replica while it waits
 // for the store, before the answer or after it.
-func (x *exchange) respond(call *wire.ResponsesCall) {
-	limits := x.backend.Responses
+func (x *exchange) respond() {
+	call, limits := x.call.(*wire.ResponsesCall), x.backend.Responses
 	call.Store = call.Store && x.router.options.Store != nil && limits.Retention > 0 && limits.Bytes > 0
 	reader := x.newResponseReader()
 	defer reader.close()
@@ -35,9 +24,19 @@ func (x *exchange) respond(call *wire.ResponsesCall) {
 	}
 	request := x.poolRequest()
 	request.BodyBytes += int(reader.reserved)
-	if call.Store && int64(request.Prompt.Bytes) > limits.Bytes {
+	if call.Store && call.MustStore && int64(request.Prompt.Bytes) > limits.Bytes {
 		x.refuse(noRoom(limits))
 		return
+	}
+	if call.Store {
+		x.beforeEnd = func() *wire.Error {
+			refusal := x.keep(call)
+			if refusal == nil || call.MustStore {
+				return refusal
+			}
+			call.NotStored() // storage was only the default, and the answer is worth more
+			return nil
+		}
 	}
 	x.run(request)
 }
@@ -68,54 +67,6 @@ func (x *exchange) recall(call *wire.ResponsesCall, reader *responseReader) *wir
 		}
 	}
 	return call.SetContext(history, referred, x.router.options.Limits.Body)
-}
-
-// askForResponse is do, in the way that suits the replica's engine.
-func (a *attempt) askForResponse(call *wire.ResponsesCall) outcome {
-	way, hasRoute := responsesWays[a.lease.Identity().Kind]
-	if hasRoute && !a.resumed {
-		a.head = head{}
-		if o := a.doResponses(call, way); a.head.status != http.StatusNotFound {
-			return o
-		}
-		way = wire.ResponsesWay{} // a build from before the route
-	}
-	way.OverChat = true
-	return a.doResponses(call, way)
-}
-
-func (a *attempt) doResponses(call *wire.ResponsesCall, way wire.ResponsesWay) outcome {
-	if refusal := call.Use(way); refusal != nil {
-		return outcome{ending: pool.Rejected, failure: refusal}
-	}
-	return a.do()
-}
-
-// deliverResponse stores a whole answer, and only then lets the client have its end.
-func (x *exchange) deliverResponse(call *wire.ResponsesCall, o outcome) {
-	if o.held {
-		x.noteUsage(o.usage)
-	} else if x.streaming {
-		// The last of the text need not wait. A client that has left is stored all the same.
-		_ = x.client.send(x.out)
-		x.out = x.out[:0]
-	}
-	if call.Store {
-		if refusal := x.keep(call); refusal != nil {
-			x.refuse(refusal)
-			return
-		}
-	}
-	if o.held {
-		x.record.Sample.Outcome = slo.Whole
-		x.sendWhole(x.head, []byte(call.Result()))
-		return
-	}
-	if !x.streaming { // an answer with no output
-		x.streaming = true
-		x.commit(x.head.status, x.head.fields)
-	}
-	x.deliver(o)
 }
 
 func (x *exchange) keep(call *wire.ResponsesCall) *wire.Error {

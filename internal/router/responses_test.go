@@ -29,7 +29,7 @@ func TestAConversationOverChat(t *testing.T) {
 	heard := stage.overhear()
 	second := g.post(responsesPath, turnBody("sim", `"stream":true,"top_k":3,"input":[{"role":"developer","content":"two"}],`+after(first))).response(t)
 	said := first.Get("output.0.content.0.text").Raw
-	wantJSON(t, heard(), "[messages.#.role,messages.#.content,max_tokens,top_k]", `[["user","assistant","system"],["one",`+said+`,"two"],12,3]`)
+	wantJSON(t, heard(), "[messages.#.role,messages.#.content,max_tokens,top_k]", `[["user","assistant","user"],["one",`+said+`,"two"],12,3]`)
 
 	t.Run("input items page both ways", func(t *testing.T) {
 		page := g.do(http.MethodGet, pathOf(second)+"/input_items?limit=2", "").response(t)
@@ -127,7 +127,7 @@ func TestResponsesRefusals(t *testing.T) {
 	} {
 		g.post(responsesPath, turnBody("sim", c.fields)).wantError(t, 400, c.code, c.saying)
 	}
-	g.post(responsesPath, turnBody("sim", `"input":"`+strings.Repeat("x", 200_001)+`"`)).wantError(t, 413, "conversation_too_large", "--responses-bytes")
+	g.post(responsesPath, turnBody("sim", `"store":true,"input":"`+strings.Repeat("x", 200_001)+`"`)).wantError(t, 413, "conversation_too_large", "--responses-bytes")
 	g.post(responsesPath+"/resp_1/cancel", "").wantError(t, 404, "unknown_route", "DELETE /v1/responses/{id}")
 	g.do(http.MethodDelete, responsesPath+"/resp_1/input_items", "").wantError(t, 405, "wrong_method", "GET")
 	if calls := stage.calls.Load(); calls != 0 {
@@ -140,10 +140,14 @@ func TestAFailedStoreFailsOnlyWhatNeedsIt(t *testing.T) {
 	first := g.post(responsesPath, turnBody("sim", `"input":"x"`)).response(t)
 	g.options.Store.Close()
 
-	g.post(responsesPath, turnBody("sim", `"input":"x"`)).wantError(t, 503, "store_failed", "could not be stored")
+	for _, stream := range []string{"false", "true"} {
+		unkept := g.post(responsesPath, turnBody("sim", `"input":"x","stream":`+stream)).response(t)
+		wantJSON(t, unkept, "[store,output]", `[false,`+strings.ReplaceAll(first.Get("output").Raw, first.Get("id").Str[5:], unkept.Get("id").Str[5:])+`]`)
+	}
+	g.post(responsesPath, turnBody("sim", `"input":"x","store":true`)).wantError(t, 503, "store_failed", "could not be stored")
 	g.post(responsesPath, turnBody("sim", `"input":"x",`+after(first))).wantError(t, 503, "store_failed", "could not be read")
 	g.do(http.MethodGet, pathOf(first), "").wantError(t, 503, "store_failed", "")
-	streamed := g.post(responsesPath, turnBody("sim", `"input":"x","stream":true`))
+	streamed := g.post(responsesPath, turnBody("sim", `"input":"x","store":true,"stream":true`))
 	streamed.wantErrorEvent(t, "could not be stored")
 	if slices.ContainsFunc(streamed.events(), func(e gjson.Result) bool { return e.Get("response.usage").IsObject() }) {
 		t.Errorf("it was completed all the same:\n%s", streamed.body)
@@ -152,7 +156,7 @@ func TestAFailedStoreFailsOnlyWhatNeedsIt(t *testing.T) {
 	if !g.post(chatPath, chatBody(`"max_tokens":3`)).Whole() {
 		t.Error("chat failed too")
 	}
-	g.wantEndings(pool.Whole, pool.Whole, pool.Whole, pool.Whole, pool.Whole)
+	g.wantEndings(pool.Whole, pool.Whole, pool.Whole, pool.Whole, pool.Whole, pool.Whole, pool.Whole)
 }
 
 func TestOnlyTheCompletionWaitsForTheStore(t *testing.T) {

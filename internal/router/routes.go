@@ -20,6 +20,8 @@ type route struct {
 	protocol wire.Protocol
 	// local answers in the router. Without it the request goes to a replica.
 	local func(*exchange)
+	// serve, if set, takes a request that has been read, and calls run itself.
+	serve func(*exchange)
 	// optional is set if not every engine serves it.
 	optional bool
 }
@@ -32,12 +34,12 @@ var routes = map[string]route{
 	modelsPath + "/{id}":   {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).showModel},
 	"/health":              {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).health},
 
-	responsesPath:  {method: http.MethodPost, protocol: wire.Responses},
+	responsesPath:  {method: http.MethodPost, protocol: wire.Responses, serve: (*exchange).respond},
 	responsePath:   {method: http.MethodGet, protocol: wire.Responses, local: (*exchange).showResponse}, // and DELETE
 	inputItemsPath: {method: http.MethodGet, protocol: wire.Responses, local: (*exchange).listInputItems},
 
-	"/v1/messages":              optionalPost(wire.Messages),
-	"/v1/messages/count_tokens": optionalPost(wire.CountTokens),
+	"/v1/messages":              {method: http.MethodPost, protocol: wire.Messages},
+	"/v1/messages/count_tokens": {method: http.MethodPost, protocol: wire.CountTokens},
 	"/v1/audio/transcriptions":  optionalPost(wire.Audio),
 	"/v1/audio/translations":    optionalPost(wire.Audio),
 	"/v1/rerank":                optionalPost(wire.Scoring),

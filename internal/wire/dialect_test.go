@@ -114,8 +114,9 @@ func TestWhatOtherProtocolsDoNotContinue(t *testing.T) {
 		if err := s.CanContinue(provedEverywhere); (err == nil) != (c.saying == "") || !strings.Contains(fmt.Sprint(err), c.saying) || !s.Delivered() {
 			t.Errorf("%s %s: %v, want %q", c.fields, c.events, err, c.saying)
 		}
-		if s.CanContinue(Continuation{Chat: true}) == nil {
-			t.Errorf("%s: chat's proof alone was enough", c.events)
+		// Plain text in Messages can go on over chat.
+		if err := s.CanContinue(Continuation{Chat: true}); (err == nil) != (c.protocol == Messages && c.saying == "") {
+			t.Errorf("%s: with chat's proof alone: %v", c.events, err)
 		}
 	}
 }

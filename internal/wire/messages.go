@@ -32,7 +32,7 @@ func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
 	}
 	if !p.generates {
 		c.request.Stream, c.request.Prompt, c.usage = false, nil, noUsage
-		return c, nil
+		return newCountCall(c), nil
 	}
 	choice, thinking := c.get("tool_choice").Get("type").Str, c.get("thinking").Get("type").Str
 	c.barIf(choice != "" && choice != "auto" && choice != "none", "tool_choice")
@@ -44,7 +44,7 @@ func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
 	s := newDialectStream(c)
 	s.limit, s.stops = count(c.value(fieldMaxTokens)), textsOf(c.get("stop_sequences"))
 	s.setLimit = func(e *editor, tokens int) { c.set(e, fieldMaxTokens, strconv.Itoa(tokens)) }
-	return &messagesCall{c, messagesStream{dialectStream: s}}, nil
+	return newMessagesTurn(&messagesCall{c, messagesStream{dialectStream: s}}), nil
 }
 
 // messagesUsage adds up the prompt, of which input_tokens is only the uncached part.

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
@@ -20,28 +21,18 @@ type responses struct{}
 
 const maxResponsesFields = 256
 
-// A ResponsesWay is how one engine is asked for a response.
-type ResponsesWay struct {
-	// OverChat translates to and from chat completions.
-	OverChat bool
-	// NeverIncomplete is set if the engine's own route calls an answer completed
-	// even at its token limit. A continued answer must then read the same.
-	NeverIncomplete bool
-	// ChatFormat is set if the engine's own route ignores text.format, and obeys
-	// chat's response_format.
-	ChatFormat bool
-}
-
 // A ResponsesCall is one turn of a conversation. The engine gets the whole
 // context and keeps none of it; what the client sees carries muster's ids.
 //
-// Call SetContext once, Use before each attempt, and Result after the last.
+// Call SetContext once, before the first attempt.
 type ResponsesCall struct {
 	// ID is the response's, and Previous that of the one that it follows.
 	ID, Previous string
-	// Store is what the client asked for. The reply reports its value.
-	Store bool
+	// Store says whether the response is to be kept, which the reply reports.
+	// MustStore is set if the client asked for that itself, and not by default.
+	Store, MustStore bool
 
+	translation
 	request Request
 	editor  editor
 	fields  map[string]span
@@ -52,10 +43,10 @@ type ResponsesCall struct {
 	// expanded is set if the engine must get more than the client's input.
 	expanded bool
 
-	way      ResponsesWay
-	model    string
-	chatBody []byte
-	stream   responsesStream
+	// offered holds the tools of the chat request, by their names in it.
+	offered map[string]offeredTool
+	model   string
+	stream  responsesStream
 }
 
 func (responses) AppendError(dst []byte, e *Error) []byte { return chat.AppendError(dst, e) }
@@ -73,7 +64,8 @@ func (responses) Read(_ string, body []byte) (Call, *Error) {
 	}
 	c.request.Model, c.Previous = c.get("model").Str, c.get("previous_response_id").Str
 	c.request.Stream, c.request.Tools = c.get("stream").Type == gjson.True, isSet(c.value("tools"))
-	c.Store, c.stream.call = c.get("store").Type != gjson.False, c
+	c.Store, c.MustStore = c.get("store").Type != gjson.False, c.get("store").Type == gjson.True
+	c.stream.call, c.write = c, c.writeChat
 	if err := c.readInput(); err != nil {
 		return nil, err
 	}
@@ -95,17 +87,29 @@ func (c *ResponsesCall) note(name string, at span, value []byte) *Error {
 
 // check refuses what muster would otherwise misread, or could not store.
 func (c *ResponsesCall) check() *Error {
-	if object := c.editor.src[:c.editor.closer+1]; !utf8.Valid(object) || !json.Valid([]byte(strings.TrimPrefix(string(object), "\ufeff"))) {
-		return invalid("invalid_json", "", "a string in the request body is not valid JSON: escape line ends and backslashes, and use UTF-8")
+	if err := checkStrings(c.editor.src); err != nil {
+		return err
+	}
+	if count(c.value("n")) > 1 {
+		return invalid("invalid_value", "n", "a response is one answer; leave n out, and send the request once for each")
 	}
 	for _, f := range [...]struct{ name, starts, want string }{
 		{"model", `"`, "a string"}, {"previous_response_id", `"`, "a string"}, {"instructions", `"`, "a string"},
 		{"input", `"[`, "a string or a list of items"}, {"tools", "[", "a list"},
 		{"store", "tf", "true or false"}, {"stream", "tf", "true or false"},
+		{"max_tool_calls", "0123456789", "a number that is not negative"},
 	} {
 		if value := c.value(f.name); len(value) > 0 && value[0] != 'n' && strings.IndexByte(f.starts, value[0]) < 0 {
 			return invalid("invalid_type", f.name, "%s must be %s", f.name, f.want)
 		}
+	}
+	return nil
+}
+
+// checkStrings looks inside a body's strings, which the first scan skips.
+func checkStrings(body []byte) *Error {
+	if body = bytes.TrimPrefix(body, []byte("\ufeff")); !utf8.Valid(body) || !json.Valid(body) {
+		return invalid("invalid_json", "", "a string in the request body is not valid JSON: escape line ends and backslashes, and use UTF-8")
 	}
 	return nil
 }
@@ -120,28 +124,16 @@ func (c *ResponsesCall) Request() *Request { return &c.request }
 // Stream implements Call.
 func (c *ResponsesCall) Stream() Stream { return &c.stream }
 
-// Use sets the way for the next attempt, or says why the request cannot go that
-// way. A continuation must go over chat, since that is what the probe proves.
-func (c *ResponsesCall) Use(way ResponsesWay) (err *Error) {
-	if c.way = way; way.OverChat {
-		err = c.translate()
-	}
-	return err
-}
-
-// EnginePath is the engine's route for the way in use.
-func (c *ResponsesCall) EnginePath() string {
-	if c.way.OverChat {
-		return "/v1/chat/completions"
-	}
-	return "/v1/responses"
+// Choose implements Translatable.
+func (c *ResponsesCall) Choose(routes Routes, proof Continuation) *Error {
+	return c.choose(routes, proof, routes.Responses, c.fromAgent())
 }
 
 // Body implements Call.
 func (c *ResponsesCall) Body(engine Engine) Body {
 	c.model, c.stream = cmp.Or(engine.Model, c.request.Model), responsesStream{call: c}
-	if c.way.OverChat {
-		c.stream.chat = c.chatCall().follower()
+	if c.overChat {
+		c.stream.chat = c.begin()
 		return c.stream.chat.call.Body(engine)
 	}
 	e := c.editor
@@ -156,30 +148,32 @@ func (c *ResponsesCall) Body(engine Engine) Body {
 	if c.expanded {
 		set("input", jsonList(c.context()))
 	}
-	if format := c.chatFormat(); c.way.ChatFormat && format != "" {
+	if format := c.chatFormat(); c.routes.ChatFormat && format != "" {
 		set("response_format", format)
 	}
 	return e.body()
 }
 
-// ReadReply implements Call. The reply for the client is Result's.
+// ReadReply implements Call.
 func (c *ResponsesCall) ReadReply(body []byte) (Usage, error) {
 	s := &c.stream
 	if s.chat == nil {
 		s.adopt(string(body))
 		return s.Usage(), s.Err()
 	}
-	usage, err := s.chat.call.ReadReply(body)
-	if err != nil {
-		return usage, err
+	pieces, usage, err := s.chat.readReply(body)
+	if s.writePieces(pieces); err == nil && s.failure != nil {
+		err = s.failure
 	}
-	if s.chat.answer.ReadBody(body); len(s.chat.answer.states) == 0 {
-		return usage, brokenStream("the engine's reply has no choices")
-	}
-	if s.readChat(gjson.ParseBytes(body), "message"); s.failure != nil {
-		return usage, s.failure
-	}
-	return usage, nil
+	return usage, err
+}
+
+// Reply implements Translatable.
+func (c *ResponsesCall) Reply([]byte) []byte { return []byte(c.Result()) }
+
+// NotStored takes back the promise to keep the response.
+func (c *ResponsesCall) NotStored() {
+	c.Store, c.stream.result = false, with(c.Result(), "store", "false")
 }
 
 // Result returns the response of a whole answer. A stream holds its last

@@ -31,7 +31,7 @@ func IsResponseID(id string) bool {
 	return ok && len(digits) == idDigits && strings.Trim(digits, "0123456789abcdef") == ""
 }
 
-var itemPrefixes = map[string]string{messageItem: "msg", reasoningItem: "rs", callItem: "fc", callOutputItem: "fco"}
+var itemPrefixes = map[string]string{messageItem: "msg", reasoningItem: "rs", callItem: "fc", callOutputItem: "fco", customCallItem: "ctc", searchCallItem: "tsc"}
 
 // The types of item that muster reads.
 const (
@@ -40,6 +40,13 @@ const (
 	callItem       = "function_call"
 	callOutputItem = "function_call_output"
 	referenceItem  = "item_reference"
+
+	customCallItem   = "custom_tool_call"
+	customOutputItem = "custom_tool_call_output"
+	searchCallItem   = "tool_search_call"
+	searchOutputItem = "tool_search_output"
+	moreToolsItem    = "additional_tools"
+	agentMessageItem = "agent_message"
 )
 
 // itemID holds its response's id, so that a reference to the item can be followed.

@@ -76,7 +76,7 @@ func (s *responsesStream) relayItemEvent(kind string, event gjson.Result) {
 	switch delta := event.Get("delta"); {
 	case kind == "response.output_text.delta":
 		if delta.Str != "" {
-			s.keep(item, delta.Raw)
+			s.keep(item, inside(delta))
 		}
 	case verb == "added", verb == "done" && s.extra == "":
 		// The end of a lone text waits too: cut before the response ends, it goes on.

@@ -1,104 +1,74 @@
 package wire
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 )
 
-// relayChat reads a chat chunk, once the chat stream has fitted it to the text
-// before it.
-func (s *responsesStream) relayChat(event Event) (step Step) {
-	s.relayed, step = s.chat.Relay(s.relayed[:0], event)
-	if len(s.relayed) > 0 {
-		if data := parseSSE(s.relayed).Data; bytes.HasPrefix(data, []byte("{")) {
-			s.readChat(gjson.ParseBytes(data), "delta")
+// writePieces turns what a chat answer said into items and events.
+func (s *responsesStream) writePieces(pieces []piece) {
+	s.call.model = cmp.Or(s.chat.model, s.call.model)
+	for _, p := range pieces {
+		switch s.open(); p.kind {
+		case reasoningPiece:
+			s.announcePart("response.reasoning_text.delta", s.write(reasoningItem, p.text), "delta", `"`+p.text+`"`)
+		case textPiece:
+			s.announcePart("response.output_text.delta", s.write(messageItem, p.text), "delta", `"`+p.text+`"`, "logprobs", "[]")
+		case callPiece:
+			s.writeCall(p)
 		}
-	}
-	return step
-}
-
-// readChat turns a chunk's delta, or a reply's message, into items and events.
-func (s *responsesStream) readChat(chunk gjson.Result, member string) {
-	if !gjson.Valid(chunk.Raw) { // the chat stream does not look inside strings
-		s.failure = brokenStream("the engine sent a string that is not valid JSON")
-		return
-	}
-	s.call.model = cmp.Or(chunk.Get("model").Str, s.call.model)
-	s.reasoningTokens = cmp.Or(chunk.Get("usage.completion_tokens_details.reasoning_tokens").Int(), s.reasoningTokens)
-	s.open()
-	said := chunk.Get("choices.0." + member)
-	if reasoning := said.Get("reasoning"); reasoning.Str != "" {
-		s.write(reasoningItem, reasoning)
-	} else {
-		s.write(reasoningItem, said.Get("reasoning_content"))
-	}
-	s.write(messageItem, said.Get("content"))
-	s.write(messageItem, said.Get("refusal"))
-	for place, call := range said.Get("tool_calls").Array() {
-		s.writeCall(call, int64(place))
 	}
 }
 
 // write adds text to the last item, or to a new one if that is of another kind.
-func (s *responsesStream) write(kind string, text gjson.Result) {
-	if text.Str == "" {
-		return
-	}
+func (s *responsesStream) write(kind, escaped string) *outputItem {
 	if n := len(s.items); n == 0 || s.items[n-1].kind != kind {
-		s.openPart(s.openItem(kind, "", ""))
+		s.openPart(s.openItem(kind, "", offeredTool{}))
 	}
 	item := s.items[len(s.items)-1]
-	s.keep(item, text.Raw)
-	if kind == messageItem {
-		s.announcePart("response.output_text.delta", item, "delta", text.Raw, "logprobs", "[]")
-	} else {
-		s.announcePart("response.reasoning_text.delta", item, "delta", text.Raw)
-	}
+	s.keep(item, escaped)
+	return item
 }
 
-func (s *responsesStream) writeCall(call gjson.Result, index int64) {
-	if given := call.Get("index"); given.Exists() {
-		index = given.Int()
+func (s *responsesStream) writeCall(p piece) {
+	if limit, limited := integer(s.call.value("max_tool_calls")); limited && p.call >= limit {
+		return
 	}
-	var item *outputItem
-	id := call.Get("id").String()
-	for _, earlier := range slices.Backward(s.items) {
-		if earlier.kind == callItem && earlier.engineIndex == index && (id == "" || id == earlier.callID) {
-			item = earlier
-			break
-		}
-	}
-	if item == nil {
-		item = s.openItem(callItem, id, call.Get("function.name").Str)
-		item.engineIndex = index
+	if p.call == len(s.calls) {
+		tool := s.call.called(p.name)
+		s.calls = append(s.calls, s.openItem(callItems[tool.kind], p.id, tool))
 		s.outputs++
 	}
-	item.name = cmp.Or(item.name, call.Get("function.name").Str)
-	arguments := call.Get("function.arguments")
-	if arguments.IsObject() { // TGI's
-		arguments = gjson.Parse(quoted(arguments.Raw))
+	item := s.calls[p.call]
+	if item.tool.name == "" {
+		item.tool = s.call.called(p.name)
 	}
-	if arguments.Str != "" {
-		s.keep(item, arguments.Raw)
-		s.announcePart("response.function_call_arguments.delta", item, "delta", arguments.Raw)
+	if p.text == "" {
+		return
+	}
+	switch s.keep(item, p.text); item.kind {
+	case callItem:
+		s.announcePart("response.function_call_arguments.delta", item, "delta", `"`+p.text+`"`)
+	case customCallItem:
+		// The input is known once its JSON is whole. Codex gives up on a silent stream.
+		if item.parts++; item.parts%64 == 0 {
+			s.announcePart("response.custom_tool_call_input.delta", item, "delta", `""`)
+		}
 	}
 }
 
 // openItem closes the text before it. Calls stay open, since their arguments
 // may come in turns.
-func (s *responsesStream) openItem(kind, callID, name string) *outputItem {
-	if n := len(s.items); n > 0 && s.items[n-1].kind != callItem {
+func (s *responsesStream) openItem(kind, callID string, tool offeredTool) *outputItem {
+	if n := len(s.items); n > 0 && !s.items[n-1].isCall() {
 		s.closeItem(s.items[n-1], "completed")
 	}
 	item := s.addItem(kind)
-	item.callID, item.name = cmp.Or(callID, "call_"+item.id), name
+	item.callID, item.tool = cmp.Or(callID, "call_"+item.id), tool
 	s.announce("response.output_item.added", "output_index", strconv.Itoa(item.index), "item", item.json("in_progress", `""`, ""))
 	return item
 }
@@ -109,11 +79,18 @@ func (s *responsesStream) openPart(item *outputItem) {
 }
 
 func (s *responsesStream) closeItem(item *outputItem, status string) {
-	text := `"` + strings.ToValidUTF8(string(item.text), "\ufffd") + `"`
+	text := requoted(item.text)
 	part := textPart(item.kind, text)
 	switch item.kind {
 	case callItem:
-		s.announcePart("response.function_call_arguments.done", item, "name", quoted(item.name), "arguments", text)
+		s.announcePart("response.function_call_arguments.done", item, "name", quoted(item.tool.name), "arguments", text)
+	case customCallItem:
+		if arguments := gjson.Parse(text).Str; gjson.Valid(arguments) && gjson.Get(arguments, "input").Type == gjson.String {
+			text = gjson.Get(arguments, "input").Raw // anything else is the input itself
+		}
+		s.announcePart("response.custom_tool_call_input.delta", item, "delta", text)
+		s.announcePart("response.custom_tool_call_input.done", item, "input", text)
+	case searchCallItem:
 	case reasoningItem:
 		s.announcePart("response.reasoning_text.done", item, "text", text)
 		s.announcePart("response.content_part.done", item, "part", part)
@@ -128,9 +105,22 @@ func (s *responsesStream) closeItem(item *outputItem, status string) {
 // json writes a call with its arguments, or another item with its part.
 func (item *outputItem) json(status, arguments, part string) string {
 	head := fmt.Sprintf(`{"id":%q,"type":%q,"status":%q,`, item.id, item.kind, status)
+	if item.isCall() {
+		head += `"call_id":` + quoted(item.callID) + `,`
+	}
+	if item.tool.namespace != "" {
+		head += `"namespace":` + quoted(item.tool.namespace) + `,`
+	}
 	switch item.kind {
 	case callItem:
-		return head + `"call_id":` + quoted(item.callID) + `,"name":` + quoted(item.name) + `,"arguments":` + arguments + `}`
+		return head + `"name":` + quoted(item.tool.name) + `,"arguments":` + arguments + `}`
+	case customCallItem:
+		return head + `"name":` + quoted(item.tool.name) + `,"input":` + arguments + `}`
+	case searchCallItem:
+		if object := gjson.Parse(arguments).Str; gjson.Valid(object) {
+			arguments = object
+		}
+		return head + `"execution":"client","arguments":` + arguments + `}`
 	case reasoningItem:
 		return head + `"summary":[],"content":[` + part + `]}`
 	}
@@ -149,8 +139,8 @@ var incompleteReasons = map[string]string{"length": "max_output_tokens", "conten
 // conclude makes the result of an answer that ended over chat.
 func (s *responsesStream) conclude() {
 	s.open()
-	response, status := s.opening, "completed"
-	if reason := incompleteReasons[s.chat.answer.FinishReason]; reason != "" && !s.call.way.NeverIncomplete {
+	response, status, own := s.opening, "completed", s.call.routes
+	if reason := incompleteReasons[s.chat.answer.FinishReason]; reason != "" && (!own.Responses || !own.NeverIncomplete) {
 		response, status = with(response, "incomplete_details", `{"reason":"`+reason+`"}`), "incomplete"
 	} else {
 		response = with(response, "completed_at", strconv.FormatInt(time.Now().Unix(), 10))
@@ -167,6 +157,9 @@ func (s *responsesStream) conclude() {
 		output[i] = item.final
 	}
 	s.result = with(response, "status", quoted(status), "model", quoted(s.call.model), "output", jsonList(output), "usage", s.usageJSON())
+	if own.Responses && own.AlwaysCompletes {
+		status = "completed"
+	}
 	s.last = responsesEvent{"response." + status, `{"type":"response.` + status + `"}`}
 }
 
@@ -176,6 +169,6 @@ func (s *responsesStream) usageJSON() string {
 	if u.InputTokens == 0 {
 		return "null"
 	}
-	return fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d},"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
-		u.InputTokens, u.CachedTokens, u.OutputTokens, s.reasoningTokens, u.InputTokens+u.OutputTokens)
+	return fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":0},"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
+		u.InputTokens, u.CachedTokens, u.OutputTokens, s.chat.reasoningTokens, u.InputTokens+u.OutputTokens)
 }

@@ -9,16 +9,15 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-const maxOutputItems = 4096
-
 // A responsesStream is one response as its client sees it. It reads an engine's
 // own events (responses_native.go) or chat chunks (responses_output.go), and
 // after a cut always the latter.
 type responsesStream struct {
 	call *ResponsesCall
 	// chat follows the answer once it comes over chat.
-	chat    *openAIStream
-	relayed []byte // chat's latest chunk
+	chat *chatAnswer
+	// calls holds the items of its calls, less those past max_tool_calls.
+	calls []*outputItem
 
 	// opening is the response as it was first announced.
 	opening string
@@ -31,7 +30,6 @@ type responsesStream struct {
 	// heldBytes and textBytes are bounded by MaxEventBytes.
 	heldBytes, textBytes int
 	sequence, outputs    int
-	reasoningTokens      int64
 
 	// result is the finished response, and last the event that carries it.
 	result  string
@@ -48,7 +46,7 @@ type outputItem struct {
 	engineID    string
 	engineIndex int64
 	callID      string
-	name        string
+	tool        offeredTool
 	parts       int
 	text        []byte // still escaped
 	// final is the item as muster closed it.
@@ -95,7 +93,9 @@ func (s *responsesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	var step Step
 	before := s.outputs
 	if s.chat != nil {
-		step = s.relayChat(event)
+		var pieces []piece
+		pieces, step = s.chat.relay(event)
+		s.writePieces(pieces)
 	} else {
 		step = s.relayNative(event)
 	}
@@ -134,7 +134,7 @@ func (s *responsesStream) announce(kind string, members ...string) {
 // announcePart is announce for an event about an item's only part.
 func (s *responsesStream) announcePart(kind string, item *outputItem, members ...string) {
 	place := []string{"item_id", quoted(item.id), "output_index", strconv.Itoa(item.index)}
-	if item.kind != callItem {
+	if item.kind == messageItem || item.kind == reasoningItem {
 		place = append(place, "content_index", "0")
 	}
 	s.announce(kind, append(place, members...)...)
@@ -154,7 +154,7 @@ func (s *responsesStream) addItem(kind string) *outputItem {
 	switch s.items = append(s.items, item); {
 	case len(s.items) > maxOutputItems:
 		s.failure = tooManyItems()
-	case kind == callItem:
+	case item.isCall():
 		s.extra = "a tool call"
 	case kind == reasoningItem:
 		s.extra = "reasoning"
@@ -164,16 +164,16 @@ func (s *responsesStream) addItem(kind string) *outputItem {
 	return item
 }
 
-func tooManyItems() *Error {
-	return brokenStream(fmt.Sprintf("the engine sent more than %d items", maxOutputItems))
+func (item *outputItem) isCall() bool {
+	return item.kind == callItem || item.kind == customCallItem || item.kind == searchCallItem
 }
 
-// keep adds a JSON string to an item's text.
-func (s *responsesStream) keep(item *outputItem, text string) {
+// keep adds to an item's text.
+func (s *responsesStream) keep(item *outputItem, escaped string) {
 	s.outputs++
-	item.text = append(item.text, text[1:len(text)-1]...)
-	if s.textBytes += len(text); s.textBytes > MaxEventBytes {
-		s.failure = brokenStream(fmt.Sprintf("the answer is longer than %d MB", MaxEventBytes>>20))
+	item.text = append(item.text, escaped...)
+	if s.textBytes += len(escaped); s.textBytes > MaxEventBytes {
+		s.failure = tooMuchText()
 	}
 }
 
@@ -182,15 +182,14 @@ func (s *responsesStream) CanContinue(proof Continuation) error {
 		return fmt.Errorf("it holds %s", s.extra)
 	}
 	if s.chat == nil {
-		if err := s.call.translate(); err != nil {
-			return err
-		}
 		if len(s.items) == 0 {
 			return errors.New("it holds no text")
 		}
-		// From here on, the answer is a chat stream that has delivered this text.
-		s.chat = s.call.chatCall().follower()
-		s.chat.Relay(nil, Event{Data: fmt.Appendf(nil, `{"choices":[{"delta":{"content":"%s"}}]}`, s.items[0].text)})
+		answer, err := s.call.takeOver(s.items[0].text)
+		if err != nil {
+			return err
+		}
+		s.chat = answer
 	}
 	return s.chat.CanContinue(proof)
 }

@@ -30,7 +30,7 @@ func FuzzResponses(f *testing.F) {
 			return
 		}
 		call := read.(*ResponsesCall)
-		if call.SetContext(nil, nil, 1<<20) != nil || call.Use(ResponsesWay{OverChat: overChat, ChatFormat: true}) != nil {
+		if call.SetContext(nil, nil, 1<<20) != nil || call.Choose(Routes{Responses: !overChat, ChatFormat: true}, Continuation{}) != nil {
 			return
 		}
 		wantValid("the request", string(call.Body(Engine{}).Bytes()))
