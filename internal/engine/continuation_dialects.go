@@ -37,7 +37,7 @@ var (
 // proveDialects tries the routes that can share chat's proof. They have no
 // field for continue_final_message, so an engine that needs it has none.
 func (p *prober) proveDialects(ref *reference) (err error) {
-	if p.proof.Flags || p.proof.Count == "" || p.quirks().chatOnly {
+	if p.proof.Flags || p.proof.Count == "" {
 		return nil
 	}
 	if p.proof.Messages, err = p.provesDialect(messagesDialect, ref); err == nil && p.id.Kind.Traits().OllamaAPI {

@@ -128,7 +128,7 @@ func TestABusyEngineLeavesContinuationUndecided(t *testing.T) {
 
 func TestContinuationIsProvedOnTheSimulator(t *testing.T) {
 	got, err := proveOn(t, sim.Start(t, sim.Options{Speed: 100}).URL)
-	if want := (wire.Continuation{Chat: true, Completions: true, Usage: wire.RunningUsage, Count: wire.ByTokenizer}); err != nil || got != want {
+	if want := (wire.Continuation{Chat: true, Completions: true, Messages: true, Usage: wire.RunningUsage, Count: wire.ByTokenizer}); err != nil || got != want {
 		t.Errorf("%v\n%s", err, cmp.Diff(want, got))
 	}
 }

@@ -85,8 +85,6 @@ type continuationQuirks struct {
 	usage wire.UsageStyle
 	// completionsLimit is a completion's default length, if that is known; zero is none.
 	completionsLimit *int
-	// chatOnly is set if no other protocol shares chat's proof.
-	chatOnly bool
 }
 
 // Traits is what other packages need to know of an engine.

@@ -15,7 +15,8 @@ import (
 
 // routes is a fake engine: replies by method and path. A reply may open with a
 // status ("503 ...") and then with the fields its request must hold
-// ("needs model,prompt ..."). The ones below follow each engine's source.
+// ("needs model,prompt ..."). vLLM's has the shapes of a real one's replies; the
+// others follow each engine's source.
 type routes map[string]string
 
 const chatReply = `needs model,messages,max_tokens {"choices":[{"index":0,"message":{"role":"assistant","content":"Hi"},"finish_reason":"length"}]}`
@@ -26,8 +27,10 @@ var vllmRoutes = routes{
 	"GET /v1/models": `{"object":"list","data":[
 		{"id":"chat","object":"model","created":1798177179,"owned_by":"vllm","root":"/mnt/a/Llama-3-8B","parent":null,"max_model_len":8192},
 		{"id":"sql","object":"model","created":1798177179,"owned_by":"vllm","root":"/mnt/a/sql","parent":"chat","max_model_len":null}]}`,
-	"POST /v1/chat/completions": chatReply,
-	"POST /tokenize":            `needs model,prompt,add_special_tokens {"count":2,"max_model_len":8192,"tokens":[9906,1917],"token_strs":null}`,
+	// A reasoning model's first token is its marker, which shows as neither text nor reasoning.
+	"POST /v1/chat/completions": `needs model,messages,max_tokens {"choices":[{"index":0,"message":{"role":"assistant","content":null,"reasoning":null},
+		"logprobs":null,"finish_reason":"length","stop_reason":null}],"usage":{"prompt_tokens":15,"completion_tokens":1,"prompt_tokens_details":null}}`,
+	"POST /tokenize": `needs model,prompt,add_special_tokens {"count":2,"max_model_len":8192,"tokens":[9906,1917],"token_strs":null}`,
 	"GET /metrics": `# HELP vllm:num_requests_running Number of requests in model execution batches.
 # TYPE vllm:num_requests_running gauge
 vllm:num_requests_running{engine="0",model_name="chat"} 3.0
@@ -37,6 +40,7 @@ vllm:num_requests_waiting{engine="1",model_name="chat"} 0.0
 vllm:num_requests_waiting_by_reason{engine="0",model_name="chat",reason="capacity"} 2.0
 vllm:kv_cache_usage_perc{engine="0",model_name="chat"} 0.25
 vllm:kv_cache_usage_perc{engine="1",model_name="chat"} 0.5
+vllm:cache_config_info{block_size="128",cache_dtype="auto",engine="0",mamba_ssm_cache_dtype="float32",num_cpu_blocks="None",num_gpu_blocks="4096"} 1.0
 vllm:time_to_first_token_seconds_bucket{engine="0",le="+Inf",model_name="chat"} 140.0
 `,
 }

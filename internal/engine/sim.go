@@ -18,6 +18,5 @@ func init() {
 			id.Simulated = true
 			return describeVLLM(ctx, c, id, entry)
 		},
-		continuation: continuationQuirks{chatOnly: true},
 	})
 }
