@@ -53,6 +53,19 @@ type Report struct {
 	Took     config.Seconds `json:"took_s"`
 }
 
+// keepsState opens the detail of a finding that proves a leak.
+const keepsState = "keeps state: "
+
+// Leak is the proof that a replica carries one request into the next, or nothing.
+func (r *Report) Leak(replica string) string {
+	for _, f := range r.Findings {
+		if f.Replica == replica && f.Level == Failure && strings.HasPrefix(f.Detail, keepsState) {
+			return f.Detail
+		}
+	}
+	return ""
+}
+
 // Subject is the pool to check, and the ways to reach it.
 type Subject struct {
 	Replicas []pool.ReplicaStatus

@@ -68,10 +68,12 @@ func newRemoveCommand(app *app) *cobra.Command {
 func newAcceptCommand(app *app) *cobra.Command {
 	return replicaCommand(app, api.Accept, &cobra.Command{
 		Use:   "accept NAME-OR-URL --why REASON",
-		Short: "Let a replica serve although it differs from its pool",
+		Short: "Let a replica serve although it differs from its pool, or leaked",
 		Long: `A replica whose engine, model or context length differs from its pool's is kept
 out of rotation, and muster status names the field. This accepts that replica's
-fingerprint, and keeps the reason in the thread.`,
+fingerprint, and keeps the reason in the thread.
+
+It also lets back a replica that muster check proved to keep state.`,
 		Example: "  muster accept r3 --why 'a patch release; its answers were compared'",
 	})
 }

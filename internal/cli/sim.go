@@ -82,6 +82,8 @@ func addSimFaultFlags(flags *pflag.FlagSet, o *sim.Options) {
 	flags.BoolVar(&o.Faults.FailRequests, "fail-requests", false, "pass muster's probes, but answer 500 to real requests")
 	flags.BoolVar(&o.Faults.QueueFull, "queue-full", false, "pass muster's probes, but answer 503 to real requests")
 	flags.BoolVar(&o.Faults.Hang, "hang", false, "generate nothing, while /health stays 200")
+	flags.StringVar(&o.PauseOn, "pause-on", "", "stop generating for a while when a prompt contains this `text`")
+	flags.DurationVar(&o.PauseFor, "pause-for", 90*time.Second, "how long such a pause lasts")
 	flags.StringVar(&o.Poison, "poison", "", "crash when a prompt contains this `text`")
 }
 
@@ -104,7 +106,7 @@ func checkSimFlags(flags *pflag.FlagSet, o sim.Options) error {
 			return config.Invalid("--%s is %d; give a number from %d to %d", count.flag, count.value, count.least, most)
 		}
 	}
-	for flag, d := range map[string]time.Duration{"service-time": o.ServiceTime, "startup-delay": o.StartupDelay, "keep-alive": o.KeepAlive} {
+	for flag, d := range map[string]time.Duration{"service-time": o.ServiceTime, "startup-delay": o.StartupDelay, "keep-alive": o.KeepAlive, "pause-for": o.PauseFor} {
 		if d < 0 {
 			return config.Invalid("--%s is %v; give a time of 0 or more, such as 200ms", flag, d)
 		}

@@ -77,7 +77,7 @@ func (a *app) up(cmd *cobra.Command, flags *upFlags, command []string) error {
 			fmt.Fprintln(audience.w, "\n`muster log` shows the thread, and `muster export DIR` writes it as HTML.")
 			return err
 		case errors.Is(err, procedure.ErrNotProved) && !flags.once:
-			a.warn("%v. It goes on serving.", err)
+			a.warn("%v. It goes on serving, except from a replica that keeps state.", err)
 		case err != nil:
 			return err
 		}

@@ -58,6 +58,8 @@ type Pool struct {
 	StartCommand, StopCommand, KillCommand []string
 
 	StartTimeout   time.Duration
+	WarmUp         string // a file of requests
+	BuiltInWarmUp  bool
 	Ports          Ports
 	GPUs           []string
 	GPUsPerReplica int

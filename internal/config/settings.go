@@ -65,6 +65,8 @@ func (p *Pool) settings() []setting {
 		{"kill-command", command(&p.KillCommand), "", fixed, "`command` that kills a replica given by URL, in a drill"},
 		{"start-timeout", duration(&p.StartTimeout), "15m", fixed, "`time` that a new replica has to become serving"},
 		{"ports", value(&p.Ports, parsePorts, Ports.String), DefaultPorts.String(), fixed, "`range` of ports on loopback to hand out to replicas"},
+		{"warm-up", path(&p.WarmUp), "", fixed, "JSON Lines `file` of requests that each new replica is sent before it serves"},
+		{"built-in-warm-up", onOff(&p.BuiltInWarmUp), "on", fixed, "whether it is first sent requests for logprobs, a JSON schema and tools: `on|off`"},
 		{"gpus", list(&p.GPUs, parseDevice), "", own | fixed, "`devices` to hand out to replicas, such as 0,1,2,3"},
 		{"gpus-per-replica", count(&p.GPUsPerReplica, 1, 1024), "1", fixed, "`number` of those devices that one replica takes"},
 
@@ -84,7 +86,7 @@ func (p *Pool) settings() []setting {
 		{"max-queue-bytes", size(&p.MaxQueueBytes), "256MiB", 0, "total `size` of the bodies that may wait"},
 		{"max-wait", duration(&p.MaxWait), "30s", 0, "longest `time` that a request waits for a replica"},
 		{"drain-timeout", duration(&p.DrainTimeout), "", 0, "`time` that a drain waits for requests in flight (default: twice the longest generation, at least 60s)"},
-		{"stall-timeout", duration(&p.StallTimeout), "", 0, "`time` with no token after which a replica counts as hung (default: learned, at least 5s)"},
+		{"stall-timeout", duration(&p.StallTimeout), "", 0, "`time` with no token after which a replica's requests move (default: learned, at least 5s)"},
 		{"continuation", onOff(&p.Continuation), "on", 0, "whether a cut stream carries on at another replica: `on|off`"},
 		{"allow-field", list(&p.AllowFields, parsePrivilegedField), "", 0, "privileged body `field` that clients may set"},
 

@@ -117,7 +117,7 @@ func (c *Controller) listLocked(m *member) {
 		c.guardCanaryLocked()
 	}
 	err := c.pool.Add(pool.Member{
-		Name: m.Name, URL: url, PID: m.PID, Version: m.version, Unready: m.Unready, Drained: c.keptOutLocked(m.Name),
+		Name: m.Name, URL: url, PID: m.PID, Adopted: m.Adopted, Version: m.version, Unready: m.Unready, Drained: c.keptOutLocked(m.Name),
 	})
 	if m.listed = err == nil; !m.listed {
 		c.troubles[m.Name] = fmt.Sprintf("%s is left out: %v", m.Name, err)

@@ -38,7 +38,7 @@ func (r replica) failure() error {
 		return errors.New(fleet.WithLog(fmt.Sprintf("%s %s before it could serve", r.Name, r.lastDeath.Evidence), r.lastDeath.Log))
 	case r.status.Problem != nil:
 		return config.Invalid("%s cannot serve: %w", r.Name, r.status.Problem)
-	case r.status.Drift != nil:
+	case r.status.Drift != nil || r.status.Leak != "":
 		return fmt.Errorf("%s cannot serve: %s", r.Name, r.status.Reason)
 	case !r.listed:
 		return fmt.Errorf("%s has the address of another replica", r.Name)
@@ -182,7 +182,7 @@ func (c *Controller) awaitStrength(ctx context.Context) error {
 		}
 		awaited := where(replicas, func(r replica) bool {
 			switch {
-			case r.settled() || !r.listed:
+			case r.settled() || !r.listed || r.status.Leak != "": // It can be accepted only while muster runs.
 				return false
 			case r.Owned: // One that differs from its pool is kept out, and status says why.
 				return r.status.Drift == nil || !anyServes

@@ -129,6 +129,7 @@ func (b *basis) poolSettings() pool.Settings {
 	}
 	if m := b.measurement; m != nil {
 		settings.Schedule.PrefillPerS = m.PrefillPerS
+		settings.Startup = m.StartUp.Duration()
 		settings.LongestGeneration, settings.LongestGap = m.LongestGeneration.Duration(), m.LongestGap.Duration()
 	}
 	if b.scalesToZero() {

@@ -105,8 +105,11 @@ func (p *servedPool) accept(ctx context.Context, by rollout.By, nameOrURL string
 	if err != nil {
 		return report, err
 	}
+	if r.Leak != "" {
+		return p.acceptLeak(ctx, by, r)
+	}
 	if len(r.Drift) == 0 {
-		return report, config.Invalid("%s does not differ from its pool, so there is nothing to accept", r.Name)
+		return report, config.Invalid("%s neither differs from its pool nor leaks, so there is nothing to accept", r.Name)
 	}
 	count := len(p.pool.Status().Replicas)
 	report = rollout.ChangeReport{Action: string(api.Accept), From: count, To: count}

@@ -16,14 +16,15 @@ func (s *Server) Check(ctx context.Context, by rollout.By, pool string) (*check.
 	if err != nil {
 		return nil, err
 	}
-	traffic := p.traffic()
+	traffic, replicas := p.traffic(), p.pool.Status().Replicas
 	report, err := check.Run(ctx, check.Subject{
-		Replicas: p.pool.Status().Replicas, Accepted: p.basis.Load().accepted, Engine: p.engine.Now(),
+		Replicas: replicas, Accepted: p.basis.Load().accepted, Engine: p.engine.Now(),
 		RouterURL: traffic.URL, Key: traffic.Key, Model: traffic.Model, RouterTLS: traffic.TLS, Progress: by.Progress,
 	})
 	if report == nil {
 		return nil, err
 	}
+	err = errors.Join(err, p.withhold(ctx, replicas, report))
 	entry := p.entry(by, store.KindCheck, report.Summary)
 	entry.Data = store.Encode(report)
 	entry, appendErr := s.store.Append(ctx, entry)

@@ -33,6 +33,7 @@ type servedPool struct {
 	rollout   *rollout.Controller
 	scaler    *autoscale.Loop
 	health    *healthLog
+	leaks     leaks
 	colleague *colleague         // nil unless the store is shared
 	trace     *workload.Recorder // nil unless traffic is recorded
 
@@ -77,7 +78,12 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	if p.fleet, err = newFleet(s.opt.Config.Dir, b.settings); err != nil {
 		return nil, err
 	}
+	warmUps, err := engine.ReadWarmUps(given.WarmUp)
+	if err != nil {
+		return nil, err
+	}
 	p.pool = pool.New(pool.Options{
+		WarmUps: warmUps, NoBuiltInWarmUp: !given.BuiltInWarmUp,
 		Name: p.name, Settings: b.poolSettings(), Notify: p.noteHealth,
 		Connect: func(url string) pool.Engine {
 			options := p.engine
@@ -85,6 +91,9 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 			return engine.NewClient(url, options)
 		},
 	})
+	if err = p.syncLeaks(ctx); err != nil {
+		return nil, err
+	}
 	p.rollout, err = rollout.New(rollout.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
 		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.Now().TLS },

@@ -64,6 +64,7 @@ func (s *Server) refresh(ctx context.Context) {
 	before := s.Config().InForce()
 	for _, p := range s.allPools() {
 		p.refreshBasis(ctx)
+		_ = p.syncLeaks(ctx) // What is known holds until the store is back.
 		p.giveNewWarnings()
 	}
 	if len(s.Config().InForce().Since(before).Changes) > 0 {

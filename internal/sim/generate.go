@@ -100,7 +100,12 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request,
 		writeError(w, r, http.StatusBadRequest, err.Error())
 		return false
 	}
-	if s.poisoned(body) {
+	if body.holds(s.options.PauseOn) {
+		s.mu.Lock()
+		s.pausedUntil = time.Now().Add(s.options.PauseFor)
+		s.mu.Unlock()
+	}
+	if body.holds(s.options.Poison) {
 		signal(s.crashed)
 		<-r.Context().Done()
 		return false
@@ -128,12 +133,12 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request,
 	return false
 }
 
-func (s *Server) poisoned(r *request) bool {
-	if s.options.Poison == "" {
+func (r *request) holds(trigger string) bool {
+	if trigger == "" {
 		return false
 	}
 	text, _ := r.render(true)
-	return strings.Contains(text, s.options.Poison)
+	return strings.Contains(text, trigger)
 }
 
 // follow produces the answer as the pacer allows, streaming it if asked, and

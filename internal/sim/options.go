@@ -44,6 +44,10 @@ type Options struct {
 	KeepState bool
 	// Poison crashes the replica when a prompt contains it.
 	Poison string
+	// PauseOn stops all generation for PauseFor whenever a prompt contains it,
+	// as compiling a kernel does. /health stays 200.
+	PauseOn  string
+	PauseFor time.Duration
 
 	// Faults is how it starts; SetFaults and POST /sim/faults change it later.
 	Faults Faults

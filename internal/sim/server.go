@@ -25,12 +25,13 @@ type Server struct {
 	routes  *http.ServeMux
 	crashed chan struct{}
 
-	mu      sync.Mutex
-	faults  Faults
-	changed chan struct{} // closed and replaced when faults change
-	stats   Stats
-	open    int      // requests held, probes included
-	memory  []string // see Options.KeepState
+	mu          sync.Mutex
+	faults      Faults
+	changed     chan struct{} // closed and replaced when faults change
+	pausedUntil time.Time
+	stats       Stats
+	open        int      // requests held, probes included
+	memory      []string // see Options.KeepState
 }
 
 // New returns a replica that generates once Run or Serve is called.
@@ -128,14 +129,21 @@ func (s *Server) currentFaults() (Faults, <-chan struct{}) {
 	return s.faults, s.changed
 }
 
-// awaitUnhung blocks while the replica hangs, and reports whether ctx is live.
+// awaitUnhung blocks while the replica hangs or pauses, and reports whether ctx is live.
 func (s *Server) awaitUnhung(ctx context.Context) bool {
 	for ctx.Err() == nil {
 		faults, changed := s.currentFaults()
-		if !faults.Hang {
+		s.mu.Lock()
+		paused := time.Until(s.pausedUntil)
+		s.mu.Unlock()
+		var resumed <-chan time.Time
+		if paused > 0 {
+			resumed = time.After(paused)
+		} else if !faults.Hang {
 			return true
 		}
 		select {
+		case <-resumed:
 		case <-changed:
 		case <-ctx.Done():
 		}
