@@ -13,8 +13,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// jsonValuesStart matches an array of objects, or objects that span lines.
-var jsonValuesStart = regexp.MustCompile(`^\s*(\[\s*[{\]]|\{([^\r\n]*[\[{])?\s*[\r\n]+\s*["{])`)
+// jsonValuesStart matches an array of objects, pages of them, or objects that span lines.
+var jsonValuesStart = regexp.MustCompile(`^\s*(\[\s*[{\]]|\{\s*"data"\s*:\s*\[|\{([^\r\n]*[\[{])?\s*[\r\n]+\s*["{])`)
 
 // jsonLines yields one record a line, with only Row.JSON set.
 func (t *Table) jsonLines(lines *lineReader) func() (Row, error) {

@@ -3,16 +3,20 @@ package table
 import (
 	"errors"
 	"math"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/text/width"
 )
 
-var errNotNumber = errors.New("is not a number")
-
-// groupMarks part thousands and never decimals.
-var groupMarks = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "\u2009", "", "'", "", "’", "")
+var (
+	errNotNumber = errors.New("is not a number")
+	// groupMarks part thousands and never decimals.
+	groupMarks = strings.NewReplacer(" ", "", "\u00a0", "", "\u202f", "", "\u2009", "", "'", "", "’", "")
+	thousands  = regexp.MustCompile(`^[+-]?[1-9]\d{0,2}([.,]\d{3})+$`)
+)
 
 // Number reads a finite number, with a decimal point or comma, grouped or not.
 // whole says that the column holds whole numbers, which settles "1,234".
@@ -21,20 +25,43 @@ func (c *Cells) Number(line int, cell string, whole bool) (float64, error) {
 		return float64(value), nil
 	}
 	text := cell
-	if strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r == '\'' || r > '~' }) {
-		text = width.Narrow.String(groupMarks.Replace(text))
+	if strings.ContainsFunc(text, func(r rune) bool { return r <= '\'' || r > '~' }) {
+		text = width.Narrow.String(groupMarks.Replace(cell))
 	}
-	if mark := strings.LastIndexAny(text, ".,"); mark >= 0 {
-		var ok bool
-		if text, ok = c.withPoint(line, text, mark, whole); !ok {
-			return 0, errNotNumber
-		}
+	withPoint, isPoint := parseNumber(text, ".", ",")
+	withComma, isComma := parseNumber(text, ",", ".")
+	switch {
+	case !isPoint && !isComma:
+		return 0, errNotNumber
+	case isPoint && isComma && (withPoint == withComma || c.decimal.settled):
+	case isPoint && isComma && withPoint < withComma && (c.delimiter == ',' || c.delimiter == 0):
+		// Whoever writes decimal commas does not part cells with them too.
+		return withPoint, nil
+	case isPoint && isComma && (!whole || strings.HasSuffix(text, "000")):
+		c.decimal.guess(line, text)
+	case isPoint && (!isComma || withPoint > withComma):
+		c.decimal.show(Point)
+		return withPoint, nil
+	default:
+		c.decimal.show(Comma)
+		return withComma, nil
+	}
+	if c.decimal.value == Comma {
+		return withComma, nil
+	}
+	return withPoint, nil
+}
+
+func parseNumber(text, decimal, group string) (value float64, ok bool) {
+	before, after, hasDecimals := strings.Cut(text, decimal)
+	if strings.Contains(after, group) || strings.ContainsAny(text, "xX_") || (strings.Contains(before, group) && !thousands.MatchString(before)) {
+		return 0, false
+	}
+	if text = strings.ReplaceAll(before, group, ""); hasDecimals {
+		text += "." + after
 	}
 	value, err := strconv.ParseFloat(text, 64)
-	if err != nil || math.IsNaN(value) || math.IsInf(value, 0) || strings.ContainsAny(text, "xX_") {
-		return 0, errNotNumber
-	}
-	return value, nil
+	return value, err == nil && !math.IsNaN(value) && !math.IsInf(value, 0)
 }
 
 // plainDigits is the quick way for the commonest cell.
@@ -51,67 +78,7 @@ func plainDigits(text string) (value int64, ok bool) {
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
-// withPoint rewrites a number whose last point or comma is at the given index
-// in Go's notation.
-func (c *Cells) withPoint(line int, text string, at int, whole bool) (_ string, ok bool) {
-	mark, other := ".", ","
-	asDecimal, asGroup := Point, Comma // what the file's decimal is in each case
-	if text[at] == ',' {
-		mark, other, asDecimal, asGroup = other, mark, asGroup, asDecimal
-	}
-	before, after := text[:at], text[at+1:]
-	var decimal string
-	switch {
-	case strings.Contains(before, mark):
-		decimal = asGroup
-	case strings.Contains(before, other), !isGrouped(text, mark):
-		decimal = asDecimal
-	case c.decimal.settled:
-		decimal = c.decimal.value
-	case mark == "." && (c.delimiter == ',' || c.delimiter == 0):
-		// Whoever writes decimal commas does not part cells with them too.
-		return text, true
-	case whole && after != "000":
-		decimal = asGroup
-	default:
-		if c.decimal.guess(line, text) == asGroup {
-			return before + after, true
-		}
-		return before + "." + after, true
-	}
-	if decimal == asGroup {
-		ok, text = isGrouped(text, mark), strings.ReplaceAll(text, mark, "")
-	} else if ok = !strings.Contains(before, other) || isGrouped(before, other); mark == "," || strings.Contains(before, other) {
-		text = strings.ReplaceAll(before, other, "") + "." + after
-	}
-	if ok && !c.decimal.settled {
-		if _, err := strconv.ParseFloat(text, 64); err == nil {
-			c.decimal.show(decimal)
-		}
-	}
-	return text, ok
-}
-
-// isGrouped reports whether text is digits in thousands, as in 12,345,678.
-func isGrouped(text, mark string) bool {
-	head, rest, _ := strings.Cut(strings.TrimLeft(text, "+-"), mark)
-	if _, ok := plainDigits(head); !ok || len(head) > 3 || head[0] == '0' {
-		return false
-	}
-	for group := range strings.SplitSeq(rest, mark) {
-		if _, ok := plainDigits(group); !ok || len(group) != 3 {
-			return false
-		}
-	}
-	return true
-}
-
 // IsMissing reports whether a cell is one of the ways of writing "no value".
 func IsMissing(cell string) bool {
-	switch strings.ToLower(cell) {
-	case "", "-", "nan", "null", "none", "n/a", "na", "#n/a", "undefined", "no data":
-		return true
-	default:
-		return false
-	}
+	return slices.Contains([]string{"", "-", "nan", "null", "none", "n/a", "na", "#n/a", "undefined", "no data"}, strings.ToLower(cell))
 }

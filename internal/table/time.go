@@ -29,6 +29,9 @@ func (c *Cells) Time(line int, cell string) (time.Duration, error) {
 	case rest != "" && (c.Zone == nil || hasDigit(rest)):
 		return 0, errors.New("names a zone that is not an offset; give --time-zone, such as America/New_York")
 	default:
+		if !hasClock {
+			date.repeated = 0 // a whole day comes once
+		}
 		return c.place(line, date, clock), nil
 	}
 }

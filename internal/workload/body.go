@@ -77,7 +77,7 @@ func routeOf(record string, body gjson.Result) string {
 	return url
 }
 
-// bodyPath also goes by --route, and by the file's other bodies.
+// bodyPath also goes by --route.
 func (r *reader) bodyPath(row table.Row, body gjson.Result) (string, error) {
 	key, path := promptKey(body), routeOf(row.JSON, body)
 	for _, route := range bodyRoutes {
@@ -90,29 +90,10 @@ func (r *reader) bodyPath(row table.Row, body gjson.Result) (string, error) {
 		return "", badRow{errors.New(`it has none of "messages", "prompt" and "input"`)}
 	case path != "" && !slices.Contains(routePaths, path):
 		return "", badRow{fmt.Errorf("its url %s is not a route for %q among %s", table.Quote(path), key, strings.Join(routePaths, ", "))}
-	case path != "":
-		return path, nil
-	case r.inputPath == "":
+	case path == "":
 		return "", fmt.Errorf(`line %d has an "input" and nothing that tells Responses from embeddings; give --route responses or --route embeddings`, row.Line)
-	default:
-		return r.inputPath, nil
 	}
-}
-
-// findInputPath finds the route of the bodies that have an "input" alone, if all
-// others with that key agree.
-func (r *reader) findInputPath() {
-	shown := map[string]bool{}
-	for _, row := range r.Sample {
-		if body := bodyOf(row.JSON); promptKey(body) == "input" {
-			shown[routeOf(row.JSON, body)] = true
-		}
-	}
-	for _, path := range []string{ResponsesPath, EmbeddingsPath} {
-		if shown[path] && shown[ResponsesPath] != shown[EmbeddingsPath] {
-			r.inputPath = path
-		}
-	}
+	return path, nil
 }
 
 func (r *reader) bodyRequests(row table.Row) ([]Request, error) {

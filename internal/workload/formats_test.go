@@ -280,9 +280,6 @@ func TestBodyGoesToItsOwnRouteWithItsSystemPrompt(t *testing.T) {
 	if trace, err := ReadTrace(bare, ReadOptions{Route: "embeddings"}); err != nil || trace.Requests[0].Path != EmbeddingsPath {
 		t.Errorf("got %+v and %v", trace, err)
 	}
-	if got := traceOf(t, `{"input":"a"}`+"\n"+`{"input":"b","instructions":"c"}`).Requests[0].Path; got != ResponsesPath {
-		t.Errorf("its neighbour shows the route, yet got %s", got)
-	}
 }
 
 func TestShareGPTGivesARequestForEachAnswer(t *testing.T) {

@@ -29,8 +29,8 @@ type reader struct {
 	// cached are the columns of prompt tokens that input leaves out, among the first seen.
 	cached []int
 	seen   int
-	// clock is the key of a body's time, and inputPath the route of one with an "input" alone.
-	clock, inputPath string
+	// clock is the key of a body's time.
+	clock string
 	// unit is that of times that are plain numbers, else zero.
 	unit time.Duration
 	// blockTokens is the length of the blocks that hash_ids names.

@@ -101,7 +101,6 @@ func (r *reader) requestReader(isDemand bool) (func(table.Row) ([]Request, error
 	case r.format.name == formatShareGPT:
 		return shareGPTRequests, nil
 	case r.format.name == formatBodies:
-		r.findInputPath()
 		return r.bodyRequests, nil
 	case r.input < 0:
 		return nil, fmt.Errorf("it has no token counts or request bodies; name the columns with --input-column and --output-column, from %s", listColumns(r.Columns))
