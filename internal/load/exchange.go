@@ -43,11 +43,11 @@ func (x *exchange) read(response *http.Response) error {
 	case strings.HasPrefix(response.Header.Get("Content-Type"), "application/json"):
 		return x.readBody(response.Body)
 	default:
-		return x.readStream(response.Body)
+		return x.readStream(response.Body, asChat(response))
 	}
 }
 
-func (x *exchange) readStream(body io.Reader) error {
+func (x *exchange) readStream(body io.Reader, asChat func(wire.Event) wire.Event) error {
 	for event, err := range wire.Events(body, wire.SSE) {
 		if err != nil {
 			if x.answer.Done {
@@ -58,7 +58,7 @@ func (x *exchange) readStream(body io.Reader) error {
 		if name, ok := bytes.CutPrefix(event.Comment(), []byte("muster continued on ")); ok {
 			x.ContinuedOn, x.Resumed = append(x.ContinuedOn, string(name)), 0
 		}
-		if x.answer.Read(event) {
+		if x.answer.Read(asChat(event)) {
 			x.token()
 		}
 	}
