@@ -37,8 +37,7 @@ func TestKillingAReplicaBreaksNoStream(t *testing.T) {
 			expectSameText(t, traffic.StopWhole())
 
 			o.AwaitServing(3)
-			// A llama-server that is short of CPU can leave a connection unaccepted, and is rightly ejected for it.
-			if totals := counts(o); totals.Ejections < kills || name == "sim" && totals.Ejections > kills || totals.Restarts != kills {
+			if totals := counts(o); totals.Ejections != kills || totals.Restarts != kills {
 				t.Errorf("after %d kills: %+v", kills, totals)
 			}
 			awaitLog(t, o, "", replicas[0].Name, "killed")

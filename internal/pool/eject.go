@@ -74,7 +74,13 @@ func (p *Pool) judgeEndingLocked(now time.Duration, l *Lease, sample slo.Sample)
 	case Rejected:
 		r.doubted = true // It may have lost its model, or changed its key.
 	case Unreachable:
-		p.ejectDeadLocked(now, r, "could not connect: "+l.evidence)
+		// A refusal comes at once. A connection that timed out may only have met a
+		// full backlog, so it ejects neither a replica that gives output nor the last.
+		timedOut, flowing := now-l.started > promptAnswer, time.Duration(r.progress.Load()) > l.started+promptAnswer
+		if !timedOut || !flowing && p.anotherServesLocked(r) {
+			p.ejectDeadLocked(now, r, "could not connect: "+l.evidence)
+		}
+		signal(r.recheck)
 	case Cut, MovedOff:
 		// The probe tells a death, or a draining gate, from one broken connection.
 		signal(r.recheck)

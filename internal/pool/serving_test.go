@@ -71,6 +71,19 @@ func TestFailingProbesLeaveOneReplicaThatAnswers(t *testing.T) {
 	})
 }
 
+func TestAConnectionThatTimesOutEjectsOnlyASilentReplica(t *testing.T) {
+	inRig(t, Settings{}, abc, func(g *rig) {
+		flowing, busy, lost := g.streamOn("a"), g.acquire(Request{Pin: "a"}), g.acquire(Request{Pin: "b"})
+		g.pass(2 * time.Second)
+		flowing.Progress()
+		end(busy, Unreachable)
+		end(lost, Unreachable)
+		if ejected := g.eventsOf(EventEjected); len(ejected) != 1 || ejected[0].Replica != "b" {
+			t.Errorf("ejected: %+v", ejected)
+		}
+	})
+}
+
 func TestAReplicaThatHasLostItsModelLeaves(t *testing.T) {
 	inRig(t, Settings{}, abc, func(g *rig) {
 		g.engines["a"].set(func(b *behaviour) { b.identifyErr = engine.ErrModel })

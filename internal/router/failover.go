@@ -80,9 +80,9 @@ func (x *exchange) giveUp(last outcome, err error) {
 	switch {
 	case refusal.Reason == pool.QueueFull:
 		status = http.StatusTooManyRequests
-	case refusal.Reason == pool.KilledReplicas:
+	case refusal.Reason == pool.KilledReplicas || refusal.Reason == pool.StalledReplica:
 		status, last.held = http.StatusBadGateway, false
-		x.client.Header().Set("X-Should-Retry", "false") // or the SDKs would give it the third
+		x.client.Header().Set("X-Should-Retry", "false") // or the SDKs would give it the next
 	case last.failure != nil:
 		status = last.failure.Status
 	}
