@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"math"
 	"net/http"
 	"net/http/cookiejar"
 	"os/exec"
@@ -39,9 +38,10 @@ func TestUpRunsTheFiveStepsOnLlamaServer(t *testing.T) {
 	var got fiveSteps
 	flags := strings.Fields("--once --peak 30/min --target ttft=5s,tpot=200ms --budget 1m --max-requests 50 --input-tokens 64 --output-tokens 32 --")
 	o.JSON(&got, slices.Concat([]string{"up"}, testkit.AnyPorts, flags, testkit.LlamaCommand(t))...)
-	if got.Measurement.Simulated || float64(got.Sizing.Replicas) != math.Ceil(0.5/got.Measurement.Rate)+1 || got.Sizing.Peak != 0.5 {
+	if got.Measurement.Rate < 0.5 || got.Measurement.Simulated || got.Sizing.Replicas != 2 || got.Sizing.Peak != 0.5 {
 		t.Errorf("got %+v", got)
 	}
+	t.Logf("one replica carries %.2f/s", got.Measurement.Rate)
 	if !got.Drill.Passed || len(got.Drill.Scenarios) != 2 || !got.Drill.Scenarios[0].Passed || !got.Drill.Scenarios[1].Passed {
 		t.Errorf("drill: %+v", got.Drill)
 	}

@@ -66,7 +66,10 @@ func newReloadCommand(app *app) *cobra.Command {
 		Use:   "reload",
 		Short: "Have the server read muster.yaml again",
 		Long: `Have the server read its file again, as SIGHUP does. What the file no longer
-names is drained. A bad file changes nothing, and the error says why.`,
+names is drained. A bad file changes nothing, and the error says why.
+
+It also loads renewed certificates and keys. Unlike SIGHUP, it applies the latest
+measurement and sizing of what the pool runs, and says what they change.`,
 		Args: namedArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Reload}, how)

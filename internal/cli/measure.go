@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/fleet"
 	"muster/internal/measure"
 )
 
@@ -69,7 +72,25 @@ func (a *app) measureAlone(cmd *cobra.Command, flags *measureFlags, url string, 
 	if err != nil {
 		return nil, err
 	}
+	if url == "" {
+		if job.GPUs.Devices, err = a.idleGPUs(cmd.Context(), job.GPUs); err != nil {
+			return nil, err
+		}
+	}
 	return a.runMeasurement(cmd.Context(), job)
+}
+
+// idleGPUs leaves out the devices of a running server's replicas, whose memory a trial would take.
+func (a *app) idleGPUs(ctx context.Context, gpus fleet.GPUs) ([]string, error) {
+	status, _ := a.liveStatus(ctx, "")
+	idle := slices.DeleteFunc(slices.Clone(gpus.Devices), func(device string) bool {
+		return slices.ContainsFunc(status.Replicas, func(r api.Replica) bool { return slices.Contains(r.GPUs, device) })
+	})
+	if len(idle) < len(gpus.Devices) && len(idle) < max(gpus.PerReplica, 1) {
+		return nil, config.Invalid("the serving replicas leave too few of the GPUs %s for another engine; give --gpus that are idle, or measure one of them with --replica NAME",
+			strings.Join(gpus.Devices, ","))
+	}
+	return idle, nil
 }
 
 func (a *app) runMeasurement(ctx context.Context, job measure.Job) (*measure.Report, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/api"
 	"muster/internal/config"
 	"muster/internal/measure"
 	"muster/internal/plan"
@@ -66,17 +67,22 @@ day of demand or more, it says whether autoscaling would pay.`,
 	return cmd
 }
 
+// liveStatus is the running server's status, if one answers.
+func (a *app) liveStatus(ctx context.Context, pool string) (status api.Status, answered bool) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	client, err := a.client()
+	if err == nil {
+		status, err = client.Status(ctx, pool)
+	}
+	return status, err == nil
+}
+
 // subject is what the pool runs: by its server if one answers, and otherwise by the file.
 func (a *app) subject(ctx context.Context, pool *config.Pool) (runs measure.Running, serves bool) {
 	runs.Command = config.MaskCommand(pool.Command)
-	client, err := a.client()
-	if err != nil {
-		return runs, false
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	status, err := client.Status(ctx, pool.Name)
-	if err != nil || len(status.Pools) != 1 {
+	status, serves := a.liveStatus(ctx, pool.Name)
+	if !serves || len(status.Pools) != 1 {
 		return runs, false
 	}
 	for _, r := range status.Replicas {

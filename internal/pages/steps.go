@@ -28,6 +28,8 @@ type survey struct {
 
 	measured   artifact[measure.Measurement]
 	configured artifact[config.InForce]
+	// inForce is the measurement that the configuration rests on, or nil.
+	inForce *measure.Measurement
 	// deployed is the last deploy that changed the version.
 	deployed artifact[rollout.DeployReport]
 	// restarted is the last configuration that changed the command.
@@ -36,13 +38,36 @@ type survey struct {
 
 func newSurvey(ctx context.Context, thread store.Thread, pool string) *survey {
 	v := &survey{ctx: ctx, thread: thread, pool: pool}
-	v.measured = newest(v, store.KindMeasurement, func(m *measure.Measurement) bool { return m.Confidence != measure.Partial })
 	v.configured = newest[config.InForce](v, store.KindConfiguration, nil)
+	v.inForce = v.measurementAmong(v.configured.RestsOn...)
+	v.measured = newest(v, store.KindMeasurement, func(m *measure.Measurement) bool { return m.Confidence != measure.Partial && !v.isTrial(m) })
 	v.deployed = newest(v, store.KindDeploy, func(r *rollout.DeployReport) bool { return r.Result == rollout.Deployed && r.From.ID != r.To.ID })
 	v.restarted = newest(v, store.KindConfiguration, func(l *config.InForce) bool {
 		return slices.ContainsFunc(l.Changes, func(c config.Change) bool { return c.Key == "command" && c.From != "" })
 	})
 	return v
+}
+
+// measurementAmong returns the first of the entries that can be read as a measurement, or nil.
+func (v *survey) measurementAmong(entries ...int64) *measure.Measurement {
+	for _, id := range entries {
+		if entry, err := v.thread.Get(v.ctx, id); err == nil && entry.RedactedBy == 0 {
+			if m, err := measure.FromEntry(entry); err == nil {
+				return m
+			}
+		}
+	}
+	return nil
+}
+
+// isTrial reports whether m is of another command or model than the measurement in force, and of no replica of the pool.
+func (v *survey) isTrial(m *measure.Measurement) bool {
+	if m == nil || v.inForce == nil || m.Replica != "" {
+		return false
+	}
+	// The public form has only a command's version.
+	sameCommand := m.Version == "" || v.inForce.Version == "" || m.Version == v.inForce.Version || len(m.Command) > 0 && slices.Equal(m.Command, v.inForce.Command)
+	return !sameCommand || m.Engine.Model != v.inForce.Engine.Model
 }
 
 // setting is a value in force, or the zero Value.
@@ -106,7 +131,12 @@ func (v *survey) otherVersion() int64 {
 }
 
 func (v *survey) size() Step {
-	last := newest[plan.Sizing](v, store.KindSizing, nil)
+	last := newest(v, store.KindSizing, func(s *plan.Sizing) bool {
+		if s.Measurement == nil || s.Date.Before(v.configured.Time) && v.inForce != nil && s.Measurement.Entry <= v.inForce.Entry {
+			return true // It may have given the count, and is then stale at worst.
+		}
+		return !v.isTrial(v.measurementAmong(s.Measurement.Entry))
+	})
 	if last.ID == 0 {
 		return missing("The pool has not been sized.", "muster size --peak RATE")
 	}

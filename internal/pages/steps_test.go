@@ -9,6 +9,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/measure"
+	"muster/internal/plan"
 	"muster/internal/rollout"
 	"muster/internal/store"
 )
@@ -42,6 +43,12 @@ func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 		}, []string{measureAgain + " --target ttft=1s"}},
 		"a new measurement": {func(h *history) { h.add(store.KindMeasurement, "", measurement()) },
 			[]string{"size stale: muster size --peak 114/min", "route stale: muster reload"}},
+		"a trial of other flags, and its sizing": {func(h *history) {
+			m, s := measurement(), sizing()
+			m.Version, m.Command = v2.ID, v2.Command
+			s.Measurement = &plan.Basis{Entry: h.add(store.KindMeasurement, "", m)}
+			h.add(store.KindSizing, "", s)
+		}, nil},
 		"a partial or unreadable one": {func(h *history) {
 			h.add(store.KindMeasurement, "", measure.Measurement{Confidence: measure.Partial})
 			h.add(store.KindMeasurement, "", "not a measurement")

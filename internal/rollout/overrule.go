@@ -96,7 +96,7 @@ func (c *Controller) clearWay(by By) (version string, err error) {
 		}
 	case other.action == "rollback": // A second would return to what the first is leaving.
 		return "", other.busyLocked()
-	case c.intent.Work.Phase != "" || other.action == "deploy":
+	case c.intent.Work.Phase != "":
 		other.yieldTo(by, "roll back")
 		return c.intent.Spec.Version(), nil
 	}

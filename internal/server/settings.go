@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,13 +62,15 @@ func (s *Server) refresh(ctx context.Context) {
 	defer s.settling.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	before := s.Config().InForce()
+	before, swapped := s.Config().InForce(), false
 	for _, p := range s.allPools() {
+		restsOn := p.basis.Load().restsOn()
 		p.refreshBasis(ctx)
 		_ = p.syncLeaks(ctx) // What is known holds until the store is back.
+		swapped = swapped || !slices.Equal(restsOn, p.basis.Load().restsOn())
 		p.giveNewWarnings()
 	}
-	if len(s.Config().InForce().Since(before).Changes) > 0 {
+	if swapped || len(s.Config().InForce().Since(before).Changes) > 0 {
 		s.recordSettings(ctx, rollout.By{Actor: store.Muster, Why: "the measurement that applies has changed"})
 	}
 }

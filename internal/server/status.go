@@ -23,6 +23,9 @@ func (s *Server) Status() api.Status {
 	if err := s.recorder.Err(); err != nil {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("the thread cannot be written, so its entries wait in memory: %v", err))
 	}
+	if warning := s.unrenewed.Load(); warning != nil {
+		status.Warnings = append(status.Warnings, *warning)
+	}
 	for _, p := range s.allPools() {
 		facts := api.PoolFacts{Settings: &p.basis.Load().settings, Pool: p.pool.Status(), Rollout: p.rollout.Status(), Live: s.telemetry.Live(p.name)}
 		facts.Recent, facts.Others = p.recent(), p.others()
@@ -56,21 +59,19 @@ func (p *servedPool) warnings(rolling rollout.Status, live telemetry.Live) (foun
 	if rolling.Version != nil {
 		now.Version = rolling.Version.ID
 	}
-	switch {
-	case b.measurement != nil:
+	if b.measurement != nil {
 		found = b.measurement.Mismatches(now)
-	case b.latest != nil:
-		warn("engine", "measurement #%d is of %s, which this pool does not run, so it is not used; run `muster measure` again", b.latest.Entry, b.latest.Engine)
 	}
+	if rolling.Change != nil {
+		rolling.Desired = 0 // The count is on its way.
+	}
+	found = append(found, b.unused(rolling.Desired)...)
 	if z := b.sizing; z != nil {
 		if peak := p.outgrown.Load(); peak != nil && !b.settings.Autoscale.Enabled() {
 			warn("demand", "demand has reached %v, and sizing #%d carries %v without its spare; run `muster size --history 1d`", *peak, z.Entry, z.Capacity())
 		}
 		if advice := z.AutoscaleWarning(); advice != "" && b.settings.Autoscale.Enabled() {
 			warn("autoscale", "%s", advice)
-		}
-		if rolling.Desired < z.Replicas && rolling.Change == nil && rolling.Desired > 0 && !b.settings.Autoscale.Enabled() {
-			warn("count", "sizing #%d calls for %d replicas, and the pool has %d", z.Entry, z.Replicas, rolling.Desired)
 		}
 	}
 	if p.trace != nil && p.trace.Err() != nil {
