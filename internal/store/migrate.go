@@ -98,6 +98,14 @@ var migrations = [][]string{{
 		shown TEXT NOT NULL,
 		bare TEXT NOT NULL,
 		aborted TEXT NOT NULL)`,
+}, {
+	// response_shares is the sum of responses.bytes for each pool and key. It takes the
+	// place of response_bytes, which a router that is not upgraded yet still writes.
+	`CREATE TABLE response_shares (pool TEXT NOT NULL, owner TEXT NOT NULL, bytes BIGINT NOT NULL, PRIMARY KEY (pool, owner))`,
+	`INSERT INTO response_shares SELECT pool, owner, SUM(bytes) FROM responses GROUP BY pool, owner`,
+	`CREATE INDEX responses_by_owner ON responses (pool, owner, created) WHERE expires > 0`,
+	// A key's row here is the lock on its responses.
+	`CREATE TABLE response_owners (owner TEXT PRIMARY KEY)`,
 }}
 
 // Backup, Restore and Move copy these tables. A migration that adds one lists it here.

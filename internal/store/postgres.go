@@ -72,18 +72,19 @@ func (postgresDialect) setVersion(ctx context.Context, tx *sql.Tx, version int) 
 
 func (postgresDialect) prepare(context.Context, *sql.DB) error { return nil }
 
-// lock also makes the commit durable whatever the server's default, and keeps
+// bound makes the commit durable whatever the server's default, and keeps
 // a router that froze inside a transaction from holding the lock for ever.
 // These are set per transaction so that they survive a connection pooler.
-func (postgresDialect) lock(ctx context.Context, tx *sql.Tx) error {
+func (postgresDialect) bound(ctx context.Context, tx *sql.Tx) error {
 	_, err := tx.ExecContext(ctx, `SELECT set_config('lock_timeout', $1, true),
 		set_config('idle_in_transaction_session_timeout', '60s', true),
 		CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`,
 		strconv.FormatInt(lockWait.Milliseconds(), 10))
-	if err != nil {
-		return err
-	}
-	_, err = tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock($1, hashtext(current_schema()))", writeLock)
+	return err
+}
+
+func (postgresDialect) lock(ctx context.Context, tx *sql.Tx) error {
+	_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock($1, hashtext(current_schema()))", writeLock)
 	return err
 }
 

@@ -5,11 +5,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
 // ErrNoRoom reports a response that does not fit its pool's limit, even with
-// every other response gone that can go.
+// every other response gone that may go for it.
 var ErrNoRoom = errors.New("there is no room for it")
 
 // Response is one turn of a client's conversation. It holds only what that turn
@@ -36,13 +37,45 @@ type ResponseLimits struct {
 	Bytes     int64
 }
 
-// rowBytes stands for a response's ids, times and index entries.
-const rowBytes = 400
+// SQLite keeps the start of a row in a page with others, and leaves stray copies
+// there when it moves rows about. A page of blanks before a response's text puts all
+// of that on pages of its own, which are overwritten with zeros when it is deleted.
+const blankBytes = 4096
 
-// PutResponse stores a response, and pushes out the pool's oldest to make room.
+var blanks = strings.Repeat(" ", blankBytes)
+
+// rowBytes stands for those, and a response's ids, times and index entries.
+const rowBytes = blankBytes + 400
+
+// writeResponses runs change in one transaction that no other writer of owner's
+// responses overlaps. A conversation has one owner, so on PostgreSQL neither other
+// keys nor the thread and the routers' leases wait for it.
+func (s *Store) writeResponses(ctx context.Context, owner string, change func(*sql.Tx) error) error {
+	select {
+	case s.responseTurns <- struct{}{}:
+		defer func() { <-s.responseTurns }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if !IsPostgres(s.location) { // SQLite has one writer at a time
+		return s.write(ctx, change)
+	}
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, "INSERT INTO response_owners VALUES ($1) "+lockOwners, owner); err != nil {
+			return err
+		}
+		return change(tx)
+	})
+}
+
+const lockOwners = "ON CONFLICT (owner) DO UPDATE SET owner = excluded.owner"
+
+// PutResponse stores a response. Room is made from the oldest responses of the
+// key that holds most of the pool's, so no key loses any while another holds more.
 // It returns ErrNotFound if Previous has gone, and ErrNoRoom.
 func (s *Store) PutResponse(ctx context.Context, r Response, limits ResponseLimits) error {
-	err := s.write(ctx, func(tx *sql.Tx) error {
+	var used, allowed int64
+	err := s.writeResponses(ctx, r.Owner, func(tx *sql.Tx) error {
 		var earlier int64
 		if r.Previous != "" {
 			row := tx.QueryRowContext(ctx, "SELECT context_bytes FROM responses WHERE id = $1 AND owner = $2", r.Previous, r.Owner)
@@ -54,27 +87,33 @@ func (s *Store) PutResponse(ctx context.Context, r Response, limits ResponseLimi
 		if r.ContextBytes+int64(len(r.Rest))+rowBytes > limits.Bytes {
 			return ErrNoRoom
 		}
-		return insertResponse(ctx, tx, r, limits)
+		before, err := responseBytes(ctx, tx, r.Pool)
+		if err == nil {
+			err = insertResponse(ctx, tx, r, limits.Retention)
+		}
+		if err == nil {
+			allowed = max(limits.Bytes, before) // what is over a limit that was lowered is left to SweepResponses
+			used, err = giveWay(ctx, tx, r.Pool, r.Owner, r.ID, allowed)
+		}
+		return err
 	})
 	if err != nil {
 		return fmt.Errorf("store a response: %w", err)
 	}
+	if used > allowed {
+		_ = s.shrink(ctx, r.Pool, r.ID, allowed) // the response is stored, and the next sweep tries again
+	}
 	return nil
 }
 
-func insertResponse(ctx context.Context, tx *sql.Tx, r Response, limits ResponseLimits) error {
+func insertResponse(ctx context.Context, tx *sql.Tx, r Response, retention time.Duration) error {
 	now, size := time.Now(), int64(len(r.Input)+len(r.Output)+len(r.Rest)+rowBytes)
 	_, err := tx.ExecContext(ctx, "INSERT INTO responses VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)", r.ID, r.Pool, r.Owner, r.Previous,
-		now.UnixMicro(), now.Add(limits.Retention).UnixMicro(), size, r.ContextBytes, r.Rest, r.Input, r.Output)
+		now.UnixMicro(), now.Add(retention).UnixMicro(), size, r.ContextBytes, blanks+r.Rest, r.Input, r.Output)
 	if err != nil {
 		return err
 	}
-	used, err := addResponseBytes(ctx, tx, r.Pool, size)
-	// What is over a limit that was lowered is left to SweepResponses.
-	for allowed := max(limits.Bytes, used-size); err == nil && used > allowed; {
-		used, err = retireOldest(ctx, tx, r.Pool, r.ID)
-	}
-	return err
+	return addToShare(ctx, tx, r.Pool, r.Owner, size)
 }
 
 // readable selects the response $1 if the key $2 may read it at the time $3.
@@ -87,6 +126,7 @@ func (s *Store) Response(ctx context.Context, owner, id string) (Response, error
 	if err := orNotFound(row.Scan(&r.Pool, &r.Previous, &r.ContextBytes, &r.Rest, &r.Input, &r.Output)); err != nil {
 		return Response{}, fmt.Errorf("read a response: %w", err)
 	}
+	r.Rest = strings.TrimPrefix(r.Rest, blanks)
 	return r, nil
 }
 
@@ -112,7 +152,7 @@ func (s *Store) Conversation(ctx context.Context, owner, id string) ([]Response,
 
 // DeleteResponse deletes one of owner's responses, or returns ErrNotFound.
 func (s *Store) DeleteResponse(ctx context.Context, owner, id string) error {
-	err := s.write(ctx, func(tx *sql.Tx) error {
+	err := s.writeResponses(ctx, owner, func(tx *sql.Tx) error {
 		if err := orNotFound(tx.QueryRowContext(ctx, "SELECT id "+readable, id, owner, time.Now().UnixMicro()).Scan(&id)); err != nil {
 			return err
 		}
@@ -121,6 +161,7 @@ func (s *Store) DeleteResponse(ctx context.Context, owner, id string) error {
 	if err != nil {
 		return fmt.Errorf("delete a response: %w", err)
 	}
+	_ = s.emptyLog(ctx) // the response is deleted, and the next sweep tries again
 	return nil
 }
 
@@ -138,10 +179,13 @@ func copyResponses(ctx context.Context, source, target *sql.Tx) error {
 	if err := target.QueryRowContext(ctx, "SELECT COALESCE(MIN(at), 9223372036854775807) FROM entries").Scan(&began); err != nil {
 		return err
 	}
+	if _, err := target.ExecContext(ctx, "INSERT INTO response_owners SELECT DISTINCT owner FROM response_shares WHERE TRUE "+lockOwners); err != nil {
+		return err
+	}
 	if err := copyRows(ctx, source, target, "responses", "WHERE created < $1", began); err != nil {
 		return fmt.Errorf("copy table responses: %w", err)
 	}
-	_, err := target.ExecContext(ctx, `INSERT INTO response_bytes SELECT pool, SUM(bytes) FROM responses WHERE TRUE GROUP BY pool
-		ON CONFLICT (pool) DO UPDATE SET bytes = excluded.bytes`)
+	_, err := target.ExecContext(ctx, `INSERT INTO response_shares SELECT pool, owner, SUM(bytes) FROM responses WHERE TRUE GROUP BY pool, owner
+		ON CONFLICT (pool, owner) DO UPDATE SET bytes = excluded.bytes`)
 	return err
 }

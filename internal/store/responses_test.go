@@ -2,9 +2,12 @@ package store
 
 import (
 	"bytes"
+	"database/sql"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -12,7 +15,7 @@ import (
 var roomy = ResponseLimits{Retention: time.Hour, Bytes: 1 << 20}
 
 // turnBytes is the stored size of a turn.
-const turnBytes = 1000
+const turnBytes = 600 + rowBytes
 
 func turn(id, previous string) Response {
 	return Response{ID: id, Pool: "p", Owner: "key", Previous: previous, Input: strings.Repeat("é", 250), Output: strings.Repeat("o", 99), Rest: "r"}
@@ -110,4 +113,119 @@ func testCopyingResponses(t *testing.T, newPlace place) {
 	moved := open(t, newPlace(t))
 	must(Move(ctx, fresh, moved, alice, ""))
 	wantResponses(t, moved, "a b")
+}
+
+func turnOf(owner, id string) Response {
+	r := turn(id, "")
+	r.Owner = owner
+	return r
+}
+
+func wantRows(t *testing.T, s *Store, want string) {
+	t.Helper()
+	if got := strings.Join(must(collect(t.Context(), s.db, scanOne[string], "SELECT id FROM responses ORDER BY id")), " "); got != want {
+		t.Fatalf("the store has %q, want %q", got, want)
+	}
+}
+
+func testResponseShares(t *testing.T, newPlace place) {
+	s, ctx := open(t, newPlace(t)), t.Context()
+	limits := ResponseLimits{Retention: time.Hour, Bytes: 5 * turnBytes}
+	check(t, s.PutResponse(ctx, turnOf("quiet", "q"), limits))
+	for i := range 9 {
+		check(t, s.PutResponse(ctx, turnOf("loud", fmt.Sprint("l", i)), limits))
+	}
+	wantRows(t, s, "l5 l6 l7 l8 q")
+	check(t, s.PutResponse(ctx, turnOf("new", "n"), limits)) // nor does the flood lock anyone out
+	wantRows(t, s, "l6 l7 l8 n q")
+	huge := turnOf("loud", "h")
+	huge.Input = strings.Repeat("x", 3*turnBytes)
+	if err := s.PutResponse(ctx, huge, limits); !errors.Is(err, ErrNoRoom) {
+		t.Errorf("a response that fits only in the others' place: %v", err)
+	}
+	wantRows(t, s, "l6 l7 l8 n q")
+}
+
+func testResponsesOfFormat1(t *testing.T, newPlace place) {
+	location, ctx, openOld := newPlace(t), t.Context(), openFolder
+	if IsPostgres(location) {
+		openOld = openPostgres
+	}
+	old := must(openOld(location))
+	check(t, old.migrate(ctx, migrations[:1]))
+	for i, r := range []Response{turnOf("other", "o"), turn("a", ""), turn("b", "a"), turn("c", "")} {
+		check(t, old.exec(ctx, "INSERT INTO responses VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+			r.ID, r.Pool, r.Owner, r.Previous, i, time.Now().Add(time.Hour).UnixMicro(), turnBytes, 599, r.Rest, r.Input, r.Output))
+	}
+	check(t, errors.Join(old.exec(ctx, "INSERT INTO response_bytes VALUES ('p', $1)", 4*turnBytes), old.Close()))
+
+	s := open(t, location)
+	if turns := must(s.Conversation(ctx, "key", "b")); len(turns) != 2 || must(responseBytes(ctx, s.db, "p")) != 4*turnBytes {
+		t.Fatalf("the conversation is %+v", turns)
+	}
+	check(t, s.PutResponse(ctx, turn("d", ""), ResponseLimits{Retention: time.Hour, Bytes: 4 * turnBytes}))
+	wantRows(t, s, "c d o")
+}
+
+func testResponsesAtOnce(t *testing.T, newPlace place) {
+	location, ctx := newPlace(t), t.Context()
+	routers, limits := []*Store{open(t, location), open(t, location)}, ResponseLimits{Retention: time.Hour, Bytes: 12 * turnBytes}
+	var writers sync.WaitGroup
+	for w := range 6 {
+		writers.Go(func() {
+			for i := range 6 {
+				if err := routers[w%2].PutResponse(ctx, turnOf(fmt.Sprint("key", w%3), fmt.Sprint(w, "-", i)), limits); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	writers.Wait()
+	s := routers[0]
+	check(t, s.SweepResponses(ctx, time.Now(), map[string]ResponseLimits{"p": limits}))
+	rows := must(collect(ctx, s.db, scanOne[int64], "SELECT COUNT(*) FROM responses"))[0]
+	if used := must(responseBytes(ctx, s.db, "p")); used != rows*turnBytes || rows > 12 || rows < 6 {
+		t.Errorf("%d responses are counted as %d bytes", rows, used)
+	}
+	if !IsPostgres(location) {
+		return
+	}
+	check(t, s.writeResponses(ctx, "key0", func(*sql.Tx) error {
+		note(t, s, "neither the thread nor another key waits")
+		return s.PutResponse(ctx, turnOf("key1", "meanwhile"), roomy)
+	}))
+	check(t, s.write(ctx, func(*sql.Tx) error { return s.PutResponse(ctx, turnOf("key1", "during an entry"), roomy) }))
+}
+
+func TestARemovedResponseIsInNoFile(t *testing.T) {
+	s, ctx := open(t, t.TempDir()), t.Context()
+	// The sizes put some inside a shared page, and some on pages of their own.
+	word := func(i int) string { return fmt.Sprintf("<secret %d>", i) }
+	const count = 120
+	for i := range count {
+		r := turn(fmt.Sprint(i), "")
+		r.Input, r.Output, r.Rest = strings.Repeat(word(i), 1+i*i%7*i%11*i), word(i), word(i)
+		check(t, s.PutResponse(ctx, r, roomy))
+	}
+	onDisk := func(i int) bool {
+		return bytes.Contains(append(must(os.ReadFile(s.location+"-wal")), must(os.ReadFile(s.location))...), []byte(word(i)))
+	}
+	for n := range count - 5 {
+		i := n * 7 % count
+		if !onDisk(i) {
+			t.Fatalf("response %d cannot be seen even before it is deleted", i)
+		}
+		if check(t, s.DeleteResponse(ctx, "key", fmt.Sprint(i))); onDisk(i) {
+			t.Errorf("response %d is still on disk", i)
+		}
+	}
+	check(t, s.SweepResponses(ctx, time.Now().Add(2*time.Hour), nil))
+	for i := range count {
+		if onDisk(i) {
+			t.Errorf("response %d is on disk after it expired", i)
+		}
+	}
+	if waits := must(collect(ctx, s.db, scanOne[int64], "PRAGMA busy_timeout"))[0]; waits != lockWait.Milliseconds() {
+		t.Errorf("a writer now waits %d ms for a lock", waits)
+	}
 }

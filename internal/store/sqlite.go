@@ -105,6 +105,8 @@ func (sqliteDialect) prepare(ctx context.Context, db *sql.DB) error {
 // lock has nothing to do: transactions begin immediate.
 func (sqliteDialect) lock(context.Context, *sql.Tx) error { return nil }
 
+func (sqliteDialect) bound(context.Context, *sql.Tx) error { return nil }
+
 func (sqliteDialect) like() string { return "LIKE" }
 
 func (sqliteDialect) purge(ctx context.Context, db *sql.DB) error {

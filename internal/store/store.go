@@ -21,9 +21,12 @@ type Store struct {
 	location string
 	// turn queues this process's writers, which would otherwise poll the
 	// database's lock against each other.
-	turn  chan struct{}
-	keys  *keyring
-	share keyShare
+	turn chan struct{}
+	// responseTurns bounds the writers of responses, so that clients never take
+	// every connection, or make a long queue for turn.
+	responseTurns chan struct{}
+	keys          *keyring
+	share         keyShare
 }
 
 // dialect is all that differs between SQLite and PostgreSQL.
@@ -35,6 +38,8 @@ type dialect interface {
 	prepare(ctx context.Context, db *sql.DB) error
 	// lock keeps every other writer out until tx ends.
 	lock(ctx context.Context, tx *sql.Tx) error
+	// bound limits how long tx may wait for a lock or hold one, and makes it durable.
+	bound(ctx context.Context, tx *sql.Tx) error
 	// like is the operator that matches a pattern in either letter case.
 	like() string
 	// purge removes overwritten rows from the database's files.
@@ -68,7 +73,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 }
 
 func newStore(db *sql.DB, d dialect, location string) *Store {
-	return &Store{Thread: Thread{db: db, dialect: d}, location: location, turn: make(chan struct{}, 1), keys: new(keyring)}
+	return &Store{Thread: Thread{db: db, dialect: d}, location: location, turn: make(chan struct{}, 1), responseTurns: make(chan struct{}, 4), keys: new(keyring)}
 }
 
 // ready migrates the store, and closes it if that fails.
@@ -99,12 +104,22 @@ func (s *Store) write(ctx context.Context, change func(*sql.Tx) error) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		if err := s.dialect.lock(ctx, tx); err != nil {
+			return err
+		}
+		return change(tx)
+	})
+}
+
+// transact runs change in one transaction, which takes its own locks.
+func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
-	if err := s.dialect.lock(ctx, tx); err != nil {
+	if err := s.dialect.bound(ctx, tx); err != nil {
 		return err
 	}
 	if err := change(tx); err != nil {

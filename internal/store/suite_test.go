@@ -45,6 +45,9 @@ func TestBothDatabases(t *testing.T) {
 			"a conversation outlives its ancestors":  testConversations,
 			"responses stay within their limits":     testResponseLimits,
 			"responses move, and stay deleted":       testCopyingResponses,
+			"a key's flood costs only itself":        testResponseShares,
+			"responses of format 1 are kept":         testResponsesOfFormat1,
+			"keys write responses at once":           testResponsesAtOnce,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, newPlace) })
 		}
