@@ -96,7 +96,8 @@ func (p *Pool) worthWaitingLocked(l *Lease) bool {
 		return false
 	}
 	comesBack := was.ending == Unreachable || was.ending == Cut && was.life.died || was.undecidedLocked()
-	return comesBack && was.replica.lifecycle == LifecycleWanted || slices.ContainsFunc(p.replicas, func(r *replica) bool {
+	// One that is hung is drained only to be restarted.
+	return comesBack && (was.replica.lifecycle == LifecycleWanted || was.stalled()) || slices.ContainsFunc(p.replicas, func(r *replica) bool {
 		return r.lifecycle == LifecycleWanted && r.health == HealthWarming && l.fits(r)
 	})
 }

@@ -74,6 +74,7 @@ func (p *servedPool) warnings(rolling rollout.Status, live telemetry.Live) (foun
 			warn("autoscale", "%s", advice)
 		}
 	}
+	found = append(found, p.replicaWarnings()...)
 	if p.trace != nil && p.trace.Err() != nil {
 		warn("trace", "the trace is not being recorded: %v", p.trace.Err())
 	}
