@@ -173,7 +173,7 @@ func (s Status) PoolStates() []telemetry.PoolState {
 	states := make([]telemetry.PoolState, len(s.Pools))
 	for i, p := range s.Pools {
 		states[i] = telemetry.PoolState{
-			Late: p.Late, InsideTarget: p.InsideTarget, CanLoseOne: p.CanLoseOne,
+			Late: p.Late, InsideTarget: p.InsideTarget, CanLoseOne: p.CanLoseOne, Headroom: p.Headroom,
 			Name: p.Name, Waiting: p.Waiting, Desired: p.Desired, Capacity: float64(p.Capacity),
 			Warnings:  len(p.Warnings) + len(s.Warnings),
 			Ejections: p.Counts.Ejections, Returns: p.Counts.Returns, Restarts: p.Counts.Restarts,

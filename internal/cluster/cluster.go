@@ -76,6 +76,9 @@ type Drained struct {
 	// InFlight requests were open at the start, and Moved of them outlasted the timeout.
 	InFlight int `json:"in_flight,omitempty"`
 	Moved    int `json:"moved,omitempty"`
+	// Failed of them got no whole answer before that, and Left lost their clients.
+	Failed int `json:"failed,omitempty"`
+	Left   int `json:"left,omitempty"`
 }
 
 // Canary is the replica that gets a fixed share of the requests.

@@ -21,7 +21,7 @@ func (t *Term) NewDrain(replica string, timeout time.Duration) Drain {
 
 // Tally is what the other routers made of a drain.
 type Tally struct {
-	InFlight, Moved int
+	InFlight, Moved, Failed, Left int
 	// Unknown names those that were silent at the deadline, and Late those that
 	// reported but had not carried the order out. Both may still be using the replica.
 	Unknown, Late []string
@@ -50,6 +50,7 @@ func (t *Term) count(order Drain, peers []Peer, overdue time.Duration) (tally Ta
 		switch i := slices.IndexFunc(peer.Drained, func(d Drained) bool { return d.ID == order.ID }); {
 		case i >= 0:
 			tally.InFlight, tally.Moved = tally.InFlight+peer.Drained[i].InFlight, tally.Moved+peer.Drained[i].Moved
+			tally.Failed, tally.Left = tally.Failed+peer.Drained[i].Failed, tally.Left+peer.Drained[i].Left
 		case peer.Silent && overdue >= 0:
 			tally.Unknown = append(tally.Unknown, peer.Name)
 		case peer.Silent:

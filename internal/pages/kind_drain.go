@@ -11,6 +11,9 @@ func drainDetail(r *rollout.DrainReport) detail {
 	if r.TimedOut {
 		d.Badges = append(d.Badges, badge{"timed out", warn})
 	}
+	if r.Failed > 0 {
+		d.Badges = append(d.Badges, badge{"requests failed", warn})
+	}
 	d.Rest = []block{facts("",
 		fact{"Replica", r.Replica},
 		fact{"Cause", r.Cause},
@@ -18,15 +21,17 @@ func drainDetail(r *rollout.DrainReport) detail {
 		fact{"Drained in", r.Drain.String()},
 		fact{"Timeout", r.Timeout.String()},
 		fact{"Interrupted at the timeout", ifSet(r.Interrupted)},
+		fact{"Failed on the replica", ifSet(r.Failed)},
+		fact{"Left by their clients", ifSet(r.Left)},
 		fact{"Stopped in", when(r.Stopped, r.Stop.String())})}
 	return d
 }
 
 func drainsBlock(drains []rollout.DrainReport) block {
-	t := &table{Header: []string{"Replica", "In flight", "Drained in", "Timeout", "Interrupted", "Stopped in"}}
+	t := &table{Header: []string{"Replica", "In flight", "Drained in", "Timeout", "Interrupted", "Failed", "Stopped in"}}
 	for _, r := range drains {
 		t.Rows = append(t.Rows, []string{
-			r.Replica, strconv.Itoa(r.InFlight), r.Drain.String(), r.Timeout.String(), strconv.Itoa(r.Interrupted), when(r.Stopped, r.Stop.String()),
+			r.Replica, strconv.Itoa(r.InFlight), r.Drain.String(), r.Timeout.String(), strconv.Itoa(r.Interrupted), strconv.Itoa(r.Failed), when(r.Stopped, r.Stop.String()),
 		})
 	}
 	return block{Title: "Drained", Table: t}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"muster/internal/config"
@@ -26,7 +27,10 @@ type DrainReport struct {
 	InFlight int `json:"in_flight"`
 	// Moved is how many of them outlasted the timeout and were taken off. The
 	// router continues those that it can, and ends the others with an error.
-	Moved   int            `json:"moved"`
+	Moved int `json:"moved"`
+	// Failed of them got no whole answer from the replica before the timeout, and Left lost their clients.
+	Failed  int            `json:"failed,omitempty"`
+	Left    int            `json:"left,omitempty"`
 	Timeout config.Seconds `json:"timeout_s"`
 	Took    config.Seconds `json:"took_s"`
 }
@@ -63,6 +67,7 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 	began := p.now()
 	timeout = cmp.Or(timeout, p.drainTimeoutLocked(began))
 	report := DrainReport{Replica: r.Name, InFlight: len(r.leases), Timeout: config.Seconds(timeout)}
+	open := slices.Clone(r.leases)
 	if r.lifecycle == LifecycleWanted {
 		r.lifecycle = LifecycleDraining
 		p.changedLocked(began, r)
@@ -89,6 +94,15 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 	p.mu.Lock()
 	defer p.unlock()
 	report.Took = config.Seconds(p.now() - began)
+	for _, l := range open {
+		switch {
+		case l.released == 0 || l.released >= began+timeout || l.ending == Whole:
+		case l.ending == ClientLeft:
+			report.Left++
+		default:
+			report.Failed++
+		}
+	}
 	if err == nil && r.lifecycle == LifecycleWanted {
 		err = ErrResumed
 	}

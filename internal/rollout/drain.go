@@ -101,7 +101,7 @@ func (c *Controller) drain(ctx context.Context, name, cause string, timeout time
 	drained, err := c.pool.DrainWithin(ctx, name, timeout, func(p pool.DrainProgress) { say("draining %s", p) })
 	report := DrainReport{
 		Replica: name, Cause: cause, Timeout: drained.Timeout, Drain: drained.Took,
-		InFlight: drained.InFlight, Interrupted: drained.Moved, TimedOut: drained.Moved > 0,
+		InFlight: drained.InFlight, Interrupted: drained.Moved, TimedOut: drained.Moved > 0, Failed: drained.Failed, Left: drained.Left,
 	}
 	if err = awaitOthers(ctx, &report, err, say); err != nil {
 		report.Error = err.Error()
@@ -185,6 +185,8 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 	report.Took = report.Drain + report.Stop
 	requests := "nothing was in flight"
 	switch {
+	case report.Failed+report.Left > 0:
+		requests = report.endings()
 	case report.TimedOut:
 		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, config.Count(report.InFlight, "request"))
 	case report.InFlight > 0:
@@ -208,13 +210,27 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 	return c.entry(by, store.KindDrain, report)
 }
 
+// endings says what became of the requests, where some ended early.
+func (r DrainReport) endings() string {
+	text := fmt.Sprintf("%d of %s finished", max(r.InFlight-r.Failed-r.Left-r.Interrupted, 0), config.Count(r.InFlight, "request"))
+	for i, count := range []int{r.Failed, r.Left, r.Interrupted} {
+		if count > 0 {
+			text += fmt.Sprintf(", %d %s", count, []string{"failed there", "lost the client", "outlasted the timeout"}[i])
+		}
+	}
+	return text
+}
+
 // describeDrains is the part of a change's summary that tells of its drains.
 func describeDrains(drains []DrainReport) string {
-	inFlight, interrupted := 0, 0
+	inFlight, interrupted, failed, left := 0, 0, 0, 0
 	for _, d := range drains {
 		inFlight, interrupted = inFlight+d.InFlight, interrupted+d.Interrupted
+		failed, left = failed+d.Failed, left+d.Left
 	}
 	switch {
+	case failed+left > 0:
+		return "; in the drains, " + DrainReport{InFlight: inFlight, Interrupted: interrupted, Failed: failed, Left: left}.endings()
 	case interrupted > 0:
 		return fmt.Sprintf("; %d of %s in flight outlasted the drain timeout", interrupted, config.Count(inFlight, "request"))
 	case inFlight > 0:

@@ -192,7 +192,7 @@ func (c *Controller) obeyDrainLocked(d cluster.Drain) *obedience {
 		defer c.mu.Unlock()
 		switch {
 		case err == nil || errors.Is(err, pool.ErrUnknownReplica):
-			o.done = &cluster.Drained{ID: d.ID, InFlight: report.InFlight, Moved: report.Moved}
+			o.done = &cluster.Drained{ID: d.ID, InFlight: report.InFlight, Moved: report.Moved, Failed: report.Failed, Left: report.Left}
 			c.opt.Routers.Hurry()
 		case c.following.drains[d] == o: // It was resumed under the order, so the next beat begins again.
 			cancel()

@@ -203,6 +203,7 @@ func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func
 
 func (r *DrainReport) add(tally cluster.Tally) {
 	r.InFlight, r.Interrupted = r.InFlight+tally.InFlight, r.Interrupted+tally.Moved
+	r.Failed, r.Left = r.Failed+tally.Failed, r.Left+tally.Left
 	r.TimedOut, r.Unknown, r.Late = r.Interrupted > 0, tally.Unknown, tally.Late
 	r.Warnings = append(r.Warnings, r.routerWarnings()...)
 }

@@ -45,7 +45,7 @@ type DeployOptions struct {
 	Canary config.Seconds `json:"canary_s,omitempty"`
 	// SkipCanary replaces the replicas without comparing the first.
 	SkipCanary bool `json:"skip_canary,omitempty"`
-	// Force accepts a slower version. One that fails is still rolled back.
+	// Force accepts a version that is slower, or was not compared. One that fails is still rolled back.
 	Force bool `json:"force,omitempty"`
 	// AllowBelowBase lets the pool drop under its sized base, or to zero, when
 	// there is no room to start a replica before draining one.
@@ -101,6 +101,9 @@ type DrainReport struct {
 	InFlight    int  `json:"in_flight"`
 	Interrupted int  `json:"interrupted"`
 	TimedOut    bool `json:"timed_out"`
+	// Failed of them got no whole answer from the replica before that, and Left lost their clients.
+	Failed int `json:"failed,omitempty"`
+	Left   int `json:"left,omitempty"`
 	// Unknown names the routers that stayed silent, and Late those that reported but
 	// did not finish the drain in time. The requests of neither are counted.
 	Unknown []string `json:"unknown_routers,omitempty"`
@@ -162,7 +165,7 @@ type DeployReport struct {
 // Verdict is what a canary showed.
 type Verdict string
 
-// The verdicts. Only Failing and Slower roll a deploy back.
+// The verdicts. NotCompared lets a deploy go on only if there was nothing to compare with.
 const (
 	Undecided   Verdict = ""
 	Good        Verdict = "good"
@@ -176,7 +179,7 @@ type CanaryReport struct {
 	Replica string  `json:"replica"`
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`
-	// Forced is set if a slower version was accepted on purpose.
+	// Forced is set if a slower or uncompared version was accepted on purpose.
 	Forced bool           `json:"forced,omitempty"`
 	Took   config.Seconds `json:"took_s"`
 	New    SideReport     `json:"new"`

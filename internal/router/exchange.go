@@ -164,13 +164,17 @@ func (x *exchange) completeRecord() {
 	record, sample := &x.record, &x.record.Sample
 	record.Caller, record.Synthetic = x.caller.Name, x.caller.Synthetic
 	if x.streaming {
-		x.noteUsage(x.stream.Usage())
+		if x.noteUsage(x.stream.Usage()); x.stream.LegUsage().OutputTokens == 0 {
+			sample.OutputTokens = 0 // it was a count of chunks
+		}
 	}
 	sample.E2E = time.Since(record.Arrived)
 	sample.TTFT = sample.E2E
 	if !x.firstOutput.IsZero() {
 		sample.TTFT = x.firstOutput.Sub(record.Arrived)
-		sample.TPOT = x.lastOutput.Sub(x.firstOutput) / time.Duration(max(sample.OutputTokens-1, 1))
+		if sample.OutputTokens > 1 {
+			sample.TPOT = x.lastOutput.Sub(x.firstOutput) / time.Duration(sample.OutputTokens-1)
+		}
 	}
 }
 

@@ -31,8 +31,12 @@ func (e Entry) publicSummary() string {
 		if failed {
 			return fmt.Sprintf("The drain of %s did not end well.", replica)
 		}
-		return fmt.Sprintf("Drained %s in %s (timeout %s), with %s in flight and %d interrupted.", replica,
-			seconds("drain_s"), seconds("timeout_s"), config.Count(int(field("in_flight").Int()), "request"), field("interrupted").Int())
+		lost := ""
+		if n := field("failed").Int(); n > 0 {
+			lost = fmt.Sprintf(", %d failed", n)
+		}
+		return fmt.Sprintf("Drained %s in %s (timeout %s), with %s in flight%s and %d interrupted.", replica,
+			seconds("drain_s"), seconds("timeout_s"), config.Count(int(field("in_flight").Int()), "request"), lost, field("interrupted").Int())
 	case KindChange:
 		text := fmt.Sprintf("The change (%s) %s", cmp.Or(field("action").Str, "other"), either(failed, "failed", "was made"))
 		if from, to := field("from").Int(), field("to").Int(); from != to {
@@ -45,7 +49,8 @@ func (e Entry) publicSummary() string {
 	case KindDrill:
 		var scenarios []string
 		for _, s := range field("scenarios").ForEach {
-			scenarios = append(scenarios, s.Get("name").Str+" "+s.Get("status").Str)
+			lost := either(s.Get("ended_with_error").Int() > 0, ", with streams lost that cannot be continued", "")
+			scenarios = append(scenarios, s.Get("name").Str+" "+s.Get("status").Str+lost)
 		}
 		return fmt.Sprintf("The drill %s%s: %s.", either(field("passed").Bool(), "passed", "failed"),
 			either(field("simulated").Bool(), " (simulated)", ""), cmp.Or(strings.Join(scenarios, "; "), "no scenario ran"))

@@ -19,8 +19,9 @@ type PoolState struct {
 	Desired int
 	// Late counts this router's open requests that have already missed the target.
 	Late int64
-	// InsideTarget and CanLoseOne are the status's answers, or nil.
+	// InsideTarget, CanLoseOne and Headroom are the status's answers, or nil.
 	InsideTarget, CanLoseOne *bool
+	Headroom                 *float64
 	// Capacity is the requests a second that the serving replicas were measured
 	// to carry, or zero if there is no measurement.
 	Capacity                     float64
@@ -97,6 +98,9 @@ func (s series) state(p PoolState) {
 	s.counter("ejections_total", "Times that a replica left the rotation as unhealthy.", uint64(p.Ejections))
 	s.counter("returns_total", "Times that one came back.", uint64(p.Returns))
 	s.counter("restarts_total", "Times that one was started again.", uint64(p.Restarts))
+	if p.Headroom != nil {
+		s.gauge("headroom_ratio", "Share of the capacity that demand and open requests leave.", *p.Headroom)
+	}
 	if p.Capacity > 0 {
 		s.gauge("capacity_requests_per_second", "Measured rate of one replica times the replicas serving.", p.Capacity)
 	}
