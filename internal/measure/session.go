@@ -53,7 +53,10 @@ func (s *session) prepare(ctx context.Context) (err error) {
 	defer cancel()
 	c := calibrator{sender: s.newSender(m.Mix), model: m.Engine.Model, mix: m.Mix}
 	defer c.sender.Close()
-	if err = c.negotiate(limited); err == nil {
+	if err = c.routeBodies(limited, m.Engine.Kind.Routes()); err == nil {
+		err = c.negotiate(limited)
+	}
+	if err == nil {
 		m.PrefillPerS, err = c.measure(limited, m.Engine.ContextLength, s.began.Add(m.Budget.Duration()/50))
 	}
 	m.Mix = c.mix

@@ -174,6 +174,19 @@ func (m Mix) IsZero() bool { return m.InputTokens == 0 && m.OutputTokens == 0 &&
 // Embeddings reports whether the mix asks for embeddings rather than text.
 func (m Mix) Embeddings() bool { return m.Path == EmbeddingsPath }
 
+// Rewrite returns the mix with each of its real bodies edited.
+func (m Mix) Rewrite(edit func(Request) (Request, error)) (_ Mix, err error) {
+	if !m.Bodies || len(m.requests) == 0 {
+		return m, nil
+	}
+	m.requests = slices.Clone(m.requests)
+	for i := 0; i < len(m.requests) && err == nil; i++ {
+		m.requests[i], err = edit(m.requests[i])
+	}
+	m.Path = m.requests[0].Path
+	return m, err
+}
+
 // Within shortens the trace's requests that would overflow a context of that
 // many tokens, and returns the share of them. Fixed lengths and real bodies are
 // left alone.
