@@ -147,7 +147,7 @@ func (c *Cells) readDate(line int, text string) (date, error) {
 	}
 	layouts := []string{"2006 1 2", "2 Jan 2006", "Jan 2 2006", "2 January 2006", "January 2 2006", "2 Jan 06", "20060102"}
 	bare := weekday.ReplaceAllString(text, "")
-	if parts := numericDate.FindStringSubmatch(bare); parts != nil {
+	if parts := numericDate.FindStringSubmatch(bare); parts != nil && (parts[2] != "-" || len(parts[4]) == 4) { // 24-05-18 may start with its year
 		layouts = []string{"2 1 2006", "2 1 06"}
 		if c.orderOf(line, parts) == MonthFirst {
 			layouts = []string{"1 2 2006", "1 2 06"}

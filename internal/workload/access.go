@@ -14,8 +14,8 @@ import (
 var (
 	// ginLine is how Ollama logs a request when it ends: time, status, latency, method and path.
 	ginLine = regexp.MustCompile(`\[GIN\] (\S+ - \S+) \| *(\d+) *\| *(\S+) *\|[^|]*\| *([A-Z]+) +"?([^"\s]*)`)
-	// addedStamp is the time that kubectl, docker or journalctl puts before a line.
-	addedStamp = regexp.MustCompile(`^(?:\[pod/\S+ |\S+ +\| )?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?)`)
+	// addedStamp is the time that kubectl, docker, journalctl or a cloud's balancer puts before a line.
+	addedStamp = regexp.MustCompile(`^(?:\[pod/\S+ |(?:https?|h2) |\S+ +\| )?(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?)`)
 	colour     = regexp.MustCompile(`\x1b\[[\d;]*m`)
 	methods    = []string{"POST", "GET", "HEAD", "OPTIONS", "PUT", "DELETE", "PATCH"}
 

@@ -80,6 +80,9 @@ func (r *reader) arrivals() (*Demand, error) {
 		d.arrivals[i] -= r.earliest
 	}
 	d.Rows, d.Step = len(d.arrivals), clockTick(d.arrivals)
+	if d.Step >= rollUpStep && r.format.name == "" && r.opt.Values == "" {
+		return nil, r.askWhatRowsAre(d.Step, nil)
+	}
 	d.Gaps = silences(d.arrivals, r.opt.MaxGap)
 	// The last request, like each other, stands for the time until the next.
 	d.Duration = r.latest - r.earliest

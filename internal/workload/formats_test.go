@@ -109,6 +109,13 @@ func TestRollUpIsNeverReadAsSingleRequests(t *testing.T) {
 	wantQuestion(t, demandError(t, sums), "1m apart", "--values requests")
 	_, err := ReadTrace(saved(t, sums), ReadOptions{})
 	wantQuestion(t, err, "sums over many")
+	for _, content := range []string{
+		minutes("time,input_tokens,output_tokens", func(at time.Time, n int) string { return fmt.Sprintf("%d.5,900,%d", at.Unix()+int64(n%7), n) }),
+		minutes("time,user,input_tokens", func(at time.Time, _ int) string { return strings.Repeat(fmt.Sprint(at.Unix(), ",a,900\n"), 1100) }),
+		burstLog("time,model,Anfragen,input_tokens", laidOut(time.DateTime, ",a,5,900\n"+morning.Format(time.DateTime)+",b,5,900")),
+	} {
+		wantQuestion(t, demandError(t, content), "--values requests")
+	}
 	byPath := minutes("time,path,count", func(at time.Time, n int) string {
 		return fmt.Sprintf("%d,/v1/completions,%d\n%[1]d,/health,600", at.Unix(), n)
 	})

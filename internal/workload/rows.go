@@ -56,7 +56,7 @@ func (r *reader) valueColumns() ([]int, error) {
 		return r.oneOf(others)
 	case r.opt.Values != "":
 		return r.oneOf(named)
-	case r.format.name != "", hasRequests && step == 0 && (fine || named == nil):
+	case r.format.name != "", hasRequests && step == 0 && fine:
 		return nil, nil
 	case named != nil && !isLog && (step > 0 || (!hasRequests && r.measureOf(named[0]).kind != valuesCount)):
 		return r.oneOf(named)
@@ -134,6 +134,9 @@ func (r *reader) rhythm() (step time.Duration, fine bool) {
 				equal++
 			}
 		}
+	}
+	if step >= 5*time.Second && step*5 >= slo.Percentile(between, 50)*4 {
+		multiples = len(between) // a job that runs a little late each time
 	}
 	// A busy log with times in whole seconds has equal steps too, but repeats its times.
 	distinct := (len(between)+1)*4 >= len(times)*3

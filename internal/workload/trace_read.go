@@ -14,14 +14,16 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
 	"muster/internal/table"
 )
 
 // ReadTrace reads requests from a file of token counts, request bodies or
 // conversations. Requests that failed are left out, with a note.
 func ReadTrace(path string, opt ReadOptions) (*Trace, error) {
-	opt.Path = "" // `up` gives one for its demand file
+	// `up` gives these for its demand file.
+	if opt.Path, opt.ValueColumns = "", nil; opt.Values != valuesRequests {
+		opt.Values = ""
+	}
 	return readTrace(context.Background(), path, opt, nil)
 }
 
@@ -95,8 +97,6 @@ func (r *reader) requestReader(isDemand bool) (func(table.Row) ([]Request, error
 			r.time = -1
 		}
 	}
-	step, _ := r.rhythm()
-	counts := slices.IndexFunc(r.Columns, func(name string) bool { return measureByName(name).kind == valuesCount && name != "n" })
 	switch {
 	case r.format.name == formatShareGPT:
 		return shareGPTRequests, nil
@@ -104,16 +104,23 @@ func (r *reader) requestReader(isDemand bool) (func(table.Row) ([]Request, error
 		return r.bodyRequests, nil
 	case r.input < 0:
 		return nil, fmt.Errorf("it has no token counts or request bodies; name the columns with --input-column and --output-column, from %s", listColumns(r.Columns))
-	case isDemand || r.format.name != "" || r.opt.Values == valuesRequests:
-	case step >= rollUpStep:
-		return nil, fmt.Errorf("its rows are %s apart, so their tokens could be sums over many requests; give a file of single requests, or --values requests if it is one", config.Seconds(step))
-	case counts >= 0 && (step > 0 || r.time < 0):
-		return nil, fmt.Errorf("%s counts requests, so a row's tokens could be sums over many; give a file of single requests, or --values requests if it is one", r.name(counts))
+	case !isDemand && r.format.name == "" && r.opt.Values != valuesRequests && r.mayBeSums():
+		return nil, errors.New("its rows come at equal steps or count requests, so their tokens could be sums over many; " +
+			"give a file of single requests, or --values requests if it is one")
 	}
 	if r.output < 0 && !isDemand && r.opt.Route != "embeddings" {
 		return nil, fmt.Errorf("it has no column of output tokens; name one with --output-column, from %s, or give --embeddings", listColumns(r.Columns))
 	}
 	return r.countedRequests, nil
+}
+
+func (r *reader) mayBeSums() bool {
+	if r.time < 0 {
+		return slices.ContainsFunc(r.Columns, func(name string) bool { return measureByName(name).kind == valuesCount && name != "n" })
+	}
+	step, _ := r.rhythm()
+	series, unsure := r.valueColumns()
+	return step > 0 && (series != nil || unsure != nil)
 }
 
 var errFailed = leaveOut("requests that failed")

@@ -139,7 +139,7 @@ func isClimbing(values []float64) bool {
 			falls++
 		}
 	}
-	return (rises >= 4 && falls*20 <= rises) || (falls >= 4 && rises*20 <= falls) // the newest row may be first
+	return (rises >= 3 && falls*20 <= rises) || (falls >= 4 && rises*20 <= falls) // the newest row may be first
 }
 
 // formatted matches a value as Grafana shows it, such as "1.2K req/s".
