@@ -8,7 +8,7 @@ import (
 
 func TestCheckPassesOnAHealthyRealPool(t *testing.T) {
 	o, _, _ := servePool(t, 2, testkit.LlamaCommand(t))
-	expectIn(t, o.Run("check"), "same 2 greedy answers", "muster refuses them", "The check passed on 2 of 2")
+	expectIn(t, o.Run("check"), "same 2 greedy answers", "muster keeps clients from them", "The check passed on 2 of 2")
 	awaitLog(t, o, "", "The check passed")
 }
 

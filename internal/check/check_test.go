@@ -32,7 +32,7 @@ func TestARouterThatPassesEverythingOnFailsTheCheck(t *testing.T) {
 		}
 	}
 	for _, want := range []string{
-		"failed  POST /flush_cache is reachable", "with id_slot", "failed b read 9 tokens", "warning a stores Responses",
+		"failed  POST /flush_cache is reachable", "with session_params", "failed b read 9 tokens", "warning a stores Responses",
 		"failed b read 7 tokens of a Responses conversation",
 	} {
 		if !strings.Contains(all.String(), want) {

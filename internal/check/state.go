@@ -12,7 +12,6 @@ import (
 
 	"muster/internal/engine"
 	"muster/internal/pool"
-	"muster/internal/wire"
 )
 
 func (r *run) lookForState(ctx context.Context) {
@@ -53,9 +52,8 @@ func (r *run) lookForMemory(ctx context.Context, replica string) {
 // tryPinning sends the router what would tie a client to one replica.
 func (r *run) tryPinning(ctx context.Context) {
 	body := r.chatBody(user("Hello"))
-	calls := map[string]call{wire.ConversationHeader: r.through(http.MethodPost, chatPath, "", body)}
-	calls[wire.ConversationHeader].header[wire.ConversationHeader] = "check"
-	for field, value := range map[string]string{"id_slot": "0", "session_params": `{"id":"check"}`} {
+	calls := map[string]call{}
+	for field, value := range map[string]string{"background": "true", "session_params": `{"id":"check"}`} {
 		pinned, _ := sjson.SetRawBytes(body, field, []byte(value)) // the path is a plain name
 		calls[field] = r.through(http.MethodPost, chatPath, "", pinned)
 	}
@@ -66,7 +64,7 @@ func (r *run) tryPinning(ctx context.Context) {
 	}
 }
 
-// engineState is what an engine can keep on one replica, which muster refuses.
+// engineState is what an engine can keep on one replica, which muster drops or refuses.
 var engineState = map[engine.Kind]string{
 	engine.LlamaCpp: "slots that a client can name (id_slot, X-Conversation-Id)",
 	engine.SGLang:   "sessions (session_params)",
@@ -77,7 +75,7 @@ var engineState = map[engine.Kind]string{
 func (r *run) lookForEngineState(ctx context.Context, s pool.ReplicaStatus) {
 	const fix = "let clients reach the replicas only through muster"
 	if state, keeps := engineState[s.Identity.Kind]; keeps {
-		r.find(Warning, "", fmt.Sprintf("%s offers %s; muster refuses them", s.Identity.Kind, state), fix)
+		r.find(Warning, "", fmt.Sprintf("%s offers %s; muster keeps clients from them", s.Identity.Kind, state), fix)
 	}
 	body, _ := sjson.SetBytes([]byte(`{"input":"Hello","max_output_tokens":16,"store":true}`), "model", s.Identity.Model) // the path is a plain name
 	made, err := call{method: http.MethodPost, url: s.URL + "/v1/responses", key: r.Engine.Key, body: body}.do(ctx, r.direct)

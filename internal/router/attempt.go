@@ -27,6 +27,7 @@ type attempt struct {
 	progressed bool
 	// meterErr is the failure of a count, which is the replica's and not the request's.
 	meterErr error
+	fitting
 }
 
 // attempt uses a lease and releases it, whatever happens.
@@ -46,11 +47,11 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 		a.cord.Pull()
 		x.client.watch(min(hurriedTimeout, x.client.timeout))
 	})
+	ask := a.do
 	if x.translatable != nil {
-		o = a.askEitherWay()
-	} else {
-		o = a.do()
+		ask = a.askEitherWay
 	}
+	o = x.mask(a.askToFit(ask))
 	if o.ending != pool.Whole && x.request.Context().Err() != nil {
 		o = outcome{ending: pool.ClientLeft, usage: o.usage}
 	}
@@ -59,10 +60,11 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 
 // engine describes a lease's replica to wire.
 func (x *exchange) engine(lease *pool.Lease) wire.Engine {
-	e := wire.Engine{Continuation: lease.Continuation()}
-	if x.renamed {
-		e.Model = lease.Identity().Model
-	} else if proved := e.Continuation.Model; proved != "" && !sameModel(lease.Identity().Kind, proved, x.call.Request().Model) {
+	id := lease.Identity()
+	e := wire.Engine{Continuation: lease.Continuation(), Fence: x.fence(id)}
+	if x.renames(id) {
+		e.Model = id.Model
+	} else if proved := e.Continuation.Model; proved != "" && !sameModel(id.Kind, proved, x.call.Request().Model) {
 		e.Chat, e.Completions, e.Reason = false, false, "continuation is proved only for model "+proved
 	}
 	return e
@@ -89,6 +91,7 @@ func (a *attempt) do() outcome {
 	if err != nil {
 		return a.broken(err)
 	}
+	a.sent = request
 	response := &a.response
 	if err := a.router.upstream.Do(&a.cord, &request, response); err != nil {
 		return a.broken(err)
@@ -104,7 +107,7 @@ func (a *attempt) do() outcome {
 func (a *attempt) upstreamRequest(body wire.Body) (upstream.Request, error) {
 	to, err := a.backend.address(a.lease.URL())
 	a.header = a.appendEngineHeader(a.header[:0], to)
-	return upstream.Request{To: to, Method: a.route.method, Path: a.enginePath(), Header: a.header, Body: body}, err
+	return upstream.Request{To: to, Method: a.route.method, Path: a.enginePath(), Header: a.header, Body: a.amendment.Apply(body)}, err
 }
 
 // isStream goes by what the engine sent, since engines are lenient about "stream".

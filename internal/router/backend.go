@@ -18,13 +18,16 @@ import (
 // maxAddresses bounds the parsed URLs kept for a pool whose replicas keep changing.
 const maxAddresses = 4096
 
+// AnyModel is the alias of the pool that takes the names which no other has.
+const AnyModel = "*"
+
 // Backend is a pool and how requests reach it.
 type Backend struct {
 	Pool *pool.Pool
 	// Model is the name that the operator gave, if any. It routes requests
 	// before any replica has said what it serves.
 	Model string
-	// Aliases are other names for the pool's model.
+	// Aliases are other names for the pool's model. AnyModel is one for every unknown name.
 	Aliases []string
 	// EngineKey is sent to the replicas as a bearer token.
 	EngineKey string
@@ -41,6 +44,8 @@ type Backend struct {
 type backend struct {
 	Backend
 	authorization string
+	// takesUnknown stands for AnyModel, which is not among its Aliases.
+	takesUnknown bool
 
 	mu        sync.Mutex
 	addresses map[string]upstream.Address
@@ -51,6 +56,8 @@ func (r *Router) SetBackends(backends []Backend) {
 	list := make([]*backend, len(backends))
 	for i, b := range backends {
 		list[i] = &backend{Backend: b, addresses: map[string]upstream.Address{}}
+		list[i].takesUnknown = slices.Contains(b.Aliases, AnyModel)
+		list[i].Aliases = slices.DeleteFunc(slices.Clone(b.Aliases), func(alias string) bool { return alias == AnyModel })
 		if b.EngineKey != "" {
 			list[i].authorization = "Bearer " + b.EngineKey
 		}
@@ -88,6 +95,7 @@ type claim int
 
 const (
 	noClaim claim = iota
+	byDefault
 	byPoolName
 	byListing
 	byModel
@@ -101,13 +109,15 @@ func (b *backend) claim(name string) claim {
 	id, _ := b.Pool.Identity()
 	switch {
 	case name == "":
-		return noClaim
 	case name == b.Model || sameModel(id.Kind, id.Model, name):
 		return byModel
-	case id.Lists(name):
+	case id.Lists(name), id.Kind == engine.SGLang && strings.HasPrefix(name, id.Model+":"): // its way to name an adapter
 		return byListing
 	case name == b.Pool.Name():
 		return byPoolName
+	}
+	if b.takesUnknown {
+		return byDefault
 	}
 	return noClaim
 }
@@ -132,10 +142,18 @@ func (x *exchange) choosePool(name string) *wire.Error {
 			x.backend, best = b, claim
 		}
 	}
-	x.renamed = best == byAlias || best == byPoolName
-	if best == noClaim && len(all) == 1 && (name == "" || all[0].takesAnyName() && !x.router.hadSeveral.Load()) {
+	lone := len(all) == 1 && !x.router.hadSeveral.Load()
+	switch {
+	case best == byDefault && !x.isAgentsOwn(name) && slices.ContainsFunc(all, func(b *backend) bool { return b != x.backend && b.nameless() }):
+		// The name may be that pool's, and another model must not answer for it.
+		return failure(http.StatusServiceUnavailable, "no_replica", "%.100q may be the model of a pool in which no replica has served yet; try again shortly", name)
+	case best != noClaim:
+	case lone && x.isAgentsOwn(name):
+		x.backend, best = all[0], byDefault
+	case len(all) == 1 && name == "", lone && all[0].takesAnyName():
 		x.backend = all[0]
 	}
+	x.claim = best
 	switch {
 	case x.backend == nil:
 		return x.unknownModel(name)
@@ -143,6 +161,29 @@ func (x *exchange) choosePool(name string) *wire.Error {
 		return failure(http.StatusForbidden, "wrong_pool", "key %s is only for pool %s, which does not serve %.100q", x.caller.Name, x.caller.Pool, name)
 	}
 	return nil
+}
+
+// nameless reports whether nothing is known yet of what the pool serves.
+func (b *backend) nameless() bool {
+	_, identified := b.Pool.Identity()
+	return !identified && b.Model == ""
+}
+
+// isAgentsOwn reports whether Claude Code or Codex would ask for the name until
+// told another. No engine can have those models, so it is no slip for one that it has.
+func (x *exchange) isAgentsOwn(name string) bool {
+	switch x.record.Route {
+	case "/v1/messages", "/v1/messages/count_tokens":
+		return strings.HasPrefix(name, "claude-")
+	case responsesPath:
+		return strings.HasPrefix(name, "codex-") || strings.HasPrefix(name, "gpt-") && !strings.HasPrefix(name, "gpt-oss")
+	}
+	return false
+}
+
+// renames reports whether the client's name for the model is not the engine's.
+func (x *exchange) renames(id engine.Identity) bool {
+	return x.claim == byAlias || x.claim == byPoolName || x.claim == byDefault && !id.Lists(x.call.Request().Model)
 }
 
 func (x *exchange) unknownModel(name string) *wire.Error {
@@ -164,6 +205,9 @@ func (x *exchange) unknownModel(name string) *wire.Error {
 	if slices.Sort(known); len(known) > 0 {
 		e.Message += "; choose from " + strings.Join(slices.Compact(known), ", ")
 	}
+	if name != "" {
+		e.Message += ", or have the operator give a pool --alias '*'"
+	}
 	if len(silent) > 0 {
 		e.Message += "; no replica has served yet in pool " + strings.Join(silent, ", ")
 	}
@@ -176,15 +220,23 @@ func (x *exchange) usableBackends() []*backend {
 	return slices.DeleteFunc(slices.Clone(x.router.allBackends()), func(b *backend) bool { return !x.caller.MayUse(b.Pool.Name()) })
 }
 
-// checkFields refuses a privileged field that the pool does not allow.
-func (b *backend) checkFields(privileged []string) *wire.Error {
-	for _, name := range privileged {
-		if !slices.Contains(b.AllowFields, name) && !slices.Contains(b.AllowFields, "*") {
-			e := failure(http.StatusBadRequest, "privileged_field",
-				"%s changes how the engine treats more than this request; leave it out, or have the operator allow it in pool %s with --allow-field", name, b.Pool.Name())
-			e.Param = name
-			return e
-		}
+func (b *backend) allows(field string) bool {
+	return slices.Contains(b.AllowFields, field) || slices.Contains(b.AllowFields, "*")
+}
+
+// screen notes the fields that the engine must not get, and refuses the request
+// if its answer would change without one of them.
+func (x *exchange) screen(request *wire.Request) *wire.Error {
+	var refused string
+	x.dropped, refused = request.Screen(func(field string) bool {
+		// Loaded with another context, the pool's own model would no longer match its pool.
+		return x.backend.allows(field) && (field != wire.NumCtx || x.claim == byListing)
+	})
+	if refused == "" {
+		return nil
 	}
-	return nil
+	e := failure(http.StatusBadRequest, "privileged_field",
+		"%s changes how the engine treats more than this request; leave it out, or have the operator allow it in pool %s with --allow-field", refused, x.record.Pool)
+	e.Param = refused
+	return e
 }

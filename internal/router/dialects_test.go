@@ -223,8 +223,8 @@ func TestEachProtocolIsRefusedInItsOwnShape(t *testing.T) {
 	stage := newStage(t, 1, fast)
 	g := newRig(t, stage.urls...)
 	for fields, saying := range map[string]string{
-		`"keep_alive":0`: "keep_alive", `"options":{"num_ctx":9}`: "options.num_ctx", `"Template":"x"`: "template",
-		`"id_slot":1`: "tie you to one replica", `"options":{},"options":{}`: "twice",
+		`"keep_alive":0`: "keep_alive", `"Template":"x"`: "template",
+		`"background":true`: "tie you to one replica", `"options":{},"options":{}`: "twice",
 	} {
 		g.post("/api/generate", `{`+fields+`}`).wantSaying(t, 400, "error", saying)
 	}
@@ -232,7 +232,7 @@ func TestEachProtocolIsRefusedInItsOwnShape(t *testing.T) {
 	g.post(messagesPath, `{}`).wantSaying(t, 400, anthropicMessage, "messages must be")
 	g.post(messagesPath, message+`,"kv_transfer_params":{"a":1}}`).wantSaying(t, 400, anthropicMessage, "--allow-field")
 	g.post(messagesPath+"/batches", `{}`).wantSaying(t, 404, anthropicMessage, "muster does not serve")
-	g.post("/v1/rerank", `{"priority":5}`).wantError(t, 400, "privileged_field", "priority")
+	g.post("/v1/rerank", `{"lora_path":"a"}`).wantError(t, 400, "privileged_field", "lora_path")
 	if calls := stage.calls.Load(); calls != 0 {
 		t.Errorf("%d requests reached the engine", calls)
 	}

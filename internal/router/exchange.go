@@ -29,10 +29,14 @@ type exchange struct {
 	caller  access.Caller
 
 	backend *backend
-	// renamed is set if the client's name for the model is not the engine's.
-	renamed bool
-	body    buffer
-	call    wire.Call
+	// claim is how the pool came by the client's name for the model.
+	claim claim
+	// dropped names the request's fields that no engine gets.
+	dropped []string
+	// credential is the Authorization header that the latest replica got.
+	credential string
+	body       buffer
+	call       wire.Call
 	// translatable is the call again, if it can go over chat.
 	translatable wire.Translatable
 	// beforeEnd, if set, has a whole answer before the client has its end, and may refuse it.
@@ -107,9 +111,6 @@ func (x *exchange) read() (refusal *wire.Error) {
 	if refusal = x.readBody(); refusal != nil {
 		return refusal
 	}
-	if x.request.Header[wire.ConversationHeader] != nil {
-		return wire.Pinned(wire.ConversationHeader)
-	}
 	if x.call, refusal = x.route.protocol.Read(first(x.request.Header, "Content-Type"), x.body.bytes); refusal != nil {
 		return refusal
 	}
@@ -120,7 +121,10 @@ func (x *exchange) read() (refusal *wire.Error) {
 		return refusal
 	}
 	x.record.Pool = x.backend.Pool.Name()
-	return x.backend.checkFields(request.Privileged)
+	if refusal = x.preferEnginesOwn(); refusal != nil {
+		return refusal
+	}
+	return x.screen(x.call.Request())
 }
 
 // poolRequest notes the request's arrival, and describes it to the pool.
@@ -134,6 +138,9 @@ func (x *exchange) poolRequest() pool.Request {
 		x.record.Traceparent = options.Traceparent(x.record.ClientTraceparent)
 	}
 	prompt := schedule.HashPrompt(x.blocks, x.call.Request().Prompt...)
+	if x.claim == byListing || x.claim == noClaim { // every other name means the pool's model
+		prompt = prompt.For(x.call.Request().Model)
+	}
 	x.blocks, x.record.Blocks, x.record.PromptBytes = prompt.Blocks, prompt.Blocks, prompt.Bytes
 	request := pool.Request{
 		Caller: x.caller.ID, Priority: x.caller.Priority, Synthetic: x.caller.Synthetic,
@@ -218,9 +225,15 @@ func (x *exchange) retryAfter(wait time.Duration) {
 // refuse ends the exchange with an error: as its status, or as an event if a
 // stream has begun.
 func (x *exchange) refuse(e *wire.Error) {
+	if e.Status < http.StatusBadRequest { // an engine's failure under a status that hides it
+		e = &wire.Error{Status: http.StatusBadGateway, Code: "engine_failed", Message: e.Message}
+	}
 	x.noteFailure(e.Status, e.Code)
 	if x.committed() {
 		_ = x.client.sendLast(x.stream.AppendError(x.out, e)) // a client that has left needs no error
+		return
+	}
+	if x.cueCodex(e) {
 		return
 	}
 	if overloaded(e.Status) && x.client.Header()["Retry-After"] == nil {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"muster/internal/upstream"
+	"muster/internal/wire"
 )
 
 const maxRequestIDBytes = 128
@@ -44,15 +45,24 @@ func requestID(header http.Header) string {
 	return hex.EncodeToString(random[:])
 }
 
-// forwarded reports whether a client's header goes on to the engine.
-func forwarded(name string) bool {
+// forwards reports whether a client's header goes on to the engine.
+func (b *backend) forwards(name string) bool {
 	switch name {
+	case "X-Vllm-Priority", "X-Override-Priority":
+		return b.allows("priority")
+	case "X-Data-Parallel-Rank", // a place inside one replica
+		"X-Conversation-Id": // llama.cpp would keep generating for a client that has left
+		return false
 	case "Authorization", "X-Api-Key", "Api-Key", "Cookie", "Proxy-Authorization", // the client's secrets
 		"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Upgrade", "Expect", "Content-Length",
 		"Origin",          // Ollama refuses a foreign one
 		"Accept-Encoding", // muster must read the answer
-		"Content-Type", "Traceparent", RequestIDHeader:
+		"Content-Type", "Content-Encoding", "Traceparent", RequestIDHeader:
 		return false
+	}
+	if field, ok := strings.CutPrefix(name, "X-Override-"); ok { // SGLang's way to set a body's field
+		field = strings.ToLower(strings.ReplaceAll(field, "-", "_"))
+		return b.allows(field) && slices.Contains(wire.PrivilegedFields(), field)
 	}
 	return !strings.HasPrefix(name, "X-Muster-")
 }
@@ -60,7 +70,7 @@ func forwarded(name string) bool {
 // appendEngineHeader appends the header lines of a request to one replica.
 func (x *exchange) appendEngineHeader(dst []byte, to upstream.Address) []byte {
 	for name, values := range x.request.Header {
-		if forwarded(name) {
+		if x.backend.forwards(name) {
 			for _, value := range values {
 				dst = upstream.AppendHeader(dst, name, value)
 			}
@@ -76,6 +86,7 @@ func (x *exchange) appendEngineHeader(dst []byte, to upstream.Address) []byte {
 	if x.record.Traceparent != "" {
 		dst = upstream.AppendHeader(dst, "Traceparent", x.record.Traceparent)
 	}
+	x.credential = cmp.Or(x.backend.authorization, to.Authorization())
 	return x.backend.appendKey(dst, to)
 }
 
@@ -94,9 +105,11 @@ func (x *exchange) commit(status int, fields []upstream.Field) {
 		values = append(values, value)
 		header[name] = values[len(values)-1 : len(values) : len(values)]
 	}
+	secrets := x.secrets()
 	for _, field := range fields {
 		switch earlier := header[field.Name]; {
 		case strings.HasPrefix(field.Name, "Access-Control-"): // that is the operator's decision
+		case field.Name != "Content-Type" && quotesKey(secrets, field.Value):
 		case earlier != nil:
 			header[field.Name] = append(earlier, field.Value)
 		default:

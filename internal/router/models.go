@@ -157,7 +157,7 @@ func (r *Router) fetchListing(ctx context.Context, b *backend, path string) []by
 	var cord upstream.Cord
 	defer context.AfterFunc(ctx, cord.Pull)()
 	reply, err := r.fetch(&cord, &upstream.Request{To: to, Method: http.MethodGet, Path: path, Header: b.appendKey(nil, to)})
-	if err != nil || !json.Valid(reply) {
+	if err != nil || !json.Valid(reply) || gjson.GetBytes(reply, "error").Exists() {
 		return nil
 	}
 	return reply

@@ -37,6 +37,9 @@ func (a *attempt) relay(response *upstream.Response) outcome {
 		if err == nil {
 			err = splitter.Err()
 		}
+		if a.amendment.MaxTokens > 0 && a.cramped(a.stream.LegUsage()) {
+			return a.tooCramped(a.stream.LegUsage())
+		}
 		if last || err != nil {
 			return a.endRelay(response, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/engine"
 	"muster/internal/wire"
 )
 
@@ -24,6 +25,8 @@ type route struct {
 	serve func(*exchange)
 	// optional is set if not every engine serves it.
 	optional bool
+	// bare is the path that the client gave, if that lacks the route's /v1.
+	bare string
 }
 
 var routes = map[string]route{
@@ -32,6 +35,7 @@ var routes = map[string]route{
 	"/v1/embeddings":       {method: http.MethodPost, protocol: wire.Embeddings},
 	modelsPath:             {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).listModels},
 	modelsPath + "/{id}":   {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).showModel},
+	"/v1/health":           {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).health},
 	"/health":              {method: http.MethodGet, protocol: wire.Chat, local: (*exchange).health},
 
 	responsesPath:  {method: http.MethodPost, protocol: wire.Responses, serve: (*exchange).respond},
@@ -47,6 +51,13 @@ var routes = map[string]route{
 	"/rerank":                   optionalPost(wire.Scoring),
 	"/v1/score":                 optionalPost(wire.Scoring),
 	"/score":                    optionalPost(wire.Scoring),
+	"/v1/reranking":             optionalPost(wire.Scoring),
+	"/classify":                 optionalPost(wire.Pooling),
+	"/pooling":                  optionalPost(wire.Pooling),
+	"/embedding":                optionalPost(wire.Pooling),
+	"/infill":                   optionalPost(wire.Llama),
+	"/completion":               optionalPost(wire.Llama),
+	"/apply-template":           optionalPost(wire.Tokenize),
 	"/tokenize":                 optionalPost(wire.Tokenize),
 	"/detokenize":               optionalPost(wire.Tokenize),
 
@@ -62,15 +73,39 @@ var routes = map[string]route{
 	"/": {method: http.MethodGet, protocol: wire.OllamaShow, local: (*exchange).health},
 }
 
-// ServeHTTP answers one request. Serve adds the limits on headers and slow senders.
-func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+// llamasOwn lists the paths without /v1 that llama.cpp answers in a format of its own.
+var llamasOwn = map[string]wire.Protocol{"/completions": wire.Llama, "/embeddings": wire.Pooling}
+
+func findRoute(req *http.Request) (route, bool) {
 	path := req.URL.Path
 	if strings.HasPrefix(path, modelsPath+"/") {
 		path = modelsPath + "/{id}"
 	}
-	route, known := routes[path]
+	if route, known := routes[path]; known {
+		return route, true
+	}
+	return responseRoute(req)
+}
+
+// preferEnginesOwn gives a client that left /v1 out what llama.cpp would have given it.
+func (x *exchange) preferEnginesOwn() (refusal *wire.Error) {
+	if own := llamasOwn[x.route.bare]; own != nil {
+		if id, _ := x.backend.Pool.Identity(); id.Kind == engine.LlamaCpp {
+			x.route.protocol, x.record.Route = own, x.route.bare
+			x.call, refusal = own.Read("", x.body.bytes)
+		}
+	}
+	return refusal
+}
+
+// ServeHTTP answers one request. Serve adds the limits on headers and slow senders.
+func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	path := req.URL.Path
+	route, known := findRoute(req)
 	if !known {
-		route, known = responseRoute(req)
+		req.URL.Path = "/v1" + path
+		route, known = findRoute(req)
+		route.bare = path
 	}
 	x := r.newExchange(w, req, route)
 	switch answered := x.crossOrigin(); {
@@ -78,6 +113,9 @@ func (r *Router) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case !known:
 		x.route.protocol = likelyProtocol(path)
 		x.refuse(failure(http.StatusNotFound, "unknown_route", "muster does not serve %.100q; it serves %s", path, routeList()))
+	case req.URL.Path == responsesPath && strings.EqualFold(first(req.Header, "Upgrade"), "websocket"):
+		// On this status alone, Codex falls back at once.
+		x.refuse(failure(http.StatusUpgradeRequired, "no_websocket", "muster serves Responses over HTTP only; POST to %s", path))
 	case req.Method != route.method && (req.Method != http.MethodHead || route.method != http.MethodGet):
 		w.Header().Set("Allow", route.method)
 		x.refuse(failure(http.StatusMethodNotAllowed, "wrong_method", "%s takes %s, not %.20s", path, route.method, req.Method))

@@ -45,6 +45,16 @@ func HashPrompt(dst []uint64, parts ...[]byte) Prompt {
 	return p
 }
 
+// For returns the prompt as one model of several reads it: no block is then equal
+// to another model's, whose cache is no use to it. It rewrites the blocks in place.
+func (p Prompt) For(model string) Prompt {
+	salt := mix(uint64(crc32.Checksum([]byte(model), castagnoli)))
+	for i := range p.Blocks {
+		p.Blocks[i] ^= salt
+	}
+	return p
+}
+
 // mix spreads every bit of x over the high bits of the result.
 func mix(x uint64) uint64 {
 	x = (x + 1) * 0x9e3779b97f4a7c15

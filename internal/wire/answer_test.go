@@ -91,7 +91,7 @@ func TestErrorsAreReadInEveryEnginesShape(t *testing.T) {
 func TestAReplyThatDoesNotStreamMustBeWholeToo(t *testing.T) {
 	for body, whole := range map[string]bool{
 		`{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}]}`: true,
-		`{"data":[{"embedding":[0.5,-1e-3]}]}`:                             true,
+		`{"detail":"upstream failed"}`:                                     false,
 		`{"choices":[{"message":{"content":"a"},"finish_reason":null}]}`:   false,
 		`{"choices":[{"finish_reason":"abort"}]}`:                          false,
 		`{"choices":[{"message":{"content":"a`:                             false,
@@ -101,5 +101,8 @@ func TestAReplyThatDoesNotStreamMustBeWholeToo(t *testing.T) {
 		if _, err := mustRead(t, Chat, "{}").ReadReply([]byte(body)); (err == nil) != whole {
 			t.Errorf("%s: %v", body, err)
 		}
+	}
+	if _, err := mustRead(t, Embeddings, "{}").ReadReply([]byte(`{"data":[{"embedding":[0.5,-1e-3]}]}`)); err != nil {
+		t.Errorf("an embedding: %v", err)
 	}
 }

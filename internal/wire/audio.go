@@ -35,7 +35,7 @@ func (audio) Read(contentType string, body []byte) (Call, *Error) {
 	if err != nil || !strings.HasPrefix(contentType, "multipart/form-data") || params["boundary"] == "" {
 		return nil, invalid("invalid_form", "", "this route takes multipart/form-data, as `curl -F model=NAME -F file=@sound.wav` sends it")
 	}
-	c := &audioCall{body: body, fields: map[string]span{}}
+	c := &audioCall{request: Request{verbatim: true}, body: body, fields: map[string]span{}}
 	if refusal := readForm(body, params["boundary"], c.note); refusal != nil {
 		return nil, refusal
 	}

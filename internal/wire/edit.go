@@ -12,6 +12,8 @@ type editor struct {
 	// closer is the place of the object's closing brace.
 	closer int
 	empty  bool
+	// marked is set if the object holds a cache_control mark.
+	marked bool
 	edits  []edit
 }
 

@@ -10,6 +10,12 @@ import (
 
 const maxMessageBytes = 1024
 
+// statusOfType reads the error events that carry no number, as in Anthropic's protocol.
+var statusOfType = map[string]int{
+	"invalid_request_error": 400, "BadRequestError": 400, "BadRequest": 400, OverflowCode: 400,
+	"request_too_large": 413, "rate_limit_error": 429, "overloaded_error": 503,
+}
+
 // Error is a failure to tell a client about, or one that an engine reported.
 type Error struct {
 	// Status is the HTTP status. It is zero for an error event that names none.
@@ -56,5 +62,12 @@ func (e *Error) readFields(root gjson.Result) {
 		case strings.Contains(e.Message, "validation error"):
 			e.Status = 422
 		}
+	}
+	if e.Status == 0 {
+		e.Status = cmp.Or(statusOfType[fields.Get("type").Str], statusOfType[e.Code])
+	}
+	// On Messages, vLLM chokes on its own error event, and quotes the end of it.
+	if _, overflow := e.Overflow(); e.Status == 0 && (overflow || strings.Contains(e.Message, "'code': 400}}")) {
+		e.Status = 400
 	}
 }

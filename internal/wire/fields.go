@@ -7,42 +7,48 @@ import (
 	"strings"
 )
 
-// privileged lists the body fields that reach past one request: they run code,
-// load files, open connections or jump the engine's queue.
+// privileged lists the body fields that reach past one request, and that change
+// its answer too: they run code, load files or open connections.
 var privileged = []string{
-	"chat_template", "priority", "logits_processors", "kv_transfer_params", "ec_transfer_params", "vllm_xargs", // vLLM
-	"custom_logit_processor", "lora_path", "rid", "bootstrap_host", "bootstrap_port", "bootstrap_room", "disagg_prefill_dp_rank", // SGLang
-	"lora",                             // llama.cpp
-	"keep_alive", "_debug_render_only", // Ollama
+	"chat_template", "logits_processors", "kv_transfer_params", "ec_transfer_params", "vllm_xargs", // vLLM
+	"custom_logit_processor", "lora_path", "bootstrap_host", "bootstrap_port", "bootstrap_room", "disagg_prefill_dp_rank", // SGLang
+	"lora",               // llama.cpp
+	"_debug_render_only", // Ollama
 }
 
-// PrivilegedFields lists the body fields that are refused unless a pool allows
-// them.
-func PrivilegedFields() []string { return slices.Concat(privileged, ollamaPrivileged) }
+// needless lists those without which the answer is the same: they jump the
+// engine's queue, name its requests or unload its model.
+var needless = []string{"priority", "rid", "keep_alive"}
 
-const resendHistory = "send the whole conversation with each request; muster routes it to a replica that has it cached"
+// placing lists the fields that pick a place inside one replica, which means
+// nothing when any replica may serve.
+var placing = []string{"id_slot", "slot_id", "data_parallel_rank", "routed_dp_rank"}
+
+// PrivilegedFields lists the body fields that reach an engine only if its pool
+// allows them.
+func PrivilegedFields() []string {
+	return slices.Concat(privileged, needless, ollamaReloading, []string{"template", "request_id"})
+}
 
 // pinning maps the fields that tie a client to one replica to the stateless way.
 var pinning = map[string]string{
-	"session_params":     resendHistory,
-	"id_slot":            resendHistory,
-	"slot_id":            resendHistory,
-	"data_parallel_rank": "let the engine pick the rank",
-	"routed_dp_rank":     "let the engine pick the rank",
-	"background":         "keep the connection open, with \"stream\": true for a long answer",
+	"session_params": "send the whole conversation with each request; muster routes it to a replica that has it cached",
+	"background":     "keep the connection open, with \"stream\": true for a long answer",
 }
 
-// ConversationHeader makes llama.cpp keep generating for a client that has left.
-const ConversationHeader = "X-Conversation-Id"
-
-// Pinned returns the refusal of a field or header that would tie a client to
-// one replica.
-func Pinned(name string) *Error {
-	instead, ok := pinning[name]
-	if !ok {
-		instead = resendHistory
+// Screen returns the request's fields that an engine must not get, or the first
+// that is neither allowed nor can be left out.
+func (r *Request) Screen(allowed func(field string) bool) (drop []string, refused string) {
+	for _, name := range r.Privileged {
+		switch {
+		case allowed(name) && !slices.Contains(placing, name):
+		case r.verbatim, name == "template", slices.Contains(privileged, name), name == "keep_alive" && r.unloads:
+			return nil, name
+		default:
+			drop = append(drop, name)
+		}
 	}
-	return invalid("pins_replica", name, "%s would tie you to one replica, and any replica may serve you: leave it out, and %s", name, instead)
+	return drop, ""
 }
 
 func invalid(code, param, format string, a ...any) *Error {
@@ -55,13 +61,20 @@ func (r *Request) screen(name string, value []byte) *Error {
 	if !isSet(value) {
 		return nil
 	}
-	if _, pins := pinning[name]; pins && string(value) != "-1" {
-		return Pinned(name)
+	if instead, pins := pinning[name]; pins {
+		return invalid("pins_replica", name, "%s would tie you to one replica, and any replica may serve you: leave it out, and %s", name, instead)
 	}
-	if slices.Contains(privileged, name) && !slices.Contains(r.Privileged, name) && (name != "priority" || string(value) != "0") {
-		r.Privileged = append(r.Privileged, name)
+	if slices.Contains(privileged, name) || slices.Contains(needless, name) && (name != "priority" || string(value) != "0") ||
+		slices.Contains(placing, name) && string(value) != "-1" {
+		r.notePrivileged(name)
 	}
 	return nil
+}
+
+func (r *Request) notePrivileged(name string) {
+	if !slices.Contains(r.Privileged, name) {
+		r.Privileged = append(r.Privileged, name)
+	}
 }
 
 // fieldName returns a key as the most lenient engine reads it: unescaped and,
@@ -97,7 +110,7 @@ func readObject(body []byte, visit func(name string, value span) *Error) (editor
 			return e, err
 		}
 	}
-	e.closer = s.at - 1
+	e.closer, e.marked = s.at-1, s.marked
 	if err := s.end(); err != nil {
 		return e, invalid("invalid_json", "", "the request body is not a JSON object that muster can read: %v", err)
 	}

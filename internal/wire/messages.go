@@ -30,13 +30,17 @@ func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
 	if !isSet(c.value(fieldMessages)) { // llama.cpp answers 500, which the SDKs would send again
 		return nil, invalid("messages_missing", "messages", "messages must be a list of at least one message")
 	}
+	stamp := findStamp(body, c.places["system"])
+	c.editor.drop(stamp)
 	if !p.generates {
 		c.request.Stream, c.request.Prompt, c.usage = false, nil, noUsage
 		return newCountCall(c), nil
 	}
+	c.readUnmarked(stamp, c.places["tools"], c.places["system"], c.places["messages"])
 	choice, thinking := c.get("tool_choice").Get("type").Str, c.get("thinking").Get("type").Str
 	c.barIf(choice != "" && choice != "auto" && choice != "none", "tool_choice")
-	c.barIf(thinking != "" && thinking != "disabled", "thinking")
+	// Adaptive thinking is the model's choice, and an answer that holds some is not continued anyway.
+	c.barIf(thinking != "" && thinking != "disabled" && thinking != "adaptive", "thinking")
 	c.barIf(c.get("output_config").Get("format").IsObject(), "output_config.format")
 	c.barIf(isSet(c.raw("output_format")), "output_format")
 	c.usage = func(reply gjson.Result) Usage { return messagesUsage(reply.Get("usage")) }
@@ -60,7 +64,7 @@ func messagesUsage(usage gjson.Result) Usage {
 func (c *messagesCall) Stream() Stream { return &c.follower }
 
 func (c *messagesCall) Body(engine Engine) Body {
-	c.follower.joined = false
+	c.follower.joined, c.follower.opening = false, nil
 	return c.follower.start(engine)
 }
 

@@ -21,6 +21,9 @@ type messagesStream struct {
 	// indexes into the client's.
 	joined bool
 	shift  int
+	// opening is message_start, held until the next event so that a refusal which
+	// follows it can still have a status.
+	opening []byte
 }
 
 func (s *messagesStream) CanContinue(proof Continuation) error {
@@ -50,6 +53,9 @@ func (s *messagesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 		return s.fail(dst, failure)
 	}
 	kind := value.Get("type").Str
+	if s.opening != nil {
+		dst, s.head, s.opening = appendNamed(dst, "message_start", s.opening), s.opening, nil
+	}
 	if s.leg.seam.open() && (kind == "content_block_stop" || kind == "message_delta") {
 		var ok bool
 		if dst, ok = s.appendText(dst, "", true); !ok {
@@ -59,10 +65,10 @@ func (s *messagesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	switch kind {
 	case "message_start":
 		s.answer.Usage = messagesUsage(value.Get("message.usage"))
-		if s.answer.Usage.OutputTokens = 0; s.leg.follows {
-			return dst, Step{}
+		if s.answer.Usage.OutputTokens = 0; !s.leg.follows {
+			s.opening = bytes.Clone(event.Data)
 		}
-		s.head = bytes.Clone(event.Data)
+		return dst, Step{}
 	case "content_block_start":
 		return s.startBlock(dst, event, value)
 	case "content_block_delta":

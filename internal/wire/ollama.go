@@ -3,8 +3,11 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/tidwall/gjson"
 )
@@ -28,10 +31,13 @@ const (
 
 var ollamaPrompts = [...][]string{{"tools", "messages"}, {"system", "prompt"}, {"input", "prompt"}, nil}
 
-// ollamaPrivileged lists a template, which is code, and the options that make
-// Ollama load the model again while every other request waits.
-var ollamaPrivileged = []string{
-	"template", "options.num_ctx", "options.num_batch", "options.num_gpu", "options.main_gpu", "options.num_thread", "options.use_mmap",
+// NumCtx names the option with which a client sets Ollama's context.
+const NumCtx = "options.num_ctx"
+
+// ollamaReloading lists what makes Ollama load the model again while every
+// other request waits.
+var ollamaReloading = []string{
+	"shift", NumCtx, "options.num_batch", "options.num_gpu", "options.main_gpu", "options.num_thread", "options.use_mmap", "options.draft_num_predict",
 }
 
 type ollamaCall struct {
@@ -40,7 +46,7 @@ type ollamaCall struct {
 }
 
 func (p ollama) Read(_ string, body []byte) (Call, *Error) {
-	c, err := readDialect(body, ollamaPrompts[p], "options", "format", "think", "template", "name")
+	c, err := readDialect(body, ollamaPrompts[p], "options", "format", "think", "template", "name", "shift", "keep_alive")
 	if err != nil {
 		return nil, err
 	}
@@ -69,28 +75,55 @@ func (p ollama) Read(_ string, body []byte) (Call, *Error) {
 }
 
 func (c *dialectCall) screenOllama() {
-	note := func(name string, set bool) {
-		if set && slices.Contains(ollamaPrivileged, name) && !slices.Contains(c.request.Privileged, name) {
-			c.request.Privileged = append(c.request.Privileged, name)
+	r := &c.request
+	if isSet(c.raw("template")) { // which is code
+		r.notePrivileged("template")
+	}
+	if shift := c.get("shift"); shift.IsBool() {
+		r.notePrivileged("shift")
+		r.NoShift = !shift.Bool()
+	}
+	for key, value := range c.get("options").ForEach {
+		name := "options." + fieldName([]byte(key.Str))
+		if value.Type != gjson.Null && slices.Contains(ollamaReloading, name) {
+			r.notePrivileged(name)
+		}
+		if name == NumCtx {
+			r.NumCtx = max(r.NumCtx, int(value.Int()))
 		}
 	}
-	note("template", isSet(c.raw("template")))
-	for name, value := range c.get("options").ForEach {
-		note("options."+name.Str, value.Type != gjson.Null)
+	keep := c.get("keep_alive")
+	after, err := time.ParseDuration(keep.String())
+	r.unloads = len(r.Prompt) == 0 && err == nil && after == 0
+}
+
+// outgrown refuses an answer that went past a fence, where Ollama forgot part of the prompt.
+func outgrown(usage Usage, fence int) *Error {
+	if fence == 0 || usage.InputTokens+usage.OutputTokens <= fence {
+		return nil
 	}
+	return ReadError(http.StatusBadRequest, fmt.Appendf(nil,
+		`{"error":"the conversation outgrew the %d tokens of context that the pool has loaded; shorten it, or have the operator raise OLLAMA_CONTEXT_LENGTH"}`, fence))
 }
 
 func ollamaUsage(reply gjson.Result) Usage {
 	return Usage{InputTokens: countOf(reply, "prompt_eval_count"), OutputTokens: countOf(reply, "eval_count")}
 }
 
-func (c *ollamaCall) Stream() Stream          { return &c.follower }
-func (c *ollamaCall) Body(engine Engine) Body { return c.follower.start(engine) }
+func (c *ollamaCall) Stream() Stream { return &c.follower }
+
+func (c *ollamaCall) Body(engine Engine) Body {
+	c.follower.fence = engine.Fence
+	return c.follower.start(engine)
+}
 
 func (c *ollamaCall) ReadReply(body []byte) (Usage, error) {
 	usage, err := c.dialectCall.ReadReply(body)
 	if err == nil && !gjson.GetBytes(body, "done").Bool() {
 		return Usage{}, errors.New("the engine gave up the answer before it was finished")
+	}
+	if failure := outgrown(usage, c.follower.fence); failure != nil {
+		return usage, failure
 	}
 	return usage, err
 }
@@ -106,6 +139,7 @@ func (ollama) ReadsError(body []byte) bool { return gjson.GetBytes(body, "error"
 type ollamaStream struct {
 	dialectStream
 	route ollama
+	fence int
 }
 
 func (s *ollamaStream) Framing() Framing { return NDJSON }
@@ -135,6 +169,11 @@ func (s *ollamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	part, data := readOllamaLine(line), event.Data
 	if part.gaveUp() {
 		return s.fail(dst, brokenStream("the engine gave up the answer"))
+	}
+	if part.finish != nil {
+		if failure := outgrown(ollamaUsage(line), s.fence); failure != nil {
+			return s.fail(dst, failure)
+		}
 	}
 	step := Step{Output: len(part.text) > 0 || part.extra != "", Last: part.finish != nil}
 	if s.head == nil {

@@ -78,7 +78,13 @@ func (p openAI) Read(_ string, body []byte) (Call, *Error) {
 	c.request.Model = unescape(escapedText(model))
 	c.request.Stream = p != embeddings && string(c.value(fieldStream)) == "true"
 	c.request.Tools = isSet(c.value(fieldTools))
+	c.request.MaxTokens = max(count(c.value(fieldMaxTokens)), count(c.value(fieldMaxCompletionTokens)))
 	c.request.Prompt = c.parts[:0]
+	stamp := findChatStamp(body, c.fields[fieldMessages])
+	if c.editor.drop(stamp); p == chat && (stamp.present() || c.editor.marked) {
+		c.readUnmarked(stamp, c.fields[fieldTools], c.fields[fieldMessages])
+		return c, nil
+	}
 	for _, f := range [...]field{fieldTools, [...]field{fieldMessages, fieldPrompt, fieldInput}[p]} {
 		// Without its closing bracket or quote, a prompt is a prefix of its next turn.
 		if value := c.value(f); len(value) > mediaBytes && f == fieldMessages {
@@ -88,6 +94,14 @@ func (p openAI) Read(_ string, body []byte) (Call, *Error) {
 		}
 	}
 	return c, nil
+}
+
+// readUnmarked sets the prompt to what the model reads of some members.
+func (c *openAICall) readUnmarked(stamp span, members ...span) {
+	c.request.Prompt = nil
+	for _, at := range members {
+		c.request.Prompt = appendUnmarked(c.request.Prompt, c.editor.src, at, stamp)
+	}
 }
 
 func (c *openAICall) note(name string, at span, value []byte) *Error {
@@ -200,6 +214,9 @@ func (c *openAICall) ReadReply(body []byte) (Usage, error) {
 	}
 	if reply.failure != nil {
 		return Usage{}, ReadError(0, body)
+	}
+	if len(reply.choices) == 0 && c.route != embeddings {
+		return Usage{}, brokenStream("the engine's reply has no choices")
 	}
 	for _, choice := range reply.choices {
 		if choice.gaveUp() || choice.unfinished {

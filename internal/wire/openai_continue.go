@@ -154,7 +154,7 @@ func (c *openAICall) limit(proof Continuation) (field, int) {
 			return f, n
 		}
 	}
-	if c.route == completions && !c.fields[fieldMaxTokens].present() {
+	if c.route == completions && !isSet(c.value(fieldMaxTokens)) {
 		return fieldMaxTokens, proof.CompletionsLimit
 	}
 	return fieldMaxTokens, 0

@@ -18,14 +18,25 @@ type Request struct {
 	// Prompt holds the parts of the body that an engine's prefix cache sees, in
 	// order. A later turn of a conversation extends the bytes of an earlier one.
 	Prompt [][]byte
-	// Privileged names the fields present that only an operator may allow.
+	// MaxTokens is the limit that the client set on its answer, or zero.
+	MaxTokens int
+	// NumCtx is the context that an Ollama client asked for, or zero, and NoShift
+	// says that its answer must not outgrow the context.
+	NumCtx  int
+	NoShift bool
+	// Privileged names the fields present that Screen decides on.
 	Privileged []string
+	// verbatim is set if no field can be left out, and unloads if all that the
+	// request asks is that Ollama unload the model.
+	verbatim, unloads bool
 }
 
 // Engine describes the receiver of a body.
 type Engine struct {
 	// Model, if set, replaces the name that the client gave.
 	Model string
+	// Fence, if set, is the most tokens that prompt and answer may hold on Ollama's routes.
+	Fence int
 	Continuation
 }
 

@@ -73,6 +73,9 @@ func (responses) Read(_ string, body []byte) (Call, *Error) {
 }
 
 func (c *ResponsesCall) note(name string, at span, value []byte) *Error {
+	if name == "request_id" && isSet(value) { // vLLM's name for the request inside the engine
+		c.request.notePrivileged(name)
+	}
 	switch {
 	case c.fields[name].present():
 		return invalid("duplicate_field", name, "the request body has %.100q twice; send it once", name)

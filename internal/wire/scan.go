@@ -21,6 +21,8 @@ type scanner struct {
 	opened bool
 	// member is where the current member starts, its leading comma included.
 	member int
+	// marked is set once a skipped value has held a cache_control mark.
+	marked bool
 	err    error
 }
 
@@ -121,7 +123,9 @@ func (s *scanner) span() span {
 		s.skipString()
 	case '{':
 		for ok := s.enter('{'); ok && s.more('}'); {
-			s.key()
+			if string(s.key()) == "cache_control" {
+				s.marked = true
+			}
 			s.span()
 		}
 	case '[':

@@ -33,7 +33,6 @@ func TestBadBodiesAreRefusedWithTheCause(t *testing.T) {
 		`{"model":"a","Model":"b"}`:           `"model" twice`,
 		`{"model":"a","mod\u0065l":"b"}`:      `"model" twice`,
 		`{"session_params":{"id":"x"}}`:       "session_params would tie you to one replica",
-		`{"id_slot":0}`:                       "send the whole conversation",
 		`{"background":true}`:                 "keep the connection open",
 		`{"a":` + strings.Repeat("[", 100000): "deeper than the limit of 128",
 	} {

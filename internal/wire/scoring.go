@@ -11,7 +11,9 @@ import (
 var (
 	// Scoring is rerank and score.
 	Scoring Protocol = plain{prompt: []string{"query", "text_1", "queries", "documents", "texts", "text_2", "items"}, usage: scoringUsage}
-	// Tokenize is tokenize and detokenize. The model does not run, so to the
+	// Pooling is the engines' own routes for embeddings and classes.
+	Pooling Protocol = plain{prompt: []string{"input", "content", "messages"}, usage: scoringUsage}
+	// Tokenize is tokenize, detokenize and apply-template. The model does not run, so to the
 	// scheduler they have no prompt.
 	Tokenize Protocol = plain{usage: noUsage}
 )

@@ -100,7 +100,7 @@ func TestTheContinuationRequest(t *testing.T) {
 		"a flagged prefill":    {Chat, Continuation{Flags: true}, prefill + flags, strings.Replace(prefill, "So, ", `So,  a \"b\"\n`, 1) + flags},
 		"a closed turn":        {Chat, Continuation{Flags: true}, prefill, strings.Replace(prefill, "]", `,{"role":"assistant","content":" a \"b\"\n"}]`, 1) + flags},
 		"a default limit":      {Completions, Continuation{CompletionsLimit: 16}, `"prompt":"p"`, `"prompt":"p a \"b\"\n","max_tokens":14`},
-		"a list of one prompt": {Completions, Continuation{CompletionsLimit: 16}, `"prompt":["p"],"max_tokens":null`, `"prompt":["p a \"b\"\n"],"max_tokens":null`},
+		"a list, a null limit": {Completions, Continuation{CompletionsLimit: 16}, `"prompt":["p"],"max_tokens":null`, `"prompt":["p a \"b\"\n"],"max_tokens":14`},
 	} {
 		c.proof.Count = ByTokenizer
 		_, got := cut(t, c.p, `{"stream":true,`+c.body+`}`, c.proof, sse(role, content(" a \"b\"\n")))

@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"errors"
+
+	"github.com/tidwall/gjson"
+)
+
+// Llama is llama.cpp's own /infill and /completion, which editors' plug-ins call.
+var Llama Protocol = llama{}
+
+type llama struct{}
+
+type llamaCall struct {
+	*dialectCall
+	follower llamaStream
+}
+
+func (llama) Read(_ string, body []byte) (Call, *Error) {
+	c, err := readDialect(body, []string{"input_extra", "input_prefix", "prompt", "input_suffix"}, "n_cmpl")
+	if err != nil {
+		return nil, err
+	}
+	c.usage = llamaUsage
+	s := llamaStream{newDialectStream(c)}
+	s.answer.KeepText, s.answer.Choices = false, max(c.choices(), count(c.raw("n_cmpl")))
+	return &llamaCall{c, s}, nil
+}
+
+func (llama) AppendError(dst []byte, e *Error) []byte { return Chat.AppendError(dst, e) }
+
+func llamaUsage(reply gjson.Result) Usage {
+	return Usage{InputTokens: countOf(reply, "tokens_evaluated"), CachedTokens: countOf(reply, "timings.cache_n"), OutputTokens: countOf(reply, "tokens_predicted")}
+}
+
+func (c *llamaCall) Stream() Stream          { return &c.follower }
+func (c *llamaCall) Body(engine Engine) Body { return c.follower.start(engine) }
+
+// A llamaStream has no event for its end: each choice's last says "stop": true.
+type llamaStream struct{ dialectStream }
+
+var errLlamaRoute = errors.New("continuation is not proved for llama.cpp's own routes")
+
+func (s *llamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
+	if len(event.Data) == 0 {
+		return append(dst, event.Raw...), Step{}
+	}
+	value, failure := readJSON(event.Data)
+	if failure != nil {
+		return s.fail(dst, failure)
+	}
+	part := choice{index: min(countOf(value, "index"), maxChoices), text: escapedText([]byte(value.Get("content").Raw))}
+	if value.Get("stop").Bool() {
+		part.finish = []byte("stop")
+	}
+	output := s.deliver(part)
+	s.answer.Usage = llamaUsage(value)
+	return append(dst, event.Raw...), Step{Output: output}
+}
+
+func (s *llamaStream) CanContinue(Continuation) error       { return errLlamaRoute }
+func (s *llamaStream) Continue(Engine, Meter) (Body, error) { return nil, errLlamaRoute }
+func (s *llamaStream) AppendEnd(dst []byte, _ bool) []byte  { return dst }
