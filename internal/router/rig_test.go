@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -204,7 +205,7 @@ func startRouter(t testing.TB, p *testPool, options Options) *rig {
 	if options.Backends == nil {
 		options.Backends = []Backend{{Pool: p.Pool}}
 	}
-	options.Observe = func(r *telemetry.Request) { g.records <- *r }
+	options.Observe = func(r *telemetry.Request) { own := *r; own.Blocks = slices.Clone(r.Blocks); g.records <- own }
 	g.Router = New(options)
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error, 1)
