@@ -40,12 +40,12 @@ func (r *run) lookForMemory(ctx context.Context, replica string) {
 			return
 		}
 	}
-	const fix = "turn off its memory or sessions, or whatever in front of it adds to prompts; clients must send all that it needs"
+	const fix = "turn off its memory or sessions, or whatever in front of it adds to prompts; it is out of rotation until `muster accept`"
 	switch before, after := answers[1], answers[3]; {
 	case strings.Contains(after.text, secret):
-		r.find(Failure, replica, "keeps state: it repeated a word that only an earlier request held", fix)
+		r.find(Failure, replica, keepsState+"it repeated a word that only an earlier request held", fix)
 	case after.promptTokens > before.promptTokens && before.promptTokens > 0:
-		r.find(Failure, replica, fmt.Sprintf("keeps state: the same prompt grew from %d tokens to %d after another request", before.promptTokens, after.promptTokens), fix)
+		r.find(Failure, replica, fmt.Sprintf(keepsState+"the same prompt grew from %d tokens to %d after another request", before.promptTokens, after.promptTokens), fix)
 	}
 }
 

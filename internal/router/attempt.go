@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"muster/internal/pool"
@@ -24,7 +25,8 @@ type attempt struct {
 	lease   *pool.Lease
 	resumed bool
 	// progressed is set by the replica's first output.
-	progressed bool
+	progressed   bool
+	anchorJudged time.Time
 	// meterErr is the failure of a count, which is the replica's and not the request's.
 	meterErr error
 	fitting

@@ -117,7 +117,13 @@ func (x *exchange) read() (refusal *wire.Error) {
 	x.translatable, _ = x.call.(wire.Translatable)
 	request := x.call.Request()
 	x.record.Stream = request.Stream
-	if refusal = x.choosePool(request.Model); refusal != nil {
+	if refusal = x.choosePool(request.Model); refusal != nil && refusal.Status == http.StatusNotFound {
+		for _, b := range x.usableBackends() { // It may be an adapter that has just been loaded.
+			b.Pool.Relist(x.request.Context())
+		}
+		refusal = x.choosePool(request.Model)
+	}
+	if refusal != nil {
 		return refusal
 	}
 	x.record.Pool = x.backend.Pool.Name()
@@ -145,7 +151,7 @@ func (x *exchange) poolRequest() pool.Request {
 	request := pool.Request{
 		Caller: x.caller.ID, Priority: x.caller.Priority, Synthetic: x.caller.Synthetic,
 		Prompt: prompt, BodyBytes: len(x.body.bytes), Stream: x.record.Stream, Arrived: x.record.Arrived,
-		MayPause: x.call.Request().Tools,
+		MayPause: x.call.Request().Tools, Model: x.call.Request().Model,
 	}
 	if x.caller.Synthetic {
 		request.Pin = first(x.request.Header, ReplicaHeader)

@@ -116,9 +116,11 @@ func (b *backend) listing(reply []byte) (l listing) {
 	for _, entry := range gjson.GetBytes(reply, "data").Array() {
 		l.own, l.entries = reply, append(l.entries, model{ID: entry.Get("id").Str, json: entry.Raw})
 	}
-	if l.own == nil {
-		for _, name := range id.Models {
-			l.entries = append(l.entries, plainModel(name))
+	asked := l.own != nil
+	for _, name := range id.Models { // Other replicas may have adapters that this one lacks.
+		lacks := id.Kind.Traits().LoadsAdapters && !slices.Contains(id.Adapters, name) && !slices.ContainsFunc(l.entries, func(m model) bool { return m.ID == name })
+		if !asked || lacks {
+			l.own, l.entries = nil, append(l.entries, plainModel(name))
 		}
 	}
 	// An alias has its model's details, such as the context length.

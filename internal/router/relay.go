@@ -14,6 +14,9 @@ import (
 // connection is closed rather than kept.
 const lingerTime = 100 * time.Millisecond
 
+// anchorInterval is how often the pool is told whether a stream could be continued.
+const anchorInterval = 250 * time.Millisecond
+
 // relay passes a replica's stream on, with one write for all the events of one
 // read. It leaves the end of a whole answer in a.out, to be sent after the
 // replica is released.
@@ -84,6 +87,10 @@ func (a *attempt) noteOutput() {
 		a.record.Sample.LongestGap = max(a.record.Sample.LongestGap, now.Sub(a.lastOutput))
 	}
 	a.lastOutput = now
+	if now.Sub(a.anchorJudged) >= anchorInterval {
+		a.anchorJudged = now
+		a.lease.Anchor(a.stream.CanContinue(a.engine(a.lease).Continuation) != nil)
+	}
 }
 
 // begin commits the response at its first event. Until then, a failure can
