@@ -81,7 +81,7 @@ func startSims(t *testing.T, count int, flags ...string) (urls []string) {
 const (
 	superviseScript = `while :; do
 		if [ -s "$2.want" ]; then
-			"$1" sim --port "${2##*/}" --service-time 300ms --engine-version "$(cat "$2.want")" & echo $! >"$2.pid"
+			"$1" sim --port "${2##*/}" --service-time 300ms --engine-version $(cat "$2.want") & echo $! >"$2.pid"
 			wait; rm -f "$2.pid"
 		else sleep 0.1; fi
 	done`
@@ -157,6 +157,7 @@ func TestSeveralRouters(t *testing.T) {
 		"take the lead from a frozen leader":           routersDeposeTheFrozen,
 		"all reload, accept, measure and drill":        routersReloadAcceptAndMeasure,
 		"stop a drill for a follower's users":          routersStopADrill,
+		"judge a canary on a follower's users":         routersJudgeACanary,
 		"follow a DNS name":                            routersFollowDNS,
 		"share a conversation":                         routersShareAConversation,
 		"do not share children":                        routersDoNotShareChildren,

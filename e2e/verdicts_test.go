@@ -79,3 +79,14 @@ func hold(ctx context.Context, t *testing.T, clients *sync.WaitGroup, url string
 		}
 	})
 }
+
+// The new version passes the leader's probes, and rejects the long prompts that only the follower gets.
+func routersJudgeACanary(t *testing.T, store string) {
+	m := startMachines(t, 3)
+	routers := serveRouters(t, store, 2, m.urls, m.flags()...)
+	traffic := testkit.KeepStreaming(t, 3, testkit.Chat{URL: routers[1].server.URL, Prompt: strings.Repeat("word ", 600), Tokens: 8})
+	ran := routers[0].Try(append([]string{"deploy", "--canary", "1m", "--"}, m.start("2 --context-length=512")...)...)
+	traffic.Stop()
+	expectIn(t, ran.Stderr, "rolled back", "seen by router")
+	m.expectVersion(t, "1", routers...)
+}
