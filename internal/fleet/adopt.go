@@ -148,16 +148,22 @@ func (e estate) clearLeftovers(ctx context.Context) (cleared int) {
 
 // StopOthers stops the children that earlier musters left running in the state
 // folder dir, for any pool but the ones named: no router sends them requests, and
-// they hold devices. It says what it did. The caller must hold the folder's lock.
+// they hold devices. It says what it did, and which children it leaves to the
+// folder of which dir is a copy. The caller must hold the folder's lock.
 func StopOthers(ctx context.Context, dir string, pools []string, say func(line string)) {
 	entries, _ := os.ReadDir(filepath.Dir(poolFolder(dir, ""))) // With no folder, nothing was started.
 	for _, entry := range entries {
 		pool := entry.Name()
-		if !entry.IsDir() || slices.Contains(pools, pool) {
+		if !entry.IsDir() {
 			continue
 		}
 		e, err := survey(poolFolder(dir, pool))
-		if err != nil {
+		for _, s := range e.foreign {
+			say(s.what)
+		}
+		if slices.Contains(pools, pool) {
+			continue
+		} else if err != nil {
 			say(err.Error())
 		}
 		lines := make([]string, len(e.running))

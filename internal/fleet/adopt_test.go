@@ -66,7 +66,13 @@ func TestACopiedFolderLeavesTheOriginalsChildrenAndTheirGPUs(t *testing.T) {
 				needLinux(t)
 				forgetMarks(t, dir)
 			}
-			h := run(t, Options{Dir: copyOf(t, dir), GPUs: gpus})
+			opt := Options{Dir: copyOf(t, dir), GPUs: gpus}
+			unstarted, err := New(opt)
+			must(t, err)
+			if err := unstarted.Fits(2); err == nil || !strings.Contains(err.Error(), "is a copy of") || unstarted.Fits(1) != nil {
+				t.Errorf("with one GPU free, Fits(2) gave %v", err)
+			}
+			h := run(t, opt)
 			if trouble := h.next(Trouble, "").Evidence; !strings.Contains(trouble, "is a copy of") {
 				t.Errorf("the trouble is %q", trouble)
 			}
@@ -134,9 +140,10 @@ func TestTheChildrenOfARenamedPoolAreStoppedAndNamed(t *testing.T) {
 	old, kept := leaveRunning(t, Options{Dir: dir, Pool: "old"}, sleeper), leaveRunning(t, Options{Dir: dir, Pool: "kept"}, sleeper)
 	var said []string
 	say := func(line string) { said = append(said, line) }
-	if StopOthers(t.Context(), copyOf(t, dir), nil, say); !alive(old.PID) {
-		t.Fatal("a copy stopped the original's child")
+	if StopOthers(t.Context(), copyOf(t, dir), nil, say); !alive(old.PID) || len(said) != 2 {
+		t.Fatalf("a copy stopped the original's child, or did not name both: %q", said)
 	}
+	said = nil
 	StopOthers(t.Context(), dir, []string{"new", "kept"}, say)
 	if alive(old.PID) || !alive(kept.PID) || len(said) != 1 || !strings.Contains(said[0], "for pool old") {
 		t.Errorf("old is alive: %v; kept is alive: %v; said %q", alive(old.PID), alive(kept.PID), said)

@@ -21,7 +21,19 @@ func (f *children) fits(count int) error {
 			running = append(running, c.Process)
 		}
 	}
+	strays, started := f.strays, f.ctx != nil
 	f.mu.Unlock()
+	if !started && f.gpus.Slots() > 0 {
+		e, _ := survey(f.folder) // Run reports records that cannot be read.
+		strays = e.foreign
+	}
+	var held []string
+	for _, s := range strays {
+		held = append(held, s.gpus...)
+	}
+	if room := f.gpus.Slots() - f.gpus.blocked(held); count > max(room, len(running)) && room < f.gpus.Slots() {
+		return fmt.Errorf("%w: %d replicas are wanted, and the GPUs that are free have room for %d: %s", ErrDoesNotFit, count, room, strays[0].what)
+	}
 	return fitting(f.gpus, f.ports, running)(count)
 }
 
