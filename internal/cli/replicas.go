@@ -45,7 +45,8 @@ func newDrainCommand(app *app) *cobra.Command {
 		Use:   "drain NAME-OR-URL",
 		Short: "Take a replica out of rotation and let its requests finish",
 		Long: `Send a replica no new requests, and wait for those in flight. When this returns
-it holds none. It stays up, and drained, until muster resume.`,
+it holds none. It stays up, and drained, until muster resume. It works during any
+other change.`,
 		Example: "  muster drain r2 --why 'driver upgrade'",
 	})
 }

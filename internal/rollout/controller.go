@@ -103,6 +103,8 @@ type Controller struct {
 	flags Flags
 	// asked is the flags of the latest reload, which may be waiting its turn.
 	asked Flags
+	// signalled is set while a reload that nobody follows waits its turn.
+	signalled bool
 	// intent is what the pool is brought in line with. Under a Hold it is a
 	// scratch copy, and kept is the operator's.
 	intent   intent

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/rollout"
+	"muster/internal/store"
 	"muster/internal/testkit"
 )
 
@@ -150,6 +151,22 @@ func TestOfTheReloadsThatWaitTheLastWins(t *testing.T) {
 	must(t, hold.Release())
 	reloads.Wait()
 	must(t, errors.Join(errs...))
+	m.expect("r1 serving", "r2 serving")
+}
+
+func TestOneReloadWaitsForAllSignals(t *testing.T) {
+	t.Parallel()
+	s := newSetup(t, 1)
+	ctx, m := t.Context(), start(t, s)
+	hold := did(m.Hold(ctx, ada, "drill"))
+	s.replicas = 3
+	first := once("waiting for \"drill\"", func() {
+		s.replicas = 2
+		did(m.Reload(s.flags())(ctx, rollout.By{Actor: store.Muster}))
+		must(t, hold.Release())
+	})
+	first.Actor = store.Muster
+	did(m.Reload(s.flags())(ctx, first))
 	m.expect("r1 serving", "r2 serving")
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"muster/internal/config"
+	"muster/internal/store"
 )
 
 // actedOnLocked reports whether a reload to these flags would change nothing.
@@ -49,12 +50,27 @@ func (c *Controller) Reload(flags Flags) func(context.Context, By) (ChangeReport
 	}
 }
 
+func (c *Controller) setSignalled(waits bool) (waited bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	waited, c.signalled = c.signalled, waits
+	return waited
+}
+
 func unchanged() ChangeReport {
 	return ChangeReport{Action: "reload", Outcome: Outcome{Summary: "The replicas' settings are unchanged."}}
 }
 
 func (c *Controller) reload(ctx context.Context, by By) (ChangeReport, error) {
+	// One waits for all signals, so that they cannot use up the room for changes.
+	if by.Actor == store.Muster && c.setSignalled(true) {
+		by.say("the replicas follow when the change under way has ended")
+		return unchanged(), nil
+	}
 	ctx, ch, err := c.beginInTurn(ctx, by, "reload", "reload")
+	if by.Actor == store.Muster {
+		c.setSignalled(false)
+	}
 	if err != nil && c.follows() {
 		return c.noteFlags()
 	} else if err != nil {

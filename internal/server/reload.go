@@ -104,9 +104,10 @@ func (s *Server) takeUp(ctx context.Context, by rollout.By, when occasion) (repo
 	if err != nil {
 		return report, nil, err
 	}
+	var loaded []string
 	for _, r := range renewed {
 		r.apply()
-		report.Effects = append(report.Effects, "Loaded "+r.what+".")
+		loaded = append(loaded, "Loaded "+r.what+".")
 	}
 	before, old := s.Config().InForce(), s.allPools()
 	for i, p := range pools {
@@ -134,7 +135,7 @@ func (s *Server) takeUp(ctx context.Context, by rollout.By, when occasion) (repo
 	for _, effect := range report.Effects {
 		by.Progress(effect)
 	}
-	report.Changes = s.Config().InForce().Since(before).Changes
+	report.Changes, report.Effects = s.Config().InForce().Since(before).Changes, append(report.Effects, loaded...)
 	return report, steps, nil
 }
 
