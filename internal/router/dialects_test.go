@@ -173,7 +173,7 @@ func TestOtherProtocolsOnOllama(t *testing.T) {
 		if r := g.record(); !r.Stream || r.Sample.InputTokens != 31 || r.Sample.OutputTokens != 6 {
 			t.Errorf("recorded %+v", r)
 		}
-		g.post(messagesPath+"/count_tokens", `{`+aboutRiver+`}`).wantSaying(t, 404, anthropicMessage, "(ollama) does not serve")
+		wantJSON(t, g.post(messagesPath+"/count_tokens", `{`+aboutRiver+`}`).message(t), "input_tokens", "31")
 	})
 	t.Run("an alias is listed and served", func(t *testing.T) {
 		p := startPool(t, pool.Options{Connect: connectWith(engine.Options{Model: "open"})}, ollama.URL)

@@ -29,10 +29,25 @@ type fitting struct {
 	context, asked int
 }
 
-// askToFit asks for the answer, and again with a lower token limit for as long
+// askToFit asks for the answer, and again with less of the conversation if it is
+// too long and the client allows that.
+func (a *attempt) askToFit(ask func() outcome) outcome {
+	for {
+		o := a.askWithinContext(ask)
+		if o.failure == nil || o.failure.Code != wire.OverflowCode || a.resumed || a.committed() {
+			return o
+		}
+		if call, ok := a.call.(wire.Shortener); !ok || !call.Shorten() {
+			return o
+		}
+		a.fitting, a.out = fitting{}, a.out[:0]
+	}
+}
+
+// askWithinContext asks for the answer, and again with a lower token limit for as long
 // as the engine finds that the context does not leave that much. A refusal
 // costs the engine no more than reading the prompt.
-func (a *attempt) askToFit(ask func() outcome) outcome {
+func (a *attempt) askWithinContext(ask func() outcome) outcome {
 	if refusal := a.fit(); refusal != nil {
 		return outcome{ending: pool.Rejected, failure: refusal}
 	}

@@ -116,6 +116,11 @@ func TestResponsesRefusals(t *testing.T) {
 		{`"input":"x","conversation":"conv_1"`, "pins_replica", "previous_response_id"},
 		{`"input":"x","chat_template":"y"`, "privileged_field", "--allow-field"},
 		{`"input":"x","previous_response_id":"resp_\u0000"`, "previous_response_not_found", "no response"},
+		{`"input":"x","n":2`, "invalid_value", "one answer"},
+		{`"input":"x","max_tool_calls":-1`, "invalid_type", "not negative"},
+		{`"input":"x","include":["message.output_text.logprobs"]`, "unsupported_by_engine", "log probabilities"},
+		{`"input":"x","context_management":[{"type":"compaction"}]`, "unsupported_by_engine", "context_management"},
+		{`"input":"x","tools":[{"type":"function","name":"f"},{"type":"file_search"}]`, "unsupported_by_engine", "file_search"},
 		{`"input":"x","store":"no"`, "invalid_type", "true or false"},
 		{`"input":"x","Input":"y"`, "duplicate_field", "twice"},
 		{`"input":"\q"`, "invalid_json", "backslashes"},
@@ -133,6 +138,32 @@ func TestResponsesRefusals(t *testing.T) {
 	if calls := stage.calls.Load(); calls != 0 {
 		t.Errorf("%d of them reached the engine", calls)
 	}
+}
+
+func TestAConversationTooLargeToStoreIsStillAnswered(t *testing.T) {
+	stage := newStage(t, 1, fast)
+	g := storingRig(t, pool.Options{}, stage.urls...)
+	stage.next(answerWith(http.StatusOK, `{"choices":[{"finish_reason":"stop","message":{"content":"so"}}]}`))
+	got := g.post(responsesPath, turnBody("sim", `"input":"`+strings.Repeat("x", 200_001)+`"`)).response(t)
+	wantJSON(t, got, "[store,output.0.content.0.text]", `[false,"so"]`)
+	g.do(http.MethodGet, pathOf(got), "").wantError(t, 404, "response_not_found", "not stored")
+}
+
+func TestTruncationForgetsTheOldestTurns(t *testing.T) {
+	llama := testkit.StartLlama(t)
+	stage := stageOn(t, llama.URL)
+	g := storingRig(t, pool.Options{}, stage.urls...)
+	input := `"input":[{"role":"system","content":"rules"},{"role":"user","content":"` + strings.Repeat("x", 9000) + `"},{"type":"message","role":"assistant","content":"so"},
+		{"role":"user","content":"one"},{"type":"message","role":"assistant","content":"so"},{"role":"user","content":"two"}]`
+	want := g.post(responsesPath, turnBody("tiny", `"input":[{"role":"system","content":"rules"},
+		{"role":"user","content":"one"},{"type":"message","role":"assistant","content":"so"},{"role":"user","content":"two"}]`)).response(t)
+	for _, way := range []string{``, `,"max_tool_calls":1`} { // the engine's own route, and chat
+		g.post(responsesPath, turnBody("tiny", input+way)).wantSaying(t, 400, "error.message", "context size")
+		got := g.post(responsesPath, turnBody("tiny", input+way+`,"truncation":"auto","stream":true`)).response(t)
+		wantJSON(t, got, "usage.input_tokens", want.Get("usage.input_tokens").Raw)
+		wantJSON(t, g.do(http.MethodGet, pathOf(got)+"/input_items", "").response(t), "data.#", "6")
+	}
+	g.post(responsesPath, turnBody("tiny", `"truncation":"auto","input":"`+strings.Repeat("x", 9000)+`"`)).wantSaying(t, 400, "error.message", "context size")
 }
 
 func TestAFailedStoreFailsOnlyWhatNeedsIt(t *testing.T) {

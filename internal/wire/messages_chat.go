@@ -10,10 +10,6 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// stampPrefix opens the line that Claude Code changes with every request. It is
-// for Anthropic's billing, and would cost the engine its cached prefix.
-const stampPrefix = "x-anthropic-billing-header:"
-
 // notForMessagesChat lists the fields that are translated, or that ask for nothing
 // but a shorter bill. Every other passes, as the engines' own sampling fields must.
 var notForMessagesChat = []string{
@@ -112,11 +108,8 @@ func blocksOf(content gjson.Result) []gjson.Result {
 func (w *messagesWriter) system(content gjson.Result) {
 	var all strings.Builder
 	for _, block := range blocksOf(content) {
-		text := block.Get("text").Str
-		if strings.HasPrefix(text, stampPrefix) {
-			_, text, _ = strings.Cut(text, "\n")
-		}
-		all.WriteString(text)
+		text := inside(block.Get("text"))
+		all.WriteString(unescape([]byte(text[len(stamp.FindString(text)):])))
 		w.changeTools(block)
 	}
 	if all.Len() > 0 {

@@ -56,6 +56,12 @@ type Call interface {
 	Stream() Stream
 }
 
+// A Shortener is a Call whose client may let its prompt be cut to fit the context.
+type Shortener interface {
+	// Shorten makes the next Body shorter, or returns false.
+	Shorten() bool
+}
+
 // Step is what one event meant.
 type Step struct {
 	// Output is set if the engine made progress on the answer.

@@ -42,6 +42,8 @@ type ResponsesCall struct {
 	history, input []string
 	// expanded is set if the engine must get more than the client's input.
 	expanded bool
+	// forgotten is the part of the context that Shorten keeps from the engine.
+	forgotten struct{ from, to int }
 
 	// offered holds the tools of the chat request, by their names in it.
 	offered map[string]offeredTool
@@ -149,7 +151,7 @@ func (c *ResponsesCall) Body(engine Engine) Body {
 		set("previous_response_id", "null")
 	}
 	if c.expanded {
-		set("input", jsonList(c.context()))
+		set("input", jsonList(c.remembered()))
 	}
 	if format := c.chatFormat(); c.routes.ChatFormat && format != "" {
 		set("response_format", format)

@@ -46,7 +46,7 @@ func (c *ResponsesCall) writeChat(r *chatRequest) *Error {
 	if instructions := c.get("instructions").Str; instructions != "" {
 		r.say("system", chatText(instructions))
 	}
-	for _, item := range c.context() {
+	for _, item := range c.remembered() {
 		if err := writeItem(r, gjson.Parse(item)); err != nil {
 			return err
 		}

@@ -164,6 +164,42 @@ func ConversationTooLarge(limit int64, setting string) *Error {
 
 func (c *ResponsesCall) context() []string { return slices.Concat(c.history, c.input) }
 
+// remembered is the context as the engine gets it.
+func (c *ResponsesCall) remembered() []string {
+	return slices.Delete(c.context(), c.forgotten.from, c.forgotten.to)
+}
+
+// Shorten implements Shortener, for "truncation": "auto". It forgets the oldest
+// turns, about a quarter of the text at a time. It cuts only before a user's
+// message, so that no call is parted from its output.
+func (c *ResponsesCall) Shorten() bool {
+	if c.get("truncation").Str != "auto" {
+		return false
+	}
+	items := c.context()
+	from := slices.IndexFunc(items, func(item string) bool {
+		role := gjson.Get(item, "role").Str
+		return role != "system" && role != "developer"
+	})
+	to := max(from, c.forgotten.to)
+	cut, gone, left := to, 0, 0
+	for _, item := range items[to:] {
+		left += len(item)
+	}
+	for i := to; from >= 0 && i < len(items); i++ {
+		if i > to && gjson.Get(items[i], "role").Str == "user" {
+			if cut = i; gone >= left/4 {
+				break
+			}
+		}
+		gone += len(items[i])
+	}
+	if cut > to {
+		c.forgotten.from, c.forgotten.to, c.expanded = from, cut, true
+	}
+	return cut > to
+}
+
 // Record splits Result into the turn, and the rest of the response. With whole
 // set, the turn's input is the whole context, and needs no earlier turn.
 func (c *ResponsesCall) Record(whole bool) (turn Turn, rest string) {
