@@ -13,8 +13,11 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// leadingRemarks matches the comments or Markdown fence that JSON may start with.
+var leadingRemarks = regexp.MustCompile("^(\\s*(#|//|```)[^\\r\\n]*)*\\s*")
+
 // jsonValuesStart matches an array of objects, pages of them, or objects that span lines.
-var jsonValuesStart = regexp.MustCompile(`^\s*(\[\s*[{\]]|\{\s*"data"\s*:\s*\[|\{([^\r\n]*[\[{])?\s*[\r\n]+\s*["{])`)
+var jsonValuesStart = regexp.MustCompile(`^(\[\s*[{\]]|\{\s*"data"\s*:\s*\[|\{([^\r\n]*[\[{])?\s*[\r\n]+\s*["{])`)
 
 // jsonLines yields one record a line, with only Row.JSON set.
 func (t *Table) jsonLines(lines *lineReader) func() (Row, error) {
@@ -46,11 +49,12 @@ func ValidJSON(text string) bool {
 }
 
 // jsonValues yields the objects of an array, or objects that follow each other.
-func jsonValues(text *bufio.Reader) func() (Row, error) {
-	head, _ := text.Peek(4096) // a short file gives what it has
-	source := &countingReader{from: text, left: MaxLineBytes}
+func jsonValues(text *bufio.Reader, remarks []byte) func() (Row, error) {
+	source := &countingReader{from: text, left: MaxLineBytes, passed: bytes.Count(remarks, []byte("\n"))}
+	_, _ = text.Discard(len(remarks)) // they were peeked, as was the next byte
+	head, _ := text.Peek(1)
 	decoder := json.NewDecoder(source)
-	inArray := bytes.TrimSpace(head)[0] == '['
+	inArray := head[0] == '['
 	if inArray {
 		_, _ = decoder.Token() // the bracket just seen
 	}
@@ -64,8 +68,14 @@ func jsonValues(text *bufio.Reader) func() (Row, error) {
 		}
 		var record json.RawMessage
 		err := decoder.Decode(&record)
+		if err != nil && !inArray {
+			// Only remarks may follow the last record. The source bounds this read.
+			if rest, err := io.ReadAll(io.MultiReader(decoder.Buffered(), source)); err == nil && len(leadingRemarks.Find(rest)) == len(rest) {
+				return Row{}, io.EOF
+			}
+		}
 		if errors.Is(err, io.EOF) {
-			return Row{}, io.EOF
+			err = io.ErrUnexpectedEOF
 		}
 		line := source.lineAt(decoder.InputOffset() - int64(len(record)))
 		switch {

@@ -15,8 +15,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// prometheusStart allows for comments or a Markdown fence before the reply.
-var prometheusStart = regexp.MustCompile(`^(\s*(#|//|\x60{3}).*[\r\n])*\s*\{((?s:.*)"resultType"\s*:\s*"(matrix|vector|scalar|string)"` +
+var prometheusStart = regexp.MustCompile(`^\{((?s:.*)"resultType"\s*:\s*"(matrix|vector|scalar|string)"` +
 	`|(?s:.*)"errorType"\s*:\s*"(bad_data|timeout|execution|canceled|unavailable|internal)"|\s*"data"\s*:\s*\{\s*"result"\s*:)`)
 
 // openPrometheus reads the reply of /api/v1/query_range. Its rows are numbered

@@ -76,11 +76,12 @@ func Open(file io.Reader, isName, isLogLine func(string) bool) (*Table, error) {
 	}
 	t, lines := &Table{}, newLineReader(text)
 	head, _ := text.Peek(4096) // a short file gives what it has
-	switch start := string(head); {
+	remarks := leadingRemarks.Find(head)
+	switch start := string(head[len(remarks):]); {
 	case prometheusStart.MatchString(start):
 		err = t.openPrometheus(text)
 	case jsonValuesStart.MatchString(start):
-		t.openJSON(jsonValues(text))
+		t.openJSON(jsonValues(text, remarks))
 	case len(lines.peek(headLines)) == 0 && errors.Is(lines.err, io.EOF):
 		err = errors.New("it is empty; export it again")
 	case len(lines.ahead) == 0:

@@ -32,6 +32,7 @@ func TestEveryLayoutGivesTheSameRows(t *testing.T) {
 		"joined":              "time\trps\n1\t2\n\ufefftime\trps\n3\t4\n",
 		"JSON Lines":          "{\"time\":1,\"rps\":2}\n\n{\"rps\":\"4\",\"time\":3}\n{\"time\":5,",
 		"an array":            `[{"time":1,"rps":2},{"time":3,"rps":4}]`,
+		"an array, pasted":    "// export\n```json\n[{\"time\":1,\"rps\":2},\n{\"time\":3,\"rps\":4}]\n```\n",
 		"indented objects":    "{\n \"time\": 1,\n \"rps\": 2\n}\n{\n \"time\": 3, \"rps\": 4}",
 		"pages":               `{"data":[{"time":1,"rps":2}],"total":2}` + "\n" + `{"data":[],"total":2}` + "\n" + `{"total":2,"data":[{"time":3,"rps":4}]}`,
 		"pages, run together": `{"data":[{"time":1,"rps":2}],"total":2}{"data":[{"time":3,"rps":4}],"total":2}`,
