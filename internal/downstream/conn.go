@@ -36,7 +36,8 @@ type conn struct {
 	server *Server
 	socket *socket.Conn
 	// hangUp ends the context of its requests.
-	hangUp context.CancelFunc
+	hangUp  context.CancelFunc
+	arrival arrival
 
 	response response
 	request  *http.Request
@@ -82,7 +83,8 @@ func (c *conn) serve() error {
 			return errFinished
 		}
 		if c.body.left > 0 {
-			if _, err := io.Copy(io.Discard, &c.body); err != nil {
+			_, err := io.Copy(io.Discard, &c.body)
+			if c.arrival.end(); err != nil {
 				return err
 			}
 		}
@@ -95,6 +97,7 @@ func (c *conn) readRequest() error {
 		return err
 	}
 	began := time.Now()
+	c.arrival.seat.wait(began)
 	for {
 		length, err := headLength(c.unread())
 		if err != nil {
@@ -189,6 +192,10 @@ func (c *conn) answer() (err error) {
 			}
 		}
 	}()
+	defer c.arrival.end()
+	if c.body.left == 0 {
+		c.arrival.arrive()
+	}
 	c.response.reset()
 	c.server.options.Handler.ServeHTTP(&c.response, c.request)
 	return c.response.finish()
@@ -220,6 +227,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 	}
 	switch b.left -= int64(n); {
 	case b.left == 0:
+		c.arrival.arrive()
 		return n, io.EOF
 	case errors.Is(err, io.EOF):
 		return n, io.ErrUnexpectedEOF

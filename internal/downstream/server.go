@@ -9,6 +9,7 @@
 package downstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -29,7 +30,7 @@ const (
 	warningGap = time.Second
 )
 
-// Options configures a Server. All but TLS are required.
+// Options configures a Server. All but TLS and MaxConns are required.
 type Options struct {
 	// Handler must keep neither the request nor its header maps after it returns.
 	// The request's context ends when the client hangs up or Base ends, and need
@@ -43,12 +44,15 @@ type Options struct {
 	HeaderTimeout, ReadTimeout time.Duration
 	// IdleTimeout is how long a connection is kept between requests.
 	IdleTimeout time.Duration
+	// MaxConns caps the connections. Zero suits the limit on open files.
+	MaxConns int
 }
 
 // Server is an HTTP server for one listener.
 type Server struct {
 	options Options
 	general *http.Server
+	seats   seats
 	// stopping ends at Shutdown or Close.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -73,6 +77,8 @@ func New(options Options) *Server {
 		BaseContext:       func(net.Listener) context.Context { return options.Base },
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
 	}
+	s.seats.most, s.seats.taken = cmp.Or(options.MaxConns, defaultMaxConns()), map[net.Conn]*seat{}
+	s.seats.seatGeneral(s.general)
 	return s
 }
 
@@ -121,7 +127,9 @@ func (s *Server) servePlain(listener *net.TCPListener) error {
 		tcp, err := listener.AcceptTCP()
 		switch {
 		case err == nil:
-			conns.Go(func() { s.serveConn(tcp, hangUps, others) })
+			if seat := s.seats.take(tcp); seat != nil {
+				conns.Go(func() { s.serveConn(tcp, seat, hangUps, others) })
+			}
 		case s.stopping.Err() != nil:
 			return nil
 		case exhausted(err):
@@ -142,11 +150,13 @@ func exhausted(err error) bool {
 	return errno.Temporary() || errno == syscall.ENOBUFS || errno == syscall.ENOMEM
 }
 
-func (s *Server) serveConn(tcp *net.TCPConn, hangUps *hangUps, others *handOver) {
+func (s *Server) serveConn(tcp *net.TCPConn, seat *seat, hangUps *hangUps, others *handOver) {
 	c := newConn(s, tcp)
+	c.arrival.seat = seat
 	defer c.hangUp()
 	unwatch, err := hangUps.watch(tcp, c.hangUp)
 	if err != nil {
+		s.seats.leave(tcp)
 		others.give(c.socket, nil)
 		return
 	}
@@ -159,7 +169,9 @@ func (s *Server) serveConn(tcp *net.TCPConn, hangUps *hangUps, others *handOver)
 		defer s.mu.Unlock()
 		delete(s.conns, c)
 	}()
-	if errors.Is(c.serve(), errNotPlain) {
+	err = c.serve()
+	s.seats.leave(tcp) // net/http takes a seat of its own
+	if errors.Is(err, errNotPlain) {
 		others.give(c.socket, c.unread())
 	} else {
 		_ = tcp.Close()

@@ -8,8 +8,8 @@ func (k Kind) Routes() wire.Routes {
 	switch k {
 	case VLLM:
 		return wire.Routes{Responses: true, Messages: true, AlwaysCompletes: true, AnyEffort: true, BudgetField: "thinking_token_budget"}
-	case SGLang:
-		return wire.Routes{Responses: true, Messages: true}
+	case SGLang: // whose own Messages route ends an aborted answer as if it were whole
+		return wire.Routes{Responses: true}
 	case LlamaCpp:
 		return wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, ChatFormat: true, BudgetField: "thinking_budget_tokens"}
 	case Ollama:

@@ -258,6 +258,45 @@ func TestVLLMsBrokenStreamForABadSchemaIsARefusal(t *testing.T) {
 	}
 }
 
+func TestSGLangsAbortedAnswerIsNotTakenAsWhole(t *testing.T) {
+	stage := newStage(t, 2, fast)
+	g := startRouter(t, startPool(t, posingAs(engine.SGLang, 0), stage.urls...), Options{})
+	// Only on OpenAI's routes does it say that it gave up.
+	abort := func(w http.ResponseWriter, r *http.Request, engine http.Handler) {
+		if r.URL.Path != chatPath && r.URL.Path != "/v1/completions" {
+			t.Errorf("it was asked at %s", r.URL.Path)
+		}
+		header, body := recordReply(r, engine)
+		w.Header().Set("Content-Type", header.Get("Content-Type"))
+		if events := strings.SplitAfter(string(body), "\n\n"); len(events) > 3 {
+			send(w, strings.Join(events[:3], ""))
+			send(w, strings.Replace(finishEvent, "stop", "abort", 1))
+		} else {
+			send(w, strings.Replace(string(body), `"length"`, `"abort"`, 1))
+		}
+	}
+	text := func(r *reply) (all string) {
+		for line := range strings.Lines(r.body) {
+			for _, path := range []string{"message.content", "response", "delta.text", "content.0.text"} {
+				all += gjson.Get(line, path).Str
+			}
+		}
+		return all
+	}
+	for path, end := range map[string]string{messagesPath: "max_tokens", "/api/chat": `"done_reason":"length"`, "/api/generate": `"eval_count":12`} {
+		for _, stream := range []bool{true, false} {
+			body := fmt.Sprintf(`{"model":"sim","stream":%t,"max_tokens":12,"options":{"num_predict":12,"temperature":0},"temperature":0,"prompt":"hi","messages":[{"role":"user","content":"hi"}]}`, stream)
+			want := g.post(path, body)
+			stage.next(abort)
+			got := g.post(path, body)
+			if text(got) == "" || text(got) != text(want) || !strings.Contains(got.body, end) || strings.Contains(got.header.Get("Content-Type"), "ndjson") != (stream && path != messagesPath) {
+				t.Fatalf("%s: got %v %s\nwant %s", path, got.header, got.body, want.body)
+			}
+			g.wantEndings(pool.Whole, pool.Failed, pool.Whole)
+		}
+	}
+}
+
 func TestAdaptiveThinkingLeavesPlainTextToBeContinued(t *testing.T) {
 	stage := newStage(t, 2, fast)
 	g := newRig(t, stage.urls...)

@@ -101,6 +101,9 @@ func (a *attempt) do() outcome {
 	defer response.Close()
 	a.head = head{response.Status, response.Header}
 	if a.isStream(response) {
+		if a.overPath != "" {
+			a.head.fields = []upstream.Field{{Name: "Content-Type", Value: "application/x-ndjson"}}
+		}
 		return a.relay(response)
 	}
 	return a.buffer(response)
@@ -122,11 +125,11 @@ func (a *attempt) isStream(response *upstream.Response) bool {
 
 // buffer reads a reply that does not stream, so that a cut one can be retried.
 func (a *attempt) buffer(response *upstream.Response) outcome {
-	memory, limit := &a.router.memory, a.router.options.Limits.Reply
+	limit := a.router.options.Limits.Reply
 	a.reply.bytes = a.reply.bytes[:0]
 	for {
 		data, err := response.Next()
-		if int64(len(a.reply.bytes)+len(data)) > limit || !memory.grow(&a.reply, len(data)) {
+		if int64(len(a.reply.bytes)+len(data)) > limit || !a.grow(&a.reply, len(data)) {
 			return a.passThrough(response, data, err)
 		}
 		a.reply.bytes = append(a.reply.bytes, data...)
@@ -141,8 +144,9 @@ func (a *attempt) buffer(response *upstream.Response) outcome {
 // passThrough relays a reply that is too long to hold, starting with what is held
 // and the result of the last read.
 func (a *attempt) passThrough(response *upstream.Response, data []byte, err error) outcome {
-	if response.Status == http.StatusOK && a.translatable != nil {
-		return a.tooLongToEdit(len(a.reply.bytes) + len(data))
+	// For want of memory alone nothing is relayed unread, since it may be an error.
+	if size := len(a.reply.bytes) + len(data); response.Status == http.StatusOK && (a.translatable != nil || int64(size) <= a.router.options.Limits.Reply) {
+		return a.tooLongToEdit(size)
 	} else if response.Status/100 == 2 && (a.committed() || response.Status != http.StatusOK) {
 		return a.unfinished(errors.New("its reply was too long to read"))
 	} else if response.Status != http.StatusOK {

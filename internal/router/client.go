@@ -1,11 +1,8 @@
 package router
 
 import (
-	"errors"
 	"io"
 	"net/http"
-	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,8 +13,6 @@ import (
 const (
 	// stride is how much a client must send or read in each ClientTimeout.
 	stride = 64 << 10
-	// firstRead bounds what is set aside on the word of a Content-Length.
-	firstRead = 1 << 20
 	// hurriedTimeout replaces ClientTimeout once the request must leave its replica.
 	hurriedTimeout = time.Second
 	// discardTime bounds the reading of a body that has been refused.
@@ -38,47 +33,6 @@ func (x *exchange) refuseUnread(e *wire.Error) {
 	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(discardTime)) == nil {
 		_, _ = io.Copy(io.Discard, x.request.Body) // however it ends, the connection closes
 	}
-}
-
-// readBody reads the whole request body into x.body.
-func (x *exchange) readBody() *wire.Error {
-	request, limits := x.request, x.router.options.Limits
-	if encoding := first(request.Header, "Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
-		return failure(http.StatusUnsupportedMediaType, "compressed_body", "muster does not read a body with Content-Encoding %.20q; send it uncompressed", encoding)
-	}
-	for extended := 0; ; {
-		have := len(x.body.bytes)
-		if max(int64(have), request.ContentLength) > limits.Body {
-			return failure(http.StatusRequestEntityTooLarge, "body_too_large", "the request body is over the limit of %d bytes; the operator can raise it with --max-body", limits.Body)
-		}
-		if have == cap(x.body.bytes) && !x.router.memory.grow(&x.body, nextRead(have, request.ContentLength)) {
-			return failure(http.StatusServiceUnavailable, "out_of_memory", "the router holds as many request bodies as it may; try again shortly")
-		}
-		n, err := request.Body.Read(x.body.bytes[have:cap(x.body.bytes)])
-		have += n
-		x.body.bytes = x.body.bytes[:have]
-		switch {
-		case int64(have) > limits.Body:
-		case errors.Is(err, io.EOF):
-			return nil
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return failure(http.StatusRequestTimeout, "slow_sender", "the request body stopped coming after %d bytes; send at least 64 KB every %v", have, limits.ClientTimeout)
-		case err != nil:
-			return failure(http.StatusBadRequest, "broken_body", "the request body broke off after %d bytes", have)
-		case have-extended >= stride:
-			extended = have
-			_ = x.client.control.SetReadDeadline(time.Now().Add(limits.ClientTimeout)) // fails only on a closed connection
-		}
-	}
-}
-
-// nextRead is how much more room a body gets: never much more than it has
-// already filled, so that a claimed length costs the router little.
-func nextRead(have int, length int64) int {
-	if length < 0 {
-		return max(have, 4<<10)
-	}
-	return int(max(min(length-int64(have), int64(max(3*have, firstRead))), 1))
 }
 
 // A clientWriter writes to a client that may have stopped reading.

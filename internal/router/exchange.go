@@ -36,7 +36,11 @@ type exchange struct {
 	// credential is the Authorization header that the latest replica got.
 	credential string
 	body       buffer
-	call       wire.Call
+	// upload is set while the body is coming, if it takes more than one read.
+	upload *transfer
+	// overPath, if set, is the route that the call is put to in place of its own.
+	overPath string
+	call     wire.Call
 	// translatable is the call again, if it can go over chat.
 	translatable wire.Translatable
 	// beforeEnd, if set, has a whole answer before the client has its end, and may refuse it.
@@ -95,6 +99,12 @@ func (x *exchange) infer() {
 	case refusal.Status == http.StatusRequestEntityTooLarge:
 		x.refuseUnread(refusal)
 		return
+	case refusal.Code == outOfMemory().Code:
+		if pools := x.usableBackends(); len(pools) == 1 { // the body that names one was not read
+			x.record.Pool = pools[0].Pool.Name()
+		}
+		x.refuseUnread(refusal)
+		return
 	default:
 		x.refuse(refusal)
 		return
@@ -127,7 +137,10 @@ func (x *exchange) read() (refusal *wire.Error) {
 		return refusal
 	}
 	x.record.Pool = x.backend.Pool.Name()
-	if refusal = x.preferEnginesOwn(); refusal != nil {
+	if x.router.server.Full() {
+		return tooManyConnections()
+	}
+	if refusal = x.suitEngine(); refusal != nil {
 		return refusal
 	}
 	return x.screen(x.call.Request())

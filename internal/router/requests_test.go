@@ -20,7 +20,6 @@ import (
 	"muster/internal/pool"
 	"muster/internal/sim"
 	"muster/internal/store"
-	"muster/internal/testkit"
 )
 
 // dial sends raw bytes to the router.
@@ -105,7 +104,7 @@ func TestBadRequestsAreRefusedBeforeAnyEngine(t *testing.T) {
 	g.post(chatPath, `{"messages": [`).wantError(t, 400, "invalid_json", "ends at byte 14")
 	g.post(chatPath, chatBody(`"session_params":{"id":"c"}`)).wantError(t, 400, "pins_replica", "send the whole conversation")
 	g.post(chatPath, chatBody(`"chat_template":"x"`)).wantError(t, 400, "privileged_field", "--allow-field")
-	g.post(chatPath, "x", "Content-Encoding", "gzip").wantError(t, 415, "compressed_body", "uncompressed")
+	g.post(chatPath, "x", "Content-Encoding", "br").wantError(t, 415, "compressed_body", "uncompressed")
 	g.post(chatPath, "{}", "Origin", "http://elsewhere.test", "Content-Type", "text/plain").wantError(t, 403, "origin_not_allowed", "--cors")
 
 	const head = "POST " + chatPath + " HTTP/1.1\r\nHost: x\r\n"
@@ -136,19 +135,6 @@ func TestAQuietStreamOutlivesTheClientTimeout(t *testing.T) {
 	g := startRouter(t, startPool(t, pool.Options{}, stage.urls...), Options{Limits: Limits{ClientTimeout: timeout}})
 	if got := g.post(chatPath, chatBody(streamed)); !got.Whole() || got.readErr != nil {
 		t.Errorf("got (%v) %s", got.readErr, got.body)
-	}
-}
-
-func TestBodiesTogetherAreBounded(t *testing.T) {
-	g := startRouter(t, startPool(t, pool.Options{}, sim.Start(t, fast).URL), Options{Limits: Limits{Memory: 100 << 10}})
-	conn := g.dial("POST " + chatPath + " HTTP/1.1\r\nHost: x\r\nContent-Length: 60000\r\n\r\n{")
-	testkit.Eventually(t, "the first body is being read", func() bool { return g.memory.used.Load() > 0 })
-	body := chatBody(short + `,"user":"` + strings.Repeat("a", 60000) + `"`)
-	g.post(chatPath, body).wantError(t, 503, "out_of_memory", "try again")
-	conn.Close()
-	g.awaitIdle()
-	if got := g.post(chatPath, body); !got.Whole() {
-		t.Errorf("afterwards: %d %s", got.status, got.body)
 	}
 }
 

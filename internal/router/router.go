@@ -53,6 +53,8 @@ type Limits struct {
 	// Reply is how much of a reply that does not stream is held back so that it
 	// can be retried; default 32 MB. A longer one is relayed as it comes.
 	Reply int64
+	// Connections caps the clients' connections; default 7/16 of the limit on open files, and at most 65,536.
+	Connections int
 	// ClientTimeout is how long a client may take to send or read 64 KB; default 30 s.
 	ClientTimeout time.Duration
 }
@@ -95,8 +97,11 @@ type Router struct {
 	backends atomic.Pointer[[]*backend]
 	upstream upstream.Client
 	memory   memory
-	server   *downstream.Server
-	stopping atomic.Bool
+	uploads  uploads
+	// unpacking holds a token for each compressed body that is being read.
+	unpacking chan struct{}
+	server    *downstream.Server
+	stopping  atomic.Bool
 	// hadSeveral keeps the last pool from answering for one that a reload removed.
 	hadSeveral atomic.Bool
 	// cutOff ends the context of every request.
@@ -108,12 +113,12 @@ var errStopping = errors.New("the router is stopping")
 // New returns a router that is not serving yet.
 func New(options Options) *Router {
 	options.Limits = options.Limits.withDefaults()
-	r := &Router{options: options, memory: memory{limit: options.Limits.Memory}}
+	r := &Router{options: options, memory: memory{limit: options.Limits.Memory}, unpacking: make(chan struct{}, unpackers)}
 	r.SetBackends(options.Backends)
 	base, cutOff := context.WithCancelCause(context.Background())
 	r.cutOff = cutOff
 	r.server = downstream.New(downstream.Options{
-		Handler: r, Base: base, TLS: options.TLS,
+		Handler: r, Base: base, TLS: options.TLS, MaxConns: options.Limits.Connections,
 		HeaderTimeout: min(headerTimeout, options.Limits.ClientTimeout),
 		ReadTimeout:   options.Limits.ClientTimeout, // extended while a body keeps coming
 		IdleTimeout:   idleTimeout,

@@ -87,12 +87,21 @@ func findRoute(req *http.Request) (route, bool) {
 	return responseRoute(req)
 }
 
-// preferEnginesOwn gives a client that left /v1 out what llama.cpp would have given it.
-func (x *exchange) preferEnginesOwn() (refusal *wire.Error) {
-	if own := llamasOwn[x.route.bare]; own != nil {
-		if id, _ := x.backend.Pool.Identity(); id.Kind == engine.LlamaCpp {
-			x.route.protocol, x.record.Route = own, x.route.bare
-			x.call, refusal = own.Read("", x.body.bytes)
+// suitEngine reads the call again where the pool's engine calls for that. A client
+// that left /v1 out gets what llama.cpp would have given it, and SGLang is not
+// asked on its Ollama routes.
+func (x *exchange) suitEngine() (refusal *wire.Error) {
+	own, ollamas := llamasOwn[x.route.bare], strings.HasPrefix(x.record.Route, "/api/")
+	if own == nil && !ollamas {
+		return nil
+	}
+	switch id, _ := x.backend.Pool.Identity(); {
+	case id.Kind == engine.LlamaCpp && own != nil:
+		x.route.protocol, x.record.Route = own, x.route.bare
+		x.call, refusal = own.Read("", x.body.bytes)
+	case id.Kind == engine.SGLang:
+		if over, path := wire.OverOpenAI(x.call); over != nil {
+			x.call, x.translatable, x.overPath = over, over, path
 		}
 	}
 	return refusal
@@ -144,11 +153,13 @@ func failure(status int, code, format string, a ...any) *wire.Error {
 // health needs no key. It passes while the router could answer some request.
 func (x *exchange) health() {
 	serving := slices.ContainsFunc(x.router.allBackends(), (*backend).takesRequests)
-	switch {
+	switch full := x.router.full(); {
 	case x.router.stopping.Load():
 		x.refuse(stopping())
 	case !serving:
 		x.refuse(noReplica())
+	case full != nil:
+		x.refuse(full)
 	default:
 		x.sendJSON(http.StatusOK, []byte(`{"status":"ok"}`))
 	}

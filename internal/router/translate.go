@@ -31,6 +31,8 @@ func (a *attempt) askEitherWay() outcome {
 // enginePath is the path and query that the replica is asked at.
 func (a *attempt) enginePath() string {
 	switch query := a.request.URL.RawQuery; {
+	case a.overPath != "":
+		return a.overPath
 	case a.translatable != nil && a.translatable.OverChat():
 		return wire.ChatPath
 	case query != "":
