@@ -43,18 +43,24 @@ func (c *Controller) Rollback(ctx context.Context, by By, opt DeployOptions) (De
 	return ch.deployAsked(ctx, opt, before)
 }
 
-// deployAsked carries out a deploy or a rollback, and ends the change. If the pool
-// has the version backTo, all that is left is to see that every replica runs it.
+// deployAsked carries out a deploy or a rollback, and ends the change. backTo is
+// the version to which a deploy that the rollback has ended was to return.
 func (ch *change) deployAsked(ctx context.Context, opt DeployOptions, backTo string) (DeployReport, error) {
 	c := ch.Controller
 	defer ch.end()
+	if in := c.wanted(); backTo != "" && in.Spec.Version() == backTo && in.Work.Phase == "" {
+		version := versionOf(in.Spec)
+		report := DeployReport{Action: ch.action, Result: Deployed, From: version, To: version, Replicas: c.strength(in)}
+		ch.conclude(store.KindDeploy, &report, fmt.Sprintf("Undid the deploy that was under way; the pool is back on version %s.", version.ID), nil)
+		return report, nil
+	}
 	if c.orchestrator != nil {
 		if err := c.reachCluster(ctx); err != nil {
 			return DeployReport{}, err
 		}
 		c.endDeploy() // One that could not be undone gives way to this one.
 	}
-	if spec := c.wanted().Spec; backTo != "" && spec.Version() == backTo {
+	if spec := c.wanted().Spec; backTo != "" && spec.Version() == backTo { // It could not be undone.
 		opt.SkipCanary, opt.AllowBelowBase = true, true
 		return ch.deploy(ctx, &deployment{target: spec, opt: opt})
 	}
