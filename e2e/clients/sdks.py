@@ -1,7 +1,7 @@
 """Makes calls with OpenAI's, Anthropic's and Ollama's clients as an application would.
 
 Reads a JSON list of jobs, and writes a list of what each returned or raised.
-e2e/clients_test.go defines both, and judges them.
+e2e/clients_test.go defines both, and it and e2e/vllm judge them.
 """
 
 import json
@@ -15,6 +15,10 @@ import ollama
 import openai
 
 PROMPT = "tell me about the river"
+# The word that makes the tests' reasoning model call this tool twice.
+TOOL_PROMPT, TOOL = "TWICE", "get_weather"
+THINK = {"chat_template_kwargs": {"enable_thinking": True}}
+TOOL_SCHEMA: dict[str, object] = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": False}
 
 
 class Job(TypedDict):
@@ -150,6 +154,67 @@ def count_tokens(job: Job) -> Result:
     return answer(str(counted.input_tokens), "")
 
 
+def chat_tools(job: Job) -> Result:
+    """Like the two after it, runs a tool turn, and returns the reasoning, calls and text of both answers."""
+    api, seen = openai_for(job).chat.completions, []
+    history: list[openai.types.chat.ChatCompletionMessageParam] = [{"role": "user", "content": TOOL_PROMPT}]
+    tools: list[openai.types.chat.ChatCompletionFunctionToolParam] = [{"type": "function", "function": {"name": TOOL, "parameters": TOOL_SCHEMA}}]
+    for _ in range(2):
+        reply: openai.types.chat.ChatCompletion
+        if job["stream"]:
+            with api.stream(model=job["model"], messages=history, tools=tools, extra_body=THINK, stream_options={"include_usage": True}) as stream:
+                reply = stream.get_final_completion()
+        else:
+            reply = api.create(model=job["model"], messages=history, tools=tools, extra_body=THINK)
+        message = reply.choices[0].message
+        calls = [call for call in message.tool_calls or [] if call.type == "function"]
+        seen += [getattr(message, "reasoning", ""), message.content or "", *(call.function.name + call.function.arguments for call in calls)]
+        history.append({"role": "assistant", "tool_calls": [{"id": c.id, "type": "function", "function": {"name": c.function.name, "arguments": c.function.arguments}} for c in calls]})
+        history += [{"role": "tool", "tool_call_id": call.id, "content": "mild"} for call in calls]
+    assert reply.usage
+    return answer("|".join(seen), reply.choices[0].finish_reason, reply.usage.prompt_tokens, reply.usage.completion_tokens)
+
+
+def responses_tools(job: Job) -> Result:
+    api, seen = openai_for(job).responses, []
+    history: openai.types.responses.ResponseInputParam = [{"type": "message", "role": "user", "content": TOOL_PROMPT}]
+    tools: list[openai.types.responses.ToolParam] = [{"type": "function", "name": TOOL, "parameters": TOOL_SCHEMA, "strict": False}]
+    for _ in range(2):
+        reply: openai.types.responses.Response
+        if job["stream"]:
+            with api.stream(model=job["model"], input=history, tools=tools, extra_body=THINK) as stream:
+                reply = stream.get_final_response()
+        else:
+            reply = api.create(model=job["model"], input=history, tools=tools, extra_body=THINK)
+        calls = [item for item in reply.output if item.type == "function_call"]
+        seen += [part.text for item in reply.output if item.type == "reasoning" for part in item.content or []]
+        seen += [reply.output_text, *(call.name + call.arguments for call in calls)]
+        history += [{"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": call.arguments} for call in calls]
+        history += [{"type": "function_call_output", "call_id": call.call_id, "output": "mild"} for call in calls]
+    assert reply.usage
+    return answer("|".join(seen), reply.status, reply.usage.input_tokens, reply.usage.output_tokens)
+
+
+def messages_tools(job: Job) -> Result:
+    api, seen = anthropic_for(job).messages, []
+    history: list[anthropic.types.MessageParam] = [{"role": "user", "content": TOOL_PROMPT}]
+    tools: list[anthropic.types.ToolParam] = [{"name": TOOL, "input_schema": TOOL_SCHEMA}]
+    for _ in range(2):
+        message: anthropic.types.Message
+        if job["stream"]:
+            with api.stream(model=job["model"], messages=history, tools=tools, extra_body=THINK, max_tokens=job["tokens"]) as stream:
+                message = stream.get_final_message()
+        else:
+            message = api.create(model=job["model"], messages=history, tools=tools, extra_body=THINK, max_tokens=job["tokens"])
+        calls = [block for block in message.content if block.type == "tool_use"]
+        seen += [block.thinking for block in message.content if block.type == "thinking"]
+        seen += [block.text for block in message.content if block.type == "text"] + [call.name + json.dumps(call.input) for call in calls]
+        history.append({"role": "assistant", "content": message.content})
+        history.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": "mild"} for call in calls]})
+    usage = message.usage
+    return answer("|".join(seen), message.stop_reason, usage.input_tokens + (usage.cache_read_input_tokens or 0), usage.output_tokens)
+
+
 def ollama_chat(job: Job) -> Result:
     client, history, options = ollama_for(job), [{"role": "user", "content": PROMPT}], {"temperature": 0, "num_predict": job["tokens"]}
     parts = list(client.chat(job["model"], history, options=options, stream=True)) if job["stream"] else [client.chat(job["model"], history, options=options)]
@@ -173,7 +238,10 @@ def ollama_listings(job: Job) -> Result:
 
 CALLS: dict[str, Callable[[Job], Result]] = {
     call.__name__: call
-    for call in (chat, completions, responses, second_turn, embeddings, models, transcription, messages, count_tokens, ollama_chat, ollama_generate, ollama_embed, ollama_listings)
+    for call in (
+        *(chat, completions, responses, second_turn, embeddings, models, transcription, messages, count_tokens),
+        *(chat_tools, responses_tools, messages_tools, ollama_chat, ollama_generate, ollama_embed, ollama_listings),
+    )
 }
 
 
