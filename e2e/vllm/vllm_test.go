@@ -33,13 +33,15 @@ func TestOnRealVLLM(t *testing.T) {
 	command := append(testkit.VLLMCommand(t), "--default-chat-template-kwargs", `{"enable_thinking":false}`)
 	g := &rig{Operator: testkit.NewOperator(t), command: command}
 	g.Env = testkit.VLLMEnv(t)
-	g.server = g.Serve(slices.Concat([]string{"--keep-replicas", "--replicas", "2", "--"}, command)...)
+	g.server = g.Serve(slices.Concat([]string{"--keep-replicas", "--alias", "*", "--replicas", "2", "--"}, command)...)
 	g.awaitBoth(t)
 
 	// The order matters: the first needs replicas that have served nobody, and the last two end some.
 	t.Run("a first logprobs or schema request harms nothing", g.firstUses)
 	t.Run("the SDKs get what the engine gives", g.sdks)
 	t.Run("other routes give what the engine gives", g.otherRoutes)
+	t.Run("Codex's requests", func(t *testing.T) { testkit.CodexTurn(t, g.server.URL, "thinker") })
+	t.Run("Claude Code's requests", func(t *testing.T) { testkit.ClaudeCodeTurn(t, g.server.URL, "claude-opus") })
 	t.Run("a kill breaks no text stream", g.kill)
 	g.awaitBoth(t)
 	g.server.Stop()
@@ -154,7 +156,7 @@ func (g *rig) kill(t *testing.T) {
 
 // up adopts the two replicas, which saves their start.
 func (g *rig) up(t *testing.T) {
-	flags := fmt.Sprintf("--once --url %s --peak 6/min --target ttft=60s,tpot=5s --budget 2m --max-requests 40 --input-tokens 64 --output-tokens 32 --", g.replicas[0].URL)
+	flags := fmt.Sprintf("--once --url %s --peak 6/min --target ttft=60s,tpot=5s --budget 2m --max-requests 50 --input-tokens 64 --output-tokens 32 --", g.replicas[0].URL)
 	up := g.Start(slices.Concat([]string{"--json", "up"}, testkit.AnyPorts, strings.Fields(flags), g.command)...)
 	err, output := up.Wait(), up.Output()
 	var got json.RawMessage
@@ -162,7 +164,7 @@ func (g *rig) up(t *testing.T) {
 	if err != nil || json.NewDecoder(strings.NewReader("{"+result)).Decode(&got) != nil {
 		t.Fatalf("muster up: %v\n%s", err, output)
 	}
-	t.Log(strings.TrimSuffix(output, result))
+	t.Log(output)
 	for path, want := range map[string]string{
 		"measurement.simulated": "false", "sizing.replicas": "2", "drill.passed": "true", "drill.scenarios.#.passed": "[true,true]",
 	} {
