@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,10 +38,14 @@ func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	guides, err := filepath.Glob("../docs/guide/*.md")
+	if err != nil {
+		t.Fatal(err)
+	}
 	readme := readFile(t, "../README.md")
-	for _, page := range append(pages, "../README.md") {
-		if name := filepath.Base(page); name != "README.md" && !strings.Contains(readme, "docs/"+name) {
-			t.Errorf("the README does not list docs/%s", name)
+	for _, page := range slices.Concat(pages, guides, []string{"../README.md"}) {
+		if name := strings.TrimPrefix(page, "../"); name != "README.md" && !strings.Contains(readme, name) {
+			t.Errorf("the README does not list %s", name)
 		}
 		for _, link := range regexp.MustCompile(`\]\(([^):]+)\)`).FindAllStringSubmatch(readFile(t, page), -1) {
 			file, anchor, _ := strings.Cut(link[1], "#")
