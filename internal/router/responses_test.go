@@ -172,7 +172,11 @@ func TestAFailedStoreFailsOnlyWhatNeedsIt(t *testing.T) {
 	g.options.Store.Close()
 
 	for _, stream := range []string{"false", "true"} {
-		unkept := g.post(responsesPath, turnBody("sim", `"input":"x","stream":`+stream)).response(t)
+		got := g.post(responsesPath, turnBody("sim", `"input":"x","stream":`+stream))
+		if strings.Contains(got.body, `"store":true`) {
+			t.Errorf("it claims to be stored:\n%s", got.body)
+		}
+		unkept := got.response(t)
 		wantJSON(t, unkept, "[store,output]", `[false,`+strings.ReplaceAll(first.Get("output").Raw, first.Get("id").Str[5:], unkept.Get("id").Str[5:])+`]`)
 	}
 	g.post(responsesPath, turnBody("sim", `"input":"x","store":true`)).wantError(t, 503, "store_failed", "could not be stored")

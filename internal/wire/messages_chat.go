@@ -20,12 +20,7 @@ var notForMessagesChat = []string{
 // messagesFromAgent reports whether the request has what the engines' own routes,
 // or their chat templates, drop or refuse.
 func messagesFromAgent(c *dialectCall) bool {
-	for _, message := range gjson.ParseBytes(c.value(fieldMessages)).ForEach {
-		if message.Get("role").Str == "system" {
-			return true
-		}
-	}
-	return gjson.GetBytes(c.value(fieldTools), "#(defer_loading==true)").Exists()
+	return gjson.GetBytes(c.value(fieldMessages), `#(role=="system").role`).Exists() || gjson.GetBytes(c.value(fieldTools), "#(defer_loading==true)").Exists()
 }
 
 // writeMessagesChat writes the chat request that asks the same as a Messages request.

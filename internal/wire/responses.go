@@ -198,6 +198,7 @@ var echoed = [...]struct{ name, otherwise string }{
 }
 
 // stamp makes a response object muster's own, and adds what the engine left out.
+// Only a finished one can say that it is stored.
 func (c *ResponsesCall) stamp(response string) string {
 	response = with(response, "id", quoted(c.ID))
 	response = withDefaults(response, "object", `"response"`, "created_at", strconv.FormatInt(c.created, 10),
@@ -211,7 +212,7 @@ func (c *ResponsesCall) stamp(response string) string {
 			response = with(response, member.name, member.otherwise)
 		}
 	}
-	return with(response, "previous_response_id", string(appendNullable(nil, c.Previous)), "store", strconv.FormatBool(c.Store))
+	return with(response, "previous_response_id", string(appendNullable(nil, c.Previous)), "store", "false")
 }
 
 // with returns a JSON object with members set, given as pairs of path and JSON.

@@ -127,7 +127,7 @@ func (s *responsesStream) adopt(response string) {
 	case status != "completed" && status != "incomplete":
 		s.failure = brokenStream(fmt.Sprintf("the engine gave up the answer, with status %.40q", status))
 	default:
-		s.result = s.call.stamp(with(response, "output", s.renamed(root.Get("output").Array())))
+		s.result = with(s.call.stamp(response), "output", s.renamed(root.Get("output").Array()), "store", strconv.FormatBool(s.call.Store))
 	}
 }
 

@@ -156,7 +156,8 @@ func (s *responsesStream) conclude() {
 		}
 		output[i] = item.final
 	}
-	s.result = with(response, "status", quoted(status), "model", quoted(s.call.model), "output", jsonList(output), "usage", s.usageJSON())
+	s.result = with(response, "status", quoted(status), "model", quoted(s.call.model), "output", jsonList(output), "usage", s.usageJSON(),
+		"store", strconv.FormatBool(s.call.Store))
 	if own.Responses && own.AlwaysCompletes {
 		status = "completed"
 	}
