@@ -71,7 +71,7 @@ func (p *Pool) settings() []setting {
 		{"gpus-per-replica", count(&p.GPUsPerReplica, 1, 1024), "1", fixed, "`number` of those devices that one replica takes"},
 
 		{"model", text(&p.Model, parseAny), "", own | fixed, "`name` of the model, where the engine lists several"},
-		{"alias", list(&p.Aliases, parseAny), "", own, "another `name` by which clients may ask for the model"},
+		{"alias", list(&p.Aliases, parseAny), "", own, "another `name` by which clients may ask for the model, or * for every unknown name"},
 		{"engine-key-env", text(&p.EngineKey.Env, parseVariable), "", fixed, "environment `variable` that holds the engine's API key"},
 		{"engine-key-file", path(&p.EngineKey.File), "", fixed, "`file` that holds the engine's API key"},
 		{"replica-ca", path(&p.ReplicaTLS.CA), "", fixed, "PEM `file` of the authority that signs https replicas (default: the system's)"},
