@@ -10,7 +10,6 @@ import (
 
 	"github.com/tidwall/sjson"
 
-	"muster/internal/engine"
 	"muster/internal/pool"
 )
 
@@ -64,17 +63,11 @@ func (r *run) tryPinning(ctx context.Context) {
 	}
 }
 
-// engineState is what an engine can keep on one replica, which muster drops or refuses.
-var engineState = map[engine.Kind]string{
-	engine.LlamaCpp: "slots that a client can name (id_slot, X-Conversation-Id)",
-	engine.SGLang:   "sessions (session_params)",
-}
-
 // lookForEngineState warns of state that muster switches off, since a client
 // that reaches a replica some other way could still come to depend on it.
 func (r *run) lookForEngineState(ctx context.Context, s pool.ReplicaStatus) {
 	const fix = "let clients reach the replicas only through muster"
-	if state, keeps := engineState[s.Identity.Kind]; keeps {
+	if state := s.Identity.Kind.Traits().State; state != "" {
 		r.find(Warning, "", fmt.Sprintf("%s offers %s; muster keeps clients from them", s.Identity.Kind, state), fix)
 	}
 	body, _ := sjson.SetBytes([]byte(`{"input":"Hello","max_output_tokens":16,"store":true}`), "model", s.Identity.Model) // the path is a plain name

@@ -91,6 +91,8 @@ type continuationQuirks struct {
 type Traits struct {
 	// ChecksModel is set if it refuses a model that it does not list.
 	ChecksModel bool
+	// AdapterAfterColon is set if a request names an adapter as MODEL:ADAPTER.
+	AdapterAfterColon bool
 	// OllamaAPI is set if Ollama's own routes may be passed to it.
 	OllamaAPI bool
 	// Slots is how many requests it runs at once by default, where it never says.

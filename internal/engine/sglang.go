@@ -15,7 +15,7 @@ func init() {
 	register(driver{
 		kind: SGLang,
 		// It looks for SIGTERM every 5 s, and then gives its schedulers 15 s.
-		Traits: Traits{State: "sessions (session_params)", StopTime: 20 * time.Second, LoadsAdapters: true, ProbeGenerates: true},
+		Traits: Traits{AdapterAfterColon: true, State: "sessions (session_params)", StopTime: 20 * time.Second, LoadsAdapters: true, ProbeGenerates: true},
 		owner:  "sglang", program: "sglang",
 		marks:    []mark{{"/model_info", "model_path"}, {"/get_model_info", "model_path"}},
 		describe: describeSGLang, render: renderByTokenizing, observe: observeOdds,

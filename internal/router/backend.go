@@ -111,7 +111,7 @@ func (b *backend) claim(name string) claim {
 	case name == "":
 	case name == b.Model || sameModel(id.Kind, id.Model, name):
 		return byModel
-	case id.Lists(name), id.Kind == engine.SGLang && strings.HasPrefix(name, id.Model+":"): // its way to name an adapter
+	case id.Lists(name), id.Kind.Traits().AdapterAfterColon && strings.HasPrefix(name, id.Model+":"):
 		return byListing
 	case name == b.Pool.Name():
 		return byPoolName
@@ -130,7 +130,7 @@ func sameModel(kind engine.Kind, listed, name string) bool {
 // takesAnyName reports whether the pool's engine would serve a name it does not list.
 func (b *backend) takesAnyName() bool {
 	id, _ := b.Pool.Identity()
-	return id.Kind != engine.VLLM && id.Kind != engine.Ollama
+	return !id.Kind.Traits().ChecksModel
 }
 
 // choosePool routes by the model's name.

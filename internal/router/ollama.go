@@ -9,7 +9,6 @@ import (
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
 
-	"muster/internal/engine"
 )
 
 const ollamaTagsPath = "/api/tags"
@@ -51,7 +50,7 @@ func (x *exchange) listOllama() {
 
 func (b *backend) mayBeOllama() bool {
 	id, identified := b.Pool.Identity()
-	return !identified || id.Kind == engine.Ollama
+	return !identified || id.Kind.Traits().OllamaAPI
 }
 
 // ollamaListing reads a pool's models. An alias has its model's details.
