@@ -65,6 +65,7 @@ type driver struct {
 	// any refusal means that it is not there.
 	guessed bool
 
+	routes       wire.Routes
 	continuation continuationQuirks
 }
 
@@ -93,6 +94,16 @@ type Traits struct {
 	ChecksModel bool
 	// AdapterAfterColon is set if a request names an adapter as MODEL:ADAPTER.
 	AdapterAfterColon bool
+	// RefusesHighLimits is set if it refuses a token limit above its context,
+	// where others stop when that is full.
+	RefusesHighLimits bool
+	// RefusesInStream is set if it answers a bad Messages or Responses request
+	// with a broken stream.
+	RefusesInStream bool
+	// BareRoutes is set if some paths without /v1 are routes of its own.
+	BareRoutes bool
+	// ImitatesOllama is set if it has Ollama's routes, but answers better on OpenAI's.
+	ImitatesOllama bool
 	// OllamaAPI is set if Ollama's own routes may be passed to it.
 	OllamaAPI bool
 	// Slots is how many requests it runs at once by default, where it never says.
@@ -136,6 +147,10 @@ func (k Kind) driver() *driver {
 
 // Traits are the engine's, or a plain OpenAI server's if the kind is empty.
 func (k Kind) Traits() Traits { return k.driver().Traits }
+
+// Routes says what the engine offers beside chat completions. A route that it may
+// have is tried, since builds differ.
+func (k Kind) Routes() wire.Routes { return k.driver().routes }
 
 // ScrapeInterval is the shortest safe time between two calls of Client.Load,
 // or 0 for an engine that has no load metrics.

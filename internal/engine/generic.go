@@ -1,5 +1,7 @@
 package engine
 
+import "muster/internal/wire"
+
 // Generic is any server that speaks the OpenAI protocol and has no driver of its own.
 const Generic Kind = "openai"
 
@@ -11,5 +13,6 @@ func init() {
 			return tokenRequest{Model: model, Prompt: text, Content: text, AddSpecial: new(false)}
 		},
 		continuation: continuationQuirks{ownTemplates: func(id Identity) bool { return len(id.Models) > 1 }},
+		routes:       wire.Routes{Messages: true},
 	})
 }

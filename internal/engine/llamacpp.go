@@ -19,7 +19,7 @@ const LlamaCpp Kind = "llama.cpp"
 func init() {
 	register(driver{
 		kind:   LlamaCpp,
-		Traits: Traits{State: "slots that a client can name (id_slot, X-Conversation-Id)", Precompiled: true},
+		Traits: Traits{BareRoutes: true, State: "slots that a client can name (id_slot, X-Conversation-Id)", Precompiled: true},
 		owner:  "llamacpp", describe: describeLlamaCpp, observe: observeOdds,
 		render: func(ctx context.Context, c *Client, _ Identity, chat conversation) (string, error) {
 			reply, err := c.post(ctx, "/apply-template", chat)
@@ -45,6 +45,7 @@ func init() {
 		gauges:       map[string]figure{"llamacpp_requests_processing": running, "llamacpp_requests_deferred": waiting},
 		tokenize:     func(model, text string) tokenRequest { return tokenRequest{Model: model, Content: text} },
 		continuation: continuationQuirks{usage: wire.TimingsUsage, completionsLimit: new(0)},
+		routes:       wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, ChatFormat: true, BudgetField: "thinking_budget_tokens"},
 	})
 }
 

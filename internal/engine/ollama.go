@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/tidwall/gjson"
+
+	"muster/internal/wire"
 )
 
 // Ollama is Ollama's server.
@@ -27,6 +29,7 @@ func init() {
 			onlyMaxTokens: true, ownTemplates: func(Identity) bool { return true },
 			noCompletions: "Ollama wraps a completion's prompt in the chat template",
 		},
+		routes: wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, PlainReasoning: true},
 	})
 }
 

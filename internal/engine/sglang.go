@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/tidwall/gjson"
+
+	"muster/internal/wire"
 )
 
 // SGLang is the SGLang runtime's server.
@@ -15,14 +17,18 @@ func init() {
 	register(driver{
 		kind: SGLang,
 		// It looks for SIGTERM every 5 s, and then gives its schedulers 15 s.
-		Traits: Traits{AdapterAfterColon: true, State: "sessions (session_params)", StopTime: 20 * time.Second, LoadsAdapters: true, ProbeGenerates: true},
-		owner:  "sglang", program: "sglang",
+		Traits: Traits{
+			RefusesHighLimits: true, ImitatesOllama: true, AdapterAfterColon: true,
+			State: "sessions (session_params)", StopTime: 20 * time.Second, LoadsAdapters: true, ProbeGenerates: true,
+		},
+		owner: "sglang", program: "sglang",
 		marks:    []mark{{"/model_info", "model_path"}, {"/get_model_info", "model_path"}},
 		describe: describeSGLang, render: renderByTokenizing, observe: observeOdds,
 		scrapeEvery: usualScrape, metricsFlag: "--enable-metrics",
 		gauges:       map[string]figure{"sglang_num_running_reqs": running, "sglang_num_queue_reqs": waiting, "sglang_token_usage": kvShare},
 		tokenize:     tokenizePrompt,
 		continuation: continuationQuirks{needsFlags: true, completionsLimit: new(openAIDefaultLimit)},
+		routes:       wire.Routes{Responses: true}, // Its own Messages route ends an aborted answer as if it were whole.
 	})
 }
 

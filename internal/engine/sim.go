@@ -6,6 +6,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/internal/sim"
+	"muster/internal/wire"
 )
 
 // Sim is muster's simulated replica, which has vLLM's routes.
@@ -18,5 +19,6 @@ func init() {
 			id.Simulated = true
 			return describeVLLM(ctx, c, id, entry)
 		},
+		routes: wire.Routes{Messages: true},
 	})
 }

@@ -11,7 +11,7 @@ const TGI Kind = "tgi"
 
 func init() {
 	register(driver{
-		kind: TGI, marks: []mark{{"/info", "model_id"}}, imitated: true,
+		kind: TGI, Traits: Traits{RefusesHighLimits: true}, marks: []mark{{"/info", "model_id"}}, imitated: true,
 		describe: describeTGI,
 		render: func(ctx context.Context, c *Client, _ Identity, chat conversation) (string, error) {
 			reply, err := c.post(ctx, "/chat_tokenize", chat)

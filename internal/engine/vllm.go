@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"muster/internal/wire"
 )
 
 // VLLM is vLLM's OpenAI-compatible server.
@@ -17,7 +19,7 @@ const VLLM Kind = "vllm"
 
 func init() {
 	register(driver{
-		kind: VLLM, Traits: Traits{ChecksModel: true, LoadsAdapters: true}, owner: "vllm",
+		kind: VLLM, Traits: Traits{RefusesHighLimits: true, RefusesInStream: true, ChecksModel: true, LoadsAdapters: true}, owner: "vllm",
 		describe: describeVLLM, render: renderByTokenizing, observe: observeVLLM,
 		scrapeEvery: usualScrape,
 		gauges: map[string]figure{
@@ -27,6 +29,7 @@ func init() {
 		},
 		tokenize:     tokenizePrompt,
 		continuation: continuationQuirks{needsFlags: true, completionsLimit: new(openAIDefaultLimit)},
+		routes:       wire.Routes{Responses: true, Messages: true, AlwaysCompletes: true, AnyEffort: true, BudgetField: "thinking_token_budget"},
 	})
 }
 

@@ -16,10 +16,6 @@ import (
 // maxLowerings bounds the refusals that one replica is asked to make.
 const maxLowerings = 10
 
-// refusesHighLimits lists the engines that refuse a token limit above their
-// context. The others stop when it is full.
-var refusesHighLimits = []engine.Kind{engine.VLLM, engine.SGLang, engine.TGI}
-
 // A fitting is how an attempt makes its request fit the replica.
 type fitting struct {
 	amendment wire.Amendment
@@ -90,7 +86,7 @@ func (a *attempt) fit() *wire.Error {
 		return nil
 	}
 	id := a.lease.Identity()
-	if id.ContextLength > 0 && request.MaxTokens > id.ContextLength && slices.Contains(refusesHighLimits, id.Kind) {
+	if id.ContextLength > 0 && request.MaxTokens > id.ContextLength && id.Kind.Traits().RefusesHighLimits {
 		a.amendment.MaxTokens, a.context, a.asked = id.ContextLength, id.ContextLength, request.MaxTokens
 	}
 	if !a.outgrows(id) || a.record.PromptBytes <= id.ContextLength/2 { // a token is a byte at least
@@ -109,13 +105,13 @@ func (a *attempt) fit() *wire.Error {
 // outgrows reports whether the client counts on more context than an Ollama has
 // loaded. Its answer is then the same only if it fits the smaller one.
 func (x *exchange) outgrows(id engine.Identity) bool {
-	return id.Kind == engine.Ollama && x.call.Request().NumCtx > id.ContextLength && slices.Contains(x.dropped, wire.NumCtx)
+	return id.Kind.Traits().OllamaAPI && x.call.Request().NumCtx > id.ContextLength && slices.Contains(x.dropped, wire.NumCtx)
 }
 
 // fence is the context that an answer must stay inside, because past it an
 // Ollama would shift the context where the client asked it not to. It is zero otherwise.
 func (x *exchange) fence(id engine.Identity) int {
-	if x.outgrows(id) || id.Kind == engine.Ollama && x.call.Request().NoShift && slices.Contains(x.dropped, "shift") {
+	if x.outgrows(id) || id.Kind.Traits().OllamaAPI && x.call.Request().NoShift && slices.Contains(x.dropped, "shift") {
 		return id.ContextLength
 	}
 	return 0
@@ -149,7 +145,7 @@ func (a *attempt) explain(o outcome) outcome {
 		return o
 	}
 	path, _, _ := strings.Cut(a.sent.Path, "?")
-	if path != "/v1/messages" && path != responsesPath || a.lease.Identity().Kind != engine.VLLM || a.lease.Interrupted() != nil {
+	if path != "/v1/messages" && path != responsesPath || !a.lease.Identity().Kind.Traits().RefusesInStream || a.lease.Interrupted() != nil {
 		return o
 	}
 	trial := a.sent

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
-
 )
 
 const ollamaTagsPath = "/api/tags"

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/engine"
 	"muster/internal/wire"
 )
 
@@ -96,10 +95,10 @@ func (x *exchange) suitEngine() (refusal *wire.Error) {
 		return nil
 	}
 	switch id, _ := x.backend.Pool.Identity(); {
-	case id.Kind == engine.LlamaCpp && own != nil:
+	case id.Kind.Traits().BareRoutes && own != nil:
 		x.route.protocol, x.record.Route = own, x.route.bare
 		x.call, refusal = own.Read("", x.body.bytes)
-	case id.Kind == engine.SGLang:
+	case id.Kind.Traits().ImitatesOllama:
 		if over, path := wire.OverOpenAI(x.call); over != nil {
 			x.call, x.translatable, x.overPath = over, over, path
 		}
