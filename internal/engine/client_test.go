@@ -100,7 +100,7 @@ func TestWhatCountsAsDrift(t *testing.T) {
 		{"0.18.0", "0.19.0", "version is 0.19.0, not 0.18.0"},
 		{"Llama-3-8B", "Llama-3-8B-FP8", "weights is Llama-3-8B-FP8, not Llama-3-8B"},
 		{`"chat"`, `"talk"`, "model is talk, not chat"},
-		{`"sql"`, `"law"`, "adapters is law, not sql"},
+		{`"sql"`, `"law"`, ""}, // An adapter that a request must name changes no other answer.
 	} {
 		got := mustIdentify(t, vllmRoutes.edited(c.old, c.new).client(t, Options{}))
 		found := ""
