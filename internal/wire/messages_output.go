@@ -83,25 +83,28 @@ type turnStream struct {
 	call *messagesTurn
 }
 
-// CanContinue changes to chat where the engine's own route cannot carry on.
-func (s *turnStream) CanContinue(proof Continuation) error {
-	if c := s.call; !c.overChat && proof.Chat && !proof.Messages {
-		proof.Messages = true
-		if err := s.Stream.CanContinue(proof); err != nil {
-			return err
-		}
-		answer, err := c.takeOver(c.follower.answer.text)
-		if err != nil {
-			return err
-		}
-		c.follow(answer)
+// successor returns the chat stream that would carry on, or nil if this one would itself.
+func (s *turnStream) successor(proof Continuation) (*chatAnswer, error) {
+	needsChat := !s.call.overChat && proof.Chat && !proof.Messages
+	proof.Messages = proof.Messages || needsChat
+	if err := s.Stream.CanContinue(proof); err != nil || !needsChat {
+		return nil, err
 	}
-	return s.Stream.CanContinue(proof)
+	return s.call.asChat(s.call.follower.answer.text, proof)
+}
+
+func (s *turnStream) CanContinue(proof Continuation) error {
+	_, err := s.successor(proof)
+	return err
 }
 
 func (s *turnStream) Continue(engine Engine, meter Meter) (Body, error) {
-	if err := s.CanContinue(engine.Continuation); err != nil {
+	answer, err := s.successor(engine.Continuation)
+	if err != nil {
 		return nil, err
+	} else if answer != nil {
+		s.call.overChat = true
+		s.call.follow(answer)
 	}
 	return s.Stream.Continue(engine, meter)
 }

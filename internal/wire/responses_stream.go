@@ -177,27 +177,30 @@ func (s *responsesStream) keep(item *outputItem, escaped string) {
 	}
 }
 
+// successor returns the chat stream that would carry on.
+func (s *responsesStream) successor(proof Continuation) (*chatAnswer, error) {
+	switch {
+	case s.extra != "":
+		return nil, fmt.Errorf("it holds %s", s.extra)
+	case s.chat != nil:
+		return s.chat, s.chat.CanContinue(proof)
+	case len(s.items) == 0:
+		return nil, errors.New("it holds no text")
+	}
+	return s.call.asChat(s.items[0].text, proof)
+}
+
 func (s *responsesStream) CanContinue(proof Continuation) error {
-	if s.extra != "" {
-		return fmt.Errorf("it holds %s", s.extra)
-	}
-	if s.chat == nil {
-		if len(s.items) == 0 {
-			return errors.New("it holds no text")
-		}
-		answer, err := s.call.takeOver(s.items[0].text)
-		if err != nil {
-			return err
-		}
-		s.chat = answer
-	}
-	return s.chat.CanContinue(proof)
+	_, err := s.successor(proof)
+	return err
 }
 
 func (s *responsesStream) Continue(engine Engine, meter Meter) (Body, error) {
-	if err := s.CanContinue(engine.Continuation); err != nil {
+	answer, err := s.successor(engine.Continuation)
+	if err != nil {
 		return nil, err
 	}
+	s.chat, s.call.overChat = answer, true
 	s.held, s.heldBytes, s.failure = s.held[:0], 0, nil
 	return s.chat.Continue(engine, meter)
 }

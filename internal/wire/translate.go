@@ -47,7 +47,9 @@ type translation struct {
 	write    func(*chatRequest) *Error
 	routes   Routes
 	overChat bool
+	// chatBody is what write gave, or refusal why it could not.
 	chatBody []byte
+	refusal  *Error
 }
 
 func (t *translation) OverChat() bool { return t.overChat }
@@ -56,27 +58,22 @@ func (t *translation) OverChat() bool { return t.overChat }
 // what the engine gives. What coding agents add to a protocol is the exception:
 // each engine and version drops or refuses another part of it, and chat has it all.
 func (t *translation) choose(routes Routes, proof Continuation, hasRoute, fromAgent bool) *Error {
-	t.routes, t.overChat = routes, false
+	t.routes, t.overChat, t.chatBody, t.refusal = routes, false, nil, nil
 	if hasRoute && !fromAgent {
 		return nil
 	}
-	err := t.translate(&chatRequest{routes: routes, portable: true, prefillFlags: proof.Flags})
-	if hasRoute {
+	t.translate(&chatRequest{routes: routes, portable: true, prefillFlags: proof.Flags})
+	if t.overChat = t.refusal == nil; hasRoute {
 		return nil
 	}
-	return err
+	return t.refusal
 }
 
-func (t *translation) translate(r *chatRequest) *Error {
-	if err := t.write(r); err != nil {
-		return err
+func (t *translation) translate(r *chatRequest) {
+	if t.refusal = t.write(r); t.refusal == nil {
+		t.chatBody = r.body()
+		_, t.refusal = chat.Read("", t.chatBody)
 	}
-	body := r.body()
-	if _, err := chat.Read("", body); err != nil {
-		return err
-	}
-	t.chatBody, t.overChat = body, true
-	return nil
 }
 
 // begin starts afresh on the body that translate wrote and checked.
@@ -85,15 +82,19 @@ func (t *translation) begin() *chatAnswer {
 	return &chatAnswer{openAIStream: call.(*openAICall).follower()}
 }
 
-// takeOver returns an answer that the engine's own route began, as a chat stream
-// that has delivered the same text, which is still escaped.
-func (t *translation) takeOver(text []byte) (*chatAnswer, *Error) {
-	if err := t.translate(&chatRequest{routes: t.routes}); err != nil {
-		return nil, err
+// asChat returns an answer that the engine's own route began, as a chat stream that
+// has delivered the same text, which is still escaped. It changes nothing about the
+// stream that is running, and the error says why chat could not carry it on.
+func (t *translation) asChat(text []byte, proof Continuation) (*chatAnswer, error) {
+	if t.chatBody == nil && t.refusal == nil {
+		t.translate(&chatRequest{routes: t.routes})
+	}
+	if t.refusal != nil {
+		return nil, t.refusal
 	}
 	answer := t.begin()
 	answer.Relay(nil, Event{Data: []byte(`{"choices":[{"delta":{"content":"` + string(text) + `"}}]}`)})
-	return answer, nil
+	return answer, answer.CanContinue(proof)
 }
 
 func untranslatable(param, format string, a ...any) *Error {

@@ -53,6 +53,9 @@ func TestChatTakesOverFromAnEnginesOwnRoute(t *testing.T) {
 		call.Body(engine)
 		s := call.Stream()
 		relayLines(s, c.events)
+		if err := s.CanContinue(engine.Continuation); err != nil || call.OverChat() { // the router asks while the stream runs
+			t.Fatalf("asking whether it could go on: %v, and over chat: %t", err, call.OverChat())
+		}
 		body, err := s.Continue(engine, oneToken{})
 		if got := gjson.GetBytes(body.Bytes(), "[messages.#.content,continue_final_message,max_tokens]").Raw; err != nil || !call.OverChat() || got != `[["s","u","a"],true,2]` {
 			t.Fatalf("it goes on with %s: %v", body.Bytes(), err)
