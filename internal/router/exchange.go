@@ -190,7 +190,7 @@ func (x *exchange) completeRecord() {
 	record, sample := &x.record, &x.record.Sample
 	record.Caller, record.Synthetic = x.caller.Name, x.caller.Synthetic
 	if x.streaming {
-		if x.noteUsage(x.stream.Usage()); x.stream.LegUsage().OutputTokens == 0 {
+		if x.noteUsage(x.stream.Usage()); x.stream.LegUsage().OutputTokens == 0 && record.Continuations == 0 {
 			sample.OutputTokens = 0 // it was a count of chunks
 		}
 	}
