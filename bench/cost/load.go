@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -45,9 +46,13 @@ type client struct {
 }
 
 func (w work) dial(address string) (*client, error) {
+	address, secure := strings.CutPrefix(address, "https://")
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return nil, err
+	}
+	if secure {
+		conn = tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) // the rig made the certificate a moment ago
 	}
 	const line = `The ferryman counted the boats as they came in, and wrote \"late\" beside each one that had missed the tide.\n`
 	body := fmt.Sprintf(`{"model":"sim","stream":%t,"messages":[{"role":"user","content":"%s ############ %s"}]}`,

@@ -26,6 +26,8 @@ type settings struct {
 	period  time.Duration
 	rounds  int
 	streams int
+	target  string
+	tls     bool
 }
 
 // A result is one router's figures. CPU is in microseconds.
@@ -43,6 +45,8 @@ func main() {
 	flag.DurationVar(&s.period, "period", 1500*time.Millisecond, "length of each load")
 	flag.IntVar(&s.rounds, "rounds", 5, "turns of each router; CPU figures are their medians")
 	flag.IntVar(&s.streams, "streams", 5000, "open streams for the memory figure")
+	flag.StringVar(&s.target, "target", "", "latency `limits` for muster to route by, such as ttft=2s,tpot=80ms")
+	flag.BoolVar(&s.tls, "tls", false, "serve clients over TLS; only muster, haproxy and nginx then run, and no bar applies")
 	rig.Main(s.run)
 }
 
@@ -52,7 +56,10 @@ func (s *settings) run(ctx context.Context, g *rig.Rig) error {
 		if setup.Policy == "power_of_two" {
 			setup.Policy = "round_robin" // the other will not start with one replica
 		}
-		if rig.Chosen(s.only, setup.Name) {
+		if setup.TLS = s.tls; setup.Name == rig.Muster && s.target != "" {
+			setup.Flags = []string{"--target", s.target}
+		}
+		if rig.Chosen(s.only, setup.Name) && (!s.tls || setup.Policy == "") {
 			results = append(results, &result{Setup: setup})
 		}
 	}
@@ -89,7 +96,7 @@ func (r *result) start(ctx context.Context, g *rig.Rig, engine *engine) (*rig.Ro
 	if err != nil {
 		return nil, err
 	}
-	if _, err := smallCall.drive(ctx, p.Address, 200*time.Millisecond); err != nil {
+	if _, err := smallCall.drive(ctx, p.Clients, 200*time.Millisecond); err != nil {
 		p.Close()
 		return nil, err
 	}
@@ -104,7 +111,7 @@ func (s *settings) weigh(ctx context.Context, g *rig.Rig, engine *engine, into *
 		return err
 	}
 	defer p.Close()
-	if into.p50, into.p99, err = addedLatency(ctx, p.Address, engine.address, s.period); err != nil {
+	if into.p50, into.p99, err = addedLatency(ctx, p.Clients, engine.address, s.period); err != nil {
 		return err
 	}
 	into.streamKB, err = memoryPerStream(ctx, p, s.streams)
@@ -165,9 +172,9 @@ func (s *settings) report(g *rig.Rig, results []*result) {
 		table.Add(append(row, fmt.Sprintf("%d µs", r.p50.Microseconds()), fmt.Sprintf("%d µs", r.p99.Microseconds()), fmt.Sprintf("%.0f KB", r.streamKB))...)
 	}
 	table.Print()
-	if ours := measured(results, rig.Muster); ours != nil {
+	if ours := measured(results, rig.Muster); ours != nil && !s.tls {
 		judge(g, ours, results)
-	} else if rig.Chosen(s.only, rig.Muster) {
+	} else if ours == nil && rig.Chosen(s.only, rig.Muster) {
 		g.Judge(false, "muster was not measured")
 	}
 }

@@ -17,7 +17,7 @@ func cpuPerUnit(ctx context.Context, p *rig.Router, w work, period time.Duration
 	if err != nil {
 		return 0, err
 	}
-	units, err := w.drive(ctx, p.Address, period)
+	units, err := w.drive(ctx, p.Clients, period)
 	if err != nil {
 		return 0, err
 	}
@@ -50,7 +50,7 @@ func memoryPerStream(ctx context.Context, p *rig.Router, n int) (float64, error)
 	for i := range clients {
 		opening.Go(func() (err error) {
 			if err = ctx.Err(); err == nil {
-				clients[i], err = hold(p.Address)
+				clients[i], err = hold(p.Clients)
 			}
 			return err
 		})

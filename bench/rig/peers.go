@@ -26,7 +26,7 @@ var Gateways = []Setup{
 }
 
 // A launch is a command and its configuration file. Both may hold {port},
-// {port2} and {dir}.
+// {port2}, {tls} and {dir}.
 type launch struct {
 	command []string
 	config  string
@@ -39,6 +39,13 @@ func (s Setup) each(format string) string {
 		text.WriteString(strings.NewReplacer("{i}", fmt.Sprint(i), "{address}", address).Replace(format))
 	}
 	return text.String()
+}
+
+func (s Setup) ifTLS(text string) string {
+	if s.TLS {
+		return text
+	}
+	return ""
 }
 
 func (s Setup) timeoutSeconds() int { return int(cmp.Or(s.Timeout, 10*time.Minute).Seconds()) }
@@ -67,7 +74,7 @@ listen pool
   retries 3
   option redispatch 1
   option httpchk GET /health%s
-%s`, s.timeoutSeconds(), retry, s.each("  server r{i} {address} check inter 1s fastinter 100ms fall 2 rise 1\n"))}
+%s`, s.timeoutSeconds(), retry+s.ifTLS("\n  bind 127.0.0.1:{tls} ssl crt {dir}/tls.pem"), s.each("  server r{i} {address} check inter 1s fastinter 100ms fall 2 rise 1\n"))}
 }
 
 // nginx's free edition has no active health checks. It leaves a replica out for
@@ -82,13 +89,14 @@ http {
   client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
   upstream pool { least_conn; %s keepalive 256; keepalive_requests 100000000; keepalive_timeout 4s; }
   server {
-    listen 127.0.0.1:{port};
+    listen 127.0.0.1:{port}; %s
     location / {
       proxy_pass http://pool; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; proxy_read_timeout %ds;
       proxy_next_upstream error timeout http_500 http_502 http_503 http_504 non_idempotent;
     }
   }
-}`, s.each("server {address} fail_timeout=1s; "), s.timeoutSeconds())}
+}`, s.each("server {address} fail_timeout=1s; "),
+		s.ifTLS("listen 127.0.0.1:{tls} ssl; ssl_protocols TLSv1.3; ssl_certificate {dir}/tls.pem; ssl_certificate_key {dir}/tls.pem;"), s.timeoutSeconds())}
 }
 
 func (s Setup) gateway(command string) launch {

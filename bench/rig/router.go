@@ -33,6 +33,8 @@ type Setup struct {
 	Timeout time.Duration
 	// Lean spares HAProxy the copy of each request that its retries need.
 	Lean bool
+	// TLS has muster, HAProxy or nginx serve clients over TLS.
+	TLS bool
 }
 
 // Label is the router's name, with its policy if that was chosen.
@@ -47,6 +49,8 @@ func (s Setup) Label() string {
 type Router struct {
 	*Process
 	Setup
+	// Clients is the host and port for inference, after "https://" if it has TLS.
+	Clients string
 }
 
 // StartRouter returns once the router has all its replicas in rotation, and has
@@ -64,16 +68,26 @@ func (g *Rig) StartRouter(ctx context.Context, s Setup) (*Router, error) {
 	if err != nil {
 		return nil, err
 	}
+	tlsPort, err := freePort()
+	if err == nil && s.TLS {
+		err = writeCertificate(filepath.Join(dir, "tls.pem"))
+	}
+	if err != nil {
+		return nil, err
+	}
 	s.State = cmp.Or(s.State, filepath.Join(dir, "state"))
 	l, err := g.launchOf(s)
 	if err != nil {
 		return nil, err
 	}
-	values := strings.NewReplacer("{port}", port, "{port2}", port2, "{dir}", dir)
+	values := strings.NewReplacer("{port}", port, "{port2}", port2, "{tls}", tlsPort, "{dir}", dir)
 	if err := os.WriteFile(filepath.Join(dir, "config"), []byte(values.Replace(l.config)), 0o600); err != nil {
 		return nil, err
 	}
 	r := &Router{Process: g.newProcess(port, fill(l.command, values)), Setup: s}
+	if r.Clients = r.Address; s.TLS {
+		r.Clients = "https://127.0.0.1:" + tlsPort
+	}
 	if s.Children > 0 {
 		r.argv = slices.Concat(r.argv, []string{"--replicas", strconv.Itoa(s.Children), "--"}, s.Command)
 	}
@@ -93,7 +107,7 @@ func (g *Rig) launchOf(s Setup) (launch, error) {
 		binary, err := g.Binary()
 		return launch{command: slices.Concat(
 			[]string{binary, "serve", "--dir", s.State, "--listen", "127.0.0.1:{port}", "--admin", "127.0.0.1:{port2}"},
-			strings.Fields(s.each(" --replica http://{address}")), s.Flags)}, err
+			strings.Fields(s.each(" --replica http://{address}")+s.ifTLS(" --listen 127.0.0.1:{tls} --tls-cert {dir}/tls.pem --tls-key {dir}/tls.pem")), s.Flags)}, err
 	case HAProxy:
 		return s.haproxy(), nil
 	case Nginx:
