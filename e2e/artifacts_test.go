@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"muster/internal/store"
+	"muster/internal/record/store"
 	"muster/internal/testkit"
 )
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"muster/internal/checklist"
+	"muster/internal/serve/checklist"
 	"muster/internal/testkit"
 )
 

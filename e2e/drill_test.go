@@ -11,7 +11,7 @@ import (
 
 	"github.com/shirou/gopsutil/v4/process"
 
-	"muster/internal/drill"
+	"muster/internal/step/drill"
 	"muster/internal/testkit"
 )
 

@@ -16,13 +16,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
 
-	"muster/internal/api"
-	"muster/internal/autoscale"
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/procedure"
-	"muster/internal/rollout"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/serve/procedure"
+	"muster/internal/step/drain"
+	"muster/internal/step/measure"
+	"muster/internal/step/size/autoscale"
 	"muster/internal/testkit"
 )
 
@@ -97,9 +97,9 @@ func TestGoldenInterfaces(t *testing.T) {
 		keysOfType("status", reflect.TypeFor[api.Status]()),
 		keysOfType("config", reflect.TypeFor[config.InForce]()),
 		keysOfType("watch", reflect.TypeFor[api.Change]()),
-		keysOfType("drain", reflect.TypeFor[rollout.DrainReport]()),
-		keysOfType("scale", reflect.TypeFor[rollout.ChangeReport]()),
-		keysOfType("deploy", reflect.TypeFor[rollout.DeployReport]()),
+		keysOfType("drain", reflect.TypeFor[drain.DrainReport]()),
+		keysOfType("scale", reflect.TypeFor[drain.ChangeReport]()),
+		keysOfType("deploy", reflect.TypeFor[drain.DeployReport]()),
 		keysOfType("autoscale entry", reflect.TypeFor[autoscale.Decision]()),
 		keysOfType("entry", reflect.TypeFor[store.Entry]()),
 	)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/shirou/gopsutil/v4/process"
 
-	"muster/internal/sim"
+	"muster/internal/replica/sim"
 	"muster/internal/testkit"
 )
 

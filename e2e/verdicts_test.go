@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 	"muster/internal/testkit"
 )
 

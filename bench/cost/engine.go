@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"muster/internal/sim"
+	"muster/internal/replica/sim"
 )
 
 const (

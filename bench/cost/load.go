@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/slo"
+	"muster/internal/base/slo"
 )
 
 // Work is one kind of request, sent in a closed loop on several connections.

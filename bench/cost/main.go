@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"muster/bench/rig"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
 )
 
 type settings struct {

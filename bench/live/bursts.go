@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"muster/bench/rig"
-	"muster/internal/load"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/base/slo"
+	"muster/internal/traffic/load"
+	"muster/internal/traffic/workload"
 )
 
 const (

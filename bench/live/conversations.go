@@ -15,9 +15,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/bench/rig"
-	"muster/internal/load"
 	"muster/internal/testkit"
-	"muster/internal/workload"
+	"muster/internal/traffic/load"
+	"muster/internal/traffic/workload"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"muster/bench/rig"
-	"muster/internal/load"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/traffic/load"
 )
 
 var target = slo.Target{TTFT: time.Second, TPOT: 100 * time.Millisecond}

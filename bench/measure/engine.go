@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"muster/internal/engine"
-	"muster/internal/fleet"
+	"muster/internal/replica/engine"
+	"muster/internal/replica/fleet"
 	"muster/internal/testkit"
 )
 

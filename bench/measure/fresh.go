@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/slo"
 	"muster/internal/config"
-	"muster/internal/load"
-	"muster/internal/measure"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/step/measure"
+	"muster/internal/traffic/load"
+	"muster/internal/traffic/workload"
 )
 
 func fresh(ctx context.Context, args []string) error {

@@ -15,10 +15,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"muster/internal/base/slo"
 	"muster/internal/config"
-	"muster/internal/load"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/traffic/load"
+	"muster/internal/traffic/workload"
 )
 
 // guideLLM has both tools send Poisson arrivals at one rate, with prompts from

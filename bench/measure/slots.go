@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/measure/known"
-	"muster/internal/sim"
-	"muster/internal/workload"
+	"muster/internal/replica/sim"
+	"muster/internal/step/measure"
+	"muster/internal/step/measure/known"
+	"muster/internal/traffic/workload"
 )
 
 func slots(ctx context.Context, args []string) error {

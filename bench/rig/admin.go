@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/access"
-	"muster/internal/api"
+	"muster/internal/serve/api"
+	"muster/internal/step/route/keys"
 )
 
 func (r *Router) admin() (*api.Client, error) {
@@ -18,7 +18,7 @@ func (r *Router) admin() (*api.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	secret, err := access.OwnerSecret(r.State)
+	secret, err := keys.OwnerSecret(r.State)
 	return server.Client(secret), err
 }
 

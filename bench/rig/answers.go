@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/sim"
+	"muster/internal/replica/sim"
 	"muster/internal/testkit"
 )
 

@@ -6,7 +6,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"muster/internal/sim"
+	"muster/internal/replica/sim"
 )
 
 func TestATallyTellsEveryEndingApart(t *testing.T) {

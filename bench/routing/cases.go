@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/sim"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/replica/schedule"
+	"muster/internal/replica/sim"
 )
 
 // setUp is one run but for its rate and its router.

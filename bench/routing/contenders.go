@@ -1,8 +1,8 @@
 package main
 
 import (
-	"muster/internal/schedule"
-	"muster/internal/sim"
+	"muster/internal/replica/schedule"
+	"muster/internal/replica/sim"
 )
 
 // contender is one way to route.

@@ -4,8 +4,8 @@ import (
 	"container/list"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/sim"
+	"muster/internal/replica/schedule"
+	"muster/internal/replica/sim"
 )
 
 // peerReplica is what a peer's router knows of one replica.

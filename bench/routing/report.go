@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/sim"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/replica/sim"
 )
 
 // report writes the benchmark's tables, in Markdown.

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/sim"
+	"muster/internal/replica/schedule"
+	"muster/internal/replica/sim"
 )
 
 // sharing is how routers hear of each other.

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/sim"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/replica/sim"
 )
 
 func TestSearchFindsTheEdgeFromEitherSide(t *testing.T) {

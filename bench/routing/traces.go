@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/sim"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/base/slo"
+	"muster/internal/replica/sim"
+	"muster/internal/traffic/workload"
 )
 
 // longestPrompt is the context of the simulated model; longer prompts are left out.

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/measure"
-	"muster/internal/measure/known"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/base/slo"
+	"muster/internal/step/measure"
+	"muster/internal/step/measure/known"
+	"muster/internal/traffic/workload"
 )
 
 // bar is what one case's answers must reach, as shares of the truth.

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"muster/bench/rig"
-	"muster/internal/load"
-	"muster/internal/measure"
-	"muster/internal/plan"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/base/slo"
+	"muster/internal/step/measure"
+	"muster/internal/step/size"
+	"muster/internal/traffic/load"
+	"muster/internal/traffic/workload"
 )
 
 const (
@@ -45,11 +45,11 @@ func (b *bench) live(ctx context.Context, source string, o liveOptions) error {
 		return err
 	}
 	fmt.Println(m.Summary())
-	s, _, err := ask[plan.Sizing](ctx, b, "size", "--demand", path, "--use-replay")
+	s, _, err := ask[size.Sizing](ctx, b, "size", "--demand", path, "--use-replay")
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%s. The fit's error is %s.\n", s.Sum, plan.Percent(s.Replay.Fit.Error))
+	fmt.Printf("%s. The fit's error is %s.\n", s.Sum, size.Percent(s.Replay.Fit.Error))
 	for _, warning := range s.Warnings {
 		fmt.Println("warning:", warning)
 	}
@@ -61,12 +61,12 @@ func (b *bench) live(ctx context.Context, source string, o liveOptions) error {
 	if err != nil {
 		return err
 	}
-	b.Judge(1-met <= m.Target.MissShare(), line, "by replay", s.Base, plan.Percent(met), len(trace.Requests), broken, plan.Percent(s.Replay.Attainment))
+	b.Judge(1-met <= m.Target.MissShare(), line, "by replay", s.Base, size.Percent(met), len(trace.Requests), broken, size.Percent(s.Replay.Attainment))
 	if plain := s.Replay.PlainBase; plain != s.Base {
 		if met, broken, err = b.send(ctx, plain+1, trace, &m); err != nil {
 			return err
 		}
-		fmt.Printf("       "+line+"\n", "by the sum", plain, plan.Percent(met), len(trace.Requests), broken, plan.Percent(s.Replay.PlainAttainment))
+		fmt.Printf("       "+line+"\n", "by the sum", plain, size.Percent(met), len(trace.Requests), broken, size.Percent(s.Replay.PlainAttainment))
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"muster/internal/plan"
+	"muster/internal/step/size"
 )
 
 // A format writes rows as its source does.
@@ -65,7 +65,7 @@ func (b *bench) timeRows(ctx context.Context, f format, rows int) (took time.Dur
 		return 0, 0, err
 	}
 	start := time.Now()
-	s, process, err := ask[plan.Sizing](ctx, b, "size", "--demand", path, "--per-replica", "5/s")
+	s, process, err := ask[size.Sizing](ctx, b, "size", "--demand", path, "--per-replica", "5/s")
 	if err != nil {
 		return 0, 0, err
 	}

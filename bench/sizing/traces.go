@@ -6,7 +6,7 @@ import (
 	"math"
 	"path/filepath"
 
-	"muster/internal/plan"
+	"muster/internal/step/size"
 )
 
 const serveGen = "servegen-m-large-demand.csv"
@@ -30,7 +30,7 @@ var knownPeaks = []struct {
 func (b *bench) traces(ctx context.Context, folder string) error {
 	var peak float64
 	for _, known := range knownPeaks {
-		s, _, err := ask[plan.Sizing](ctx, b, "size", "--demand", filepath.Join(folder, known.file), "--window", known.window, "--per-replica", "1/s")
+		s, _, err := ask[size.Sizing](ctx, b, "size", "--demand", filepath.Join(folder, known.file), "--window", known.window, "--per-replica", "1/s")
 		if err != nil {
 			return err
 		}
@@ -40,16 +40,16 @@ func (b *bench) traces(ctx context.Context, folder string) error {
 	}
 
 	// The last peak is serveGen's, and eight replicas are to carry it.
-	s, _, err := ask[plan.Sizing](ctx, b, "size", "--demand", filepath.Join(folder, serveGen), "--per-replica", fmt.Sprint(peak/8, "/s"),
+	s, _, err := ask[size.Sizing](ctx, b, "size", "--demand", filepath.Join(folder, serveGen), "--per-replica", fmt.Sprint(peak/8, "/s"),
 		"--start-up-time", "5m", "--drain-time", "1m")
 	if err != nil {
 		return err
 	}
 	a := s.Autoscaling
 	fmt.Printf("\nAutoscaling on %s, simulated, against %d replicas:\n", serveGen, s.Replicas)
-	b.Judge(a.Saved >= 0.48, "saves %s of replica-hours (at least 48%%; perfect foresight saves %s)", plan.Percent(a.Saved), plan.Percent(a.ForesightSaved))
-	b.Judge(a.OverCapacity <= 0.002, "over capacity %s of the time (at most 0.2%%)", plan.Percent(a.OverCapacity))
-	b.Judge(a.UsingSpare <= 0.03, "uses the spare %s of the time (at most 3%%)", plan.Percent(a.UsingSpare))
+	b.Judge(a.Saved >= 0.48, "saves %s of replica-hours (at least 48%%; perfect foresight saves %s)", size.Percent(a.Saved), size.Percent(a.ForesightSaved))
+	b.Judge(a.OverCapacity <= 0.002, "over capacity %s of the time (at most 0.2%%)", size.Percent(a.OverCapacity))
+	b.Judge(a.UsingSpare <= 0.03, "uses the spare %s of the time (at most 3%%)", size.Percent(a.UsingSpare))
 	b.Judge(a.StartsPerDay <= 10, "starts %.1f replicas a day (at most 10)", a.StartsPerDay)
 	return nil
 }

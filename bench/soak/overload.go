@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"muster/bench/rig"
-	"muster/internal/load"
-	"muster/internal/schedule"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/base/slo"
+	"muster/internal/replica/schedule"
+	"muster/internal/traffic/load"
+	"muster/internal/traffic/workload"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )

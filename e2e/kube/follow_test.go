@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )

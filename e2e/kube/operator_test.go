@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/access"
-	"muster/internal/api"
-	"muster/internal/pool"
+	"muster/internal/replica/pool"
+	"muster/internal/serve/api"
+	"muster/internal/step/route/keys"
 	"muster/internal/testkit"
 )
 
@@ -28,7 +28,7 @@ func (o *operator) status() api.Status {
 		o.t.Fatal(err)
 	}
 	if server.PID != o.server.PID {
-		secret, err := access.OwnerSecret(o.Dir)
+		secret, err := keys.OwnerSecret(o.Dir)
 		if err != nil {
 			o.t.Fatal(err)
 		}

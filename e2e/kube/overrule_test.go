@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/api"
-	"muster/internal/pool"
+	"muster/internal/replica/pool"
+	"muster/internal/serve/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 	"muster/internal/testkit"
 	"muster/internal/testkit/kubetest"
 )

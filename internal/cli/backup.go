@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/store"
+	"muster/internal/record/store"
 )
 
 func newBackupCommand(app *app) *cobra.Command {

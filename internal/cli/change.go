@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/serve/api"
 )
 
 // following says how a command stays with the change that it began.

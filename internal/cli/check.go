@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
-	"muster/internal/check"
 	"muster/internal/config"
+	"muster/internal/serve/api"
+	"muster/internal/step/drill/check"
 )
 
 func newCheckCommand(app *app) *cobra.Command {

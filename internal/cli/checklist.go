@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/checklist"
 	"muster/internal/config"
-	"muster/internal/procedure"
+	"muster/internal/serve/checklist"
+	"muster/internal/serve/procedure"
 )
 
 func newChecklistCommand(app *app) *cobra.Command {

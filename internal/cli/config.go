@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/serve/api"
 )
 
 func newConfigCommand(app *app) *cobra.Command {

@@ -6,10 +6,10 @@ import (
 	"os"
 	"strings"
 
-	"muster/internal/access"
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/step/route/keys"
 )
 
 // client reaches the server that --admin names, or else the one running on the
@@ -28,7 +28,7 @@ func (a *app) client() (*api.Client, error) {
 		}
 	}
 	if err == nil && token == "" {
-		token, err = access.OwnerSecret(a.dir)
+		token, err = keys.OwnerSecret(a.dir)
 	}
 	if err != nil {
 		return nil, err

@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/rollout"
+	"muster/internal/serve/api"
+	"muster/internal/step/drain"
 )
 
 // rolling is the flags that deploy and rollback share.
 type rolling struct {
-	options rollout.DeployOptions
+	options drain.DeployOptions
 	dryRun  bool
 	how     following
 }
@@ -24,7 +24,7 @@ func rollingFlags(cmd *cobra.Command) *rolling {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Var(&r.options.Timeout, "timeout", "`time` that each new replica has to become serving (default: the pool's start timeout, 15m)")
-	flags.Var(&r.options.Canary, "canary", fmt.Sprintf("`time` in which the first new replica is judged (default %s)", rollout.DefaultCanary))
+	flags.Var(&r.options.Canary, "canary", fmt.Sprintf("`time` in which the first new replica is judged (default %s)", drain.DefaultCanary))
 	flags.BoolVar(&r.options.SkipCanary, "skip-canary", false, "replace the replicas without comparing the first")
 	flags.BoolVar(&r.options.Force, "force", false, "accept a slower version; one that fails is still undone")
 	flags.BoolVar(&r.options.AllowBelowBase, "allow-below-base", false, "with no GPU free, let the pool drop under its sized base, or to zero")
@@ -99,6 +99,6 @@ func (a *app) roll(ctx context.Context, action api.Action, r *rolling) error {
 	})
 }
 
-func describeVersion(v rollout.Version) string {
+func describeVersion(v drain.Version) string {
 	return config.OneLine(fmt.Sprintf("%s %s (%s)", v.Image, config.QuoteCommand(v.Command), v.ID))
 }

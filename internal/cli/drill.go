@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/drill"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/step/drill"
 )
 
 func newDrillCommand(app *app) *cobra.Command {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"muster/internal/config"
-	"muster/internal/drill"
+	"muster/internal/step/drill"
 )
 
 // shownProblems bounds the requests listed under a scenario; --json has more.

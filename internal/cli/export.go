@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/pages"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/pages"
 )
 
 func newExportCommand(app *app) *cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 )
 
 func newForgetCommand(app *app) *cobra.Command {

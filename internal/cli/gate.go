@@ -4,8 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/fleet"
-	"muster/internal/gate"
+	"muster/internal/replica/fleet"
+	"muster/internal/step/drain/gate"
 )
 
 func newGateCommand(app *app) *cobra.Command {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/access"
 	"muster/internal/config"
+	"muster/internal/step/route/keys"
 )
 
 func newLinkCommand(app *app) *cobra.Command {
@@ -25,7 +25,7 @@ func newLinkCommand(app *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			app.progress("This link works once, within %s.", config.Seconds(access.LinkLife))
+			app.progress("This link works once, within %s.", config.Seconds(keys.LinkLife))
 			return app.print(struct {
 				URL string `json:"url"`
 			}{link}, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(link)) })

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/fleet"
+	"muster/internal/replica/fleet"
 )
 
 func newLogsCommand(app *app) *cobra.Command {

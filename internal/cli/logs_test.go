@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/access"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/step/route/keys"
 )
 
 func plantLog(t *testing.T, dir, pool string) {
@@ -36,7 +36,7 @@ func TestLogsAreMaskedWithOrWithoutAServer(t *testing.T) {
 func TestFollowingALogEndsWithItsToken(t *testing.T) {
 	s := startScriptedServer(t, nil)
 	plantLog(t, s.dir, "chat")
-	s.useToken(access.Operate, "")
+	s.useToken(keys.Operate, "")
 	out := &cancelAtWrite{writes: 1, cancel: func() {
 		if _, err := s.guard.RevokeToken(t.Context(), store.Muster, "", "operate-token"); err != nil {
 			t.Error(err)

@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/fleet"
-	"muster/internal/measure"
+	"muster/internal/replica/fleet"
+	"muster/internal/serve/api"
+	"muster/internal/step/measure"
 )
 
 func newMeasureCommand(app *app) *cobra.Command {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/step/measure"
 )
 
 func newCompareCommand(app *app) *cobra.Command {

@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"muster/internal/base/slo"
 	"muster/internal/config"
-	"muster/internal/fleet"
-	"muster/internal/measure"
-	"muster/internal/slo"
-	"muster/internal/workload"
+	"muster/internal/replica/fleet"
+	"muster/internal/step/measure"
+	"muster/internal/traffic/workload"
 )
 
 // measureFlags are the flags that `measure` shares with `up`.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/base/slo"
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/slo"
+	"muster/internal/step/measure"
 )
 
 const (

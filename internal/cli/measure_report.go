@@ -5,9 +5,9 @@ import (
 	"io"
 	"time"
 
+	"muster/internal/base/slo"
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/slo"
+	"muster/internal/step/measure"
 )
 
 // showMeasurement writes the whole report: the plot, the curve and the findings.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"muster/internal/base/slo"
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/sim"
-	"muster/internal/slo"
+	"muster/internal/replica/sim"
+	"muster/internal/step/measure"
 )
 
 func runMeasure(t *testing.T, dir string, args ...string) (code int, stdout, stderr string) {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
 )
 
 func newNoteCommand(app *app) *cobra.Command {

@@ -9,13 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/access"
-	"muster/internal/admin"
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/pool"
-	"muster/internal/rollout"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/replica/pool"
+	"muster/internal/serve/admin"
+	"muster/internal/serve/api"
+	"muster/internal/step/drain"
+	"muster/internal/step/route/keys"
 )
 
 const twoPools = `
@@ -29,7 +29,7 @@ pools:
 type scriptedServer struct {
 	t        *testing.T
 	dir, url string
-	guard    *access.Guard
+	guard    *keys.Guard
 	settings *config.Config
 	// asked receives each request that reaches the Control, and script then answers it.
 	asked  chan api.ChangeRequest
@@ -51,7 +51,7 @@ func startScriptedServer(t *testing.T, script admin.ChangeFunc) *scriptedServer 
 	must(err)
 	s.settings, err = new(config.Flags).Resolve(config.Inputs{Dir: s.dir})
 	must(err)
-	s.guard, err = access.Open(t.Context(), access.Options{Store: thread, Dir: s.dir})
+	s.guard, err = keys.Open(t.Context(), keys.Options{Store: thread, Dir: s.dir})
 	must(err)
 	changes := &admin.Changes{}
 	port := httptest.NewServer(admin.New(admin.Options{Store: thread, Guard: s.guard, Control: s, Changes: changes, Dir: s.dir}))
@@ -67,7 +67,7 @@ func (s *scriptedServer) Config() *config.Config { return s.settings }
 func (s *scriptedServer) Status() api.Status {
 	status := api.Status{ListenURL: "http://127.0.0.1:2"}
 	status.Add(api.PoolFacts{
-		Settings: &s.settings.Pools[0], Rollout: rollout.Status{Desired: 2}, Warnings: []string{"the measurement is stale"},
+		Settings: &s.settings.Pools[0], Rollout: drain.Status{Desired: 2}, Warnings: []string{"the measurement is stale"},
 		Pool: pool.Status{Serving: 1, InFlight: 3, Replicas: []pool.ReplicaStatus{
 			{Name: "r1", Pool: "chat", URL: "http://127.0.0.1:3", State: pool.Serving, InFlight: 3, PID: 41},
 			{Name: "r2", Pool: "chat", URL: "http://127.0.0.1:4", State: pool.Unhealthy, Reason: "bad\x1b[2J key\nplanted-secret"},
@@ -80,23 +80,23 @@ func (s *scriptedServer) Status() api.Status {
 	return status
 }
 
-func (s *scriptedServer) Plan(context.Context, api.ChangeRequest) (rollout.Plan, error) {
-	return rollout.Plan{Replicas: 2, Lowest: 1, Steps: []string{"drain r1"}}, nil
+func (s *scriptedServer) Plan(context.Context, api.ChangeRequest) (drain.Plan, error) {
+	return drain.Plan{Replicas: 2, Lowest: 1, Steps: []string{"drain r1"}}, nil
 }
 
-func (s *scriptedServer) Change(ctx context.Context, by rollout.By, req api.ChangeRequest) (api.Outcome, error) {
+func (s *scriptedServer) Change(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error) {
 	s.asked <- req
 	if s.script != nil {
 		return s.script(ctx, by, req)
 	}
 	by.Progress("working for " + by.Actor.String())
-	return api.OutcomeOf(rollout.Outcome{Summary: "Did " + req.String() + "."}), nil
+	return api.OutcomeOf(drain.Outcome{Summary: "Did " + req.String() + "."}), nil
 }
 
 // useToken makes later commands act with a new token.
-func (s *scriptedServer) useToken(scope access.Scope, pool string) {
+func (s *scriptedServer) useToken(scope keys.Scope, pool string) {
 	s.t.Helper()
-	issued, err := s.guard.CreateToken(s.t.Context(), store.Muster, "", access.Grant{Name: string(scope) + pool + "-token", Scopes: []access.Scope{scope}, Pool: pool})
+	issued, err := s.guard.CreateToken(s.t.Context(), store.Muster, "", keys.Grant{Name: string(scope) + pool + "-token", Scopes: []keys.Scope{scope}, Pool: pool})
 	if err != nil {
 		s.t.Fatal(err)
 	}

@@ -12,10 +12,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
 
-	"muster/internal/access"
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/rollout"
+	"muster/internal/serve/api"
+	"muster/internal/step/drain"
+	"muster/internal/step/route/keys"
 )
 
 func TestBadUsageExitsWithTwoAndTheFix(t *testing.T) {
@@ -107,13 +107,13 @@ func TestCommandsAskForTheirChange(t *testing.T) {
 	s := startScriptedServer(t, nil)
 	const minute = config.Seconds(time.Minute)
 	for line, want := range map[string]api.ChangeRequest{
-		"drain r1 --timeout 1m":                    {Action: api.Drain, Pool: "chat", Replica: "r1", Drain: rollout.DrainOptions{Timeout: minute}},
+		"drain r1 --timeout 1m":                    {Action: api.Drain, Pool: "chat", Replica: "r1", Drain: drain.DrainOptions{Timeout: minute}},
 		"resume http://127.0.0.1:1/v1/ --why back": {Action: api.Resume, Pool: "embed", Replica: "http://127.0.0.1:1", Why: "back"},
 		"add 127.0.0.1:5 --pool chat":              {Action: api.Add, Pool: "chat", Replica: "http://127.0.0.1:5"},
 		"scale 0 --pool chat":                      {Action: api.Scale, Pool: "chat", Count: new(0)},
 		"reload --why edit":                        {Action: api.Reload, Why: "edit"},
 		"deploy --pool chat --force --timeout 1m -- engine --json {port}": {Action: api.Deploy, Pool: "chat",
-			Deploy: rollout.DeployOptions{Command: []string{"engine", "--json", "{port}"}, Force: true, Timeout: minute}},
+			Deploy: drain.DeployOptions{Command: []string{"engine", "--json", "{port}"}, Force: true, Timeout: minute}},
 	} {
 		want.As = "ana"
 		if run := s.run(line).want(0, "working for ana (declared) as owner"); run.stdout != "Did "+want.String()+".\n" {
@@ -132,11 +132,11 @@ func TestCommandsAskForTheirChange(t *testing.T) {
 }
 
 func TestFailedChangeStillPrintsItsReport(t *testing.T) {
-	s := startScriptedServer(t, func(_ context.Context, _ rollout.By, req api.ChangeRequest) (api.Outcome, error) {
+	s := startScriptedServer(t, func(_ context.Context, _ drain.By, req api.ChangeRequest) (api.Outcome, error) {
 		if req.Action == api.Drain {
 			return api.Outcome{}, config.Invalid("no such replica")
 		}
-		return api.OutcomeOf(rollout.DeployReport{Outcome: rollout.Outcome{Summary: "Undone."}, Result: rollout.RolledBack}), errors.New("too slow")
+		return api.OutcomeOf(drain.DeployReport{Outcome: drain.Outcome{Summary: "Undone."}, Result: drain.RolledBack}), errors.New("too slow")
 	})
 	if out := s.run("rollback --pool chat --json").want(exitFailed, "too slow").stdout; !gjson.Valid(out) || gjson.Get(out, "result").Str != "rolled-back" {
 		t.Errorf("printed %s", out)
@@ -148,7 +148,7 @@ func TestFailedChangeStillPrintsItsReport(t *testing.T) {
 func TestDeployOutlivesItsCommandUntilAborted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	s := startScriptedServer(t, func(ctx context.Context, _ rollout.By, _ api.ChangeRequest) (api.Outcome, error) {
+	s := startScriptedServer(t, func(ctx context.Context, _ drain.By, _ api.ChangeRequest) (api.Outcome, error) {
 		interrupt()
 		<-ctx.Done()
 		return api.Outcome{Summary: "Rolled back."}, context.Cause(ctx)
@@ -169,12 +169,12 @@ func TestTokensDoOnlyWhatTheirScopeAndPoolAllow(t *testing.T) {
 	remote := "--admin " + s.url + " "
 	run := func(line string) commandRun { return runLine(t.Context(), t, t.TempDir(), remote+line) }
 
-	s.useToken(access.Read, "")
+	s.useToken(keys.Read, "")
 	run("status").want(0, "Pool embed")
 	run("drain r1").want(exitFailed, "needs the scope operate")
 	run("logs r1").want(exitFailed, "needs the scope operate")
 
-	s.useToken(access.Operate, "chat")
+	s.useToken(keys.Operate, "chat")
 	for _, line := range []string{"scale 2", "drain r1", "rollback", "deploy --restart"} {
 		run(line).want(0, "as operatechat-token")
 	}
@@ -196,6 +196,6 @@ func TestTokensDoOnlyWhatTheirScopeAndPoolAllow(t *testing.T) {
 		}
 	}
 
-	s.useToken(access.Admin, "chat")
+	s.useToken(keys.Admin, "chat")
 	run("reload --why x").want(exitFailed, "concerns every pool")
 }

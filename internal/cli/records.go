@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/pages"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/serve/pages"
 )
 
 // records is the thread and the tokens, reached through the server where one

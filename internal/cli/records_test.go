@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/access"
 	"muster/internal/config"
-	"muster/internal/pages"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/pages"
+	"muster/internal/step/route/keys"
 )
 
 func resultOf[T any](r commandRun) (result T) {
@@ -40,12 +40,12 @@ func TestThreadCommandsInEveryPlace(t *testing.T) {
 	t.Run("beside the server", func(t *testing.T) { keepRecords(t, store.Owner, startScriptedServer(t, nil).run) })
 	t.Run("from elsewhere", func(t *testing.T) {
 		s, elsewhere := startScriptedServer(t, nil), filepath.Join(t.TempDir(), "never-made")
-		s.useToken(access.Admin, "")
+		s.useToken(keys.Admin, "")
 		keepRecords(t, "admin-token", func(line string) commandRun { return runLine(t.Context(), t, elsewhere, "--admin "+s.url+" "+line) })
 		if fileExists(elsewhere) {
 			t.Error("a command through --admin made a state folder")
 		}
-		s.useToken(access.Read, "chat")
+		s.useToken(keys.Read, "chat")
 		runLine(t.Context(), t, elsewhere, "--admin "+s.url+" verify").want(1, "only for pool chat")
 	})
 }
@@ -98,18 +98,18 @@ func keepRecords(t *testing.T, credential string, run func(string) commandRun) {
 
 func TestATokenCountsAtOnceOnARunningServer(t *testing.T) {
 	s := startScriptedServer(t, nil) // its guard never refreshes by itself
-	issued := resultOf[access.Issued](s.run("token create app --scope infer --pool chat --json"))
+	issued := resultOf[keys.Issued](s.run("token create app --scope infer --pool chat --json"))
 	if caller, err := s.guard.Caller(issued.Secret); err != nil || caller.Name != "app" {
 		t.Errorf("the new key gives %+v, %v", caller, err)
 	}
 	s.run("token revoke app").want(0)
-	if _, err := s.guard.Caller(issued.Secret); !errors.Is(err, access.ErrUnauthorized) {
+	if _, err := s.guard.Caller(issued.Secret); !errors.Is(err, keys.ErrUnauthorized) {
 		t.Errorf("the revoked key gives %v", err)
 	}
 	s.run("token create x --scope read --pool chta").want(2, "chat")
 	s.run("store move "+t.TempDir()).want(1, "stop it first")
 
-	s.useToken(access.Read, "")
+	s.useToken(keys.Read, "")
 	_, code, _ := strings.Cut(strings.TrimSpace(s.run("link").want(0, s.url+"/thread?").stdout), "=")
 	if v, err := s.guard.Redeem(code); err != nil || v.Name != "read-token" || v.Declared != "ana" {
 		t.Errorf("the link signs in as %+v, %v", v, err)

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/serve/api"
 )
 
 // replicaCommand completes cmd as one that does action to the replica in its argument.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/store"
+	"muster/internal/record/store"
 )
 
 func newRestoreCommand(app *app) *cobra.Command {

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/config"
-	"muster/internal/rollout"
-	"muster/internal/server"
+	"muster/internal/serve"
+	"muster/internal/step/drain"
 )
 
 func newServeCommand(app *app) *cobra.Command {
@@ -39,7 +39,7 @@ reloads muster.yaml.`,
 	return cmd
 }
 
-func (a *app) serve(ctx context.Context, s *server.Server) error {
+func (a *app) serve(ctx context.Context, s *serve.Server) error {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (a *app) serve(ctx context.Context, s *server.Server) error {
 }
 
 // withServer opens a server for use, and closes it in order however use ends.
-func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, error), use func(context.Context, *server.Server) error) error {
+func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, error), use func(context.Context, *serve.Server) error) error {
 	cfg, err := resolve()
 	if err != nil {
 		return err
@@ -75,9 +75,9 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	s, err := server.Open(ctx, server.Options{
+	s, err := serve.Open(ctx, serve.Options{
 		Config: cfg, Reload: resolve, Version: readBuild().Version,
-		By:   rollout.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
+		By:   drain.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
 		Warn: func(line string) { a.warn("%s", line) },
 	})
 	if err != nil {
@@ -103,7 +103,7 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 
 // invite shows how to try the pool, and where its thread is. Only a terminal
 // gets a link that signs in: whoever could read it in a log would be the owner.
-func (a *app) invite(s *server.Server) {
+func (a *app) invite(s *serve.Server) {
 	w := a.narration()
 	fmt.Fprintf(w, "\nTry it:\n  %s\n\n", config.Printable(s.CurlLine()))
 	if isTerminal(w) {

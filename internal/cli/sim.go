@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"muster/internal/config"
-	"muster/internal/sim"
+	"muster/internal/replica/sim"
 )
 
 func newSimCommand(app *app) *cobra.Command {

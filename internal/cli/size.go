@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/measure"
-	"muster/internal/plan"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/step/measure"
+	"muster/internal/step/size"
 )
 
 func newSizeCommand(app *app) *cobra.Command {
@@ -54,7 +54,7 @@ day of demand or more, it says whether autoscaling would pay.`,
 		if err := app.preferOwnMeasurement(cmd.Context(), thread, runs, options); err != nil {
 			return err
 		}
-		sizing, err := plan.Size(cmd.Context(), thread, *options)
+		sizing, err := size.Size(cmd.Context(), thread, *options)
 		if err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (a *app) subject(ctx context.Context, pool *config.Pool) (runs measure.Runn
 }
 
 // preferOwnMeasurement keeps a trial of something else from sizing the pool unasked.
-func (a *app) preferOwnMeasurement(ctx context.Context, thread *store.Store, runs measure.Running, o *plan.Options) error {
+func (a *app) preferOwnMeasurement(ctx context.Context, thread *store.Store, runs measure.Running, o *size.Options) error {
 	if o.MeasurementEntry != 0 || (o.PerReplica > 0 || o.Concurrency > 0) && !o.UseReplay {
 		return nil
 	}
@@ -115,8 +115,8 @@ func (a *app) preferOwnMeasurement(ctx context.Context, thread *store.Store, run
 
 // sizeFlags adds the flags that `size` and `up` share. Call signSizing once
 // they are parsed.
-func sizeFlags(cmd *cobra.Command) *plan.Options {
-	o, flags := &plan.Options{}, cmd.Flags()
+func sizeFlags(cmd *cobra.Command) *size.Options {
+	o, flags := &size.Options{}, cmd.Flags()
 	flags.Var(optionalRate{&o.Peak}, "peak", "peak `rate` to size for, such as 120/min")
 	flags.StringVar(&o.DemandFile, "demand", "", "`file` of request times or rates: a trace, an access log, CSV, or a Prometheus reply")
 	flags.Var(positiveTime{&o.History}, "history", "size from muster's own record of the last `time`, such as 7d")
@@ -139,7 +139,7 @@ func sizeFlags(cmd *cobra.Command) *plan.Options {
 }
 
 // signSizing fills in which pool is sized, by whom and why.
-func (a *app) signSizing(o *plan.Options) {
+func (a *app) signSizing(o *size.Options) {
 	o.Pool, o.Actor, o.Why = a.poolName(), a.actor(), a.why
 	o.Progress = func(text string) { a.progress("%s", text) }
 }

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"muster/internal/workload"
+	"muster/internal/traffic/workload"
 )
 
 // readFlags adds the flags that settle what a trace or demand file leaves open.

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"muster/internal/config"
-	"muster/internal/plan"
+	"muster/internal/step/size"
 )
 
 // writeSizing is the report of `size`, and of that step of `up`. Follow it with warnOfSizing.
-func (a *app) writeSizing(w io.Writer, s *plan.Sizing) {
+func (a *app) writeSizing(w io.Writer, s *size.Sizing) {
 	if s.Demand != nil {
 		a.writeDemand(w, s.Demand, s.PerReplica)
 	}
@@ -34,13 +34,13 @@ func (a *app) writeSizing(w io.Writer, s *plan.Sizing) {
 	}
 }
 
-func (a *app) warnOfSizing(s *plan.Sizing) {
+func (a *app) warnOfSizing(s *size.Sizing) {
 	for _, warning := range s.Warnings {
 		a.warn("%s", warning)
 	}
 }
 
-func (a *app) writeDemand(w io.Writer, d *plan.Demand, perReplica config.Rate) {
+func (a *app) writeDemand(w io.Writer, d *size.Demand, perReplica config.Rate) {
 	rows := config.Count(d.Rows, "request")
 	if d.Series {
 		rows = fmt.Sprintf("%s of %s", config.Count(d.Rows, "step"), d.Step)
@@ -71,14 +71,14 @@ func (a *app) writeDemand(w io.Writer, d *plan.Demand, perReplica config.Rate) {
 	fmt.Fprintln(w)
 }
 
-func writeHeadroom(w io.Writer, s *plan.Sizing) {
+func writeHeadroom(w io.Writer, s *size.Sizing) {
 	if s.Zones > 1 {
 		largest := (s.Replicas + s.Zones - 1) / s.Zones
 		fmt.Fprintf(w, "Put at most %d in each of %d zones: losing one leaves %d, and the peak needs %d.\n", largest, s.Zones, s.Replicas-largest, s.Base)
 	}
 	if s.Availability > 0 {
 		fmt.Fprintf(w, "With each up %s of the time, independently, at least %d of %d are up %s of the time.\n",
-			plan.Percent(s.Availability), s.Base, s.Replicas, plan.Percent(s.ChanceOfEnough))
+			size.Percent(s.Availability), s.Base, s.Replicas, size.Percent(s.ChanceOfEnough))
 	}
 	if s.ChanceOfWaiting != nil && *s.ChanceOfWaiting >= 0.01 {
 		fmt.Fprintf(w, "At the peak with no spare left, about %.0f%% of requests wait in the router (an estimate, by Erlang C).\n", 100**s.ChanceOfWaiting)
@@ -88,32 +88,32 @@ func writeHeadroom(w io.Writer, s *plan.Sizing) {
 	}
 }
 
-func writeReplay(w io.Writer, r *plan.Replay) {
+func writeReplay(w io.Writer, r *size.Replay) {
 	fmt.Fprintf(w, "\nReplay (simulated) of %s over %s, with no spare:\n", config.Count(r.Requests, "request"), r.Duration)
-	fmt.Fprintf(w, "  with the sum's %d, %s meet the target\n", r.PlainBase, plan.Percent(r.PlainAttainment))
+	fmt.Fprintf(w, "  with the sum's %d, %s meet the target\n", r.PlainBase, size.Percent(r.PlainAttainment))
 	if r.Base == 0 {
 		fmt.Fprintf(w, "  no count up to %d holds it\n", r.MostTried)
 	} else {
-		fmt.Fprintf(w, "  the smallest count that holds it is %d, with %s\n", r.Base, plan.Percent(r.Attainment))
+		fmt.Fprintf(w, "  the smallest count that holds it is %d, with %s\n", r.Base, size.Percent(r.Attainment))
 	}
 	matched := "to match the measured rate"
 	if !r.Fit.Anchored {
 		matched = "and still do not match the measured rate"
 	}
-	fmt.Fprintf(w, "  the fit's error is %s of median latency; steps then take %.2f times as long, %s\n", plan.Percent(r.Fit.Error), r.Fit.Slowdown, matched)
+	fmt.Fprintf(w, "  the fit's error is %s of median latency; steps then take %.2f times as long, %s\n", size.Percent(r.Fit.Error), r.Fit.Slowdown, matched)
 }
 
-func (a *app) writeAutoscaling(w io.Writer, s *plan.Sizing) {
+func (a *app) writeAutoscaling(w io.Writer, s *size.Sizing) {
 	v := s.Autoscaling
 	fmt.Fprintf(w, "\nWould autoscaling pay? %s: %s.\n", a.colors.bold(string(v.Verdict)), v.Reason)
-	if v.Verdict == plan.TooLittle {
+	if v.Verdict == size.TooLittle {
 		return
 	}
 	startUp := v.StartUp.String()
 	if v.StartUpAssumed {
 		startUp += " (assumed; see --start-up-time)"
 	}
-	saved := fmt.Sprintf("%s (%.0f hours; perfect foresight saves %s)", plan.Percent(v.Saved), v.ReplicaHoursSaved, plan.Percent(v.ForesightSaved))
+	saved := fmt.Sprintf("%s (%.0f hours; perfect foresight saves %s)", size.Percent(v.Saved), v.ReplicaHoursSaved, size.Percent(v.ForesightSaved))
 	if s.Cost > 0 {
 		saved += fmt.Sprintf(", or %.2f a month", v.MonthlySaving)
 	}
@@ -122,11 +122,11 @@ func (a *app) writeAutoscaling(w io.Writer, s *plan.Sizing) {
 		{"", "variable band", fmt.Sprintf("%d more, up to %s", v.VariableReplicas, s.Peak.InUnitOf(s.PerReplica))},
 		{"", "simulated with", fmt.Sprintf("a start-up of %s and a drain of %s", startUp, v.Drain)},
 		{"", "replica-hours saved", saved},
-		{"", "over capacity", plan.Percent(v.OverCapacity) + " of the time"},
-		{"", "using the spare", plan.Percent(v.UsingSpare) + " of the time"},
+		{"", "over capacity", size.Percent(v.OverCapacity) + " of the time"},
+		{"", "using the spare", size.Percent(v.UsingSpare) + " of the time"},
 		{"", "starts a day", fmt.Sprintf("%.1f", v.StartsPerDay)},
 	})
-	if v.Verdict == plan.Yes {
+	if v.Verdict == size.Yes {
 		fmt.Fprintf(w, "To turn it on: muster serve --autoscale 1:%d --spare %d\n", s.Replicas, s.Spare)
 	}
 }

@@ -5,11 +5,11 @@ import (
 	"io"
 	"strconv"
 
-	"muster/internal/cluster"
+	"muster/internal/record/lead"
 )
 
 // writeRouters says nothing of a router that is on its own.
-func (a *app) writeRouters(w io.Writer, routers []cluster.Status) {
+func (a *app) writeRouters(w io.Writer, routers []lead.Status) {
 	if len(routers) < 2 {
 		return
 	}

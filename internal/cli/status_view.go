@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/telemetry"
+	"muster/internal/record/telemetry"
+	"muster/internal/serve/api"
 )
 
 func (a *app) writeStatus(w io.Writer, status api.Status) {

@@ -3,8 +3,8 @@ package cli
 import (
 	"testing"
 
-	"muster/internal/api"
-	"muster/internal/wire"
+	"muster/internal/serve/api"
+	"muster/internal/traffic/wire"
 )
 
 func TestStatusSaysOfEachProtocolWhetherItIsContinued(t *testing.T) {

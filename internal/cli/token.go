@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/access"
-	"muster/internal/api"
 	"muster/internal/config"
-	"muster/internal/store"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/step/route/keys"
 )
 
 func newTokenCommand(app *app) *cobra.Command {
@@ -23,7 +23,7 @@ func newTokenCommand(app *app) *cobra.Command {
 }
 
 func newTokenCreateCommand(app *app) *cobra.Command {
-	var grant access.Grant
+	var grant keys.Grant
 	var scopes []string
 	cmd := &cobra.Command{
 		Use:   "create NAME --scope SCOPE",
@@ -44,22 +44,22 @@ func newTokenCreateCommand(app *app) *cobra.Command {
 			}
 			grant.Name, grant.Pool = args[0], app.pool
 			for _, scope := range scopes {
-				grant.Scopes = append(grant.Scopes, access.Scope(strings.ToLower(strings.TrimSpace(scope))))
+				grant.Scopes = append(grant.Scopes, keys.Scope(strings.ToLower(strings.TrimSpace(scope))))
 			}
 			return app.withRecords(cmd.Context(), func(r records) error {
 				issued, err := r.CreateToken(cmd.Context(), api.TokenRequest{By: app.by(), Grant: grant})
 				if err != nil {
 					return err
 				}
-				app.progress("Created %s, with the scope %s. Keep the token now: it cannot be shown again.", issued.Name, access.JoinScopes(issued.Scopes))
-				if slices.Contains(issued.Scopes, access.Infer) {
+				app.progress("Created %s, with the scope %s. Keep the token now: it cannot be shown again.", issued.Name, keys.JoinScopes(issued.Scopes))
+				if slices.Contains(issued.Scopes, keys.Infer) {
 					app.progress("Inference now needs a key, unless the server runs with --allow-anonymous.")
 				}
 				return app.print(issued, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(issued.Secret)) })
 			})
 		},
 	}
-	cmd.Flags().StringSliceVar(&scopes, "scope", nil, "what it may do: `scopes` among "+access.JoinScopes(access.Scopes()))
+	cmd.Flags().StringSliceVar(&scopes, "scope", nil, "what it may do: `scopes` among "+keys.JoinScopes(keys.Scopes()))
 	cmd.Flags().Var(&grant.ExpiresIn, "expires", "`time` after which it stops working, such as 12h or 30d")
 	cmd.Flags().IntVar(&grant.Priority, "priority", 0, "`number` that orders waiting requests, the higher first")
 	cmd.Flags().IntVar(&grant.Concurrency, "concurrency", 0, "largest `number` of its requests at once")
@@ -80,8 +80,8 @@ func newTokenListCommand(app *app) *cobra.Command {
 				}
 				var rows [][]string
 				for _, t := range tokens {
-					limits := cmp.Or(strings.Join(access.Limits(t), ", "), "-")
-					rows = append(rows, []string{t.Name, access.JoinScopes(t.Scopes), cmp.Or(t.Pool, "all"), limits, t.Created.Local().Format(time.DateOnly), tokenState(t)})
+					limits := cmp.Or(strings.Join(keys.Limits(t), ", "), "-")
+					rows = append(rows, []string{t.Name, keys.JoinScopes(t.Scopes), cmp.Or(t.Pool, "all"), limits, t.Created.Local().Format(time.DateOnly), tokenState(t)})
 				}
 				return app.print(api.TokenList{Tokens: append([]store.Token{}, tokens...)}, func(w io.Writer) {
 					app.table(w, []string{"NAME", "SCOPES", "POOL", "LIMITS", "CREATED", "STATE"}, rows)

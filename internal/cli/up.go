@@ -9,16 +9,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
-	"muster/internal/check"
 	"muster/internal/config"
-	"muster/internal/drill"
-	"muster/internal/fleet"
-	"muster/internal/measure"
-	"muster/internal/plan"
-	"muster/internal/procedure"
-	"muster/internal/rollout"
-	"muster/internal/server"
+	"muster/internal/replica/fleet"
+	"muster/internal/serve"
+	"muster/internal/serve/api"
+	"muster/internal/serve/procedure"
+	"muster/internal/step/drain"
+	"muster/internal/step/drill"
+	"muster/internal/step/drill/check"
+	"muster/internal/step/measure"
+	"muster/internal/step/size"
 )
 
 func newUpCommand(app *app) *cobra.Command {
@@ -41,7 +41,7 @@ type upFlags struct {
 	once    bool
 	url     string
 	measure *measureFlags
-	size    *plan.Options
+	size    *size.Options
 	resolve func(command []string) (*config.Config, error)
 }
 
@@ -66,7 +66,7 @@ func (a *app) up(cmd *cobra.Command, flags *upFlags, command []string) error {
 	if err != nil {
 		return err
 	}
-	return a.withServer(cmd.Context(), resolve, func(ctx context.Context, s *server.Server) error {
+	return a.withServer(cmd.Context(), resolve, func(ctx context.Context, s *serve.Server) error {
 		audience := &upAudience{app: a, flags: flags.measure, w: a.narration()}
 		result, err := procedure.Run(ctx, s, job, audience)
 		if result.Measurement != nil {
@@ -116,7 +116,7 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 	}
 	job = procedure.Job{
 		Pool: pool.Name, Original: cfg.Original, CountChosen: pool.Given("replicas") || pool.Given("gpus"),
-		By: rollout.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
+		By: drain.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
 	}
 	job.Measure, err = flags.measure.job(a, url, pool.Command)
 	flags.size.Policy = pool.Policy
@@ -154,7 +154,7 @@ func (u *upAudience) Measured(report *measure.Report) {
 	}
 }
 
-func (u *upAudience) Sized(sizing *plan.Sizing) {
+func (u *upAudience) Sized(sizing *size.Sizing) {
 	u.writeSizing(u.w, sizing)
 	u.warnOfSizing(sizing)
 }

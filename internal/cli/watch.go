@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/api"
 	"muster/internal/config"
+	"muster/internal/serve/api"
 )
 
 func newWatchCommand(app *app) *cobra.Command {

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/api"
+	"muster/internal/serve/api"
 )
 
 func TestWatchShowsTheDeployAndNotAChangeThatItTurnedAway(t *testing.T) {

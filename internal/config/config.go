@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/replica/schedule"
 )
 
 // Config is everything that one server runs with. settings.go gives each

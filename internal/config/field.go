@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/schedule"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/replica/schedule"
 )
 
 // shape is how a setting's value is written.

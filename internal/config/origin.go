@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"muster/internal/slo"
+	"muster/internal/base/slo"
 )
 
 // Source is the kind of place that a value came from.

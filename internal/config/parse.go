@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/wire"
+	"muster/internal/traffic/wire"
 )
 
 // MaxReplicas bounds one pool, so that a slip of the finger cannot start a

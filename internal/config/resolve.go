@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/slo"
+	"muster/internal/base/slo"
 )
 
 const storeVariable = "MUSTER_STORE"

@@ -11,8 +11,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
-	"muster/internal/schedule"
-	"muster/internal/slo"
+	"muster/internal/base/slo"
+	"muster/internal/replica/schedule"
 )
 
 func TestFlagBeatsFileBeatsArtifactBeatsDefault(t *testing.T) {

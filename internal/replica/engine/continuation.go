@@ -1,0 +1,261 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"unicode"
+
+	"muster/internal/traffic/wire"
+)
+
+const (
+	// referenceTokens is the length of the answer that is cut, and sampleTokens
+	// how much of each continuation is compared with it.
+	referenceTokens = 12
+	sampleTokens    = 4
+	maxCuts         = 5
+	// openAIDefaultLimit is the length of a completion that names none.
+	openAIDefaultLimit = 16
+)
+
+// An unproved error says why continuation cannot be trusted. Any other error
+// means that the probe could not be run, and is worth another try.
+type unproved string
+
+func (u unproved) Error() string { return string(u) }
+
+// ProbeContinuation finds out whether the engine carries on a half-finished
+// answer, and how it must be asked to. It cuts a short greedy answer at a few
+// points, continues each as the router would, and compares. That costs about 70
+// generated tokens. An engine that cannot continue is a result, not an error.
+func (c *Client) ProbeContinuation(ctx context.Context) (wire.Continuation, error) {
+	id, err := c.identified(ctx)
+	if err != nil {
+		return wire.Continuation{}, err
+	}
+	if c.EmbeddingsOnly() {
+		return wire.Continuation{Reason: "the model generates no text"}, nil
+	}
+	quirks := id.Kind.driver().continuation
+	proof := wire.Continuation{OnlyMaxTokens: quirks.onlyMaxTokens}
+	if quirks.ownTemplates != nil && quirks.ownTemplates(id) {
+		proof.Model = id.Model
+	}
+	chat := &prober{ctx: ctx, client: c, id: id, path: "/v1/chat/completions", protocol: wire.Chat, proof: &proof}
+	completions := &prober{ctx: ctx, client: c, id: id, path: "/v1/completions", protocol: wire.Completions, proof: &proof}
+	for _, route := range []struct {
+		prove  func() error
+		proved *bool
+	}{{chat.proveChat, &proof.Chat}, {completions.proveCompletions, &proof.Completions}} {
+		err := route.prove()
+		if reason, ok := errors.AsType[unproved](err); ok {
+			proof.Reason = cmp.Or(proof.Reason, string(reason))
+		} else if err != nil {
+			return wire.Continuation{}, err
+		}
+		*route.proved = err == nil
+	}
+	return proof, nil
+}
+
+func (p *prober) quirks() continuationQuirks { return p.id.Kind.driver().continuation }
+
+func (p *prober) proveChat() error {
+	if err := p.findUsageStyle(); err != nil {
+		return err
+	}
+	ref, err := p.reference()
+	if err != nil {
+		return err
+	}
+	// With the flags first, an engine that needs none would pass for one that
+	// closes the client's own prefill.
+	variants := []bool{false, true}
+	if p.quirks().needsFlags {
+		variants = variants[1:]
+	}
+	for _, p.proof.Flags = range variants {
+		if err = p.proveChatVariant(ref); err == nil {
+			return p.proveDialects(ref)
+		}
+		if _, ok := errors.AsType[unproved](err); !ok {
+			return err
+		}
+	}
+	p.proof.Flags, p.proof.Trims = false, false
+	return err
+}
+
+func (p *prober) proveChatVariant(ref *reference) error {
+	p.proof.Trims = false
+	text := strings.TrimRightFunc(ref.text(), unicode.IsSpace)
+	bare, err := p.promptTokens(text)
+	if err != nil {
+		return err
+	}
+	spaced, err := p.promptTokens(text + " \n \n \n")
+	if err != nil {
+		return err
+	}
+	p.proof.Trims = spaced <= bare
+	growth := bare - ref.promptTokens
+	err = p.compareCuts(ref, growth)
+	if err != nil && p.proof.Trims && ref.cutsAtSpace() {
+		// The counts may only be blind to white space. A cut that ends in some can tell.
+		p.proof.Trims = false
+		if _, ok := errors.AsType[unproved](err); ok {
+			if agrees, _ := p.agrees(ref, ref.cuts()[0]); agrees {
+				err = p.compareCuts(ref, growth)
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return p.findCountMethod(ref, text, growth)
+}
+
+func (p *prober) proveCompletions() error {
+	if reason := p.quirks().noCompletions; reason != "" {
+		return reason
+	}
+	ref, err := p.reference()
+	if err != nil {
+		return err
+	}
+	longer, err := p.promptTokens(ref.text())
+	if err != nil {
+		return err
+	}
+	if err := p.compareCuts(ref, longer-ref.promptTokens); err != nil {
+		return err
+	}
+	if p.proof.Count == "" {
+		if err := p.findCountMethod(ref, ref.text(), longer-ref.promptTokens); err != nil {
+			return err
+		}
+	}
+	return p.findDefaultLimit()
+}
+
+// compareCuts judges by two kinds of evidence. Growth is how many tokens the
+// whole reference added to the prompt: no more than its own length shows that no
+// turn was closed and opened around it. Then the text need not agree everywhere,
+// since batching and re-tokenization can change a greedy answer harmlessly.
+// Without that, it must agree every time.
+func (p *prober) compareCuts(ref *reference, growth int) error {
+	open := ref.leavesTurnOpen(growth)
+	var agreed, telling, missed int
+	for _, cut := range ref.cuts() {
+		agrees, err := p.agrees(ref, cut)
+		switch {
+		case err != nil:
+			return err
+		case !agrees:
+			missed++
+		case strings.HasPrefix(ref.text(), ref.after(cut)):
+			agreed++ // but a fresh start would have said the same
+		default:
+			agreed, telling = agreed+1, telling+1
+		}
+		// A completion's prompt grows just the same inside a template, so it takes two.
+		enough := agreed >= 2 || (telling >= 1 && missed >= 2 && p.protocol == wire.Chat)
+		if (open && enough) || (missed == 0 && telling >= 3) {
+			return nil
+		}
+		if missed > 0 && !open {
+			break
+		}
+	}
+	switch {
+	case missed == 0:
+		return unproved("the test answer was too short or too plain to prove anything")
+	case !open && growth > 0 && ref.tokens > 0:
+		return unproved("the template starts a new turn instead of continuing the answer")
+	}
+	return unproved(fmt.Sprintf("a test answer went on differently at %d of %d cuts", missed, missed+agreed))
+}
+
+// agrees reports whether the reference, cut after some chunks, goes on the same.
+func (p *prober) agrees(ref *reference, cut int) (bool, error) {
+	got, err := p.carryOn(strings.Join(ref.chunks[:cut], ""))
+	want := strings.Join(ref.chunks[cut:], "")
+	return got != "" && (strings.HasPrefix(want, got) || strings.HasPrefix(got, want)), err
+}
+
+// findCountMethod prefers the tokenizer, which costs no prefill, unless it is
+// off: SentencePiece adds a space to a text that stands alone.
+func (p *prober) findCountMethod(ref *reference, text string, growth int) error {
+	tokens, err := p.client.CountTokens(p.ctx, text)
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	switch open := ref.leavesTurnOpen(growth); {
+	case err == nil && (tokens == growth || !open):
+		p.proof.Count = wire.ByTokenizer
+	case open:
+		p.proof.Count = wire.ByPrompt
+	}
+	return nil
+}
+
+// findUsageStyle finds how to get token counts without the client seeing a change.
+func (p *prober) findUsageStyle() error {
+	plain, err := p.generate(`"max_tokens":1`, 0)
+	if err != nil {
+		return err
+	}
+	styles := []wire.UsageStyle{wire.RunningUsage, wire.FinalUsage}
+	switch {
+	case p.quirks().usage != "":
+		styles = []wire.UsageStyle{p.quirks().usage}
+	case plain.Usage != wire.Usage{}:
+		return nil // it reports usage unasked, and the client must go on seeing that
+	}
+	for _, p.proof.Usage = range styles {
+		got, err := p.generate(`"max_tokens":3,"stream_options":{"include_usage":true}`, 0)
+		if _, refused := errors.AsType[unproved](err); refused {
+			continue
+		} else if err != nil {
+			return err
+		}
+		running := got.first.OutputTokens > 0 && got.first.InputTokens == got.Usage.InputTokens
+		if got.Usage.OutputTokens > 0 && (running || p.proof.Usage == wire.FinalUsage) {
+			return nil
+		}
+	}
+	p.proof.Usage = ""
+	return nil
+}
+
+// findDefaultLimit looks for OpenAI's default of 16 tokens, which a continuation
+// must not be granted a second time.
+func (p *prober) findDefaultLimit() error {
+	if limit := p.quirks().completionsLimit; limit != nil {
+		p.proof.CompletionsLimit = *limit
+		return nil
+	}
+	got, err := p.generate("", openAIDefaultLimit+1)
+	if err != nil || got.FinishReason != "length" {
+		return err
+	}
+	tokens := got.engineTokens
+	if tokens == 0 && p.proof.Count == wire.ByTokenizer { // A chunk may hold several.
+		tokens, err = p.client.CountTokens(p.ctx, got.Text())
+	}
+	p.proof.CompletionsLimit = cmp.Or(tokens, got.Outputs)
+	return err
+}
+
+// verdict turns an engine's refusal into a reason. A full queue or a broken
+// connection says nothing about continuing.
+func verdict(err error) error {
+	if status := statusOf(err); status == 0 || status == http.StatusTooManyRequests || status > http.StatusNotImplemented || errors.Is(err, ErrKey) {
+		return err
+	}
+	return unproved(err.Error())
+}

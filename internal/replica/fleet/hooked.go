@@ -1,0 +1,324 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"muster/internal/base/pause"
+	"muster/internal/config"
+	"muster/internal/replica/engine"
+)
+
+// hooked is a set of addresses whose replicas the operator's commands start and stop.
+type hooked struct {
+	folder   string
+	hooks    Hooks
+	engine   engine.Options
+	logBytes int64
+	// original is the folder of which this one is a copy, if it is one. Run sets it first.
+	original string
+	// seat is nil unless routers share the fleet, and holds nil while this one follows.
+	seat atomic.Pointer[Seat]
+
+	mu sync.Mutex
+	runner
+	want    Desired
+	applied bool
+	all     []*place
+	unsaved bool
+}
+
+// hookRecord is what the next muster needs to know about an address.
+type hookRecord struct {
+	Address
+	Index int `json:"index"`
+	// Spec is what was last started there.
+	Spec Spec `json:"spec"`
+	// Disturbed is set from before a stop or kill until a start has succeeded.
+	// If muster dies in between, the next one stops and starts the replica.
+	Disturbed bool `json:"disturbed,omitempty"`
+}
+
+// place is an address, and the replica there if there is one.
+type place struct {
+	hookRecord
+	// occupied is set while the replica counts towards its group.
+	occupied bool
+	leaving  bool
+	// stuck is set when it could not be stopped, until the next Apply.
+	stuck bool
+	// endStart calls off the attempts to start it, and waits for the one under way.
+	endStart func()
+}
+
+func (f *hooked) run(ctx context.Context, report func(Event)) error {
+	recorded, err := readRecords[hookRecord](filepath.Join(f.folder, hooksFile))
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	f.ctx, f.report = ctx, report
+	if recorded.Home != "" && !sameFolder(recorded.Home, f.folder) && served(recorded.Home) {
+		f.original = recorded.Home
+	}
+	for _, record := range recorded.Replicas {
+		config.RegisterCommand(record.Spec.Command)
+		p := &place{hookRecord: record, occupied: !record.Disturbed}
+		if f.all = append(f.all, p); p.occupied {
+			f.reportLocked(p, Event{Kind: Added})
+		}
+	}
+	report(Event{Kind: Synced})
+	f.mu.Unlock()
+
+	for pause.For(ctx, trimLogEvery) {
+		for _, name := range logNames(f.folder) {
+			trimLog(logPath(f.folder, name), f.logBytes)
+		}
+	}
+	f.await(&f.mu)
+	return nil
+}
+
+// apply takes a new address to be running the first group's version already.
+func (f *hooked) apply(want Desired) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.running() {
+		return errNotRunning
+	}
+	f.want, f.applied = want, true
+	for _, p := range f.all {
+		p.stuck = false
+	}
+	f.reconcileLocked()
+	return nil
+}
+
+func (f *hooked) reconcileLocked() {
+	if !f.applied || !f.running() || f.unseated() != nil {
+		return
+	}
+	f.matchAddressesLocked()
+	var present []standing
+	for _, p := range f.all {
+		if p.occupied && !p.leaving {
+			present = append(present, standing{p.Name, p.Spec.Version(), !p.Disturbed})
+		}
+	}
+	leave, start := balance(f.want, present)
+	for _, p := range f.all {
+		switch {
+		case slices.Contains(leave, p.Name) && !p.stuck:
+			f.leaveLocked(p)
+		case !p.occupied && len(start) > 0:
+			p.Spec, start = start[0], start[1:]
+			f.startLocked(p)
+		}
+	}
+	f.saveLocked()
+}
+
+func (f *hooked) matchAddressesLocked() {
+	f.all = slices.DeleteFunc(f.all, func(p *place) bool { return !p.occupied && !f.listedLocked(p) })
+	for _, p := range f.all {
+		if !f.listedLocked(p) && !p.leaving {
+			f.leaveLocked(p)
+		}
+	}
+	for _, address := range f.want.Addresses {
+		if f.findLocked(address.Name) != nil || len(f.want.Groups) == 0 {
+			continue
+		}
+		p := &place{hookRecord: hookRecord{Address: address, Spec: f.want.Groups[0].Spec}, occupied: true}
+		for slices.ContainsFunc(f.all, func(other *place) bool { return other.Index == p.Index }) {
+			p.Index++
+		}
+		f.all = append(f.all, p)
+		f.reportLocked(p, Event{Kind: Added})
+	}
+}
+
+func (f *hooked) listedLocked(p *place) bool { return slices.Contains(f.want.Addresses, p.Address) }
+
+func (f *hooked) leaveLocked(p *place) {
+	p.leaving = true
+	f.reportLocked(p, Event{Kind: Leaving})
+}
+
+// startLocked runs the start command, with back-off, until it succeeds.
+func (f *hooked) startLocked(p *place) {
+	ctx, cancel := context.WithCancel(f.ctx)
+	done := make(chan struct{})
+	p.endStart = func() { cancel(); <-done }
+	// What an earlier muster or attempt left there would make a start a no-op.
+	record, clean := p.hookRecord, !p.Disturbed
+	p.occupied, p.Disturbed = true, true
+	f.saveLocked()
+	f.wg.Go(func() {
+		defer close(done)
+		defer cancel()
+		for waits := (backoff{}); ; clean = false {
+			if !clean {
+				_ = f.stopCommand(ctx, record) // It fails, harmlessly, if nothing runs there.
+			}
+			began := time.Now()
+			err := f.command(ctx, "start", record.Spec.Command, record)
+			if ctx.Err() != nil || f.unseated() != nil {
+				return
+			}
+			wait := waits.next(0)
+			if f.reportStart(p, began, wait, err); err == nil || !pause.For(ctx, wait) {
+				return
+			}
+		}
+	})
+}
+
+func (f *hooked) reportStart(p *place, began time.Time, wait time.Duration, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err != nil {
+		f.reportLocked(p, Event{Kind: Down, Evidence: "did not start: " + config.MaskText(err.Error()), Log: logEnd(f.log(p.hookRecord)), RetryIn: wait})
+		return
+	}
+	p.Disturbed = false
+	f.saveLocked()
+	f.reportLocked(p, Event{Kind: Added, Replica: Replica{Started: began}})
+}
+
+func (f *hooked) log(record hookRecord) string { return logPath(f.folder, record.Name) }
+
+// disturb records that the replica is about to be stopped, and returns how it was before.
+func (f *hooked) disturb(name string) (*place, hookRecord, error) {
+	f.mu.Lock()
+	p := f.findLocked(name)
+	if p == nil {
+		f.mu.Unlock()
+		return nil, hookRecord{}, fmt.Errorf("there is no replica %s", name)
+	}
+	endStart := p.endStart
+	f.mu.Unlock()
+	if endStart != nil {
+		endStart()
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	before := p.hookRecord
+	p.Disturbed = true
+	f.saveLocked()
+	return p, before, nil
+}
+
+// terminate leaves running a replica whose address was removed: muster does not own it.
+func (f *hooked) terminate(ctx context.Context, name string) error {
+	p, before, err := f.disturb(name)
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	listed := f.listedLocked(p)
+	f.mu.Unlock()
+	if listed {
+		err = f.stopCommand(ctx, before)
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err := f.lostLocked(p); err != nil {
+		return err
+	}
+	defer f.reconcileLocked()
+	p.leaving = false
+	// A stop command may well fail for a replica that never started.
+	if err != nil && !before.Disturbed {
+		p.stuck, p.Disturbed = true, ctx.Err() != nil
+		f.reportLocked(p, Event{Kind: Added})
+		return errors.New(WithLog(fmt.Sprintf("%s was not stopped: %v", name, err), logEnd(f.log(before))))
+	}
+	p.occupied, p.Disturbed = false, err != nil
+	f.reportLocked(p, Event{Kind: Gone})
+	return nil
+}
+
+func (f *hooked) restart(ctx context.Context, name string) error {
+	return f.cycle(ctx, name, Event{Kind: Down, Planned: true, Evidence: "stopped to be restarted"}, f.stopCommand)
+}
+
+// cycle ends a replica and starts it again.
+func (f *hooked) cycle(ctx context.Context, name string, down Event, end func(context.Context, hookRecord) error) error {
+	p, before, err := f.disturb(name)
+	if err != nil {
+		return err
+	}
+	err = end(ctx, before)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.running() {
+		return errNotRunning
+	} else if err := f.lostLocked(p); err != nil {
+		return err
+	}
+	// Whether a command that was cut short took effect is unknown.
+	if err != nil && ctx.Err() == nil && !before.Disturbed {
+		p.Disturbed = false
+		f.saveLocked()
+	} else {
+		f.reportLocked(p, down)
+		f.startLocked(p)
+	}
+	if err != nil {
+		return errors.New(WithLog(fmt.Sprintf("%s: %v", name, err), logEnd(f.log(before))))
+	}
+	return nil
+}
+
+func (f *hooked) kill(ctx context.Context, name string) error {
+	if len(f.hooks.Kill) == 0 {
+		return fmt.Errorf("kill %s: %w: no kill command was given", name, ErrUnsupported)
+	}
+	return f.cycle(ctx, name, Event{Kind: Down, Evidence: "was ended by the kill command"}, func(ctx context.Context, record hookRecord) error {
+		return f.end(ctx, "kill", f.hooks.Kill, record)
+	})
+}
+
+func (f *hooked) findLocked(name string) *place {
+	if i := slices.IndexFunc(f.all, func(p *place) bool { return p.Name == name }); i >= 0 {
+		return f.all[i]
+	}
+	return nil
+}
+
+func (f *hooked) has(name string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.findLocked(name) != nil
+}
+
+func (f *hooked) reportLocked(p *place, event Event) {
+	event.Replica = Replica{Name: p.Name, URL: p.URL, Spec: p.Spec, Managed: true, Started: event.Replica.Started}
+	f.report(event)
+}
+
+func (f *hooked) saveLocked() {
+	var file records[hookRecord]
+	for _, p := range f.all {
+		record := p.hookRecord
+		record.Disturbed = record.Disturbed || !p.occupied
+		file.Replicas = append(file.Replicas, record)
+	}
+	f.share(file)
+	file.Home = cmp.Or(f.original, f.folder)
+	err := file.write(filepath.Join(f.folder, hooksFile))
+	if (err != nil) != f.unsaved {
+		f.report(recordTrouble(err))
+	}
+	f.unsaved = err != nil
+}

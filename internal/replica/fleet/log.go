@@ -1,0 +1,120 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/base/pause"
+	"muster/internal/config"
+)
+
+const (
+	// DefaultMaxLogBytes is the size at which a replica's log is rotated. One
+	// older part of at most the same size is kept.
+	DefaultMaxLogBytes = 8 << 20
+	// keptLogs is how many replicas that are gone keep their logs.
+	keptLogs     = 20
+	trimLogEvery = time.Second
+	logSuffix    = ".log"
+	olderSuffix  = ".1"
+	notePrefix   = "[muster] "
+	startNote    = "starting: "
+)
+
+// poolFolder holds a pool's logs and its fleet's records.
+func poolFolder(dir, pool string) string {
+	if whole, err := filepath.Abs(dir); err == nil {
+		dir = whole
+	}
+	return filepath.Join(dir, "replicas", cmp.Or(pool, config.DefaultPool))
+}
+
+func logPath(folder, name string) string { return filepath.Join(folder, name+logSuffix) }
+
+// openLog opens for appending, so that a holder of the file follows a truncation.
+func openLog(path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+// noteLog adds a line of muster's own to a log. A full disk loses only the line.
+func noteLog(path, format string, a ...any) {
+	if log, err := openLog(path); err == nil {
+		defer log.Close()
+		fmt.Fprintf(log, "%s%s %s\n", notePrefix, time.Now().Format(time.RFC3339), fmt.Sprintf(format, a...))
+	}
+}
+
+// noteStart marks where a new process begins in a log.
+func noteStart(path string, argv []string) { noteLog(path, "%s%s", startNote, Spec{Command: argv}) }
+
+// trimLog bounds a log that a child holds open: it copies the end aside and
+// truncates the file. What the child writes between the two steps is lost.
+func trimLog(path string, limit int64) {
+	if info, err := os.Stat(path); err != nil || info.Size() <= limit {
+		return
+	}
+	if end, err := readEnd(path, limit); err == nil {
+		// On a full disk this fails, and truncating is all the more urgent.
+		_ = os.WriteFile(path+olderSuffix, end, 0o600)
+	}
+	_ = os.Truncate(path, 0)
+}
+
+// keepLogBounded trims the log until ctx ends.
+func keepLogBounded(ctx context.Context, path string, limit int64) {
+	for {
+		trimLog(path, limit)
+		if !pause.For(ctx, trimLogEvery) {
+			return
+		}
+	}
+}
+
+// readEnd returns at most limit bytes from the end of a file.
+func readEnd(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-limit), limit))
+}
+
+// logNames lists the replicas that have a log, most recently written first.
+func logNames(folder string) []string {
+	entries, _ := os.ReadDir(folder)
+	var names []string
+	written := map[string]time.Time{}
+	for _, entry := range entries {
+		name, isLog := strings.CutSuffix(entry.Name(), logSuffix)
+		if info, err := entry.Info(); isLog && err == nil {
+			names = append(names, name)
+			written[name] = info.ModTime()
+		}
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return written[b].Compare(written[a]) })
+	return names
+}
+
+// pruneLogs deletes all but the newest logs of replicas that are gone.
+func pruneLogs(folder string, exists func(name string) bool) {
+	gone := slices.DeleteFunc(logNames(folder), exists)
+	for _, name := range gone[min(len(gone), keptLogs):] {
+		_ = os.Remove(logPath(folder, name))
+		_ = os.Remove(logPath(folder, name) + olderSuffix)
+	}
+}

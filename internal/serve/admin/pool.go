@@ -1,0 +1,234 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"muster/internal/config"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/step/drain"
+	"muster/internal/step/route/keys"
+)
+
+// Control is the running server, as the admin port sees it. Requests reach it
+// checked: complete, allowed, and for a pool that it had a moment ago.
+type Control interface {
+	// Config is the configuration in force, with the artifacts laid under it.
+	// The result is not changed afterwards.
+	Config() *config.Config
+	// Status reports every pool; see api.Status.Add.
+	Status() api.Status
+	// Plan says what a deploy or a rollback would do.
+	Plan(ctx context.Context, req api.ChangeRequest) (drain.Plan, error)
+	// Change is the ChangeFunc that makes every change.
+	Change(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error)
+}
+
+func (s *server) poolRoutes() []route {
+	return []route{
+		{pattern: "GET /api/status", scope: keys.Read, handle: s.getStatus},
+		{pattern: "GET /api/config", scope: keys.Read, handle: s.getConfig},
+		{pattern: "GET /api/changes", scope: keys.Read, handle: s.listChanges},
+		{pattern: "GET /api/changes/{id}", scope: keys.Read, handle: s.followChange},
+		{pattern: "POST /api/changes", scope: keys.Operate, handle: s.postChange},
+		{pattern: "POST /api/changes/{id}/abort", scope: keys.Operate, handle: s.abortChange},
+		{pattern: "POST /api/plan", scope: keys.Operate, handle: s.postPlan},
+		// An engine may write prompts to its log, so reading the status is not enough.
+		{pattern: "GET /api/logs/{replica}", scope: keys.Operate, handle: s.getLogs},
+	}
+}
+
+// checkPool refuses a ?pool= that names no pool.
+func (s *server) checkPool(r *request) error {
+	if r.pool == "" {
+		return nil
+	}
+	_, err := s.Control.Config().Pool(r.pool)
+	return err
+}
+
+// status is what the request may see of the server.
+func (s *server) status(r *request) (api.Status, error) {
+	status := s.Control.Status()
+	status.Changes = slices.DeleteFunc(s.Changes.List(), func(c api.Change) bool { return c.Done })
+	return status.Only(r.pool), s.checkPool(r)
+}
+
+func (s *server) getStatus(w http.ResponseWriter, r *request) error {
+	status, err := s.status(r)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, status)
+}
+
+func (s *server) getConfig(w http.ResponseWriter, r *request) error {
+	if err := s.checkPool(r); err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, s.Control.Config().InForce().ForPool(r.pool))
+}
+
+// allowChange completes a request and holds it to every rule but require-why.
+func (s *server) allowChange(r *request, req api.ChangeRequest) (api.ChangeRequest, error) {
+	needed := keys.Operate
+	if req.SetsCode() {
+		needed = keys.Admin
+	}
+	if req.Pool = cmp.Or(req.Pool, r.pool); req.Action == api.Reload {
+		req.Pool = ""
+	}
+	// Only a token for all pools gets past this with no pool named.
+	if err := r.allow(needed, req.Pool); err != nil {
+		return req, err
+	}
+	config.RegisterCommand(req.Deploy.Command)
+	req, err := req.Normal()
+	if err != nil || req.Action == api.Reload {
+		return req, err
+	}
+	if req.Pool == "" && req.Action.NamesReplica() {
+		req.Pool = s.poolOf(req.Replica)
+	}
+	settings, err := s.Control.Config().Pool(req.Pool)
+	if err == nil {
+		req.Pool = settings.Name
+	}
+	return req, err
+}
+
+// poolOf names the one pool that has the replica, or is empty.
+func (s *server) poolOf(replica string) string {
+	holders := slices.DeleteFunc(s.Control.Status().Replicas, func(r api.Replica) bool { return r.Name != replica && r.URL != replica })
+	if len(holders) != 1 {
+		return ""
+	}
+	return holders[0].Pool
+}
+
+const maxWhy = 4096
+
+// begin is the one way in for a change, from the API or the dashboard.
+func (s *server) begin(r *request, req api.ChangeRequest) (api.Change, error) {
+	req, err := s.allowChange(r, req)
+	if err != nil {
+		return api.Change{}, err
+	}
+	for _, p := range s.Control.Config().Pools {
+		concerned := (req.Pool == "" || req.Pool == p.Name) && req.Action != api.Check
+		if concerned && p.RequireWhy && strings.TrimSpace(req.Why) == "" {
+			return api.Change{}, config.Invalid("pool %s requires a reason for every change; add --why", p.Name)
+		}
+	}
+	actor := r.actor(req.As)
+	// The thread has limits too, but would apply them after the change was made.
+	if len(actor.Declared) > store.MaxName || len(req.Why) > maxWhy {
+		return api.Change{}, config.Invalid("--as takes at most %d bytes and --why %d; put the rest in a note", store.MaxName, maxWhy)
+	}
+	return s.Changes.Begin(actor, req, s.Control.Change)
+}
+
+func (s *server) postChange(w http.ResponseWriter, r *request) error {
+	req, err := readJSON[api.ChangeRequest](w, r)
+	if err != nil {
+		return err
+	}
+	change, err := s.begin(r, req)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusAccepted, change)
+}
+
+func (s *server) postPlan(w http.ResponseWriter, r *request) error {
+	req, err := readJSON[api.ChangeRequest](w, r)
+	if err == nil {
+		req, err = s.allowChange(r, req)
+	}
+	if err != nil {
+		return err
+	}
+	if req.Action != api.Deploy && req.Action != api.Rollback {
+		return config.Invalid("only a deploy and a rollback have a plan")
+	}
+	plan, err := s.Control.Plan(r.Context(), req)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, plan)
+}
+
+func (s *server) listChanges(w http.ResponseWriter, r *request) error {
+	if err := s.checkPool(r); err != nil {
+		return err
+	}
+	changes := slices.DeleteFunc(s.Changes.List(), func(c api.Change) bool { return r.pool != "" && c.Pool != r.pool })
+	s.learnRedactions(r.Context())
+	for i, change := range changes {
+		changes[i] = s.withoutRedacted(change)
+	}
+	return writeJSON(w, http.StatusOK, api.ChangeList{Changes: changes})
+}
+
+// allowedChange finds the change in the path, if the request may use scope on its pool.
+func (s *server) allowedChange(r *request, scope keys.Scope) (api.Change, error) {
+	change, err := s.Changes.Get(r.PathValue("id"))
+	if err != nil {
+		return change, err
+	}
+	if change.Done {
+		s.learnRedactions(r.Context())
+	}
+	return s.withoutRedacted(change), r.allow(scope, change.Pool)
+}
+
+// followChange answers at once, or with ?after=N when there is more than N lines or an end.
+func (s *server) followChange(w http.ResponseWriter, r *request) error {
+	change, err := s.allowedChange(r, keys.Read)
+	if err == nil && r.URL.Query().Has("after") {
+		var after int
+		if after, err = countParameter(r, "after"); err == nil {
+			ctx, cancel := context.WithTimeout(r.Context(), api.LongPoll)
+			defer cancel()
+			change, err = s.Changes.Follow(ctx, change.ID, after)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, s.withoutRedacted(change))
+}
+
+func (s *server) abortChange(w http.ResponseWriter, r *request) error {
+	change, err := s.allowedChange(r, keys.Operate)
+	var req api.AbortRequest
+	if err == nil && r.ContentLength != 0 {
+		req, err = readJSON[api.AbortRequest](w, r)
+	}
+	if err != nil {
+		return err
+	}
+	reason := fmt.Sprintf("by %s", r.actor(req.As))
+	if req.Why != "" {
+		reason += ": " + req.Why
+	}
+	if change, err = s.Changes.Abort(change.ID, reason); err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusAccepted, change)
+}
+
+// countParameter reads a query parameter that is 0 if absent.
+func countParameter(r *request, name string) (int, error) {
+	n, err := strconv.Atoi(cmp.Or(r.URL.Query().Get(name), "0"))
+	if err != nil || n < 0 {
+		return 0, config.Invalid("%s must be a whole number, 0 or more", name)
+	}
+	return n, nil
+}

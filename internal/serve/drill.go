@@ -1,0 +1,121 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/record/store"
+	"muster/internal/serve/api"
+	"muster/internal/step/drain"
+	"muster/internal/step/drill"
+)
+
+const (
+	// demandSpan is how far back a drill looks for the real rate that it tops up.
+	demandSpan = 10 * time.Second
+	// earlierDrills bounds the search for each scenario's previous run.
+	earlierDrills = 20
+	// drillStoreTimeout bounds the write of a drill's entry, which an abort does not prevent.
+	drillStoreTimeout = 10 * time.Second
+)
+
+// Drill drills a pool and appends the entry. If the drill ran and did not pass,
+// it returns the report together with an error; if it was refused, no report.
+func (s *Server) Drill(ctx context.Context, by drain.By, pool string, o drill.Options) (*drill.Report, error) {
+	p, err := s.findPool(pool)
+	if err = cmp.Or(err, o.Check()); err != nil {
+		return nil, err
+	}
+	s.refresh(ctx)
+	b := p.basis.Load()
+	job := p.drillJob(b, o)
+	if job.Progress = by.Progress; by.Progress == nil {
+		job.Progress = func(string) {}
+	}
+	if job.Earlier, err = p.earlierDrills(ctx); err != nil {
+		return nil, err
+	}
+	hold, err := p.rollout.Hold(ctx, by, strings.TrimSpace("drill "+strings.Join(o.Scenarios, " ")))
+	if err != nil {
+		return nil, err
+	}
+	job.Hold, job.Fleet = hold, p.rollout.Status()
+	p.drilled.Store(job.Real)
+	defer p.drilled.CompareAndSwap(job.Real, nil)
+	report, err := drill.Run(hold.Context(), job)
+	if err != nil {
+		return nil, err
+	}
+	p.recordDrill(ctx, by, b, report)
+	return report, report.Err()
+}
+
+func (s *Server) drillAsked(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error) {
+	options, err := optionsOf[drill.Options](req)
+	if err != nil {
+		return api.Outcome{}, err
+	}
+	return outcome(s.Drill(ctx, by, req.Pool, options))
+}
+
+func (p *servedPool) drillJob(b *basis, o drill.Options) drill.Job {
+	o.Limits = o.Limits.Or(b.settings.Procedure.Drill)
+	job := drill.Job{
+		Options: o, Pool: p.pool, Traffic: p.traffic(), Real: &drill.RealTraffic{Rate: p.realRate},
+		Target: b.settings.Target, StartTimeout: b.settings.StartTimeout,
+		PerReplica: b.settings.PerReplica, Concurrency: b.settings.Concurrency,
+	}
+	if m := b.measurement; m != nil {
+		job.LongestGeneration = m.LongestGeneration.Duration()
+	}
+	if z := b.sizing; z != nil && z.Peak > 0 {
+		job.Peak, job.Base, job.PerReplica = z.Peak*config.Rate(1+z.Growth), z.Base, cmp.Or(z.PerReplica, job.PerReplica)
+	}
+	return job
+}
+
+func (p *servedPool) realRate() float64 {
+	rate, known := p.server.telemetry.Demand(p.name, demandSpan)
+	if !known { // The server has only just started.
+		rate, _ = p.server.telemetry.Demand(p.name, time.Second)
+	}
+	return rate + float64(p.others().Demand)
+}
+
+func (p *servedPool) earlierDrills(ctx context.Context) (reports []*drill.Report, err error) {
+	entries, err := p.server.store.List(ctx, store.Query{Pool: p.name, Kinds: []store.Kind{store.KindDrill}, Unredacted: true, Limit: earlierDrills})
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, fmt.Errorf("read the earlier drills: %w", err)
+	}
+	for _, entry := range entries {
+		// One that cannot be read is only not compared with.
+		if report, err := store.Decode[drill.Report](entry); err == nil {
+			report.Entry = entry.ID
+			reports = append(reports, &report)
+		}
+	}
+	return reports, nil
+}
+
+func (p *servedPool) recordDrill(ctx context.Context, by drain.By, b *basis, report *drill.Report) {
+	entry := p.entry(by, store.KindDrill, report.Summary)
+	entry.Data = store.Encode(report)
+	if b.sizing != nil {
+		entry.RestsOn = append(entry.RestsOn, b.sizing.Entry)
+	}
+	if b.measurement != nil {
+		entry.RestsOn = append(entry.RestsOn, b.measurement.Entry)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drillStoreTimeout)
+	defer cancel()
+	stored, err := p.server.store.Append(ctx, entry)
+	if report.Entry = stored.ID; err != nil && !errors.Is(err, store.ErrDeposed) {
+		p.recordIfLeading(entry)
+		report.Warnings = append(report.Warnings, "the store cannot be written now, so the drill's entry waits in memory")
+	}
+}

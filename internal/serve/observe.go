@@ -1,0 +1,67 @@
+package serve
+
+import (
+	"context"
+
+	"muster/internal/base/slo"
+	"muster/internal/record/store"
+	"muster/internal/record/telemetry"
+	"muster/internal/traffic/workload"
+)
+
+// arrived and observe are on every request's path, and must stay quick.
+func (s *Server) arrived(pool string) {
+	s.telemetry.Arrived(pool)
+	if p := s.poolNamed(pool); p != nil {
+		p.scaler.Arrived()
+		if p.colleague != nil {
+			p.colleague.arrivals.Add(1)
+		}
+	}
+}
+
+func (s *Server) observe(r *telemetry.Request) {
+	judged, met := s.telemetry.Observe(r)
+	p := s.poolNamed(r.Pool)
+	if p == nil || r.Synthetic {
+		return
+	}
+	if judged {
+		p.judge(r, met)
+	}
+	if p.trace != nil {
+		arrival := workload.Arrival{Time: r.Arrived, Blocks: r.Blocks}
+		if r.Sample.Outcome == slo.Whole {
+			arrival.InputTokens, arrival.OutputTokens = r.Sample.InputTokens, r.Sample.OutputTokens
+		}
+		p.trace.Record(arrival)
+	}
+}
+
+// judge tells a drill, and the other routers, how a real request fared.
+func (p *servedPool) judge(r *telemetry.Request, met bool) {
+	sample := r.Sample
+	if r.ClientFault { // Its client gave up on it, so it was late, and not broken.
+		sample.Outcome = slo.Whole
+	}
+	if users := p.drilled.Load(); users != nil {
+		users.Observe(sample)
+	}
+	switch c := p.colleague; {
+	case c == nil:
+	case met:
+		c.met.Add(1)
+	default:
+		if c.missed.Add(1); sample.Outcome != slo.Whole {
+			c.broken.Add(1)
+		}
+	}
+}
+
+func (s *Server) saveDemand(ctx context.Context, pool string, steps []telemetry.Bucket) error {
+	buckets := make([]store.Bucket, len(steps))
+	for i, step := range steps {
+		buckets[i] = store.Bucket(step)
+	}
+	return s.store.AddDemand(ctx, pool, buckets...)
+}

@@ -1,0 +1,254 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"muster/internal/base/pause"
+	"muster/internal/config"
+	"muster/internal/record/lead"
+	"muster/internal/record/store"
+	"muster/internal/replica/fleet"
+	"muster/internal/replica/pool"
+)
+
+// recordKey is the state that holds a fleet.Shared's record.
+const recordKey = "replicas"
+
+// order is a drain that the other routers are told of. Controller.mu guards it.
+type order struct {
+	lead.Drain
+	// serial is that of the member it is for.
+	serial int
+	// awaited is set until the drain returns. From then on the order stands
+	// for as long as the replica is out of rotation here.
+	awaited bool
+}
+
+// MayLead reports whether the controller would take a term.
+func (c *Controller) MayLead() bool { return c.interrupted.Load() == nil }
+
+// Lead takes the pool over as the store has it, finishes what the last leader
+// left, and accepts changes until the seat is lost or Interrupt is called.
+// beside runs meanwhile, and must return when its context ends. Lead returns
+// once nothing of the term is left running.
+func (c *Controller) Lead(seat *lead.Term, beside func(leading context.Context)) error {
+	t := c.newTerm(seat.Context(), seat)
+	defer t.endLeading(ErrFollowing)
+	if err := t.takeOver(); err != nil {
+		return err
+	}
+	c.latest.Store(t)
+	c.markPlaced()
+	if !c.MayLead() {
+		t.endLeading(ErrStopping)
+	}
+	t.duties.Go(func() { beside(t.leading) })
+	t.lead()
+	_ = c.pool.Await(c.running, func(pool.Status) bool { return c.Status().Change == nil }) // Or else nothing runs any more.
+	if seat.Err() == nil {
+		t.trySave() // What keepSaved had yet to write.
+	}
+	c.stepDown()
+	return nil
+}
+
+// stepDown forgets the term's own state. The pool routes as it did until the next leader's orders.
+func (c *Controller) stepDown() {
+	c.mu.Lock()
+	for _, o := range c.following.drains {
+		o.cancel()
+	}
+	trial := c.trial
+	c.orders, c.trial, c.following = nil, nil, newFollowing()
+	delete(c.troubles, storeTrouble)
+	c.mu.Unlock()
+	if trial != nil && trial.spoiler != nil {
+		trial.spoiler.close()
+	}
+}
+
+func (t *term) takeOver() error {
+	t.markBriefed()
+	select {
+	case <-t.synced:
+	case <-t.leading.Done():
+		return context.Cause(t.leading)
+	}
+	ctx, cancel := context.WithTimeout(t.leading, storeTimeout)
+	defer cancel()
+	record, err := t.readShared(ctx)
+	if shared, ok := t.fleet.(fleet.Shared); ok && err == nil {
+		err = shared.Lead(record, fleetSeat{t.seat})
+	}
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// The last leader's orders end with it. Its canary keeps its share until restore has looked.
+	t.following.orders.Drains = nil
+	t.obeyLocked()
+	if phase := t.intent.Work.Phase; phase != phaseCanary && phase != phaseUndoing && t.orchestrator == nil {
+		t.pool.SetCanary("", 0)
+	}
+	t.following.orders = lead.Orders{}
+	return nil
+}
+
+// readShared loads the intent, and returns the fleet's record if there is one.
+func (c *Controller) readShared(ctx context.Context) (record json.RawMessage, err error) {
+	if c.traits.InPlace {
+		if record, err = c.opt.Store.State(ctx, c.pool.Name(), recordKey); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+	}
+	err = c.loadIntent(ctx)
+	c.edit(func(*intent) { c.followLocked() })
+	return record, err
+}
+
+// putIntent is fenced where there are several routers.
+func (c *Controller) putIntent(ctx context.Context, data json.RawMessage) error {
+	if c.opt.Routers == nil {
+		return c.opt.Store.PutState(ctx, c.pool.Name(), intentKey, data)
+	}
+	if seat := c.latest.Load().seat; seat != nil {
+		return seat.PutState(ctx, intentKey, data)
+	}
+	return ErrFollowing
+}
+
+// fleetSeat is a term as a fleet.Shared needs it.
+type fleetSeat struct{ *lead.Term }
+
+func (s fleetSeat) Keep(record json.RawMessage) error {
+	for {
+		ctx, cancel := context.WithTimeout(s.Context(), storeTimeout)
+		err := s.PutState(ctx, recordKey, record)
+		cancel()
+		if err == nil || !pause.For(s.Context(), lookEvery) {
+			return err
+		}
+	}
+}
+
+// Orders is what the other routers must do to route as this one does.
+func (c *Controller) Orders() (orders lead.Orders) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.orders) > 0 {
+		status := c.pool.Status()
+		c.orders = slices.DeleteFunc(c.orders, func(o *order) bool {
+			m := c.findLocked(o.Replica)
+			r, _ := status.Replica(o.Replica)
+			return !o.awaited && (m == nil || m.serial != o.serial || r.Lifecycle == pool.LifecycleWanted)
+		})
+	}
+	for _, o := range c.orders {
+		orders.Drains = append(orders.Drains, o.Drain)
+	}
+	if t := c.trial; t != nil {
+		orders.Canary = lead.Canary{Replica: t.name, Share: t.share}
+		// A drill deploys the version that runs already, so only the name tells its canary.
+		if target := c.intent.Work.Target.Version(); target != c.intent.Spec.Version() {
+			orders.Canary.Version = target
+		}
+	}
+	return orders
+}
+
+// orderDrain tells the other routers of a drain, if this one leads any. The
+// caller drains the replica here, and then calls finish with the result.
+func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func(context.Context, *DrainReport, error, func(string, ...any)) error) {
+	t, began := c.latest.Load(), time.Now()
+	if t.seat == nil || t.leading.Err() != nil {
+		return func(_ context.Context, _ *DrainReport, err error, _ func(string, ...any)) error { return err }
+	}
+	timeout = cmp.Or(timeout, c.pool.DrainTimeout())
+	o := &order{Drain: t.seat.NewDrain(name, timeout), awaited: true}
+	c.mu.Lock()
+	if m := c.findLocked(name); m != nil {
+		o.serial = m.serial
+	}
+	c.orders = append(slices.DeleteFunc(c.orders, func(old *order) bool { return old.Replica == name && !old.awaited }), o)
+	c.mu.Unlock()
+	c.opt.Routers.Hurry()
+
+	return func(ctx context.Context, report *DrainReport, err error, say func(string, ...any)) error {
+		defer func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			o.awaited = false
+		}()
+		if err != nil {
+			return err
+		}
+		ctx, cancel := t.whileLeading(ctx)
+		defer cancel()
+		tally, err := t.seat.AwaitDrained(ctx, o.Drain, began.Add(timeout), func(line string) { say("draining %s", line) })
+		if err != nil {
+			return fmt.Errorf("draining %s on the other routers: %w", name, err)
+		}
+		report.add(tally)
+		report.Drain = config.Since(began)
+		return nil
+	}
+}
+
+func (r *DrainReport) add(tally lead.Tally) {
+	r.InFlight, r.Interrupted = r.InFlight+tally.InFlight, r.Interrupted+tally.Moved
+	r.Failed, r.Left = r.Failed+tally.Failed, r.Left+tally.Left
+	r.TimedOut, r.Unknown, r.Late = r.Interrupted > 0, tally.Unknown, tally.Late
+	r.Warnings = append(r.Warnings, r.routerWarnings()...)
+}
+
+// routerWarnings name no replica, so that a change with many drains gives each once.
+func (r *DrainReport) routerWarnings() (warnings []string) {
+	for _, name := range r.Unknown {
+		warnings = append(warnings, fmt.Sprintf("router %s stayed silent until the deadline, so it may have had requests there; %s", name, lead.ForgetHint(name)))
+	}
+	for _, name := range r.Late {
+		warnings = append(warnings, fmt.Sprintf("router %s is reporting, but had not finished the drain by the deadline, so it may have had requests there; see `muster status` on that router", name))
+	}
+	return warnings
+}
+
+// seated lets an orchestrator be written to only while the term lasts by the clock.
+type seated struct {
+	fleet.Orchestrator
+	routers *lead.Member
+}
+
+func (s seated) write(ctx context.Context, do func(context.Context) error) error {
+	term := s.routers.Term()
+	if term == nil {
+		return ErrFollowing
+	}
+	return do(fleet.WithFence(ctx, term.Err))
+}
+
+func (s seated) Scale(ctx context.Context, count int, victims []string) error {
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Scale(ctx, count, victims) })
+}
+
+func (s seated) StartCanary(ctx context.Context, spec fleet.Spec, life time.Duration) error {
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.StartCanary(ctx, spec, life) })
+}
+
+func (s seated) StopCanary(ctx context.Context, spec fleet.Spec) error {
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.StopCanary(ctx, spec) })
+}
+
+func (s seated) Roll(ctx context.Context, from, to fleet.Spec) error {
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Roll(ctx, from, to) })
+}
+
+func (s seated) Evict(ctx context.Context, name string) error {
+	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Evict(ctx, name) })
+}

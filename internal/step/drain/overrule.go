@@ -1,0 +1,148 @@
+package drain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// This file is how an operator's word gets past the change under way. A drain
+// or a resume runs beside it. A removal, a rollback or a reload waits its turn.
+// A change that the word makes pointless or unsafe is ended, as by an abort.
+
+// beside begins a change that takes no lock, since it alters neither the count
+// nor the version. The caller must call end.
+func (c *Controller) beside(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+	t, err := c.restoredTerm(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, ch, err := t.newChange(ctx, by, action, what)
+	if err == nil {
+		ch.beside = true
+	}
+	return ctx, ch, err
+}
+
+// beginInTurn is begin for a change that waits for the lock.
+func (c *Controller) beginInTurn(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+	for {
+		changing, ch, err := c.begin(ctx, by, action, what)
+		busy, isBusy := errors.AsType[*BusyError](err)
+		if !isBusy {
+			return changing, ch, err
+		}
+		by.say("waiting for %q to end", busy.Holder.What)
+		select {
+		case <-busy.ended:
+		case <-ctx.Done():
+		case <-c.latest.Load().leading.Done():
+		}
+	}
+}
+
+// setDrained notes that a replica is to be out of rotation or in it. An
+// operator's word outlasts a Hold, and a Hold cannot take it back.
+func (ch *change) setDrained(r replica, drained bool) error {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if ch.held && !drained && slices.Contains(ch.operatorsLocked().Drained, r.Name) {
+		return fmt.Errorf("an operator has drained %s", r.Name)
+	}
+	if !drained {
+		if err := ch.pool.Resume(r.Name); err != nil {
+			return err
+		}
+	}
+	ch.intent.setDrained(r.Name, drained)
+	if !ch.held {
+		ch.operatorsLocked().setDrained(r.Name, drained)
+		ch.unsaved = true
+		ch.overruleLocked(r, drained)
+	}
+	return nil
+}
+
+// overruleLocked ends the change under way if it cannot go on after this drain or resume.
+func (ch *change) overruleLocked(r replica, drained bool) {
+	other := ch.current
+	if other == nil {
+		return
+	}
+	other.shortHanded = other.shortHanded || drained
+	switch emptied := drained && r.serving() && ch.pool.Serving() == 1; {
+	case other.held && (other.confined == "" || other.confined == r.Name || emptied):
+		other.yieldTo(ch.by, ch.what)
+	case drained && ch.trial != nil && ch.trial.name == r.Name:
+		other.yieldTo(ch.by, ch.what+", its canary")
+	}
+}
+
+func (ch *change) yieldTo(by By, what string) {
+	ch.abort(fmt.Errorf("%s asked to %s", by.Actor, what))
+}
+
+// clearWay ends the deploy, drill or measurement that a rollback would wait for.
+// It returns the version to which a deploy so ended should return, or "".
+func (c *Controller) clearWay(by By) (version string, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch other := c.current; {
+	case other == nil:
+	case other.held:
+		if !c.operatorsLocked().Previous.IsZero() {
+			other.yieldTo(by, "roll back")
+		}
+	case other.action == "rollback": // A second would return to what the first is leaving.
+		return "", other.busyLocked()
+	case c.intent.Work.Phase != "":
+		other.yieldTo(by, "roll back")
+		return c.intent.Spec.Version(), nil
+	}
+	return "", nil
+}
+
+// resumeUnlessKeptOut returns a replica to the rotation if nobody wants it out, and reports whether it did.
+func (c *Controller) resumeUnlessKeptOut(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.findLocked(name)
+	return m != nil && !m.leaving && !c.keptOutLocked(name) && c.pool.Resume(name) == nil
+}
+
+// forgetDrainLocked drops the drain of a replica that has left. The change under
+// way remembers its GPUs, which may be why it was drained.
+func (c *Controller) forgetDrainLocked(m *member) {
+	if ch := c.current; ch != nil && slices.Contains(c.operatorsLocked().Drained, m.Name) {
+		ch.drainedGPUs = append(ch.drainedGPUs, m.GPUs...)
+	}
+	c.intent.setDrained(m.Name, false)
+	c.operatorsLocked().setDrained(m.Name, false)
+	c.unsaved = true
+}
+
+// inheritDrainLocked keeps out a new replica that has the GPUs of a drained one.
+func (c *Controller) inheritDrainLocked(m *member) {
+	ch := c.current
+	if ch == nil || !slices.ContainsFunc(m.GPUs, func(gpu string) bool { return slices.Contains(ch.drainedGPUs, gpu) }) {
+		return
+	}
+	ch.drainedGPUs = slices.DeleteFunc(ch.drainedGPUs, func(gpu string) bool { return slices.Contains(m.GPUs, gpu) })
+	ch.warnings = append(ch.warnings, fmt.Sprintf("%s has the GPUs of a drained replica, so it is drained until `muster resume %[1]s`", m.Name))
+	c.intent.setDrained(m.Name, true)
+	c.operatorsLocked().setDrained(m.Name, true)
+	c.unsaved = true
+}
+
+// checkRetiring keeps a deploy from stopping the last replica that serves, if a
+// drain has spoiled the plan that it began with.
+func (ch *change) checkRetiring(d *deployment, r replica) error {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	forward := ch.intent.Work.Phase == phaseCanary || ch.intent.Work.Phase == phaseRolling
+	if forward && ch.shortHanded && !d.opt.AllowBelowBase && r.serving() && ch.pool.Serving() == 1 {
+		return fmt.Errorf("%w: since a drain, %s is the only one that does", ErrBelowBase, r.Name)
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package drill
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"muster/internal/base/slo"
+	"muster/internal/config"
+)
+
+// Options is what the operator asks of a drill. The zero value runs every
+// scenario under the default limits.
+type Options struct {
+	// Scenarios run in the order given.
+	Scenarios []string `json:"scenarios,omitempty"`
+	Limits    Limits   `json:"limits,omitzero"`
+	// Brief is the drill of `up` and `demo`: kill and deploy, with short phases
+	// and a short canary.
+	Brief bool `json:"brief,omitempty"`
+	// Rate replaces the sized peak.
+	Rate config.Rate `json:"rate_per_s,omitempty"`
+	// Phase replaces the least length of each phase, which otherwise follows
+	// the length of a request.
+	Phase config.Seconds `json:"phase_s,omitempty"`
+}
+
+// Limits decide each scenario's verdict. A zero limit means its default.
+type Limits struct {
+	// MaxFailed counts failed and refused requests. A silent cut always fails.
+	MaxFailed    int            `json:"max_failed"`
+	MaxGap       config.Seconds `json:"max_gap_s"`
+	MaxDetection config.Seconds `json:"max_detection_s"`
+	MaxRecovery  config.Seconds `json:"max_recovery_s"`
+	// MinAttainment is a share, from 0 to 1.
+	MinAttainment float64 `json:"min_attainment"`
+	// RequireContinuation counts as failed the streams that a fault ended with an
+	// error event because the engine cannot continue them.
+	RequireContinuation bool `json:"require_continuation,omitempty"`
+}
+
+const (
+	defaultDetection = 30 * time.Second
+	// stallsToDetect stretches that default for a pool whose answers pause for long.
+	stallsToDetect = 4
+	// resumeAllowance is what a gap may add to a detection: the queue and the
+	// prefill on another replica.
+	resumeAllowance   = 10 * time.Second
+	defaultAttainment = 0.9
+	// attainmentMargin keeps the default under a target of p90 or less, which a
+	// sized pool only just meets.
+	attainmentMargin = 0.05
+	maxPhase         = time.Hour
+)
+
+// Or fills the limits that are zero from those of the configuration file.
+func (l Limits) Or(file config.DrillLimits) Limits {
+	l.MaxFailed = cmp.Or(l.MaxFailed, file.MaxFailed)
+	l.MaxGap = cmp.Or(l.MaxGap, config.Seconds(file.MaxGap))
+	l.MaxDetection = cmp.Or(l.MaxDetection, config.Seconds(file.MaxDetection))
+	l.MaxRecovery = cmp.Or(l.MaxRecovery, config.Seconds(file.MaxRecovery))
+	l.MinAttainment = cmp.Or(l.MinAttainment, file.MinAttainment)
+	return l
+}
+
+func (l Limits) withDefaults(target slo.Target, stallTimeout, startTimeout time.Duration) Limits {
+	detection := max(defaultDetection, stallsToDetect*stallTimeout)
+	return l.Or(config.DrillLimits{
+		MaxDetection: detection, MaxGap: max(detection, l.MaxDetection.Duration()) + resumeAllowance, MaxRecovery: startTimeout,
+		MinAttainment: min(defaultAttainment, 1-target.MissShare()-attainmentMargin),
+	})
+}
+
+// Check reports options that cannot be run, as a config.Invalid error.
+func (o Options) Check() error {
+	for i, name := range o.Scenarios {
+		if _, known := find(name); !known {
+			return config.Invalid("there is no scenario %q; choose among %s, and on Kubernetes evict", name, strings.Join(Names(), ", "))
+		}
+		if slices.Contains(o.Scenarios[:i], name) {
+			return config.Invalid("the scenario %s is named twice; name it once", name)
+		}
+	}
+	switch l := o.Limits; {
+	case l.MaxFailed < 0 || min(l.MaxGap, l.MaxDetection, l.MaxRecovery, o.Phase) < 0 || o.Rate < 0:
+		return config.Invalid("a drill's limits, rate and phase cannot be negative")
+	case !(l.MinAttainment >= 0 && l.MinAttainment <= 1):
+		return config.Invalid("the least attainment is %v%%; give a share up to 100%%, such as 95%%", 100*l.MinAttainment)
+	case o.Phase.Duration() > maxPhase:
+		return config.Invalid("a phase of %s is too long; give at most %s", o.Phase, config.Seconds(maxPhase))
+	default:
+		return nil
+	}
+}
+
+// A scenario is one fault, and what must hold while it lasts.
+type scenario struct {
+	name string
+	// does says, for the operator who is asked, what will be done to the pool.
+	does string
+	// obstacle, if set, says before any load why the scenario cannot run, as a
+	// skip or a failure.
+	obstacle func(*drill) error
+	// play injects the fault and returns once it is undone. It reports what it
+	// finds through the trial; its error is a skip, or a failure that cut it short.
+	play func(*trial) error
+}
+
+func scenarios() []scenario {
+	return []scenario{kill, hang, slow, drainOne, drainTimeout, deploy, badDeploy, burst, cold}
+}
+
+// Names lists every scenario, in the order of a full drill.
+func Names() (names []string) {
+	for _, s := range scenarios() {
+		names = append(names, s.name)
+	}
+	return names
+}
+
+// chosen needs checked options.
+func (o Options) chosen() (chosen []scenario) {
+	switch {
+	case len(o.Scenarios) > 0:
+		for _, name := range o.Scenarios {
+			s, _ := find(name)
+			chosen = append(chosen, s)
+		}
+		return chosen
+	case o.Brief:
+		return []scenario{kill, deploy}
+	default:
+		return scenarios()
+	}
+}
+
+// Steps says what checked options will do to a pool, one line a scenario.
+func (o Options) Steps() (steps []string) {
+	for _, s := range o.chosen() {
+		steps = append(steps, fmt.Sprintf("%-14s %s", s.name, s.does))
+	}
+	return steps
+}

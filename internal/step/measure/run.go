@@ -1,0 +1,216 @@
+package measure
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"muster/internal/base/pause"
+	"muster/internal/base/slo"
+	"muster/internal/config"
+	"muster/internal/record/store"
+	"muster/internal/replica/engine"
+	"muster/internal/replica/fleet"
+	"muster/internal/traffic/workload"
+)
+
+// DefaultBudget is how long a measurement may take unless the operator says otherwise.
+const DefaultBudget = 10 * time.Minute
+
+const (
+	leastBudget = time.Second
+	// enoughMisses ends a search before its time once it has sent the requests
+	// among which the target allows this many misses: 20,000 at p99.
+	enoughMisses  = 200
+	leastRequests = 50
+	maxRequests   = 300_000
+)
+
+// Options are the operator's choices. They travel as JSON to a server that
+// measures one of its own replicas.
+type Options struct {
+	// Target defaults to that of the pool's latest measurement.
+	Target slo.Target `json:"target"`
+	// Mix is the traffic. Lengths left at zero get defaults that fit the engine.
+	Mix workload.Mix `json:"workload"`
+	// Budget bounds the run from when the engine is ready. Zero means DefaultBudget.
+	Budget config.Seconds `json:"budget_s,omitempty"`
+	// MaxRequests also bounds the search. Zero means enough to settle the answer.
+	MaxRequests int `json:"max_requests,omitempty"`
+	// Confirm adds fresh runs after the search, outside the budget.
+	Confirm bool `json:"confirm,omitempty"`
+	// Samples asks for Report.Samples.
+	Samples bool `json:"samples,omitempty"`
+}
+
+// Check reports options that cannot work, as a config.Invalid error.
+func (o Options) Check() error {
+	switch {
+	case o.Target.IsZero():
+		return config.Invalid("a measurement needs a target; give one, as in --target ttft=2s,tpot=80ms")
+	case o.Budget != 0 && o.Budget.Duration() < leastBudget:
+		return config.Invalid("a budget of %s is too short to measure anything; give --budget at least %s", o.Budget, leastBudget)
+	case o.MaxRequests != 0 && (o.MaxRequests < leastRequests || o.MaxRequests > maxRequests):
+		return config.Invalid("--max-requests is %d; give a number from %d to %d", o.MaxRequests, leastRequests, maxRequests)
+	case o.Mix.Embeddings() && o.Target.E2E == 0:
+		return config.Invalid("embeddings come in one piece, so their target is e2e; write it like --target e2e=200ms")
+	}
+	return o.Mix.Check()
+}
+
+// Job is one measurement: its options, its subject, and where the result goes.
+type Job struct {
+	Options
+
+	// URL is a running replica. With no URL, Command is started, measured and
+	// stopped; with one, Command only says how that replica was started.
+	URL     string
+	Command []string
+	// Replica names the pool member at URL, and Version its fleet.Spec.Version.
+	Replica, Version string
+	Engine           engine.Options
+	// Dir is the state folder, which keeps Command's log.
+	Dir          string
+	GPUs         fleet.GPUs
+	Ports        config.Ports
+	StartTimeout time.Duration
+
+	// Store, if set, gets the entry.
+	Store *store.Store
+	Pool  string
+	Actor store.Actor
+	Why   string
+	// Progress, if set, gets a line at each step.
+	Progress func(line string)
+}
+
+// Report is a Job's result.
+type Report struct {
+	Measurement
+	// Samples is every request as CSV, if Options.Samples was set.
+	Samples string `json:"samples_csv,omitempty"`
+	// Weakness is the gravest of the warnings that the rate may be far below what
+	// the replica can do, with its fix, or "".
+	Weakness string `json:"-"`
+	// Fits, if the job started the engine, says why this machine has no room
+	// for that many like it.
+	Fits func(count int) error `json:"-"`
+}
+
+// Run measures one replica and appends the entry. It can return both a report
+// and an error: when ctx ends or the engine is lost in mid-run, the report is
+// labelled Partial, and is appended all the same. No child is left running.
+func Run(ctx context.Context, job Job) (*Report, error) {
+	job.Pool = cmp.Or(job.Pool, config.DefaultPool)
+	if err := job.inheritTarget(ctx); err != nil {
+		return nil, err
+	}
+	if err := job.Check(); err != nil {
+		return nil, err
+	}
+	report, err := job.startAndMeasure(ctx)
+	if report == nil || job.Store == nil {
+		return report, err
+	}
+	saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	entry, appendErr := job.Store.Append(saving, store.Entry{
+		Time: report.Date, Pool: job.Pool, Kind: store.KindMeasurement, Actor: job.Actor, Why: job.Why,
+		Summary: report.Summary(), Data: store.Encode(report.Measurement),
+	})
+	if appendErr != nil {
+		return report, errors.Join(err, fmt.Errorf("keep the measurement in the thread: %w", appendErr))
+	}
+	report.Entry = entry.ID
+	return report, err
+}
+
+func (j *Job) inheritTarget(ctx context.Context) error {
+	if !j.Target.IsZero() || j.Store == nil {
+		return nil
+	}
+	earlier, err := Recent(ctx, j.Store, j.Pool, 1)
+	for _, m := range earlier {
+		m.Target.Percentile = cmp.Or(j.Target.Percentile, m.Target.Percentile)
+		j.Target = m.Target
+		j.say("using the target of entry %d, %s", m.Entry, m.Goal())
+	}
+	return err
+}
+
+func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
+	if j.URL != "" {
+		return j.measure(ctx, j.URL)
+	}
+	if err := fleet.CheckCommand(j.Command); err != nil {
+		return nil, err
+	}
+	j.say("starting %s", j.subject())
+	// The child is stopped below, once its requests have been given up.
+	child, err := fleet.StartOneWith(context.WithoutCancel(ctx), j.Dir, j.Command, fleet.OneOptions{Pool: j.Pool, GPUs: j.GPUs, Ports: j.Ports, Key: j.Engine.Key})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		<-child.Exited()
+		cancel(child.Err())
+	})
+	report, err := j.measure(ctx, child.URL)
+	if errors.Is(err, errEngineLost) {
+		pause.For(ctx, time.Second) // its exit, with its log, says more than a lost connection
+		err = cmp.Or(child.Err(), err)
+	}
+	if report != nil {
+		report.Fits = child.Fits()
+	}
+	child.Stop()
+	watching.Wait()
+	if left := child.Left(); left != nil {
+		j.say("%v", left)
+	}
+	return report, err
+}
+
+func (j *Job) subject() string {
+	if j.URL == "" {
+		return config.ShowCommand(j.Command)
+	}
+	return cmp.Or(j.Replica, config.MaskURL(j.URL))
+}
+
+func (j *Job) say(format string, args ...any) {
+	if j.Progress != nil {
+		j.Progress(fmt.Sprintf(format, args...))
+	}
+}
+
+func (j *Job) measure(ctx context.Context, url string) (*Report, error) {
+	options := j.Engine
+	options.Command = func() []string { return j.Command }
+	client := engine.NewClient(url, options)
+	defer client.Close()
+	started := time.Now()
+	identity, err := j.awaitReady(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	s := session{Job: j, url: url, client: client, began: time.Now()}
+	s.result = Measurement{
+		Target: j.Target, Engine: identity, Simulated: identity.Simulated,
+		Budget:  cmp.Or(j.Budget, config.Seconds(DefaultBudget)),
+		Command: config.MaskCommand(j.Command), URL: config.MaskURL(j.URL), Replica: j.Replica,
+		Version: cmp.Or(j.Version, fleet.Spec{Command: j.Command}.Version()),
+	}
+	if j.URL == "" {
+		s.result.StartUp = config.Seconds(s.began.Sub(started))
+	}
+	if err := s.prepare(ctx); err != nil {
+		return nil, err
+	}
+	return s.search(ctx)
+}

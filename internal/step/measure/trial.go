@@ -1,0 +1,276 @@
+package measure
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"muster/internal/base/slo"
+)
+
+// Subject is a replica as the search sees it, in real or in virtual time.
+// Times count from any fixed start.
+type Subject interface {
+	Now() time.Duration
+	// Send starts a request and returns at once. Its clock started at planned.
+	Send(id int, planned time.Duration)
+	// Next returns the next event, or false once the time is until. Events that
+	// are due come first, even when that time has passed.
+	Next(until time.Duration) (Event, bool)
+	// Abandon ends every open request, with no further events.
+	Abandon()
+	// Err, once set, ends the search. Next then returns false at once.
+	Err() error
+}
+
+// Event is a request's first token, when only Sample.TTFT is set, or its end.
+type Event struct {
+	ID     int
+	Done   bool
+	Sample slo.Sample
+	// Lag is the part of the sample's times that was the sender's lateness.
+	Lag time.Duration
+}
+
+// Phase is the part of a measurement that a request belongs to.
+type Phase string
+
+// The phases, in order.
+const (
+	PhaseIdle    Phase = "idle"    // one request at a time
+	PhaseRamp    Phase = "ramp"    // rising load, until requests miss
+	PhaseSearch  Phase = "search"  // load held a little past the target
+	PhaseConfirm Phase = "confirm" // a fresh run at the answer
+)
+
+// Record is one request of a measurement. Its Outcome is empty while it is
+// open, and stays so if the run ended before it had met or missed the target.
+type Record struct {
+	slo.Sample
+	Phase Phase
+	// At is the planned arrival, and Rate the arrivals per second around it.
+	At   time.Duration
+	Rate float64
+	// Found is how many requests were in flight when it arrived.
+	Found int
+	Lag   time.Duration
+
+	open bool
+	// life is the load that arrived while the request was open. Until then it
+	// holds the trial's reading at the arrival.
+	life exposure
+}
+
+// exposure is what the likelihood of a span of Poisson arrivals depends on.
+type exposure struct {
+	seconds, arrivals float64
+	expected          float64 // the integral of the rate
+	logRates          float64 // the sum, over arrivals, of the rate's logarithm
+}
+
+func (e exposure) since(start exposure) exposure {
+	return exposure{e.seconds - start.seconds, e.arrivals - start.arrivals, e.expected - start.expected, e.logRates - start.logRates}
+}
+
+// stretch is a span of load at one rate.
+type stretch struct {
+	phase    Phase
+	rate     float64
+	from, to int // its records
+	// settled says that the backlog that it left was cleared before the next one.
+	settled bool
+	// seconds and departures are tallied by the count in flight.
+	seconds, departures []float64
+}
+
+func (s *stretch) length() (seconds float64) {
+	for _, t := range s.seconds {
+		seconds += t
+	}
+	return seconds
+}
+
+func addAt(tally []float64, n int, amount float64) []float64 {
+	for len(tally) <= n {
+		tally = append(tally, 0)
+	}
+	tally[n] += amount
+	return tally
+}
+
+// forever is a time that no run reaches, and that sums do not overflow from.
+const forever = time.Duration(math.MaxInt64 / 4)
+
+// trial sends load to a subject and keeps the books.
+type trial struct {
+	subject Subject
+	target  slo.Target
+	random  *rand.Rand
+
+	clock     time.Duration
+	records   []Record
+	stretches []*stretch
+	sending   *stretch // nil between stretches
+	inFlight  int
+	exposure  exposure
+	// ended and missed count the requests that have ended, by what they found in flight.
+	ended, missed []float64
+}
+
+// offer sends Poisson arrivals until it has sent count, the time is until, or
+// enough says so after an arrival.
+func (t *trial) offer(phase Phase, rate float64, count int, until time.Duration, enough func() bool) *stretch {
+	s := &stretch{phase: phase, rate: rate, from: len(t.records), to: len(t.records)}
+	t.stretches, t.sending = append(t.stretches, s), s
+	defer func() { t.sending = nil }()
+	// Each arrival is planned from the one before, never from the time now.
+	for planned := t.clock; s.to-s.from < count; {
+		planned += seconds(t.random.ExpFloat64() / rate)
+		if !t.waitUntil(min(planned, until), -1) || planned >= until {
+			break
+		}
+		t.exposure.arrivals++
+		t.exposure.logRates += math.Log(rate)
+		t.send(phase, rate, planned)
+		if s.to++; enough != nil && enough() {
+			break
+		}
+	}
+	return s
+}
+
+func (t *trial) send(phase Phase, rate float64, planned time.Duration) {
+	t.records = append(t.records, Record{Phase: phase, At: planned, Rate: rate, Found: t.inFlight, open: true, life: t.exposure})
+	t.inFlight++
+	t.subject.Send(len(t.records)-1, planned)
+}
+
+// waitUntil takes events until that time, or until at most inFlight requests
+// are open. It reports whether the trial can go on.
+func (t *trial) waitUntil(until time.Duration, inFlight int) bool {
+	for t.inFlight > inFlight {
+		event, ok := t.subject.Next(until)
+		if !ok {
+			t.advance(min(until, t.subject.Now()))
+			break
+		}
+		t.take(event, until)
+	}
+	return t.subject.Err() == nil
+}
+
+func (t *trial) take(event Event, until time.Duration) {
+	r := &t.records[event.ID]
+	r.Sample, r.Lag = event.Sample, event.Lag
+	if !event.Done {
+		return
+	}
+	t.advance(min(r.At+r.E2E, until))
+	if t.sending != nil {
+		t.sending.departures = addAt(t.sending.departures, t.inFlight, 1)
+	}
+	t.close(r)
+}
+
+func (t *trial) close(r *Record) {
+	r.open, r.life = false, t.exposure.since(r.life)
+	t.inFlight--
+	if missed, known := t.verdict(r); known {
+		t.ended, t.missed = addAt(t.ended, r.Found, 1), addAt(t.missed, r.Found, 0)
+		if missed {
+			t.missed[r.Found]++
+		}
+	}
+}
+
+// concurrency is the highest count in flight at which most arrivals met the
+// target, the arrival included.
+func (t *trial) concurrency() int {
+	highest := 1
+	for found, share := range rising(t.missed, t.ended) {
+		if share < 0.5 && t.ended[found] > t.missed[found] {
+			highest = found + 1
+		}
+	}
+	return highest
+}
+
+func (t *trial) advance(to time.Duration) {
+	if to <= t.clock {
+		return
+	}
+	if s := t.sending; s != nil {
+		span := (to - t.clock).Seconds()
+		s.seconds = addAt(s.seconds, t.inFlight, span)
+		t.exposure.seconds += span
+		t.exposure.expected += span * s.rate
+	}
+	t.clock = to
+}
+
+// abandon gives up the open requests. Those already overdue stay misses.
+func (t *trial) abandon() {
+	for i := len(t.records) - 1; t.inFlight > 0; i-- {
+		r := &t.records[i]
+		if !r.open {
+			continue
+		}
+		if t.overdue(r) {
+			r.Outcome, r.E2E = slo.TimedOut, t.clock-r.At
+			if r.TTFT == 0 {
+				r.TTFT = r.E2E
+			}
+		}
+		t.close(r)
+	}
+	t.subject.Abandon()
+}
+
+// overdue reports whether an open request can no longer meet the target.
+func (t *trial) overdue(r *Record) bool {
+	soFar := slo.Sample{TTFT: r.TTFT, E2E: t.clock - r.At}
+	if r.TTFT == 0 {
+		soFar.TTFT = soFar.E2E
+	}
+	return t.target.Exceeds(soFar, slo.TTFT) || t.target.Exceeds(soFar, slo.E2E)
+}
+
+// verdict says whether a request has missed, and whether that is known yet.
+func (t *trial) verdict(r *Record) (missed, known bool) {
+	if r.open {
+		missed = t.overdue(r)
+		return missed, missed
+	}
+	return r.Outcome != "" && !t.target.Met(r.Sample), r.Outcome != ""
+}
+
+// misses counts the known misses among records.
+func (t *trial) misses(records []Record) (count int) {
+	for i := range records {
+		if missed, _ := t.verdict(&records[i]); missed {
+			count++
+		}
+	}
+	return count
+}
+
+func seconds(s float64) time.Duration {
+	return time.Duration(min(s*float64(time.Second), float64(forever)))
+}
+
+// longest is the longest time that a whole answer has taken.
+func (t *trial) longest() (longest time.Duration) {
+	for _, r := range t.records {
+		if isWhole(r) {
+			longest = max(longest, r.E2E)
+		}
+	}
+	return longest
+}
+
+// forget takes requests out of the evidence, whatever became of them.
+func (t *trial) forget(ids []int) {
+	for _, id := range ids {
+		t.records[id].Outcome = ""
+	}
+}

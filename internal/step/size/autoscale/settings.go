@@ -1,0 +1,49 @@
+// Package autoscale makes a pool follow its demand, by the policy that the size
+// step replays.
+package autoscale
+
+import (
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/step/size/sizing"
+)
+
+// Settings is what the operator and the artifacts say. With the zero Range, a
+// loop does nothing.
+type Settings struct {
+	Range  config.Range
+	DryRun bool
+	// Fixed says that muster cannot start or stop a replica more, as when all are given by URL.
+	Fixed bool
+	// PerReplica is the operator's figure, else the measurement's.
+	PerReplica config.Rate
+	Spare      int
+	// StartUp is the measurement's start-up time, if it has one. A longer one seen
+	// live replaces it.
+	StartUp time.Duration
+	// Hold is how long a peak keeps its replicas; zero derives it from the start-up time.
+	Hold time.Duration
+	// RestsOn lists the entries that PerReplica came from.
+	RestsOn []int64
+}
+
+// Check refuses to autoscale without knowing what a replica carries, or a way to start one.
+func (s Settings) Check() error {
+	if s.Range.Enabled() && s.PerReplica <= 0 {
+		return config.Invalid("--autoscale needs to know what one replica carries; run `muster measure` first, or give --per-replica, such as 40/min")
+	}
+	if s.Range.Enabled() && s.Fixed && !s.DryRun {
+		return config.Invalid("--autoscale cannot add or remove replicas that are given by URL or DNS name; give their command after --, " +
+			"or add --autoscale-dry-run and let another autoscaler follow the metric muster_desired_replicas")
+	}
+	return nil
+}
+
+// policy leaves parked replicas their places in the range.
+func (s Settings) policy(startUp time.Duration, parked int) sizing.Policy {
+	return sizing.Policy{
+		PerReplica: float64(s.PerReplica), Spare: s.Spare, StartUp: startUp, Hold: s.Hold,
+		Min: max(s.Range.Min-parked, 0), Max: max(s.Range.Max-parked, 0),
+	}
+}

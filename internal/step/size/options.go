@@ -1,0 +1,140 @@
+package size
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/record/store"
+	"muster/internal/replica/schedule"
+	"muster/internal/step/measure"
+	"muster/internal/traffic/workload"
+)
+
+// DefaultWindow is the time over which a peak is averaged unless the operator says otherwise.
+const DefaultWindow = time.Minute
+
+// Options is what the operator asks of the size step. Messages name each field
+// by its flag.
+type Options struct {
+	// Pool is config.DefaultPool if empty.
+	Pool  string
+	Actor store.Actor
+	Why   string
+	// Progress, if set, is told of work that takes a while.
+	Progress func(string)
+	// DryRun leaves the thread as it is.
+	DryRun bool
+
+	// Exactly one of these gives the demand. History is how far back to look in
+	// muster's own record.
+	Peak           config.Rate
+	PeakConcurrent int
+	DemandFile     string
+	History        time.Duration
+
+	// Read may be nil.
+	Read *workload.ReadOptions
+	// Window is DefaultWindow if zero.
+	Window time.Duration
+
+	// PerReplica, or Concurrency with PeakConcurrent, replaces the measurement.
+	PerReplica  config.Rate
+	Concurrency int
+	// Measurement, or else MeasurementEntry, replaces the pool's latest.
+	Measurement      *measure.Measurement
+	MeasurementEntry int64
+
+	// Spare has no default here: zero is no spare.
+	Spare  int
+	Zones  int
+	Growth float64
+	// Availability is one replica's. With MinChance, spares are added until
+	// enough are up that often.
+	Availability, MinChance float64
+	Cost                    float64
+
+	// NoReplay skips the check by replay, and UseReplay takes its count for the base.
+	NoReplay, UseReplay bool
+	// Policy routes the replay.
+	Policy schedule.Policy
+	// StartUp and Drain are for the autoscaling verdict; zero assumes a usual time.
+	StartUp, Drain time.Duration
+
+	demand *workload.Demand
+}
+
+// Prepare refuses bad options and reads the demand file, so that `up` can fail
+// before it spends a measurement. Size calls it if the caller has not.
+func (o *Options) Prepare(ctx context.Context) (err error) {
+	if err := o.checkDemand(); err != nil {
+		return err
+	}
+	if err := o.checkHeadroom(); err != nil {
+		return err
+	}
+	if o.DemandFile != "" && o.demand == nil {
+		o.demand, err = workload.ReadDemand(ctx, o.DemandFile, *cmp.Or(o.Read, &workload.ReadOptions{}))
+	}
+	return err
+}
+
+func (o *Options) checkDemand() error {
+	given := 0
+	for _, set := range []bool{o.Peak != 0, o.PeakConcurrent != 0, o.DemandFile != "", o.History != 0} {
+		if set {
+			given++
+		}
+	}
+	switch {
+	case given == 0:
+		return config.Invalid("there is no demand to size for; give --peak 120/min, --demand FILE, --history 7d or --peak-concurrent 50")
+	case given > 1:
+		return config.Invalid("--peak, --demand, --history and --peak-concurrent each give the demand; keep one")
+	case o.PeakConcurrent < 0:
+		return config.Invalid("--peak-concurrent is the most requests in flight, so it must be above zero, not %d", o.PeakConcurrent)
+	case o.Window != 0 && o.DemandFile == "" && o.History == 0:
+		return config.Invalid("--window finds the peak in --demand or --history; leave it out when you give the peak")
+	case o.Window != 0 && o.Window < time.Second:
+		return config.Invalid("--window %s is too short to show a rate; give at least 1s", o.Window)
+	case o.UseReplay && (o.NoReplay || o.DemandFile == ""):
+		return config.Invalid("--use-replay needs --demand with a trace of requests and their lengths, and cannot go with --no-replay")
+	case o.PerReplica != 0 && o.MeasurementEntry != 0:
+		return config.Invalid("--per-replica and --measurement each give a replica's rate; keep one")
+	default:
+		return nil
+	}
+}
+
+func (o *Options) checkHeadroom() error {
+	switch {
+	case o.Spare < 0 || o.Spare > config.MaxReplicas:
+		return config.Invalid("--spare is a number of replicas from 0 to %d, not %d", config.MaxReplicas, o.Spare)
+	case o.Zones < 0 || o.Zones > config.MaxReplicas:
+		return config.Invalid("--zones is a number of zones, such as 3, not %d", o.Zones)
+	case o.Zones == 1:
+		return config.Invalid("no pool survives the loss of its only zone; give --zones 2 or more, or leave it out")
+	case o.Concurrency < 0:
+		return config.Invalid("--concurrency is the requests that one replica holds, so it must be above zero, not %d", o.Concurrency)
+	case !(o.Growth >= 0 && o.Growth <= 100):
+		return config.Invalid("--growth is a share from 0%% to 10000%%, such as 20%%")
+	case !(o.Availability >= 0 && o.Availability <= 1):
+		return config.Invalid("--availability is a share of time up to 100%%, such as 99%%")
+	case o.MinChance != 0 && o.Availability == 0:
+		return config.Invalid("--min-chance needs one replica's --availability, such as 99%%")
+	case !(o.MinChance >= 0 && o.MinChance < 1):
+		return config.Invalid("no count of replicas makes a chance certain; give --min-chance below 100%%, such as 99.9%%")
+	case !(o.Cost >= 0 && o.Cost < math.MaxFloat32):
+		return config.Invalid("--cost is the price of one replica for an hour, such as 2.50")
+	default:
+		return nil
+	}
+}
+
+func (o *Options) progress(text string) {
+	if o.Progress != nil {
+		o.Progress(text)
+	}
+}

@@ -1,0 +1,210 @@
+package size
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"muster/internal/config"
+	"muster/internal/record/store"
+	"muster/internal/step/measure"
+	"muster/internal/step/size/sizing"
+)
+
+// Size works out the pool's size and appends it to the thread.
+func Size(ctx context.Context, thread *store.Store, o Options) (*Sizing, error) {
+	o.Pool = cmp.Or(o.Pool, config.DefaultPool)
+	if err := o.Prepare(ctx); err != nil {
+		return nil, err
+	}
+	if err := o.findMeasurement(ctx, thread); err != nil {
+		return nil, err
+	}
+	if o.History > 0 {
+		var err error
+		if o.demand, err = History(ctx, thread, o.Pool, time.Now().Add(-o.History)); err != nil {
+			return nil, err
+		}
+	}
+	s, err := work(ctx, &o)
+	if err != nil || o.DryRun {
+		return s, err
+	}
+	if err := Record(ctx, thread, o, s); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Record appends a sizing that was made as a dry run, and sets its Entry.
+func Record(ctx context.Context, thread *store.Store, o Options, s *Sizing) (err error) {
+	entry := store.Entry{Time: s.Date, Pool: cmp.Or(o.Pool, config.DefaultPool), Kind: store.KindSizing, Actor: o.Actor, Why: o.Why, Summary: s.Summary(), Data: store.Encode(s)}
+	if s.Measurement != nil && s.Measurement.Entry != 0 {
+		entry.RestsOn = []int64{s.Measurement.Entry}
+	}
+	if entry, err = thread.Append(ctx, entry); err != nil {
+		return fmt.Errorf("the sum is %s, but it could not be recorded: %w", s.Sum, err)
+	}
+	s.Entry = entry.ID
+	return nil
+}
+
+// findMeasurement leaves o.Measurement nil only if the operator's own figure will do.
+func (o *Options) findMeasurement(ctx context.Context, thread *store.Store) (err error) {
+	given, fix := o.PerReplica > 0, "--per-replica 40/min"
+	if o.PeakConcurrent > 0 {
+		given, fix = o.Concurrency > 0, "--concurrency 8"
+	}
+	switch {
+	case given && !o.UseReplay:
+		o.Measurement = nil
+	case o.Measurement != nil:
+	case o.MeasurementEntry != 0:
+		entry, err := thread.Get(ctx, o.MeasurementEntry)
+		if errors.Is(err, store.ErrNotFound) {
+			return config.Invalid("there is no entry %d; `muster log --kind measurement` lists the measurements", o.MeasurementEntry)
+		} else if err != nil {
+			return err
+		}
+		o.Measurement, err = measure.FromEntry(entry)
+		return err
+	default:
+		if o.Measurement, err = measure.Latest(ctx, thread, o.Pool); errors.Is(err, store.ErrNotFound) {
+			return o.noMeasurement(ctx, thread, fix)
+		}
+	}
+	return err
+}
+
+func (o *Options) noMeasurement(ctx context.Context, thread *store.Store, fix string) error {
+	if o.UseReplay {
+		return config.Invalid("--use-replay needs a measurement to fit the simulator to, and pool %s has none; run `muster measure` first", o.Pool)
+	}
+	if partial, err := thread.Latest(ctx, o.Pool, store.KindMeasurement); err == nil {
+		return config.Invalid("pool %s has only a partial measurement; run `muster measure` to its end, use that one with --measurement %d, or give %s",
+			o.Pool, partial.ID, fix)
+	}
+	return config.Invalid("pool %s has no measurement; run `muster measure` first, or give what one replica carries, as in %s", o.Pool, fix)
+}
+
+// work does everything but read and write the thread.
+func work(ctx context.Context, o *Options) (*Sizing, error) {
+	s := &Sizing{Date: time.Now().UTC().Truncate(time.Millisecond), Peak: o.Peak, Growth: o.Growth, PerReplica: o.PerReplica}
+	if m := o.Measurement; m != nil {
+		s.Measurement = &Basis{Entry: m.Entry, Date: m.Date, Target: m.Target, Label: m.Label()}
+		s.PerReplica = cmp.Or(o.PerReplica, m.Rate)
+		if m.Rate <= 0 {
+			return nil, config.Invalid("the measurement in entry %d found no rate; measure again, or give --per-replica", m.Entry)
+		}
+		s.doubtMeasurement(m)
+	}
+	if o.demand != nil {
+		if err := s.takeDemand(o.demand, cmp.Or(o.Window, DefaultWindow)); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.divide(o); err != nil {
+		return nil, err
+	}
+	if err := s.checkByReplay(ctx, o); err != nil {
+		return nil, err
+	}
+	if err := s.addHeadroom(o); err != nil {
+		return nil, err
+	}
+	s.estimateWaiting(o.Measurement)
+	if o.demand != nil {
+		s.judgeAutoscaling(o)
+	}
+	return s, nil
+}
+
+func (s *Sizing) warn(format string, a ...any) {
+	s.Warnings = append(s.Warnings, fmt.Sprintf(format, a...))
+}
+
+func (s *Sizing) doubtMeasurement(m *measure.Measurement) {
+	if m.Confidence == measure.Partial {
+		s.warn("the measurement was cut short, so its rate is rough")
+	}
+	if m.Binding == "" {
+		s.warn("the measurement never reached a replica's limit, so fewer replicas may do; measure with a longer --budget")
+	}
+}
+
+// divide sets the base, and starts the sum.
+func (s *Sizing) divide(o *Options) error {
+	demand, each := float64(s.Peak), float64(s.PerReplica)
+	demandText, eachText := s.Peak.InUnitOf(s.PerReplica), s.PerReplica.String()
+	if o.PeakConcurrent > 0 {
+		s.PeakConcurrent, s.Concurrency = o.PeakConcurrent, o.Concurrency
+		if s.Concurrency == 0 {
+			s.Concurrency = max(o.Measurement.Concurrency, 1)
+		}
+		demand, each = float64(s.PeakConcurrent), float64(s.Concurrency)
+		demandText, eachText = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprint(s.Concurrency)
+		s.Peak = s.PerReplica * config.Rate(demand/each)
+	}
+	s.Sum = "A peak of " + demandText
+	if s.Growth > 0 {
+		demand *= 1 + s.Growth
+		s.Sum += fmt.Sprintf(", grown by %s,", Percent(s.Growth))
+	}
+	if s.Base = max(sizing.Needed(demand, each), 1); s.Base >= sizing.MaxReplicas {
+		return config.Invalid("%s ÷ %s a replica is a million replicas or more; check the units of both", demandText, eachText)
+	}
+	s.Sum += fmt.Sprintf(" ÷ %s a replica = %s", eachText, roundedUp(demand/each, s.Base))
+	return nil
+}
+
+// addHeadroom takes the largest of the counts that the spares, the zones and
+// the chance each call for, since one idle replica serves all three.
+func (s *Sizing) addHeadroom(o *Options) error {
+	s.Replicas, s.SpareAsked = s.Base+o.Spare, o.Spare
+	reason := ""
+	if s.Zones = o.Zones; s.Zones > 1 {
+		if n := sizing.SurvivingZone(s.Base, s.Zones); n >= s.Replicas {
+			s.Replicas, reason = n, fmt.Sprintf(" to survive the loss of one of %d zones", s.Zones)
+		}
+	}
+	if o.MinChance > 0 {
+		n := sizing.TotalForChance(s.Base, o.Availability, o.MinChance)
+		if n >= sizing.MaxReplicas {
+			return config.Invalid("at an availability of %s, no pool has enough replicas %s of the time", Percent(o.Availability), Percent(o.MinChance))
+		}
+		if n > s.Replicas {
+			s.Replicas, reason = n, fmt.Sprintf(" to have enough %s of the time", Percent(o.MinChance))
+		}
+	}
+	s.Spare = s.Replicas - s.Base
+	if s.Spare == 0 {
+		s.Sum += ", with no spare: " + config.Count(s.Replicas, "replica")
+	} else {
+		s.Sum += fmt.Sprintf(", plus %s%s = %s", config.Count(s.Spare, "spare"), reason, config.Count(s.Replicas, "replica"))
+	}
+	if s.Availability = o.Availability; s.Availability > 0 {
+		s.ChanceOfEnough = sizing.ChanceOfEnough(s.Base, s.Replicas, s.Availability)
+		if o.MinChance == 0 && s.ChanceOfEnough < s.Availability {
+			s.warn("the pool has enough replicas only %s of the time, less often than one replica is up; add --spare, or set --min-chance",
+				Percent(s.ChanceOfEnough))
+		}
+	}
+	s.Cost, s.MonthlyCost = o.Cost, o.Cost*float64(s.Replicas)*sizing.HoursPerMonth
+	return nil
+}
+
+// estimateWaiting treats each replica as its measured concurrency in slots,
+// which is where the router starts to hold requests back.
+func (s *Sizing) estimateWaiting(m *measure.Measurement) {
+	if m == nil || len(m.Curve) == 0 || m.Concurrency == 0 || s.PeakConcurrent > 0 {
+		return
+	}
+	distance := func(p measure.Point) float64 { return math.Abs(float64(p.Rate - m.Rate)) }
+	near := slices.MinFunc(m.Curve, func(a, b measure.Point) int { return cmp.Compare(distance(a), distance(b)) })
+	load := float64(s.PlannedPeak()) * near.E2E.Median.Duration().Seconds()
+	s.ChanceOfWaiting = new(sizing.ErlangC(s.Base*m.Concurrency, load))
+}
