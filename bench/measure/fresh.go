@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/measure"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
@@ -31,7 +31,7 @@ func fresh(ctx context.Context, args []string) error {
 	defer e.close()
 	report, err := measure.Run(ctx, measure.Job{
 		URL: e.URL, Progress: func(line string) { fmt.Println(line) },
-		Options: measure.Options{Target: target, Mix: workload.FixedMix(*input, *output), Budget: config.Seconds(*budget)},
+		Options: measure.Options{Target: target, Mix: workload.FixedMix(*input, *output), Budget: unit.Seconds(*budget)},
 	})
 	if err != nil {
 		return err
@@ -62,10 +62,10 @@ func send(ctx context.Context, e *realEngine, mix workload.Mix, plan load.Plan) 
 	return samples
 }
 
-func percentile(samples []slo.Sample, limit slo.Limit, percent float64) config.Seconds {
-	values := make([]config.Seconds, len(samples))
+func percentile(samples []slo.Sample, limit slo.Limit, percent float64) unit.Seconds {
+	values := make([]unit.Seconds, len(samples))
 	for i, s := range samples {
-		values[i] = config.Seconds(s.Of(limit))
+		values[i] = unit.Seconds(s.Of(limit))
 	}
 	return slo.Percentile(values, percent)
 }

@@ -15,8 +15,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
 )
@@ -91,7 +91,7 @@ func runGuideLLM(ctx context.Context, program string, e *realEngine, mix workloa
 	// One worker is plenty at this rate, and ten would take the CPU from the engine.
 	cmd.Dir, cmd.Env = e.dir, append(os.Environ(), "HF_HUB_OFFLINE=1", "HF_HOME="+e.dir, "GUIDELLM__MAX_WORKER_PROCESSES=1")
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("run %s: %w\n%s", config.QuoteCommand(cmd.Args), err, out)
+		return nil, fmt.Errorf("run %s: %w\n%s", printable.Command(cmd.Args), err, out)
 	}
 	report, err := os.ReadFile(results)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
 	"muster/internal/step/measure/known"
@@ -33,7 +33,7 @@ func slots(ctx context.Context, args []string) error {
 			return err
 		}
 		report, err := measure.Run(ctx, measure.Job{URL: replica.URL, Options: measure.Options{
-			Target: model.Target, Mix: workload.FixedMix(64, 8), Budget: config.Seconds(*budget),
+			Target: model.Target, Mix: workload.FixedMix(64, 8), Budget: unit.Seconds(*budget),
 		}})
 		replica.Kill()
 		if err != nil {

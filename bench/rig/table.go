@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // Table is a Markdown table, whose first row is its head.
@@ -39,7 +39,7 @@ func (t Table) Print() {
 }
 
 // Time is a duration as a table shows it.
-func Time(d time.Duration) string { return config.Seconds(d).String() }
+func Time(d time.Duration) string { return unit.Seconds(d).String() }
 
 // Of is a count and the whole that it is part of.
 func Of(part, whole int) string { return fmt.Sprintf("%d of %d", part, whole) }

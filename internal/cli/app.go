@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 )
 
@@ -79,7 +81,7 @@ func (a *app) warn(format string, args ...any) {
 }
 
 func (a *app) say(prefix, format string, args ...any) {
-	line := config.Printable(config.MaskText(fmt.Sprintf(format, args...)))
+	line := printable.Text(secret.MaskText(fmt.Sprintf(format, args...)))
 	a.progressMu.Lock()
 	defer a.progressMu.Unlock()
 	fmt.Fprintln(a.stderr, prefix+strings.TrimRight(line, "\n"))
@@ -87,7 +89,7 @@ func (a *app) say(prefix, format string, args ...any) {
 
 // print writes the command's result on standard output: value with --json,
 // else whatever text writes. Call it once. A command that then fails returns
-// its error as usual. text must pass untrusted strings through config.Printable.
+// its error as usual. text must pass untrusted strings through printable.Text.
 func (a *app) print(value any, text func(w io.Writer)) error {
 	if !a.json {
 		text(a.stdout)

@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 )
 
@@ -15,7 +17,7 @@ func commandTail(cmd *cobra.Command, args []string) []string {
 	if dash < 0 || dash == len(args) {
 		return nil
 	}
-	config.RegisterCommand(args[dash:])
+	secret.RegisterCommand(args[dash:])
 	return args[dash:]
 }
 
@@ -23,10 +25,10 @@ func commandTail(cmd *cobra.Command, args []string) []string {
 func onlyCommandTail(cmd *cobra.Command, args []string) error {
 	switch dash := cmd.ArgsLenAtDash(); {
 	case len(args) > 0 && dash != 0:
-		return config.Invalid("unexpected argument %q; an engine's command goes after --, as in: %s -- llama-server -m model.gguf --port {port}",
+		return invalid.Errorf("unexpected argument %q; an engine's command goes after --, as in: %s -- llama-server -m model.gguf --port {port}",
 			args[0], cmd.CommandPath())
 	case len(args) == 0 && dash == 0:
-		return config.Invalid("nothing follows --; give the engine's command there, with {port} for its port")
+		return invalid.Errorf("nothing follows --; give the engine's command there, with {port} for its port")
 	default:
 		return nil
 	}
@@ -38,9 +40,9 @@ func namedArgs(names ...string) cobra.PositionalArgs {
 		usage := strings.Join(append([]string{cmd.CommandPath()}, names...), " ")
 		switch {
 		case len(args) < len(names):
-			return config.Invalid("%s is missing; write: %s", names[len(args)], usage)
+			return invalid.Errorf("%s is missing; write: %s", names[len(args)], usage)
 		case len(args) > len(names):
-			return config.Invalid("unexpected argument %q; write: %s", args[len(names)], usage)
+			return invalid.Errorf("unexpected argument %q; write: %s", args[len(names)], usage)
 		default:
 			return nil
 		}

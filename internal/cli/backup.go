@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 )
 
@@ -34,7 +34,7 @@ Secrets in commands are sealed with keys that stay in the state folder.`,
 				File string `json:"file"`
 				store.Verified
 			}{path, verified}, func(w io.Writer) {
-				fmt.Fprintf(w, "Saved the store in %s, with a whole chain up to entry %d.\n", config.OneLine(path), verified.Head.ID)
+				fmt.Fprintf(w, "Saved the store in %s, with a whole chain up to entry %d.\n", printable.Line(path), verified.Head.ID)
 			})
 		},
 	}

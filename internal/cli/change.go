@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/serve/api"
 )
 
@@ -54,7 +54,7 @@ func (a *app) change(ctx context.Context, req api.ChangeRequest, how following) 
 		return err
 	}
 	if how.detach {
-		return a.print(change, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", config.OneLine(change.What), waysBack(change)) })
+		return a.print(change, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", printable.Line(change.What), waysBack(change)) })
 	}
 	if change, err = a.follow(ctx, client, change, how); err != nil {
 		return err
@@ -101,7 +101,7 @@ func (a *app) showChange(change api.Change, how following) error {
 		if how.show != nil {
 			how.show(w, change)
 		} else if !strings.Contains(change.Error, change.Summary) { // else the error says it
-			fmt.Fprintln(w, config.Printable(change.Summary))
+			fmt.Fprintln(w, printable.Text(change.Summary))
 		}
 	}
 	if change.Result == nil {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/serve/api"
 	"muster/internal/step/drill/check"
 )
@@ -48,6 +48,6 @@ func (a *app) showCheck(w io.Writer, report *check.Report, all bool) {
 	}
 	a.table(w, nil, rows)
 	if report.Passed {
-		fmt.Fprintln(w, config.Printable(report.Summary))
+		fmt.Fprintln(w, printable.Text(report.Summary))
 	}
 }

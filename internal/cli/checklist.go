@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/serve/checklist"
 	"muster/internal/serve/procedure"
@@ -42,7 +43,7 @@ beside yours.`,
 					return err
 				}
 				return app.print(list, func(w io.Writer) {
-					fmt.Fprintf(w, "Wrote %s, to post, and %s beside it, to run.\n", config.OneLine(filepath.Join(args[0], checklist.PageName)), config.FileName)
+					fmt.Fprintf(w, "Wrote %s, to post, and %s beside it, to run.\n", printable.Line(filepath.Join(args[0], checklist.PageName)), config.FileName)
 				})
 			})
 		},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/serve/api"
 )
@@ -55,7 +56,7 @@ func (a *app) listSettings(ctx context.Context, fileOnly bool) (config.InForce, 
 		return config.InForce{}, err
 	}
 	if fileOnly && cfg.File == "" {
-		return config.InForce{}, config.Invalid("there is no %s here or in %s; name a file with --config", config.FileName, a.dir)
+		return config.InForce{}, invalid.Errorf("there is no %s here or in %s; name a file with --config", config.FileName, a.dir)
 	}
 	return cfg.InForce().ForPool(a.pool), nil
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
@@ -16,12 +18,12 @@ import (
 // state folder. With neither, its error is api.ErrNoServer.
 func (a *app) client() (*api.Client, error) {
 	token := strings.TrimSpace(os.Getenv("MUSTER_TOKEN"))
-	config.RegisterSecret(token)
+	secret.Register(token)
 	local, err := api.Find(a.dir)
 	if a.admin != "" {
 		base, parseErr := config.ParseReplicaURL(a.admin)
 		if parseErr != nil {
-			return nil, config.Invalid("--admin takes the admin port's URL, like http://10.0.0.5:8081, with its token in MUSTER_TOKEN")
+			return nil, invalid.Errorf("--admin takes the admin port's URL, like http://10.0.0.5:8081, with its token in MUSTER_TOKEN")
 		}
 		if err != nil || base != local.AdminURL {
 			return remoteClient(base, token)
@@ -39,7 +41,7 @@ func (a *app) client() (*api.Client, error) {
 // remoteClient never uses the owner's credential, which is for its own server alone.
 func remoteClient(base, token string) (*api.Client, error) {
 	if token == "" {
-		return nil, config.Invalid("--admin needs a token in MUSTER_TOKEN; `muster token create` on the server makes one")
+		return nil, invalid.Errorf("--admin needs a token in MUSTER_TOKEN; `muster token create` on the server makes one")
 	}
 	trust, err := config.ClientTLS{CA: os.Getenv("MUSTER_CA")}.Load()
 	if err != nil {
@@ -52,7 +54,7 @@ func remoteClient(base, token string) (*api.Client, error) {
 // muster.yaml names, else the state folder's. The caller closes it.
 func (a *app) openStore(ctx context.Context) (*store.Store, error) {
 	if a.admin != "" {
-		return nil, config.Invalid("this command works on a state folder, not through --admin; run it where the server is, with --dir")
+		return nil, invalid.Errorf("this command works on a state folder, not through --admin; run it where the server is, with --dir")
 	}
 	location, err := a.storeLocation()
 	if err != nil {

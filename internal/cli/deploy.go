@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 )
@@ -56,10 +57,10 @@ The deploy goes on if this terminal closes: see muster watch and muster abort.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r.options.Command = commandTail(cmd, args)
 		if r.options.Image != "" && (*restart || r.options.Command != nil) {
-			return config.Invalid("--image is the new version; give neither a command nor --restart beside it")
+			return invalid.Errorf("--image is the new version; give neither a command nor --restart beside it")
 		}
 		if r.options.Image == "" && *restart == (r.options.Command != nil) {
-			return config.Invalid("give either the new command after --, as in: muster deploy -- llama-server -m v2.gguf --port {port}, or --image on Kubernetes, or --restart to roll the present one")
+			return invalid.Errorf("give either the new command after --, as in: muster deploy -- llama-server -m v2.gguf --port {port}, or --image on Kubernetes, or --restart to roll the present one")
 		}
 		return app.roll(cmd.Context(), api.Deploy, r)
 	}
@@ -93,12 +94,12 @@ func (a *app) roll(ctx context.Context, action api.Action, r *rolling) error {
 	return a.print(plan, func(w io.Writer) {
 		a.table(w, nil, [][]string{{"From", describeVersion(plan.From)}, {"To", describeVersion(plan.To)}})
 		for i, step := range plan.Steps {
-			fmt.Fprintf(w, "%2d. %s\n", i+1, config.OneLine(step))
+			fmt.Fprintf(w, "%2d. %s\n", i+1, printable.Line(step))
 		}
 		fmt.Fprintf(w, "At least %d of %d replicas would stay in rotation. Nothing was changed.\n", plan.Lowest, plan.Replicas)
 	})
 }
 
 func describeVersion(v drain.Version) string {
-	return config.OneLine(fmt.Sprintf("%s %s (%s)", v.Image, config.QuoteCommand(v.Command), v.ID))
+	return printable.Line(fmt.Sprintf("%s %s (%s)", v.Image, printable.Command(v.Command), v.ID))
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/step/drill"
@@ -94,7 +94,7 @@ func (a *app) confirmDrill(ctx context.Context, options drill.Options) error {
 	a.progress("This drill loads the live pool up to %s, and will:\n  %s", load, strings.Join(options.Steps(), "\n  "))
 	a.progress("Real requests meet the same faults. It stops if they suffer; Ctrl-C stops it too.")
 	if !isTerminal(a.stdin) {
-		return config.Invalid("a drill asks before it begins, and there is no terminal to ask on; pass --yes")
+		return invalid.Errorf("a drill asks before it begins, and there is no terminal to ask on; pass --yes")
 	}
 	fmt.Fprint(a.stderr, "Begin? [y/N] ")
 	answer := make(chan string, 1)
@@ -118,7 +118,7 @@ func (a *app) drill(ctx context.Context, options drill.Options, junit string) er
 	// drill's result must not be taken for that of one which is refused.
 	if junit != "" {
 		if err := os.WriteFile(junit, nil, 0o644); err != nil {
-			return config.Invalid("--junit: %w", err)
+			return invalid.Errorf("--junit: %w", err)
 		}
 	}
 	var report *drill.Report

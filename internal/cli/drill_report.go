@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/step/drill"
 )
 
@@ -15,7 +15,7 @@ const shownProblems = 10
 
 // showDrill writes each scenario's timeline and findings, the figures, and the verdict.
 func (a *app) showDrill(w io.Writer, r *drill.Report) {
-	fmt.Fprintf(w, "Drilled %s.\n", config.OneLine(r.Load()))
+	fmt.Fprintf(w, "Drilled %s.\n", printable.Line(r.Load()))
 	var rows [][]string
 	drawn := false
 	for _, s := range r.Scenarios {
@@ -31,11 +31,11 @@ func (a *app) showDrill(w io.Writer, r *drill.Report) {
 	if !r.Passed {
 		paint = a.colors.bad
 	}
-	fmt.Fprintln(w, paint(config.OneLine(r.Summary)))
+	fmt.Fprintln(w, paint(printable.Line(r.Summary)))
 }
 
 func (a *app) showScenario(w io.Writer, s drill.Scenario) {
-	fmt.Fprintf(w, "\n%s: %s", a.colors.bold(config.OneLine(s.Name)), a.colors.verdict(config.OneLine(string(s.Status))))
+	fmt.Fprintf(w, "\n%s: %s", a.colors.bold(printable.Line(s.Name)), a.colors.verdict(printable.Line(string(s.Status))))
 	if s.Hit > 0 {
 		fmt.Fprintf(w, " in %s; requests that met the fault: %d", s.Took, s.Hit)
 	}
@@ -53,7 +53,7 @@ func (a *app) showScenario(w io.Writer, s drill.Scenario) {
 	}
 	for _, line := range append(lines, s.Comparison()) {
 		if line != "" {
-			fmt.Fprintln(w, "  "+config.OneLine(line))
+			fmt.Fprintln(w, "  "+printable.Line(line))
 		}
 	}
 }
@@ -82,7 +82,7 @@ func (a *app) showTimeline(w io.Writer, timeline drill.Timeline) {
 	// Marks that fall in one step follow each other.
 	marks := ""
 	for _, mark := range timeline.Marks {
-		marks += fmt.Sprintf("%*s%.1s", max(timeline.StepAt(mark.At)-len(marks), 0), "", strings.ToUpper(config.OneLine(mark.Label)))
+		marks += fmt.Sprintf("%*s%.1s", max(timeline.StepAt(mark.At)-len(marks), 0), "", strings.ToUpper(printable.Line(mark.Label)))
 	}
 	fmt.Fprintf(w, "  requests %s\n  %s  %s\n", strings.TrimRight(requests.String(), " "), label, serving.String())
 	if marks != "" {

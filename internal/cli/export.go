@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
 )
@@ -36,7 +36,7 @@ out, and 'muster verify DIR' still checks every entry.`,
 					return err
 				}
 				return app.print(done, func(w io.Writer) {
-					fmt.Fprintf(w, "Exported the thread up to entry %d. Open %s\n", done.Head.ID, config.OneLine(filepath.Join(done.Dir, "index.html")))
+					fmt.Fprintf(w, "Exported the thread up to entry %d. Open %s\n", done.Head.ID, printable.Line(filepath.Join(done.Dir, "index.html")))
 				})
 			})
 		},

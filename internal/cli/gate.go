@@ -3,7 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/drain/gate"
 )
@@ -12,8 +13,8 @@ func newGateCommand(app *app) *cobra.Command {
 	var (
 		listen       string
 		enginePort   uint16
-		drainTimeout = config.Seconds(gate.DefaultDrainTimeout)
-		stopGrace    = config.Seconds(fleet.DefaultStopGrace)
+		drainTimeout = unit.Seconds(gate.DefaultDrainTimeout)
+		stopGrace    = unit.Seconds(fleet.DefaultStopGrace)
 	)
 	cmd := &cobra.Command{
 		Use:   "gate --listen ADDRESS -- COMMAND",
@@ -28,10 +29,10 @@ orphans, passes other signals on, and exits with the engine's status.`,
 		Args:    onlyCommandTail,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !cmd.Flags().Changed("stop-grace") {
-				stopGrace = config.Seconds(fleet.StopGraceOf(commandTail(cmd, args)))
+				stopGrace = unit.Seconds(fleet.StopGraceOf(commandTail(cmd, args)))
 			}
 			if drainTimeout == 0 || stopGrace == 0 {
-				return config.Invalid("--drain-timeout and --stop-grace must be more than zero")
+				return invalid.Errorf("--drain-timeout and --stop-grace must be more than zero")
 			}
 			status, err := gate.Run(cmd.Context(), gate.Options{
 				Listen: listen, Command: commandTail(cmd, args), EnginePort: int(enginePort),

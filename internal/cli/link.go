@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/step/route/keys"
 )
 
@@ -25,10 +26,10 @@ func newLinkCommand(app *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			app.progress("This link works once, within %s.", config.Seconds(keys.LinkLife))
+			app.progress("This link works once, within %s.", unit.Seconds(keys.LinkLife))
 			return app.print(struct {
 				URL string `json:"url"`
-			}{link}, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(link)) })
+			}{link}, func(w io.Writer) { fmt.Fprintln(w, printable.Line(link)) })
 		},
 	}
 }

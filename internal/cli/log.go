@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
@@ -50,7 +52,7 @@ func newLogCommand(app *app) *cobra.Command {
 
 func (f logFlags) resolve(pool string) (q store.Query, err error) {
 	if q = f.query; q.Limit < 1 {
-		return q, config.Invalid("--limit must be 1 or more; --all prints every entry")
+		return q, invalid.Errorf("--limit must be 1 or more; --all prints every entry")
 	}
 	q.Pool = pool
 	if q.Kinds, err = pages.ParseKinds(f.kinds); err == nil && f.since != "" {
@@ -100,10 +102,10 @@ func (a *app) showLog(ctx context.Context, flags logFlags) error {
 func (a *app) printEntry(w io.Writer, e store.Entry) {
 	pool := ""
 	if e.Pool != config.DefaultPool {
-		pool = "  pool " + config.OneLine(e.Pool)
+		pool = "  pool " + printable.Line(e.Pool)
 	}
-	fmt.Fprintf(w, "%s  %s\n", a.colors.bold(fmt.Sprintf("#%d %s", e.ID, config.OneLine(string(e.Kind)))),
-		a.colors.faint(e.Time.Local().Format("2006-01-02 15:04:05 MST")+"  "+"by "+config.OneLine(e.Actor.String())+pool))
+	fmt.Fprintf(w, "%s  %s\n", a.colors.bold(fmt.Sprintf("#%d %s", e.ID, printable.Line(string(e.Kind)))),
+		a.colors.faint(e.Time.Local().Format("2006-01-02 15:04:05 MST")+"  "+"by "+printable.Line(e.Actor.String())+pool))
 	text := e.Summary
 	if e.RedactedBy != 0 {
 		text = fmt.Sprintf("The content was removed by entry %d.", e.RedactedBy)
@@ -114,7 +116,7 @@ func (a *app) printEntry(w io.Writer, e store.Entry) {
 	if len(e.RestsOn) > 0 {
 		text += "\nRests on: #" + strings.ReplaceAll(strings.Trim(fmt.Sprint(e.RestsOn), "[]"), " ", ", #")
 	}
-	for line := range strings.SplitSeq(config.Printable(text), "\n") {
+	for line := range strings.SplitSeq(printable.Text(text), "\n") {
 		fmt.Fprintln(w, "    "+line)
 	}
 }
@@ -122,12 +124,12 @@ func (a *app) printEntry(w io.Writer, e store.Entry) {
 func (a *app) showEntry(ctx context.Context, arg string) error {
 	id, err := parseEntryID(arg)
 	if err != nil {
-		return config.Invalid("%w, and `muster logs %s` shows a replica's log", err, arg)
+		return invalid.Errorf("%w, and `muster logs %s` shows a replica's log", err, arg)
 	}
 	return a.withExistingRecords(ctx, func(r records) error {
 		page, err := r.source(false).Entry(ctx, id)
 		if errors.Is(err, store.ErrNotFound) {
-			return config.Invalid("the thread has no entry %d; `muster log` lists them", id)
+			return invalid.Errorf("the thread has no entry %d; `muster log` lists them", id)
 		} else if err != nil {
 			return err
 		}

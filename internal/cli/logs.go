@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet"
 )
 
@@ -23,11 +23,11 @@ after the server has stopped, too. For the thread, see muster log.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case options.Lines < 0:
-				return config.Invalid("--lines cannot be negative; 0 shows all that is kept")
+				return invalid.Errorf("--lines cannot be negative; 0 shows all that is kept")
 			case !app.json:
 				return app.writeLog(cmd.Context(), app.stdout, args[0], options)
 			case options.Follow:
-				return config.Invalid("--json prints one object, so it cannot --follow; leave one out")
+				return invalid.Errorf("--json prints one object, so it cannot --follow; leave one out")
 			}
 			var log strings.Builder
 			if err := app.writeLog(cmd.Context(), &log, args[0], options); err != nil {

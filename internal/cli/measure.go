@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet"
 	"muster/internal/serve/api"
 	"muster/internal/step/measure"
@@ -39,7 +39,7 @@ where size, serve and drill read it.`,
 		var err error
 		switch command := commandTail(cmd, args); {
 		case *url != "" && command != nil, *member != "" && (*url != "" || command != nil):
-			err = config.Invalid("measure loads one replica; give only one of --url, --replica and a command after --")
+			err = invalid.Errorf("measure loads one replica; give only one of --url, --replica and a command after --")
 		case *member != "":
 			report, err = app.measureMember(cmd, flags, *member)
 		default:
@@ -65,7 +65,7 @@ func (a *app) measureAlone(cmd *cobra.Command, flags *measureFlags, url string, 
 		command = pool.Command
 	}
 	if url == "" && len(command) == 0 {
-		return nil, config.Invalid("there is nothing to measure; give --url %s, --replica NAME for a running pool's member, "+
+		return nil, invalid.Errorf("there is nothing to measure; give --url %s, --replica NAME for a running pool's member, "+
 			"or a command after --, as in: -- llama-server -m model.gguf --port {port}", cmp.Or(append(pool.Replica, "URL")...))
 	}
 	job, err := flags.job(a, url, command)
@@ -87,7 +87,7 @@ func (a *app) idleGPUs(ctx context.Context, gpus fleet.GPUs) ([]string, error) {
 		return slices.ContainsFunc(status.Replicas, func(r api.Replica) bool { return slices.Contains(r.GPUs, device) })
 	})
 	if len(idle) < len(gpus.Devices) && len(idle) < max(gpus.PerReplica, 1) {
-		return nil, config.Invalid("the serving replicas leave too few of the GPUs %s for another engine; give --gpus that are idle, or measure one of them with --replica NAME",
+		return nil, invalid.Errorf("the serving replicas leave too few of the GPUs %s for another engine; give --gpus that are idle, or measure one of them with --replica NAME",
 			strings.Join(gpus.Devices, ","))
 	}
 	return idle, nil

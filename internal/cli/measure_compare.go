@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/step/measure"
 )
@@ -85,7 +85,7 @@ func (a *app) storedMeasurements(cmd *cobra.Command, ids []string, count int) ([
 		return nil, err
 	}
 	if len(found)+len(recent) < count {
-		return nil, config.Invalid("that takes %d finished measurements, and pool %s has %d; run muster measure, or name entries from muster log",
+		return nil, invalid.Errorf("that takes %d finished measurements, and pool %s has %d; run muster measure, or name entries from muster log",
 			count, a.poolName(), len(recent))
 	}
 	slices.Reverse(recent)
@@ -95,11 +95,11 @@ func (a *app) storedMeasurements(cmd *cobra.Command, ids []string, count int) ([
 func measurementByID(ctx context.Context, thread *store.Store, text string) (*measure.Measurement, error) {
 	id, err := strconv.ParseInt(strings.TrimPrefix(text, "#"), 10, 64)
 	if err != nil {
-		return nil, config.Invalid("%q is not an entry's number; muster log shows them", text)
+		return nil, invalid.Errorf("%q is not an entry's number; muster log shows them", text)
 	}
 	entry, err := thread.Get(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, config.Invalid("the thread has no entry %d; muster log shows those it has", id)
+		return nil, invalid.Errorf("the thread has no entry %d; muster log shows those it has", id)
 	}
 	if err != nil {
 		return nil, err

@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/measure"
@@ -29,7 +31,7 @@ type measureFlags struct {
 	prefixShare               float64
 	maxRequests               int
 	embeddings, confirm       bool
-	budget, startTimeout      config.Seconds
+	budget, startTimeout      unit.Seconds
 	samples, model            string
 	read                      *workload.ReadOptions
 	key                       *config.KeySource
@@ -43,7 +45,7 @@ type measureFlags struct {
 func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set := cmd.Flags()
 	set.SortFlags = false
-	f := &measureFlags{set: set, budget: config.Seconds(measure.DefaultBudget)}
+	f := &measureFlags{set: set, budget: unit.Seconds(measure.DefaultBudget)}
 	set.StringVar(&f.target, "target", "", "latency `limits`, such as ttft=2s,tpot=80ms or e2e=10s (default: the latest measurement's)")
 	set.Float64Var(&f.percentile, "percentile", 0, "`percent` of requests that must meet the target (default: the target's, else 99)")
 	set.StringVar(&f.trace, "trace", "", "`file` of token counts or real request bodies to draw the traffic from")
@@ -97,7 +99,7 @@ func (f *measureFlags) job(a *app, url string, command []string) (job measure.Jo
 func (f *measureFlags) options(a *app) (options measure.Options, err error) {
 	options = measure.Options{Budget: f.budget, MaxRequests: f.maxRequests, Confirm: f.confirm, Samples: f.samples != ""}
 	if f.budget == 0 {
-		return options, config.Invalid("--budget is zero; give the search some time, such as --budget 5m")
+		return options, invalid.Errorf("--budget is zero; give the search some time, such as --budget 5m")
 	}
 	if options.Target, err = f.parseTarget(); err != nil {
 		return options, err
@@ -112,12 +114,12 @@ func (f *measureFlags) options(a *app) (options measure.Options, err error) {
 func (f *measureFlags) parseTarget() (target slo.Target, err error) {
 	if f.set.Changed("target") {
 		if target, err = slo.ParseTarget(f.target); err != nil {
-			return target, config.Invalid("%w", err)
+			return target, invalid.Errorf("%w", err)
 		}
 	}
 	if f.set.Changed("percentile") {
 		if err := slo.CheckPercentile(f.percentile); err != nil {
-			return target, config.Invalid("--percentile %g: %w", f.percentile, err)
+			return target, invalid.Errorf("--percentile %g: %w", f.percentile, err)
 		}
 		target.Percentile = f.percentile
 	}
@@ -128,15 +130,15 @@ func (f *measureFlags) mix(a *app) (workload.Mix, error) {
 	mix := workload.FixedMix(f.inputTokens, f.outputTokens)
 	switch {
 	case f.set.Changed("input-tokens") && f.inputTokens < 1, f.set.Changed("output-tokens") && f.outputTokens < 1:
-		return mix, config.Invalid("--input-tokens and --output-tokens are each at least 1")
+		return mix, invalid.Errorf("--input-tokens and --output-tokens are each at least 1")
 	case f.trace != "" && !mix.IsZero():
-		return mix, config.Invalid("the trace gives the lengths; give --trace or --input-tokens and --output-tokens, not both")
+		return mix, invalid.Errorf("the trace gives the lengths; give --trace or --input-tokens and --output-tokens, not both")
 	case f.embeddings && f.outputTokens > 0:
-		return mix, config.Invalid("embeddings have no output tokens; leave out --output-tokens")
+		return mix, invalid.Errorf("embeddings have no output tokens; leave out --output-tokens")
 	case f.lengths != nil && (f.trace != "" || !mix.IsZero()):
-		return mix, config.Invalid("--lengths gives the lengths; leave out --trace, --input-tokens and --output-tokens")
+		return mix, invalid.Errorf("--lengths gives the lengths; leave out --trace, --input-tokens and --output-tokens")
 	case f.prefixShare > 1, f.prefixShare > 0 && f.lengths == nil:
-		return mix, config.Invalid("--prefix-share is a share up to 100%%, and goes with --lengths")
+		return mix, invalid.Errorf("--prefix-share is a share up to 100%%, and goes with --lengths")
 	case f.lengths != nil:
 		mix = workload.ListedMix(f.lengths, f.prefixShare)
 	case f.trace != "":
@@ -166,11 +168,11 @@ func (f *measureFlags) checkSamples() error {
 	}
 	existing, err := os.Stat(f.samples)
 	if trace, traceErr := os.Stat(f.trace); err == nil && traceErr == nil && os.SameFile(existing, trace) {
-		return config.Invalid("--samples would overwrite the trace %s; name another file", f.trace)
+		return invalid.Errorf("--samples would overwrite the trace %s; name another file", f.trace)
 	}
 	file, openErr := os.OpenFile(f.samples, os.O_WRONLY|os.O_CREATE, 0o644)
 	if openErr != nil {
-		return config.Invalid("cannot write the samples: %w; give --samples a file in a folder that exists", openErr)
+		return invalid.Errorf("cannot write the samples: %w; give --samples a file in a folder that exists", openErr)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		defer os.Remove(f.samples)

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/measure"
 )
 
@@ -38,12 +38,12 @@ func plottedLimit(m *measure.Measurement) slo.Limit {
 // plotCurve draws the tail latency against rate, with the target and the answer.
 func plotCurve(w io.Writer, m *measure.Measurement) {
 	limit := plottedLimit(m)
-	allowed := config.Seconds(m.Target.Of(limit))
+	allowed := unit.Seconds(m.Target.Of(limit))
 	if len(m.Curve) < 2 || allowed == 0 || m.Rate <= 0 {
 		return
 	}
 	widest := min(max(m.Curve[len(m.Curve)-1].Rate, 1.2*m.Rate), 3*m.Rate)
-	column := func(rate config.Rate) int { return int(math.Round(float64(rate/widest) * plotWidth)) }
+	column := func(rate unit.Rate) int { return int(math.Round(float64(rate/widest) * plotWidth)) }
 
 	var grid [plotTop + 1][]rune
 	for row := range grid {

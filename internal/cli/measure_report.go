@@ -5,8 +5,8 @@ import (
 	"io"
 	"time"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 	"muster/internal/step/measure"
 )
 
@@ -45,7 +45,7 @@ func (a *app) showFindings(w io.Writer, m *measure.Measurement) {
 	}
 	a.table(w, nil, rows)
 	for _, warning := range m.Warnings {
-		fmt.Fprintln(w, a.colors.warn("warning:"), config.OneLine(warning))
+		fmt.Fprintln(w, a.colors.warn("warning:"), printable.Line(warning))
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
 )
@@ -74,8 +74,8 @@ func TestMeasureRefusesBadUsage(t *testing.T) {
 }
 
 func TestThePlotShowsTheCurveTheTargetAndTheAnswer(t *testing.T) {
-	point := func(rate config.Rate, tail time.Duration, ramp bool) measure.Point {
-		return measure.Point{Rate: rate, Ramp: ramp, TTFT: measure.Spread{Tail: config.Seconds(tail)}}
+	point := func(rate unit.Rate, tail time.Duration, ramp bool) measure.Point {
+		return measure.Point{Rate: rate, Ramp: ramp, TTFT: measure.Spread{Tail: unit.Seconds(tail)}}
 	}
 	var out strings.Builder
 	plotCurve(&out, &measure.Measurement{Rate: 30, Target: slo.Target{TTFT: time.Second}, Curve: []measure.Point{

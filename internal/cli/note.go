@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 )
@@ -55,9 +55,9 @@ func (a *app) noteText(args []string) (string, error) {
 	}
 	switch {
 	case strings.TrimSpace(text) == "":
-		return "", config.Invalid(`the note is empty; write: muster note "TEXT"`)
+		return "", invalid.Errorf(`the note is empty; write: muster note "TEXT"`)
 	case len(text) > store.MaxText:
-		return "", config.Invalid("the note is longer than %d KB; shorten it", store.MaxText>>10)
+		return "", invalid.Errorf("the note is longer than %d KB; shorten it", store.MaxText>>10)
 	}
 	return text, nil
 }

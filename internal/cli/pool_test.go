@@ -12,7 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 	"muster/internal/step/route/keys"
@@ -105,7 +106,7 @@ func TestStatusWatchRepeatsUntilInterrupted(t *testing.T) {
 
 func TestCommandsAskForTheirChange(t *testing.T) {
 	s := startScriptedServer(t, nil)
-	const minute = config.Seconds(time.Minute)
+	const minute = unit.Seconds(time.Minute)
 	for line, want := range map[string]api.ChangeRequest{
 		"drain r1 --timeout 1m":                    {Action: api.Drain, Pool: "chat", Replica: "r1", Drain: drain.DrainOptions{Timeout: minute}},
 		"resume http://127.0.0.1:1/v1/ --why back": {Action: api.Resume, Pool: "embed", Replica: "http://127.0.0.1:1", Why: "back"},
@@ -134,7 +135,7 @@ func TestCommandsAskForTheirChange(t *testing.T) {
 func TestFailedChangeStillPrintsItsReport(t *testing.T) {
 	s := startScriptedServer(t, func(_ context.Context, _ drain.By, req api.ChangeRequest) (api.Outcome, error) {
 		if req.Action == api.Drain {
-			return api.Outcome{}, config.Invalid("no such replica")
+			return api.Outcome{}, invalid.Errorf("no such replica")
 		}
 		return api.OutcomeOf(drain.DeployReport{Outcome: drain.Outcome{Summary: "Undone."}, Result: drain.RolledBack}), errors.New("too slow")
 	})

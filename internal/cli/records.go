@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/serve/pages"
@@ -67,7 +67,7 @@ func (a *app) needStore() error {
 		return err
 	}
 	if _, err := os.Stat(filepath.Join(location, store.FileName)); errors.Is(err, os.ErrNotExist) {
-		return config.Invalid("%w in the state folder %s; name another with --dir, or begin with `muster up`", errNoStore, location)
+		return invalid.Errorf("%w in the state folder %s; name another with --dir, or begin with `muster up`", errNoStore, location)
 	}
 	return nil
 }
@@ -85,7 +85,7 @@ func (a *app) by() api.By { return api.By{As: a.declared(), Why: a.why} }
 func parseEntryID(text string) (int64, error) {
 	id, err := strconv.ParseInt(strings.TrimPrefix(text, "#"), 10, 64)
 	if err != nil || id < 1 {
-		return 0, config.Invalid("%q is not an entry's number; `muster log` lists them", text)
+		return 0, invalid.Errorf("%q is not an entry's number; `muster log` lists them", text)
 	}
 	return id, nil
 }

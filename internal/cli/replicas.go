@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/serve/api"
 )
 
@@ -92,7 +93,7 @@ survives a restart, unless --replicas has itself changed since.`,
 			count, err := strconv.Atoi(args[0])
 			// "+1" reads as a step, and taking it for the count would shrink the pool.
 			if err != nil || args[0][0] == '+' {
-				return config.Invalid("%q is not a number of replicas; give the total that you want, as in: muster scale 4", args[0])
+				return invalid.Errorf("%q is not a number of replicas; give the total that you want, as in: muster scale 4", args[0])
 			}
 			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Scale, Count: &count}, how)
 		},
@@ -108,7 +109,7 @@ func (a *app) completeReplica(cmd *cobra.Command, args []string, _ string) (name
 	if client, err := a.client(); err == nil && len(args) == 0 {
 		status, _ := client.Status(ctx, a.pool) // with no answer there is nothing to offer
 		for _, r := range status.Replicas {
-			names = append(names, cobra.CompletionWithDesc(config.OneLine(r.Name), string(r.State)))
+			names = append(names, cobra.CompletionWithDesc(printable.Line(r.Name), string(r.State)))
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp

@@ -8,7 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 )
 
@@ -23,20 +24,20 @@ token stays revoked, and a redacted entry stays redacted.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			file, err := os.Open(args[0])
 			if err != nil {
-				return config.Invalid("%w; give a file that `muster backup` wrote", err)
+				return invalid.Errorf("%w; give a file that `muster backup` wrote", err)
 			}
 			defer file.Close()
 			if info, err := file.Stat(); err == nil && info.IsDir() {
-				return config.Invalid("%s is a folder; give a file that `muster backup` wrote", args[0])
+				return invalid.Errorf("%s is a folder; give a file that `muster backup` wrote", args[0])
 			}
 			restore := func(r records) error {
 				record, err := r.Restore(cmd.Context(), app.by(), file)
 				if err != nil {
 					return err
 				}
-				return app.print(record, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(record.Summary)) })
+				return app.print(record, func(w io.Writer) { fmt.Fprintln(w, printable.Line(record.Summary)) })
 			}
-			if err := app.withRecords(cmd.Context(), restore); config.IsInvalid(err) || !store.IsDamaged(err) {
+			if err := app.withRecords(cmd.Context(), restore); invalid.Is(err) || !store.IsDamaged(err) {
 				return err
 			}
 			if err := app.setAsideFor(cmd.Context(), args[0]); err != nil {

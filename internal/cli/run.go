@@ -13,7 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 )
 
 const (
@@ -77,13 +79,13 @@ func (a *app) run(ctx context.Context, args []string) int {
 			own = args[:dash]
 		}
 		a.json = a.json || slices.Contains(own, "--json")
-		err = config.Invalid("%s\nRun '%s --help' for usage.", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		err = invalid.Errorf("%s\nRun '%s --help' for usage.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 	}
 	if errors.Is(err, context.Canceled) && err.Error() == context.Canceled.Error() {
 		err = errors.New("interrupted")
 	}
 	a.report(err)
-	if config.IsInvalid(err) {
+	if invalid.Is(err) {
 		return exitInvalid
 	}
 	return exitFailed
@@ -110,7 +112,7 @@ func markStart(cmd *cobra.Command, started *bool) {
 // report writes the error that ends the command. With --json, a command that
 // has printed no result still gives its one object.
 func (a *app) report(err error) {
-	message := config.Printable(config.MaskText(err.Error()))
+	message := printable.Text(secret.MaskText(err.Error()))
 	fmt.Fprintln(a.stderr, a.errColors.bad("muster:"), message)
 	if a.json && !a.printed {
 		_ = a.print(struct {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/serve"
 	"muster/internal/step/drain"
@@ -56,7 +57,7 @@ func (a *app) serve(ctx context.Context, s *serve.Server) error {
 				fmt.Fprintf(w, "Pool %s serves nothing yet; `muster status` says why.\n", p.Name)
 				continue
 			}
-			fmt.Fprintf(w, "Pool %s serves %s on %d of %d replicas.\n", p.Name, config.OneLine(p.Model), p.Serving, max(p.Desired, p.Serving))
+			fmt.Fprintf(w, "Pool %s serves %s on %d of %d replicas.\n", p.Name, printable.Line(p.Model), p.Serving, max(p.Desired, p.Serving))
 		}
 	})
 	a.invite(s)
@@ -105,7 +106,7 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 // gets a link that signs in: whoever could read it in a log would be the owner.
 func (a *app) invite(s *serve.Server) {
 	w := a.narration()
-	fmt.Fprintf(w, "\nTry it:\n  %s\n\n", config.Printable(s.CurlLine()))
+	fmt.Fprintf(w, "\nTry it:\n  %s\n\n", printable.Text(s.CurlLine()))
 	if isTerminal(w) {
 		fmt.Fprintf(w, "The thread (this link signs in one browser; `muster link` makes another):\n  %s\n", s.SignInLink())
 	} else {

@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/replica/sim"
 )
 
@@ -35,7 +36,7 @@ while it runs: {"hang": true} hangs it, and {} clears them all.`,
 			if err := checkSimFlags(cmd.Flags(), options); err != nil {
 				return err
 			}
-			config.RegisterSecret(options.APIKey)
+			secret.Register(options.APIKey)
 			listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
 			if err != nil {
 				return fmt.Errorf("%w; choose another --port or --host", err)
@@ -89,10 +90,10 @@ func addSimFaultFlags(flags *pflag.FlagSet, o *sim.Options) {
 
 func checkSimFlags(flags *pflag.FlagSet, o sim.Options) error {
 	if !flags.Changed("port") {
-		return config.Invalid("--port is missing; write: muster sim --port 9001")
+		return invalid.Errorf("--port is missing; write: muster sim --port 9001")
 	}
 	if !(o.Speed >= 1e-6) || math.IsInf(o.Speed, 0) {
-		return config.Invalid("--speed is %v; give a factor above 0, such as 2 for twice as fast", o.Speed)
+		return invalid.Errorf("--speed is %v; give a factor above 0, such as 2 for twice as fast", o.Speed)
 	}
 	const most = 1 << 30
 	for _, count := range []struct {
@@ -103,12 +104,12 @@ func checkSimFlags(flags *pflag.FlagSet, o sim.Options) error {
 		{"tokens-per-chunk", o.TokensPerChunk, 1}, {"answer-tokens", o.AnswerTokens, 0}, {"reasoning-tokens", o.ReasoningTokens, 0},
 	} {
 		if count.value < count.least || count.value > most {
-			return config.Invalid("--%s is %d; give a number from %d to %d", count.flag, count.value, count.least, most)
+			return invalid.Errorf("--%s is %d; give a number from %d to %d", count.flag, count.value, count.least, most)
 		}
 	}
 	for flag, d := range map[string]time.Duration{"service-time": o.ServiceTime, "startup-delay": o.StartupDelay, "keep-alive": o.KeepAlive, "pause-for": o.PauseFor} {
 		if d < 0 {
-			return config.Invalid("--%s is %v; give a time of 0 or more, such as 200ms", flag, d)
+			return invalid.Errorf("--%s is %v; give a time of 0 or more, such as 200ms", flag, d)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
@@ -80,7 +81,7 @@ func (a *app) liveStatus(ctx context.Context, pool string) (status api.Status, a
 
 // subject is what the pool runs: by its server if one answers, and otherwise by the file.
 func (a *app) subject(ctx context.Context, pool *config.Pool) (runs measure.Running, serves bool) {
-	runs.Command = config.MaskCommand(pool.Command)
+	runs.Command = secret.MaskCommand(pool.Command)
 	status, serves := a.liveStatus(ctx, pool.Name)
 	if !serves || len(status.Pools) != 1 {
 		return runs, false

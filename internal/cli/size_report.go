@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/step/size"
 )
 
@@ -40,17 +41,17 @@ func (a *app) warnOfSizing(s *size.Sizing) {
 	}
 }
 
-func (a *app) writeDemand(w io.Writer, d *size.Demand, perReplica config.Rate) {
-	rows := config.Count(d.Rows, "request")
+func (a *app) writeDemand(w io.Writer, d *size.Demand, perReplica unit.Rate) {
+	rows := unit.Count(d.Rows, "request")
 	if d.Series {
-		rows = fmt.Sprintf("%s of %s", config.Count(d.Rows, "step"), d.Step)
+		rows = fmt.Sprintf("%s of %s", unit.Count(d.Rows, "step"), d.Step)
 	}
-	fmt.Fprintf(w, "%s (%s): %s over %s, %s on average.\n", config.OneLine(d.Source), d.Format, rows, d.Duration, d.Mean.InUnitOf(perReplica))
+	fmt.Fprintf(w, "%s (%s): %s over %s, %s on average.\n", printable.Line(d.Source), d.Format, rows, d.Duration, d.Mean.InUnitOf(perReplica))
 	if d.Gaps > 0 {
-		fmt.Fprintf(w, "Demand is unknown for %s, in %s.\n", d.Unknown, config.Count(d.Gaps, "gap"))
+		fmt.Fprintf(w, "Demand is unknown for %s, in %s.\n", d.Unknown, unit.Count(d.Gaps, "gap"))
 	}
 	for _, note := range d.Notes {
-		fmt.Fprintln(w, "note:", config.OneLine(note))
+		fmt.Fprintln(w, "note:", printable.Line(note))
 	}
 	var table [][]string
 	for _, p := range d.Peaks {
@@ -89,7 +90,7 @@ func writeHeadroom(w io.Writer, s *size.Sizing) {
 }
 
 func writeReplay(w io.Writer, r *size.Replay) {
-	fmt.Fprintf(w, "\nReplay (simulated) of %s over %s, with no spare:\n", config.Count(r.Requests, "request"), r.Duration)
+	fmt.Fprintf(w, "\nReplay (simulated) of %s over %s, with no spare:\n", unit.Count(r.Requests, "request"), r.Duration)
 	fmt.Fprintf(w, "  with the sum's %d, %s meet the target\n", r.PlainBase, size.Percent(r.PlainAttainment))
 	if r.Base == 0 {
 		fmt.Fprintf(w, "  no count up to %d holds it\n", r.MostTried)
@@ -118,7 +119,7 @@ func (a *app) writeAutoscaling(w io.Writer, s *size.Sizing) {
 		saved += fmt.Sprintf(", or %.2f a month", v.MonthlySaving)
 	}
 	a.table(w, nil, [][]string{
-		{"", "steady base", fmt.Sprintf("%s, for %s", config.Count(v.SteadyReplicas, "replica"), v.Steady.InUnitOf(s.PerReplica))},
+		{"", "steady base", fmt.Sprintf("%s, for %s", unit.Count(v.SteadyReplicas, "replica"), v.Steady.InUnitOf(s.PerReplica))},
 		{"", "variable band", fmt.Sprintf("%d more, up to %s", v.VariableReplicas, s.Peak.InUnitOf(s.PerReplica))},
 		{"", "simulated with", fmt.Sprintf("a start-up of %s and a drain of %s", startUp, v.Drain)},
 		{"", "replica-hours saved", saved},

@@ -5,11 +5,12 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 )
 
 // optionalRate is a rate flag whose help shows no default.
-type optionalRate struct{ *config.Rate }
+type optionalRate struct{ *unit.Rate }
 
 func (r optionalRate) String() string {
 	if *r.Rate == 0 {
@@ -22,8 +23,8 @@ func (r optionalRate) String() string {
 type positiveTime struct{ value *time.Duration }
 
 func (t positiveTime) Set(text string) (err error) {
-	if *t.value, err = config.ParseDuration(text); err == nil && *t.value == 0 {
-		return config.Invalid("it needs a time above zero, such as 60s")
+	if *t.value, err = unit.ParseDuration(text); err == nil && *t.value == 0 {
+		return invalid.Errorf("it needs a time above zero, such as 60s")
 	}
 	return err
 }
@@ -49,11 +50,11 @@ func (s shareFlag) Set(text string) error {
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	switch {
 	case err != nil || !(value >= 0) || (s.bounded && value == 0):
-		return config.Invalid("it is not a share; write it like 20%% or 0.2")
+		return invalid.Errorf("it is not a share; write it like 20%% or 0.2")
 	case percent, s.bounded && value > 1:
 		value /= 100
 	case value >= 1 && !s.bounded:
-		return config.Invalid("%s could be a percentage or a factor; write it with its sign, like 20%%", number)
+		return invalid.Errorf("%s could be a percentage or a factor; write it with its sign, like 20%%", number)
 	}
 	*s.value = value
 	return nil

@@ -13,12 +13,14 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 )
 
 func newStatusCommand(app *app) *cobra.Command {
 	var watch bool
-	interval := config.Seconds(time.Second)
+	interval := unit.Seconds(time.Second)
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show each pool's health and load, and its replicas",
@@ -26,9 +28,9 @@ func newStatusCommand(app *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			switch {
 			case watch && app.json:
-				return config.Invalid("--json prints one object, so it cannot --watch; leave one out")
+				return invalid.Errorf("--json prints one object, so it cannot --watch; leave one out")
 			case interval.Duration() < 100*time.Millisecond:
-				return config.Invalid("--interval must be 100ms or more")
+				return invalid.Errorf("--interval must be 100ms or more")
 			}
 			client, err := app.client()
 			if err != nil {
@@ -61,7 +63,7 @@ func (a *app) watchStatus(ctx context.Context, interval time.Duration) {
 			return
 		}
 		if err != nil {
-			fmt.Fprintln(&frame, a.colors.bad(config.OneLine(err.Error())))
+			fmt.Fprintln(&frame, a.colors.bad(printable.Line(err.Error())))
 		}
 		fmt.Fprintln(&frame, a.colors.faint(time.Now().Format("15:04:05")+"  Ctrl-C ends the watch"))
 		a.redraw(frame.String())

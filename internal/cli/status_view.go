@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/record/telemetry"
 	"muster/internal/serve/api"
 )
@@ -20,7 +21,7 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 			fmt.Fprintln(w)
 		}
 		fmt.Fprintf(w, "%s at %s: %d serving (%d wanted), %d in flight, %d waiting\n",
-			a.colors.bold("Pool "+config.OneLine(p.Name)), config.OneLine(status.ListenURL), p.Serving, p.Desired, p.InFlight, p.Waiting)
+			a.colors.bold("Pool "+printable.Line(p.Name)), printable.Line(status.ListenURL), p.Serving, p.Desired, p.InFlight, p.Waiting)
 		a.table(w, nil, poolRows(p, status.Changes))
 		if replicas := status.Only(p.Name).Replicas; len(replicas) > 0 {
 			fmt.Fprintln(w)
@@ -34,7 +35,7 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 
 func (a *app) writeWarnings(w io.Writer, warnings []string) {
 	for _, warning := range warnings {
-		fmt.Fprintln(w, a.colors.warn("warning:"), config.OneLine(warning))
+		fmt.Fprintln(w, a.colors.warn("warning:"), printable.Line(warning))
 	}
 }
 
@@ -154,7 +155,7 @@ func failoverLine(p api.Pool) string {
 func changeLine(p api.Pool, changes []api.Change) string {
 	var parts []string
 	if held := p.Change; held != nil {
-		parts = append(parts, fmt.Sprintf("%s by %s, for %s", held.What, held.Actor, config.Seconds(time.Since(held.Since).Round(time.Second))))
+		parts = append(parts, fmt.Sprintf("%s by %s, for %s", held.What, held.Actor, unit.Seconds(time.Since(held.Since).Round(time.Second))))
 		if held.Step != "" {
 			parts[0] += ": " + held.Step
 		}

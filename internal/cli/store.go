@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 )
@@ -53,11 +54,11 @@ func (a *app) moveStore(cmd *cobra.Command, source, destination string) error {
 		return err
 	}
 	return a.print(record, func(w io.Writer) {
-		fmt.Fprintln(w, config.OneLine(record.Summary), "The chain is whole there.")
+		fmt.Fprintln(w, printable.Line(record.Summary), "The chain is whole there.")
 		if store.IsPostgres(destination) {
 			fmt.Fprintln(w, "From now on, give that URL as `store` in muster.yaml.")
 		} else {
-			fmt.Fprintf(w, "From now on, use --dir %s, with no `store` in muster.yaml.\n", config.OneLine(destination))
+			fmt.Fprintf(w, "From now on, use --dir %s, with no `store` in muster.yaml.\n", printable.Line(destination))
 		}
 	})
 }
@@ -67,7 +68,7 @@ func (a *app) openSource(ctx context.Context, url string) (*store.Store, error) 
 	case url == "":
 		return a.openExistingStore(ctx)
 	case !store.IsPostgres(url):
-		return nil, config.Invalid("--from takes a postgres:// URL; name a state folder with --dir")
+		return nil, invalid.Errorf("--from takes a postgres:// URL; name a state folder with --dir")
 	}
 	return a.openStoreAt(ctx, url)
 }

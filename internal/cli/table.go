@@ -9,7 +9,7 @@ import (
 	"charm.land/lipgloss/v2"
 	"golang.org/x/term"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 )
 
 // palette paints text for a terminal. The zero palette leaves text plain.
@@ -73,7 +73,7 @@ func (a *app) table(w io.Writer, header []string, rows [][]string) {
 			if c == len(widths) {
 				widths = append(widths, 0)
 			}
-			cell = config.OneLine(cell)
+			cell = printable.Line(cell)
 			cells[r] = append(cells[r], cell)
 			widths[c] = max(widths[c], lipgloss.Width(cell))
 		}

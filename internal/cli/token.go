@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/step/route/keys"
@@ -40,7 +41,7 @@ func newTokenCreateCommand(app *app) *cobra.Command {
 		Args: namedArgs("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("expires") && grant.ExpiresIn == 0 {
-				return config.Invalid("--expires needs a time above zero; leave it out for a token that lasts until it is revoked")
+				return invalid.Errorf("--expires needs a time above zero; leave it out for a token that lasts until it is revoked")
 			}
 			grant.Name, grant.Pool = args[0], app.pool
 			for _, scope := range scopes {
@@ -55,7 +56,7 @@ func newTokenCreateCommand(app *app) *cobra.Command {
 				if slices.Contains(issued.Scopes, keys.Infer) {
 					app.progress("Inference now needs a key, unless the server runs with --allow-anonymous.")
 				}
-				return app.print(issued, func(w io.Writer) { fmt.Fprintln(w, config.OneLine(issued.Secret)) })
+				return app.print(issued, func(w io.Writer) { fmt.Fprintln(w, printable.Line(issued.Secret)) })
 			})
 		},
 	}
@@ -115,7 +116,7 @@ func newTokenRevokeCommand(app *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return app.print(token, func(w io.Writer) { fmt.Fprintf(w, "Revoked %s.\n", config.OneLine(token.Name)) })
+				return app.print(token, func(w io.Writer) { fmt.Fprintf(w, "Revoked %s.\n", printable.Line(token.Name)) })
 			})
 		},
 	}

@@ -9,6 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 	"muster/internal/serve"
@@ -58,7 +61,7 @@ func addUpFlags(app *app, cmd *cobra.Command) *upFlags {
 func (a *app) up(cmd *cobra.Command, flags *upFlags, command []string) error {
 	if flags.url != "" && command == nil && !cmd.Flags().Changed("replica") {
 		if err := cmd.Flags().Set("replica", flags.url); err != nil {
-			return config.Invalid("%w", err)
+			return invalid.Errorf("%w", err)
 		}
 	}
 	resolve := func() (*config.Config, error) { return flags.resolve(command) }
@@ -104,7 +107,7 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 	}
 	url := flags.url
 	if pool.Kubernetes.Deployment != "" {
-		return job, config.Invalid("up does not rescale a Deployment; run `muster serve --deployment`, and then `measure --replica POD`, `size`, `scale` and `drill`")
+		return job, invalid.Errorf("up does not rescale a Deployment; run `muster serve --deployment`, and then `measure --replica POD`, `size`, `scale` and `drill`")
 	}
 	if len(pool.Command) > 0 {
 		err = fleet.CheckCommand(pool.Command)
@@ -161,19 +164,19 @@ func (u *upAudience) Sized(sizing *size.Sizing) {
 
 func (u *upAudience) Routed(status api.Status) {
 	p := status.Pools[0]
-	fmt.Fprintf(u.w, "%s serves %s from %s, routed by %s.\n", status.ListenURL, config.OneLine(p.Model), config.Count(p.Serving, "replica"), p.Policy)
+	fmt.Fprintf(u.w, "%s serves %s from %s, routed by %s.\n", status.ListenURL, printable.Line(p.Model), unit.Count(p.Serving, "replica"), p.Policy)
 	switch c := p.Continuation; {
 	case c == nil:
 	case c.Chat:
 		fmt.Fprintf(u.w, "A cut answer is continued on another replica: the probe showed that it fits%s.\n", c.Caveat())
 	default:
-		fmt.Fprintf(u.w, "A cut answer ends with an error event: %s.\n", config.OneLine(c.Reason))
+		fmt.Fprintf(u.w, "A cut answer ends with an error event: %s.\n", printable.Line(c.Reason))
 	}
 }
 
 func (u *upAudience) Checked(report *check.Report) { u.showCheck(u.w, report, false) }
 
-func (u *upAudience) Drains(timeout config.Seconds, reason string) {
+func (u *upAudience) Drains(timeout unit.Seconds, reason string) {
 	fmt.Fprintf(u.w, "Every removal waits up to %v for requests in flight: %s.\n", timeout, reason)
 }
 

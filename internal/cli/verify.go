@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
 )
@@ -75,7 +76,7 @@ func (v verification) write(w io.Writer, known store.Head) {
 	if known.Hash != "" {
 		fmt.Fprintf(w, "It holds the known head %s.\n", known)
 	}
-	fmt.Fprintf(w, "Head: %s\n", config.OneLine(v.Head.String()))
+	fmt.Fprintf(w, "Head: %s\n", printable.Line(v.Head.String()))
 }
 
 func (a *app) verify(ctx context.Context, path string, known store.Head) (result verification, err error) {
@@ -84,7 +85,7 @@ func (a *app) verify(ctx context.Context, path string, known store.Head) (result
 	case path == "":
 		result.Verified, err = a.verifyStore(ctx, known)
 	case statErr != nil:
-		err = config.Invalid("%w; give an export's folder or a backup's file", statErr)
+		err = invalid.Errorf("%w; give an export's folder or a backup's file", statErr)
 	case info.IsDir() && fileExists(filepath.Join(path, store.FileName)):
 		a.dir, a.admin = path, ""
 		result.Verified, err = a.verifyStore(ctx, known)

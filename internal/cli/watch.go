@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/serve/api"
 )
 
@@ -59,7 +60,7 @@ func newAbortCommand(app *app) *cobra.Command {
 				return fmt.Errorf("%s was completed before it could be stopped: %s", change.What, change.Summary)
 			}
 			return app.print(change, func(w io.Writer) {
-				fmt.Fprintln(w, config.Printable(strings.TrimSpace(fmt.Sprintf("Stopped %s. %s", change.What, change.Summary))))
+				fmt.Fprintln(w, printable.Text(strings.TrimSpace(fmt.Sprintf("Stopped %s. %s", change.What, change.Summary))))
 			})
 		},
 	}
@@ -84,7 +85,7 @@ func pickChange(changes []api.Change, args []string) (api.Change, error) {
 		if i := slices.IndexFunc(changes, func(c api.Change) bool { return c.ID == args[0] }); i >= 0 {
 			return changes[i], nil
 		}
-		return api.Change{}, config.Invalid("this server knows no change %q; `muster status` shows those under way, and `muster log` earlier ones", args[0])
+		return api.Change{}, invalid.Errorf("this server knows no change %q; `muster status` shows those under way, and `muster log` earlier ones", args[0])
 	}
 	running := slices.DeleteFunc(slices.Clone(changes), func(c api.Change) bool { return c.Done })
 	switch {
@@ -100,5 +101,5 @@ func pickChange(changes []api.Change, args []string) (api.Change, error) {
 	for _, c := range running {
 		names = append(names, fmt.Sprintf("%s (%s in %s)", c.ID, c.What, c.Pool))
 	}
-	return api.Change{}, config.Invalid("several changes are under way; name one of %s", strings.Join(names, ", "))
+	return api.Change{}, invalid.Errorf("several changes are under way; name one of %s", strings.Join(names, ", "))
 }

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 )
 
 // ChecklistKey heads the section that marks a file as a shared checklist.
@@ -34,14 +37,14 @@ var yamlBlock = regexp.MustCompile("(?ms)\\A(.*?)^ *```yaml *\\r?$(.*?)^ *```")
 func readChecklist(path string) (*file, error) {
 	text, err := readText(path)
 	if err != nil {
-		return nil, Invalid("cannot read the checklist: %w", err)
+		return nil, invalid.Errorf("cannot read the checklist: %w", err)
 	}
 	if block := yamlBlock.FindStringSubmatch(text); block != nil {
 		text = strings.Repeat("\n", strings.Count(block[1], "\n")) + block[2] // errors keep the page's line numbers
 	}
 	f, err := parseFile(path, text)
 	if err == nil && f.original == nil {
-		return nil, Invalid("%s has no section %q, so it is not what `muster checklist` wrote; read it before you run muster with it or beside it", path, ChecklistKey)
+		return nil, invalid.Errorf("%s has no section %q, so it is not what `muster checklist` wrote; read it before you run muster with it or beside it", path, ChecklistKey)
 	}
 	return f, err
 }
@@ -65,7 +68,7 @@ func (r *fileReader) checklist(all []entry) (Original, []entry) {
 		if !ok {
 			r.refuse(e.line, "%s takes one value, on the same line as its key", e.key)
 		}
-		original[normalKey(e.key)] = fmt.Sprintf("%.*s", maxFigureRunes, OneLine(text))
+		original[normalKey(e.key)] = fmt.Sprintf("%.*s", maxFigureRunes, printable.Line(text))
 	}
 	return original, slices.DeleteFunc(slices.Delete(all, at, at+1), func(e entry) bool {
 		key := canonicalKey(e.key)
@@ -93,12 +96,12 @@ func ParseLengths(text string) (Lengths, error) {
 		input, inErr := strconv.Atoi(in)
 		output, outErr := strconv.Atoi(out)
 		if inErr != nil || outErr != nil || min(input, output) < 0 || max(input, output) > 1<<24 {
-			return nil, Invalid("%q is not the tokens of a prompt and its answer; write pairs like 512/128 40/300", word)
+			return nil, invalid.Errorf("%q is not the tokens of a prompt and its answer; write pairs like 512/128 40/300", word)
 		}
 		lengths = append(lengths, [2]int{input, output})
 	}
 	if len(lengths) == 0 || len(lengths) > maxLengths {
-		return nil, Invalid("give from 1 to %d pairs, like 512/128 40/300; more belong in a trace", maxLengths)
+		return nil, invalid.Errorf("give from 1 to %d pairs, like 512/128 40/300; more belong in a trace", maxLengths)
 	}
 	return lengths, nil
 }

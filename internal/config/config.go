@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 )
 
@@ -80,7 +82,7 @@ type Pool struct {
 	Continuation  bool
 	AllowFields   []string
 
-	PerReplica      Rate
+	PerReplica      unit.Rate
 	Spare           int
 	Autoscale       Range
 	AutoscaleDryRun bool
@@ -112,7 +114,7 @@ type Kubernetes struct {
 // Procedure is what `up`, `measure`, `size` and `drill` read from the file.
 // `serve` has no flags for it.
 type Procedure struct {
-	Peak                      Rate
+	Peak                      unit.Rate
 	Zones                     int
 	Growth                    float64 // 0.2 for 20%
 	Budget                    time.Duration
@@ -166,11 +168,11 @@ func ChoosePool(name string, known []string) (string, error) {
 	case name == "" && len(known) == 1:
 		return known[0], nil
 	case name == "":
-		return "", Invalid("there are several pools (%s); choose one with --pool", strings.Join(known, ", "))
+		return "", invalid.Errorf("there are several pools (%s); choose one with --pool", strings.Join(known, ", "))
 	case slices.Contains(known, name):
 		return name, nil
 	default:
-		return "", Invalid("there is no pool %q; choose from %s", name, strings.Join(known, ", "))
+		return "", invalid.Errorf("there is no pool %q; choose from %s", name, strings.Join(known, ", "))
 	}
 }
 
@@ -184,7 +186,7 @@ func (k KeyPair) Load() (*tls.Config, error) {
 	}
 	pair, err := tls.LoadX509KeyPair(k.Cert, k.Key)
 	if err != nil {
-		return nil, Invalid("cannot load the certificate %s with the key %s: %w; both must be PEM files", k.Cert, k.Key, err)
+		return nil, invalid.Errorf("cannot load the certificate %s with the key %s: %w; both must be PEM files", k.Cert, k.Key, err)
 	}
 	return &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, nil
 }
@@ -206,11 +208,11 @@ func (c ClientTLS) Load() (*tls.Config, error) {
 	}
 	pem, err := os.ReadFile(c.CA)
 	if err != nil {
-		return nil, Invalid("cannot read the certificate authority: %w", err)
+		return nil, invalid.Errorf("cannot read the certificate authority: %w", err)
 	}
 	loaded.RootCAs = x509.NewCertPool()
 	if !loaded.RootCAs.AppendCertsFromPEM(pem) {
-		return nil, Invalid("%s holds no certificate; give a PEM file with a BEGIN CERTIFICATE block", c.CA)
+		return nil, invalid.Errorf("%s holds no certificate; give a PEM file with a BEGIN CERTIFICATE block", c.CA)
 	}
 	return loaded, nil
 }

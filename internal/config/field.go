@@ -8,7 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 )
 
@@ -53,7 +56,7 @@ func text(into *string, parse func(string) (string, error)) field {
 
 func path(into *string) field { return text(into, parseAny).shaped(filePath) }
 
-func rate(into *Rate) field { return value(into, ParseRate, Rate.Exact) }
+func rate(into *unit.Rate) field { return value(into, unit.ParseRate, unit.Rate.Exact) }
 
 func size(into *int64) field { return value(into, parseSize, formatSize) }
 
@@ -110,7 +113,7 @@ func count(into *int, least, most int) field {
 func duration(into *time.Duration) field {
 	const day = 24 * time.Hour
 	parse := func(s string) (time.Duration, error) {
-		d, err := ParseDuration(s)
+		d, err := unit.ParseDuration(s)
 		if err == nil && d == 0 {
 			err = fmt.Errorf("%q is no time at all; give a time above zero, or leave it out for the default", s)
 		}
@@ -120,7 +123,7 @@ func duration(into *time.Duration) field {
 		if d > day && d%day == 0 {
 			return fmt.Sprintf("%dd", d/day)
 		}
-		return exactDuration(d)
+		return unit.ExactDuration(d)
 	})
 }
 
@@ -185,13 +188,13 @@ func list(into *[]string, parse func(string) (string, error)) field {
 
 func command(into *[]string) field {
 	set := func(texts []string) error {
-		RegisterCommand(texts)
+		secret.RegisterCommand(texts)
 		*into = slices.Clone(texts)
 		return nil
 	}
 	return field{
 		shape: argv, set: set,
-		show:   func() string { return QuoteCommand(*into) },
-		masked: func() string { return QuoteCommand(MaskCommand(*into)) },
+		show:   func() string { return printable.Command(*into) },
+		masked: func() string { return printable.Command(secret.MaskCommand(*into)) },
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"muster/internal/base/invalid"
 )
 
 // FileName is the file that muster reads unless --config names another.
@@ -47,7 +49,7 @@ func findFile(dir string) string {
 func readFile(path string) (*file, error) {
 	text, err := readText(path)
 	if err != nil {
-		return nil, Invalid("cannot read the configuration: %w", err)
+		return nil, invalid.Errorf("cannot read the configuration: %w", err)
 	}
 	return parseFile(path, text)
 }
@@ -62,7 +64,7 @@ type fileReader struct {
 func parseFile(path, text string) (*file, error) {
 	root, err := parseYAML(text)
 	if err != nil {
-		return nil, Invalid("%s %w", path, err)
+		return nil, invalid.Errorf("%s %w", path, err)
 	}
 	r := fileReader{path: path, lines: lineBreak.Split(text, -1)}
 	f := &file{path: path}
@@ -83,7 +85,7 @@ func parseFile(path, text string) (*file, error) {
 		}
 	}
 	if len(r.problems) > 0 {
-		return nil, Invalid("%w", errors.Join(r.problems[:min(len(r.problems), 10)]...))
+		return nil, invalid.Errorf("%w", errors.Join(r.problems[:min(len(r.problems), 10)]...))
 	}
 	return f, nil
 }

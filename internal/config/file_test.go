@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
+
+	"muster/internal/base/invalid"
 )
 
 // load resolves a file's text with the flags in line, which may hold --pool and a command.
@@ -25,7 +27,7 @@ func load(t *testing.T, text, line string) (*Config, error) {
 		t.Fatal(err)
 	}
 	if err := set.Parse(words); err != nil {
-		return nil, Invalid("%w", err)
+		return nil, invalid.Errorf("%w", err)
 	}
 	if in.Command = set.Args(); text != "" {
 		if err := os.WriteFile(filepath.Join(in.Dir, FileName), []byte(text), 0o600); err != nil {

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/spf13/pflag"
+
+	"muster/internal/base/invalid"
 )
 
 // Flags is what a command line said about the settings. The zero Flags said nothing.
@@ -105,7 +107,7 @@ func (p *Pool) FillFlags(set *pflag.FlagSet) error {
 			owner = r.Value // the value stays the file's, so that a reload can change it
 		}
 		if err := owner.Set(s.field.show()); err != nil {
-			return Invalid("%s: %s: %w", origin.Where, s.key, err)
+			return invalid.Errorf("%s: %s: %w", origin.Where, s.key, err)
 		}
 		flag.Changed = true
 	}

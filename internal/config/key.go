@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 )
 
 var usualName = regexp.MustCompile(`^[A-Z][A-Z_]*[A-Z\d_]{0,4}$`)
@@ -21,7 +24,7 @@ func (s KeySource) Read() (string, error) {
 	var key, where string
 	switch {
 	case s.Env != "" && s.File != "":
-		return "", Invalid("the engine's key has two sources; give --engine-key-env or --engine-key-file, not both")
+		return "", invalid.Errorf("the engine's key has two sources; give --engine-key-env or --engine-key-file, not both")
 	case s.Env != "":
 		key, where = os.Getenv(s.Env), "the variable that --engine-key-env names"
 		if usualName.MatchString(s.Env) { // anything else may be the key itself, given here by mistake
@@ -30,7 +33,7 @@ func (s KeySource) Read() (string, error) {
 	case s.File != "":
 		text, err := readText(s.File)
 		if err != nil {
-			return "", Invalid("cannot read the engine's key: %w; check --engine-key-file", err)
+			return "", invalid.Errorf("cannot read the engine's key: %w; check --engine-key-file", err)
 		}
 		key, where = text, s.File
 	default:
@@ -38,11 +41,11 @@ func (s KeySource) Read() (string, error) {
 	}
 	key = strings.TrimSpace(key)
 	if key == "" {
-		return "", Invalid("%s is empty or not set; put the engine's key in it", where)
+		return "", invalid.Errorf("%s is empty or not set; put the engine's key in it", where)
 	}
 	if strings.ContainsFunc(key, unicode.IsControl) || strings.ContainsRune(key, unicode.ReplacementChar) {
-		return "", Invalid("%s holds several lines, or is not UTF-8 text; it should hold the engine's key and nothing else", where)
+		return "", invalid.Errorf("%s holds several lines, or is not UTF-8 text; it should hold the engine's key and nothing else", where)
 	}
-	RegisterSecret(key)
+	secret.Register(key)
 	return key, nil
 }

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 )
 
 // InForce lists the settings that have a value, masked. It is what `muster
@@ -59,7 +62,7 @@ func (c *Config) InForce() InForce {
 func listValues(pool string, table []setting, from origins) (values []Value) {
 	for _, s := range table {
 		if origin, ok := from[s.key]; ok && s.field.show() != "" {
-			shown := MaskText(s.field.show())
+			shown := secret.MaskText(s.field.show())
 			if s.field.masked != nil {
 				shown = s.field.masked()
 			}
@@ -116,7 +119,7 @@ func (c *Config) CheckReload(next *Config) error {
 		}
 	}
 	if len(keys) > 0 {
-		return Invalid("%s cannot change while serving; undo that, or restart muster (with keep-replicas, no replica restarts)", strings.Join(keys, ", "))
+		return invalid.Errorf("%s cannot change while serving; undo that, or restart muster (with keep-replicas, no replica restarts)", strings.Join(keys, ", "))
 	}
 	return nil
 }

@@ -6,7 +6,9 @@ import (
 	"maps"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 )
 
 // Source is the kind of place that a value came from.
@@ -54,14 +56,14 @@ func (o origins) name(key string) string {
 
 func (o origins) apart(a, b, reason string) error {
 	if o.given(a) && o.given(b) {
-		return Invalid("%s and %s do not go together: %s; remove one", o.name(a), o.name(b), reason)
+		return invalid.Errorf("%s and %s do not go together: %s; remove one", o.name(a), o.name(b), reason)
 	}
 	return nil
 }
 
 func (o origins) needs(a, b string) error {
 	if o.given(a) && !o.given(b) {
-		return Invalid("%s needs %s; give that too", o.name(a), b)
+		return invalid.Errorf("%s needs %s; give that too", o.name(a), b)
 	}
 	return nil
 }
@@ -84,7 +86,7 @@ type Artifact struct {
 
 	Target       slo.Target
 	Concurrency  int
-	PerReplica   Rate
+	PerReplica   unit.Rate
 	DrainTimeout time.Duration
 	Replicas     int
 	Spare        *int

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/traffic/wire"
 )
 
@@ -30,7 +32,7 @@ var (
 // a metric's label.
 func CheckPoolName(name string) error {
 	if !poolName.MatchString(name) {
-		return Invalid("%q cannot name a pool; use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
+		return invalid.Errorf("%q cannot name a pool; use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
 	}
 	return nil
 }
@@ -44,10 +46,10 @@ func ParseReplicaURL(text string) (string, error) {
 	}
 	u, err := parseHTTP(full)
 	if err != nil {
-		return "", Invalid("%q is not a replica's URL; write it like http://10.0.0.5:8000", MaskURL(text))
+		return "", invalid.Errorf("%q is not a replica's URL; write it like http://10.0.0.5:8000", secret.MaskURL(text))
 	}
 	if u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return "", Invalid("the URL of %s holds a password or a query; give only its base, and the key with --engine-key-env or --engine-key-file", u.Host)
+		return "", invalid.Errorf("the URL of %s holds a password or a query; give only its base, and the key with --engine-key-env or --engine-key-file", u.Host)
 	}
 	return u.Scheme + "://" + strings.ToLower(u.Host) + strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/v1"), nil
 }
@@ -55,7 +57,7 @@ func ParseReplicaURL(text string) (string, error) {
 func parseHTTP(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || (u.Port() != "" && !isPort(u.Port())) {
-		return nil, fmt.Errorf("%q is not an http:// or https:// URL", MaskURL(text))
+		return nil, fmt.Errorf("%q is not an http:// or https:// URL", secret.MaskURL(text))
 	}
 	return u, nil
 }
@@ -88,7 +90,7 @@ func parseAddress(text string) (string, error) {
 
 func parseStore(text string) (string, error) {
 	if text == "" || strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://") {
-		maskPatterns(text, urlPatterns, register)
+		secret.RegisterCommand([]string{text})
 		return text, nil
 	}
 	return "", errors.New("it is not a postgres:// URL; leave it out for SQLite, whose folder --dir names")
@@ -140,7 +142,7 @@ func parseHost(text string) (string, error) {
 
 func parseVariable(text string) (string, error) {
 	if text != "" && !variableName.MatchString(text) {
-		RegisterSecret(text) // most likely the key itself, and the flag parser repeats it
+		secret.Register(text) // most likely the key itself, and the flag parser repeats it
 		return "", errors.New("it is not a variable's name; give the name alone, such as VLLM_API_KEY, and not the key")
 	}
 	return text, nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
 )
 
@@ -118,11 +119,11 @@ func (f *file) sections(chosen string, flags layer) ([]namedLayer, error) {
 	}
 	_, doubt := ChoosePool(chosen, names)
 	if doubt != nil && chosen != "" {
-		return nil, Invalid("%s: %w", f.path, doubt)
+		return nil, invalid.Errorf("%s: %w", f.path, doubt)
 	}
 	for _, s := range new(Pool).settings() {
 		if g, ok := flags[s.key]; ok && s.is(own) && doubt != nil {
-			return nil, Invalid("%s is for one pool, but in %s %w", g.Where, f.path, doubt)
+			return nil, invalid.Errorf("%s is for one pool, but in %s %w", g.Where, f.path, doubt)
 		}
 	}
 	return f.pools, nil
@@ -139,7 +140,7 @@ func apply(table []setting, values layer) (origins, error) {
 			continue
 		}
 		if err := s.field.set(g.texts); err != nil {
-			return nil, Invalid("%s: %w", g.Where, err)
+			return nil, invalid.Errorf("%s: %w", g.Where, err)
 		}
 		found[s.key] = g.Origin
 	}
@@ -162,7 +163,7 @@ func (p *Pool) settlePercentile() {
 // check refuses settings that are each valid but do not go together.
 func (c *Config) check() error {
 	if c.Listen == c.Admin && !strings.HasSuffix(c.Listen, ":0") {
-		return Invalid("listen and admin are both %s; give them different ports", c.Listen)
+		return invalid.Errorf("listen and admin are both %s; give them different ports", c.Listen)
 	}
 	if err := cmp.Or(c.origins.together("tls-cert", "tls-key"), c.origins.together("admin-tls-cert", "admin-tls-key")); err != nil {
 		return err
@@ -178,7 +179,7 @@ func (c *Config) check() error {
 		} {
 			for _, name := range names {
 				if other, taken := owners[claim{what, name}]; taken && name != "" {
-					return Invalid("%s: pools %s and %s both have the %s %s; give it to one", c.File, other, p.Name, what, name)
+					return invalid.Errorf("%s: pools %s and %s both have the %s %s; give it to one", c.File, other, p.Name, what, name)
 				}
 				owners[claim{what, name}] = p.Name
 			}
@@ -220,7 +221,7 @@ func (p *Pool) check() error {
 	case p.AutoscaleDryRun && !p.Autoscale.Enabled():
 		return o.needs("autoscale-dry-run", "autoscale")
 	case len(p.GPUs) > 0 && slots < max(p.Replicas, p.Autoscale.Max, 1):
-		return Invalid("%s gives %d GPUs, which at %d each hold %d replicas, not %d; list more GPUs or ask for fewer replicas",
+		return invalid.Errorf("%s gives %d GPUs, which at %d each hold %d replicas, not %d; list more GPUs or ask for fewer replicas",
 			o.name("gpus"), len(p.GPUs), p.GPUsPerReplica, slots, max(p.Replicas, p.Autoscale.Max, 1))
 	default:
 		return nil
@@ -236,10 +237,10 @@ func (c *Config) CheckServable() error {
 	case i < 0:
 		return nil
 	case c.Original != nil:
-		return Invalid("a checklist names no engine; give your own after --, as in: muster up --peak 120/min -- llama-server -m model.gguf --port {port}")
+		return invalid.Errorf("a checklist names no engine; give your own after --, as in: muster up --peak 120/min -- llama-server -m model.gguf --port {port}")
 	case c.File == "":
-		return Invalid("there are no replicas to serve; give --replica URL, or the engine's command after --, as in: muster serve --replicas 2 -- llama-server -m model.gguf --port {port}")
+		return invalid.Errorf("there are no replicas to serve; give --replica URL, or the engine's command after --, as in: muster serve --replicas 2 -- llama-server -m model.gguf --port {port}")
 	default:
-		return Invalid("pool %s has no replicas; give it the key command, replica, dns or deployment in %s", c.Pools[i].Name, c.File)
+		return invalid.Errorf("pool %s has no replicas; give it the key command, replica, dns or deployment in %s", c.Pools[i].Name, c.File)
 	}
 }

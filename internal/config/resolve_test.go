@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 )
 
@@ -94,7 +95,7 @@ func TestBadFlagsNameTheirCause(t *testing.T) {
 func TestOtherCommandsFollowTheFile(t *testing.T) {
 	p := mustLoad(t, "peak: 100.125/min\nspare: 2\nper-replica: 1/s\ntrace: t.csv", "").Pools[0]
 	set := pflag.NewFlagSet("up", pflag.ContinueOnError)
-	var peak, perReplica Rate
+	var peak, perReplica unit.Rate
 	set.Var(&peak, "peak", "")
 	set.Var(&perReplica, "per-replica", "")
 	spare, trace := set.Int("spare", 1, ""), set.String("trace", "", "")

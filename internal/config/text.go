@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"muster/internal/base/invalid"
 )
 
 const maxFileBytes = 1 << 20
@@ -20,7 +22,7 @@ func readText(path string) (string, error) {
 	defer file.Close()
 	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFileBytes+1), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	if err == nil && len(text) > maxFileBytes {
-		return "", Invalid("%s is larger than 1 MiB, so it is probably not the file you meant", path)
+		return "", invalid.Errorf("%s is larger than 1 MiB, so it is probably not the file you meant", path)
 	}
 	return string(text), err
 }

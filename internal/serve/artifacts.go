@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
@@ -70,7 +72,7 @@ func subjectOf(command []string) measure.Running {
 	if len(command) == 0 {
 		return measure.Running{}
 	}
-	return measure.Running{Command: config.MaskCommand(command), Version: fleet.Spec{Command: command}.Version()}
+	return measure.Running{Command: secret.MaskCommand(command), Version: fleet.Spec{Command: command}.Version()}
 }
 
 // choose goes on from the choice before. runs is what the pool runs now.
@@ -204,7 +206,7 @@ func recordedChoice(ctx context.Context, thread *store.Store, given *config.Pool
 	if err != nil {
 		return c
 	}
-	command := config.QuoteCommand(config.MaskCommand(given.Command))
+	command := printable.Command(secret.MaskCommand(given.Command))
 	listing, _ := store.Decode[config.InForce](last) // A redacted one names no command.
 	if slices.ContainsFunc(listing.Settings, func(v config.Value) bool { return v.Key == "command" && v.Value == command }) {
 		c.Runs = subjectOf(given.Command)

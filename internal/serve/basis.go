@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
@@ -185,9 +186,9 @@ func (b *basis) unused(desired int) (found []measure.Mismatch) {
 		warn("count", "sizing #%d was made on another command or model, so it does not give the count; measure and size this one, or give --replicas", b.latestSizing.Entry)
 	case z == nil:
 	case z != b.counted && z.Replicas != desired && hasChildren(&b.given) && !b.given.Given("replicas") && (b.counted == nil || b.counted.Replicas != z.Replicas):
-		warn("held sizing", "sizing #%d calls for %s, and the pool has %d; `muster reload` applies it", z.Entry, config.Count(z.Replicas, "replica"), desired)
+		warn("held sizing", "sizing #%d calls for %s, and the pool has %d; `muster reload` applies it", z.Entry, unit.Count(z.Replicas, "replica"), desired)
 	case z.Replicas > desired:
-		warn("count", "sizing #%d calls for %s, and the pool has %d", z.Entry, config.Count(z.Replicas, "replica"), desired)
+		warn("count", "sizing #%d calls for %s, and the pool has %d", z.Entry, unit.Count(z.Replicas, "replica"), desired)
 	}
 	return found
 }

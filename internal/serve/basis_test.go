@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/slo"
 	"muster/internal/config"
 	"muster/internal/record/store"
@@ -177,7 +178,7 @@ func TestTheSizingOfAURLGivesTheCountOnceTheModelIsKnown(t *testing.T) {
 func TestAStoreWithNoChoiceGoesOnFromItsLastConfiguration(t *testing.T) {
 	l := newLife(t)
 	measured := l.measure(launch{engine: small.engine}, 8, "")
-	listing := config.InForce{Settings: []config.Value{{Key: "command", Value: config.QuoteCommand(small.command)}}}
+	listing := config.InForce{Settings: []config.Value{{Key: "command", Value: printable.Command(small.command)}}}
 	record(l, store.KindConfiguration, listing, measured, l.size(measured, 4))
 	l.start(small)
 	l.expect("an upgrade", 4, 8)

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
@@ -50,7 +51,7 @@ func (s *Server) Change(ctx context.Context, by drain.By, req api.ChangeRequest)
 	case api.Measure:
 		return p.measureMember(ctx, by, req)
 	default:
-		return api.Outcome{}, config.Invalid("this server cannot %s", req.Action)
+		return api.Outcome{}, invalid.Errorf("this server cannot %s", req.Action)
 	}
 }
 
@@ -62,7 +63,7 @@ func outcome[Report any](report Report, err error) (api.Outcome, error) {
 func optionsOf[Options any](req api.ChangeRequest) (options Options, err error) {
 	if len(req.Options) > 0 {
 		if err := json.Unmarshal(req.Options, &options); err != nil {
-			return options, config.Invalid("the options of %s: %w", req.Action, err)
+			return options, invalid.Errorf("the options of %s: %w", req.Action, err)
 		}
 	}
 	return options, nil
@@ -76,7 +77,7 @@ func (s *Server) findPool(name string) (*servedPool, error) {
 	if p := s.poolNamed(settings.Name); p != nil {
 		return p, nil
 	}
-	return nil, config.Invalid("pool %s has just been removed", settings.Name)
+	return nil, invalid.Errorf("pool %s has just been removed", settings.Name)
 }
 
 // Plan says what a deploy or a rollback would do.
@@ -94,7 +95,7 @@ func (s *Server) Plan(_ context.Context, req api.ChangeRequest) (drain.Plan, err
 func (p *servedPool) findReplica(nameOrURL string) (pool.ReplicaStatus, error) {
 	r, found := p.pool.Status().Replica(nameOrURL)
 	if !found {
-		return r, config.Invalid("pool %s has no replica %q; `muster status` lists them", p.name, config.MaskURL(nameOrURL))
+		return r, invalid.Errorf("pool %s has no replica %q; `muster status` lists them", p.name, secret.MaskURL(nameOrURL))
 	}
 	return r, nil
 }
@@ -109,7 +110,7 @@ func (p *servedPool) accept(ctx context.Context, by drain.By, nameOrURL string) 
 		return p.acceptLeak(ctx, by, r)
 	}
 	if len(r.Drift) == 0 {
-		return report, config.Invalid("%s neither differs from its pool nor leaks, so there is nothing to accept", r.Name)
+		return report, invalid.Errorf("%s neither differs from its pool nor leaks, so there is nothing to accept", r.Name)
 	}
 	count := len(p.pool.Status().Replicas)
 	report = drain.ChangeReport{Action: string(api.Accept), From: count, To: count}
@@ -163,7 +164,7 @@ func (p *servedPool) measureMember(ctx context.Context, by drain.By, req api.Cha
 		return api.Outcome{}, err
 	}
 	if r.State == pool.Serving && p.pool.Serving() == 1 {
-		return api.Outcome{}, config.Invalid("%s is the only replica serving, so measuring it would stop the pool; add another, or `muster drain %[1]s` first", r.Name)
+		return api.Outcome{}, invalid.Errorf("%s is the only replica serving, so measuring it would stop the pool; add another, or `muster drain %[1]s` first", r.Name)
 	}
 	hold, err := p.rollout.Hold(ctx, by, "measure "+r.Name)
 	if err != nil {

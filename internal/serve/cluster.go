@@ -9,6 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
@@ -107,7 +110,7 @@ func (p *servedPool) putState(ctx context.Context, key string, value json.RawMes
 // checkSharing refuses a reload that would change whether the pool can be shared.
 func (p *servedPool) checkSharing(next *config.Pool) error {
 	if p.colleague != nil && p.colleague.sole != hasChildren(next) {
-		return config.Invalid("on PostgreSQL, a change between child processes and other replicas takes a restart")
+		return invalid.Errorf("on PostgreSQL, a change between child processes and other replicas takes a restart")
 	}
 	return nil
 }
@@ -142,9 +145,9 @@ func (c *colleague) Report(inCompany bool) lead.Report {
 		Met: c.met.Load(), Missed: c.missed.Load(), Canary: c.witness.Seen(),
 	}
 	if rate, known := s.telemetry.Demand(c.name, time.Minute); known {
-		report.Demand = config.Rate(rate)
+		report.Demand = unit.Rate(rate)
 	} else {
-		report.Demand = config.Rate(float64(report.Arrivals) / max(time.Since(s.started), time.Second).Seconds())
+		report.Demand = unit.Rate(float64(report.Arrivals) / max(time.Since(s.started), time.Second).Seconds())
 	}
 	if inCompany { // A scheduler that makes no report keeps no record for one.
 		report.Load, report.Recent = c.pool.Report(c.member.Name()), c.recent()
@@ -194,7 +197,7 @@ func (c *colleague) Orders(inCompany bool) lead.Orders {
 	}
 	if inCompany {
 		if n.Change = c.rollout.Status().Change; n.Change != nil {
-			n.Change.What, n.Change.Why, n.Change.Step = config.MaskText(n.Change.What), config.MaskText(n.Change.Why), config.MaskText(n.Change.Step)
+			n.Change.What, n.Change.Why, n.Change.Step = secret.MaskText(n.Change.What), secret.MaskText(n.Change.Why), secret.MaskText(n.Change.Step)
 		}
 	}
 	orders.News = store.Encode(n)
@@ -306,14 +309,14 @@ func (p *servedPool) addRouters(facts *api.PoolFacts) {
 			facts.Rollout.Desired = *n.Desired
 		}
 	}
-	if err := c.member.Err(); err != nil && (!c.sole || config.IsInvalid(err)) {
+	if err := c.member.Err(); err != nil && (!c.sole || invalid.Is(err)) {
 		facts.Warnings = append(facts.Warnings, err.Error())
 		return
 	}
 	for _, r := range facts.Routers {
 		if r.Role == lead.Silent && !c.sole {
 			facts.Warnings = append(facts.Warnings, fmt.Sprintf("router %s has been silent for %s, and every drain waits for it until its timeout; %s",
-				r.Name, config.Seconds(r.Heard.Duration().Round(time.Second)), lead.ForgetHint(r.Name)))
+				r.Name, unit.Seconds(r.Heard.Duration().Round(time.Second)), lead.ForgetHint(r.Name)))
 		}
 	}
 }

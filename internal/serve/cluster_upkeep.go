@@ -6,8 +6,8 @@ import (
 	"os"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet/kube"
@@ -79,7 +79,7 @@ func forgotten(router string) string {
 // forget takes no change lock, since it is what frees a change that waits for the router.
 func (p *servedPool) forget(ctx context.Context, by drain.By, router string) (report drain.ChangeReport, err error) {
 	if p.colleague == nil {
-		return report, config.Invalid("pool %s has no other routers, since its store is not PostgreSQL", p.name)
+		return report, invalid.Errorf("pool %s has no other routers, since its store is not PostgreSQL", p.name)
 	}
 	if err := p.colleague.member.Forget(ctx, router); err != nil {
 		return report, fmt.Errorf("nothing was changed: %w", err)

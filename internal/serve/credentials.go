@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
+	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/replica/engine"
 	"muster/internal/serve/api"
@@ -129,7 +130,7 @@ func (s *Server) followCredentials() {
 			failures = 0
 			s.unrenewed.Store(nil)
 		} else if failures > 1 {
-			warning := fmt.Sprintf("what was loaded before stays in use: %s", config.OneLine(err.Error()))
+			warning := fmt.Sprintf("what was loaded before stays in use: %s", printable.Line(err.Error()))
 			if s.unrenewed.Swap(&warning) == nil {
 				s.opt.Warn(warning)
 			}

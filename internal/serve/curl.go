@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/traffic/workload"
 )
 
@@ -18,7 +18,7 @@ func (s *Server) CurlLine() string {
 	if p.traffic().Mix.Embeddings() {
 		path, body = workload.EmbeddingsPath, fmt.Sprintf(`{"model":%s,"input":"Hello"}`, model)
 	}
-	line := "curl -N " + config.QuoteCommand([]string{s.ListenURL() + path, "-H", "Content-Type: application/json", "-d", body})
+	line := "curl -N " + printable.Command([]string{s.ListenURL() + path, "-H", "Content-Type: application/json", "-d", body})
 	if !s.guard.IsOpen() {
 		line += ` -H "Authorization: Bearer $MUSTER_KEY"  # make one with: muster token create NAME --scope infer`
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
@@ -74,7 +74,7 @@ func (p *servedPool) drillJob(b *basis, o drill.Options) drill.Job {
 		job.LongestGeneration = m.LongestGeneration.Duration()
 	}
 	if z := b.sizing; z != nil && z.Peak > 0 {
-		job.Peak, job.Base, job.PerReplica = z.Peak*config.Rate(1+z.Growth), z.Base, cmp.Or(z.PerReplica, job.PerReplica)
+		job.Peak, job.Base, job.PerReplica = z.Peak*unit.Rate(1+z.Growth), z.Base, cmp.Or(z.PerReplica, job.PerReplica)
 	}
 	return job
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet"
 	"muster/internal/serve/api"
 )
@@ -17,11 +17,11 @@ import (
 // lock at any death, so a crash leaves nothing to clean up.
 func lockFolder(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, config.Invalid("cannot make the state folder: %w; choose another with --dir", err)
+		return nil, invalid.Errorf("cannot make the state folder: %w; choose another with --dir", err)
 	}
 	file, err := os.OpenFile(filepath.Join(dir, fleet.LockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
-		return nil, config.Invalid("cannot write in the state folder: %w; choose another with --dir", err)
+		return nil, invalid.Errorf("cannot write in the state folder: %w; choose another with --dir", err)
 	}
 	err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if err == nil {
@@ -47,6 +47,6 @@ func listen(flag, address string) (net.Listener, error) {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, fmt.Errorf("%s is already in use; stop what listens there, or choose another address with --%s", address, flag)
 	default:
-		return nil, config.Invalid("cannot listen on %s: %w; give --%s an address of this machine", address, err, flag)
+		return nil, invalid.Errorf("cannot listen on %s: %w; give --%s an address of this machine", address, err, flag)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
@@ -42,7 +43,7 @@ type servedPool struct {
 	// basis is replaced whole, under Server.settling.
 	basis atomic.Pointer[basis]
 	// outgrown is the peak that has passed the sizing since it was made, or nil.
-	outgrown atomic.Pointer[config.Rate]
+	outgrown atomic.Pointer[unit.Rate]
 	// warned holds the topics of the warnings already given; under Server.settling.
 	warned []string
 	// undecided is set until settleStart has chosen the sizing; under Server.settling.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
@@ -195,7 +196,7 @@ func (p *servedPool) describeSettings(changes []config.Change) string {
 	if c.Concurrency > 0 {
 		fmt.Fprintf(&text, ", with %d in flight on a replica before requests wait", c.Concurrency)
 	}
-	fmt.Fprintf(&text, "; drains wait up to %v.", config.Seconds(p.pool.DrainTimeout()))
+	fmt.Fprintf(&text, "; drains wait up to %v.", unit.Seconds(p.pool.DrainTimeout()))
 	var named []string
 	for _, change := range changes[:min(len(changes), mostChangesNamed)] {
 		if change.Private {

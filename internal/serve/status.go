@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/telemetry"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
@@ -83,7 +83,7 @@ func (p *servedPool) warnings(rolling drain.Status, live telemetry.Live) (found 
 
 // compareDemand holds the stored demand curve against the sizing.
 func (p *servedPool) compareDemand(ctx context.Context) {
-	var passed *config.Rate
+	var passed *unit.Rate
 	if z := p.basis.Load().sizing; z != nil {
 		peak, outgrown, err := z.Outgrown(ctx, p.server.store, p.name, time.Now().Add(-demandMemory))
 		if err != nil {

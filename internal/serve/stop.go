@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // adminFarewell lets those who follow a change hear how it ended.
@@ -60,7 +60,7 @@ func (s *Server) finishRequests(hurry context.Context) {
 		open, timeout = open+status.InFlight+status.Waiting, max(timeout, status.DrainTimeout.Duration())
 	}
 	if open > 0 {
-		s.opt.By.Progress(fmt.Sprintf("stopping: waiting up to %v for %d open requests; a second signal cuts them off", config.Seconds(timeout), open))
+		s.opt.By.Progress(fmt.Sprintf("stopping: waiting up to %v for %d open requests; a second signal cuts them off", unit.Seconds(timeout), open))
 	}
 	ctx, cancel := context.WithTimeout(hurry, timeout)
 	defer cancel()

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 )
 
@@ -37,8 +37,8 @@ type Report struct {
 	Waiting  int  `json:"waiting"`
 	// Arrivals counts the real requests since Started, and Demand is their rate
 	// over the last minute.
-	Arrivals int64       `json:"arrivals"`
-	Demand   config.Rate `json:"demand_per_s"`
+	Arrivals int64     `json:"arrivals"`
+	Demand   unit.Rate `json:"demand_per_s"`
 	// Broken counts those that got no whole answer, through no fault of their client.
 	Broken int64 `json:"broken,omitempty"`
 	// Met and Missed count them by the target.
@@ -65,9 +65,9 @@ type Orders struct {
 // Drain orders every router to stop picking a replica, and to finish what it has there.
 type Drain struct {
 	// ID is never used again, so an answer to an earlier drain cannot pass for this one's.
-	ID      string         `json:"id"`
-	Replica string         `json:"replica"`
-	Timeout config.Seconds `json:"timeout_s"`
+	ID      string       `json:"id"`
+	Replica string       `json:"replica"`
+	Timeout unit.Seconds `json:"timeout_s"`
 }
 
 // Drained is a router's word that it no longer picks a Drain's replica and has nothing on it.
@@ -149,10 +149,10 @@ type Status struct {
 	// Self marks the router that answered.
 	Self bool `json:"self,omitempty"`
 	// Heard is the age of its last report.
-	Heard    config.Seconds `json:"heard_s"`
-	Serving  int            `json:"serving"`
-	InFlight int            `json:"in_flight"`
-	Waiting  int            `json:"waiting"`
-	Demand   config.Rate    `json:"demand_per_s"`
-	Version  string         `json:"version"`
+	Heard    unit.Seconds `json:"heard_s"`
+	Serving  int          `json:"serving"`
+	InFlight int          `json:"in_flight"`
+	Waiting  int          `json:"waiting"`
+	Demand   unit.Rate    `json:"demand_per_s"`
+	Version  string       `json:"version"`
 }

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/testkit"
 )
@@ -204,7 +204,7 @@ func testDrain(t *testing.T, url string) {
 		t.Errorf("the second drain gives %+v, having said %q", tally, said)
 	}
 	for _, name := range []string{"leader", "busy", "silent"} {
-		if err := leader.Forget(t.Context(), name); !config.IsInvalid(err) {
+		if err := leader.Forget(t.Context(), name); !invalid.Is(err) {
 			t.Errorf("forgetting %s, which reports or is not listed, gives %v", name, err)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // NewDrain makes an order, which the Router must have among its Orders before
@@ -16,7 +16,7 @@ func (t *Term) NewDrain(replica string, timeout time.Duration) Drain {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.drains++
-	return Drain{ID: fmt.Sprintf("%d.%d", t.Number, t.drains), Replica: replica, Timeout: config.Seconds(timeout)}
+	return Drain{ID: fmt.Sprintf("%d.%d", t.Number, t.drains), Replica: replica, Timeout: unit.Seconds(timeout)}
 }
 
 // Tally is what the other routers made of a drain.
@@ -38,7 +38,7 @@ func (t *Term) AwaitDrained(ctx context.Context, order Drain, deadline time.Time
 		}
 		if line := strings.Join(awaited, ", "); line != said {
 			said = line
-			say(fmt.Sprintf("%s: waiting for %s, at most %s more", order.Replica, line, config.Seconds(max(time.Until(deadline), 0).Round(time.Second))))
+			say(fmt.Sprintf("%s: waiting for %s, at most %s more", order.Replica, line, unit.Seconds(max(time.Until(deadline), 0).Round(time.Second))))
 		}
 		return false
 	})

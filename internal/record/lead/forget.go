@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Forget takes a silent router off the list, so that no drain waits for it.
 // Silence alone is never a reason: a router that is cut off from the store goes
 // on routing. One that reports again is listed again. The error is
-// config.Invalid if there is no such silent router.
+// invalid.Errorf if there is no such silent router.
 func (m *Member) Forget(ctx context.Context, name string) error {
 	if name == m.opt.Name {
 		return errReporting(name)
@@ -28,11 +28,11 @@ func (m *Member) Forget(ctx context.Context, name string) error {
 	if slices.ContainsFunc(v.peers, func(p Peer) bool { return p.Name == name }) {
 		return errReporting(name)
 	}
-	return config.Invalid("pool %s has no router %q; `muster status` lists them", m.opt.Pool, name)
+	return invalid.Errorf("pool %s has no router %q; `muster status` lists them", m.opt.Pool, name)
 }
 
 func errReporting(name string) error {
-	return config.Invalid("router %s is reporting, and only a silent one can be forgotten; stop it with SIGTERM, and it leaves the list by itself", name)
+	return invalid.Errorf("router %s is reporting, and only a silent one can be forgotten; stop it with SIGTERM, and it leaves the list by itself", name)
 }
 
 // ForgetHint tells the operator how to end the wait for a silent router.

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 )
 
@@ -80,7 +80,7 @@ func (m *Member) clash(peers []Peer) error {
 	if i < 0 {
 		return nil
 	}
-	return config.Invalid("router %s serves pool %s from this store already, and replicas started from a command are child processes of one machine, "+
+	return invalid.Errorf("router %s serves pool %s from this store already, and replicas started from a command are child processes of one machine, "+
 		"which two routers cannot share; give every router the same --replica URLs, --dns name or --deployment, or give this one another --pool or --store",
 		peers[i].Name, m.opt.Pool)
 }
@@ -92,7 +92,7 @@ func (m *Member) Run(ctx context.Context, router Router) error {
 	defer m.leave(ctx)
 	for first := true; ; first = false {
 		err := m.beat(ctx, router)
-		if first && config.IsInvalid(err) {
+		if first && invalid.Is(err) {
 			return err
 		}
 		m.trouble.Store(&err)

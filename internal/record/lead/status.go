@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // Name is this router's.
@@ -60,7 +60,7 @@ func (m *Member) Routers() []Status {
 	routers := []Status{self}
 	for _, peer := range m.Peers() {
 		status := describe(peer.Name, peer.Report)
-		if status.Heard = config.Seconds(peer.Age); peer.Silent {
+		if status.Heard = unit.Seconds(peer.Age); peer.Silent {
 			status.Role = Silent
 		} else if !leads && peer.Name == v.lead.Router && !m.isVacant(v.lead) {
 			status.Role = Leader

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 )
 
@@ -24,7 +26,7 @@ const (
 // Append adds an entry to the thread and returns it as stored. It is on disk
 // when Append returns. Secrets are masked as a last guard, an empty Pool means
 // the default one, and ids in RestsOn that name no entry are dropped. An entry
-// that can never be stored gives an error for which config.IsInvalid holds.
+// that can never be stored gives an error for which invalid.Is holds.
 func (s *Store) Append(ctx context.Context, e Entry) (Entry, error) {
 	stored, err := s.appendWith(ctx, e, nil)
 	if err != nil {
@@ -97,17 +99,17 @@ func newDraft(e Entry) (draft, error) {
 func (e Entry) check() error {
 	switch {
 	case !slices.Contains(Kinds(), e.Kind):
-		return config.Invalid("%q is not a kind of entry", e.Kind)
+		return invalid.Errorf("%q is not a kind of entry", e.Kind)
 	case e.Actor.Credential == "":
-		return config.Invalid("it names no credential")
+		return invalid.Errorf("it names no credential")
 	case len(e.Actor.Declared) > MaxName:
-		return config.Invalid("the declared name is longer than %d bytes; give a shorter one with --as", MaxName)
+		return invalid.Errorf("the declared name is longer than %d bytes; give a shorter one with --as", MaxName)
 	case max(len(e.Why), len(e.Summary)) > MaxText:
-		return config.Invalid("its text is longer than %d KB; shorten it", MaxText>>10)
+		return invalid.Errorf("its text is longer than %d KB; shorten it", MaxText>>10)
 	case len(e.Data) > MaxData:
-		return config.Invalid("its data is larger than %d MB", MaxData>>20)
+		return invalid.Errorf("its data is larger than %d MB", MaxData>>20)
 	case len(e.Data) > 0 && !json.Valid(e.Data):
-		return config.Invalid("its data is not JSON: %.200s", config.MaskText(string(e.Data)))
+		return invalid.Errorf("its data is not JSON: %.200s", secret.MaskText(string(e.Data)))
 	}
 	return nil
 }

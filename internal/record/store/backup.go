@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Backup writes the whole store to w as one SQLite file, whichever database
@@ -61,11 +61,11 @@ func (s *Store) backupThrough(ctx context.Context, w io.Writer, dir string) erro
 // only when it is whole and on disk, and never replaces another.
 func SaveFile(path string, write func(io.Writer) error) error {
 	if _, err := os.Lstat(path); err == nil {
-		return config.Invalid("%s already exists; choose another name, or delete it first", path)
+		return invalid.Errorf("%s already exists; choose another name, or delete it first", path)
 	}
 	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
 	if err != nil {
-		return config.Invalid("%s cannot be created: %w; choose a folder that exists and can be written", path, errors.Unwrap(err))
+		return invalid.Errorf("%s cannot be created: %w; choose a folder that exists and can be written", path, errors.Unwrap(err))
 	}
 	defer os.Remove(file.Name())
 	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
@@ -111,7 +111,7 @@ func stage(ctx context.Context, r io.Reader, path string) (*Store, error) {
 		err = ErrDamaged
 	}
 	if err != nil {
-		return nil, errors.Join(config.Invalid("the file cannot be read as a backup: %w", err), s.Close())
+		return nil, errors.Join(invalid.Errorf("the file cannot be read as a backup: %w", err), s.Close())
 	}
 	return s.ready(ctx)
 }

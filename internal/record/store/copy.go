@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // copyBatch is how many values one INSERT carries, at most.
@@ -36,7 +36,7 @@ func Move(ctx context.Context, from, to *Store, by Actor, why string) (Entry, er
 		if there, err := head(ctx, tx); err != nil {
 			return err
 		} else if there.ID != 0 {
-			return config.Invalid("it already has a thread, up to entry %d, and two chains cannot be merged; move to an empty folder or database", there.ID)
+			return invalid.Errorf("it already has a thread, up to entry %d, and two chains cannot be merged; move to an empty folder or database", there.ID)
 		}
 		if err := from.copyInto(ctx, tx, to.keys); err != nil {
 			return err

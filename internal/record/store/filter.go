@@ -7,7 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // filter takes something out of an entry's content. It changes only strings,
@@ -33,9 +33,9 @@ var secrets = filter{
 		if value != "" && keyEndsIn(strings.ToLower(key), "password", "secret", "api_key", "authorization") {
 			return "***"
 		}
-		return config.MaskText(storable(value))
+		return secret.MaskText(storable(value))
 	},
-	list: config.MaskCommand,
+	list: secret.MaskCommand,
 }
 
 func (e Entry) filtered(f filter) Entry {

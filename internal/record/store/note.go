@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Note is a remark, or a reply to an entry.
@@ -21,7 +21,7 @@ type Note struct {
 func (s *Store) AddNote(ctx context.Context, by Actor, why string, note Note) (Entry, error) {
 	text := strings.TrimSpace(strings.ReplaceAll(note.Text, "\r\n", "\n"))
 	if text == "" {
-		return Entry{}, config.Invalid("the note is empty; say what the next operator should know")
+		return Entry{}, invalid.Errorf("the note is empty; say what the next operator should know")
 	}
 	if note.ReplyTo != 0 {
 		answered, err := s.existing(ctx, note.ReplyTo)
@@ -29,7 +29,7 @@ func (s *Store) AddNote(ctx context.Context, by Actor, why string, note Note) (E
 			return Entry{}, err
 		}
 		if note.Pool != "" && note.Pool != answered.Pool {
-			return Entry{}, config.Invalid("entry %d is not in pool %s, and a reply goes in the pool of its entry", answered.ID, note.Pool)
+			return Entry{}, invalid.Errorf("entry %d is not in pool %s, and a reply goes in the pool of its entry", answered.ID, note.Pool)
 		}
 		note.Pool = answered.Pool
 	}
@@ -40,7 +40,7 @@ func (s *Store) AddNote(ctx context.Context, by Actor, why string, note Note) (E
 func (t Thread) existing(ctx context.Context, id int64) (Entry, error) {
 	e, err := t.Get(ctx, id)
 	if errors.Is(err, ErrNotFound) {
-		return Entry{}, config.Invalid("the thread has no entry %d; `muster log` lists them", id)
+		return Entry{}, invalid.Errorf("the thread has no entry %d; `muster log` lists them", id)
 	}
 	return e, err
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 )
 
 // writeLock is the advisory lock class of writers: "must" in ASCII.
@@ -21,7 +22,7 @@ func openPostgres(location string) (*Store, error) {
 	settings, err := pgx.ParseConfig(location)
 	if err != nil {
 		// The parser's error can quote the password, so it is not wrapped.
-		return nil, config.Invalid("the store's URL cannot be read; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE, with special characters percent-encoded")
+		return nil, invalid.Errorf("the store's URL cannot be read; write it like postgres://USER:PASSWORD@HOST:5432/DATABASE, with special characters percent-encoded")
 	}
 	if settings.ConnectTimeout == 0 {
 		settings.ConnectTimeout = 5 * time.Second
@@ -29,7 +30,7 @@ func openPostgres(location string) (*Store, error) {
 	db := stdlib.OpenDB(*settings)
 	db.SetMaxOpenConns(8)
 	db.SetConnMaxIdleTime(5 * time.Minute)
-	return newStore(db, postgresDialect{}, config.MaskURL(location)), nil
+	return newStore(db, postgresDialect{}, secret.MaskURL(location)), nil
 }
 
 // postgresFix says what to do about a failure to open a store, where that is known.

@@ -8,14 +8,14 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // publicSummary words an entry whose Data is already public. Where a kind's
 // summary can quote a command, an error or a log, it is written anew from that data.
 func (e Entry) publicSummary() string {
 	field := gjson.ParseBytes(e.Data).Get
-	seconds := func(name string) config.Seconds { return config.Seconds(field(name).Float() * float64(time.Second)) }
+	seconds := func(name string) unit.Seconds { return unit.Seconds(field(name).Float() * float64(time.Second)) }
 	replica := field("replica").Str
 	if replica == hiddenValue || replica == "" {
 		replica = "a replica"
@@ -36,11 +36,11 @@ func (e Entry) publicSummary() string {
 			lost = fmt.Sprintf(", %d failed", n)
 		}
 		return fmt.Sprintf("Drained %s in %s (timeout %s), with %s in flight%s and %d interrupted.", replica,
-			seconds("drain_s"), seconds("timeout_s"), config.Count(int(field("in_flight").Int()), "request"), lost, field("interrupted").Int())
+			seconds("drain_s"), seconds("timeout_s"), unit.Count(int(field("in_flight").Int()), "request"), lost, field("interrupted").Int())
 	case KindChange:
 		text := fmt.Sprintf("The change (%s) %s", cmp.Or(field("action").Str, "other"), either(failed, "failed", "was made"))
 		if from, to := field("from").Int(), field("to").Int(); from != to {
-			text += fmt.Sprintf(": from %d to %s", from, config.Count(int(to), "replica"))
+			text += fmt.Sprintf(": from %d to %s", from, unit.Count(int(to), "replica"))
 		}
 		return text + "."
 	case KindDeploy:

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 const (
@@ -119,7 +119,7 @@ func (r *Recorder) Flush(ctx context.Context) error {
 			return nil
 		}
 		_, err := r.append(ctx, e)
-		if config.IsInvalid(err) {
+		if invalid.Is(err) {
 			// No retry can mend it, and it must not hold up the rest.
 			slog.Error("an entry was left out of the thread", "error", err)
 			err = nil

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func TestRecorderOutlastsAFullDiskAndSaysWhatItLost(t *testing.T) {
@@ -25,7 +25,7 @@ func TestRecorderOutlastsAFullDiskAndSaysWhatItLost(t *testing.T) {
 				return e, errFull
 			}
 			if e.Summary == "1" {
-				return e, config.Invalid("never storable")
+				return e, invalid.Errorf("never storable")
 			}
 			written = append(written, e)
 			return e, nil

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Redact removes an entry's content for good, and appends the entry that says
@@ -14,7 +14,7 @@ import (
 // head noted earlier still verify.
 func (s *Store) Redact(ctx context.Context, by Actor, why string, id int64) (Entry, error) {
 	if strings.TrimSpace(why) == "" {
-		return Entry{}, config.Invalid("a redaction needs its reason; add --why, without repeating the secret")
+		return Entry{}, invalid.Errorf("a redaction needs its reason; add --why, without repeating the secret")
 	}
 	target, err := s.existing(ctx, id)
 	if err != nil {
@@ -45,7 +45,7 @@ func erase(ctx context.Context, tx *sql.Tx, id, redaction int64) error {
 		public_declared = NULL, public_why = NULL, public_summary = NULL, public_data = NULL
 		WHERE id = $2 AND redacted_by = 0 RETURNING id`, redaction, id)
 	if err == nil && len(erased) == 0 {
-		return config.Invalid("it is already redacted")
+		return invalid.Errorf("it is already redacted")
 	}
 	if err == nil { // A change's words repeat those of its entries, and nothing says which those are.
 		_, err = tx.ExecContext(ctx, `UPDATE changes SET `+makeBare+` WHERE done <> 0`)

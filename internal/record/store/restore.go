@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Restored is the Data of the entry that records a restore.
@@ -31,7 +31,7 @@ type Restored struct {
 func (s *Store) Restore(ctx context.Context, backup *Backup, dir string, by Actor, why string) (Entry, error) {
 	verified, err := backup.Verify(ctx)
 	if err != nil {
-		return Entry{}, config.Invalid("the backup was not restored, since %w", err)
+		return Entry{}, invalid.Errorf("the backup was not restored, since %w", err)
 	}
 	var record Entry
 	err = s.write(ctx, func(tx *sql.Tx) error {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // A secret in the operator's intent is stored as ***[BASE64], of a mark and the
@@ -41,12 +41,12 @@ func newCipher(key []byte) cipher.AEAD {
 func (r *keyring) seal(value json.RawMessage) (text string, err error) {
 	var key []byte
 	sealWords := func(words []string) []string {
-		return config.ReplaceSecrets(words, func(secret string) string {
+		return secret.Replace(words, func(credential string) string {
 			if key == nil {
 				key, err = r.sealingKey()
 			}
-			box := newCipher(key).Seal(nil, nil, []byte(secret), nil)
-			return config.Masked + "[" + base64.RawURLEncoding.EncodeToString(append(mark(secret, box), box...)) + "]"
+			box := newCipher(key).Seal(nil, nil, []byte(credential), nil)
+			return secret.Masked + "[" + base64.RawURLEncoding.EncodeToString(append(mark(credential, box), box...)) + "]"
 		})
 	}
 	sealer := filter{list: sealWords, text: func(_, text string) string { return sealWords([]string{text})[0] }}
@@ -57,31 +57,31 @@ func (r *keyring) seal(value json.RawMessage) (text string, err error) {
 }
 
 // unseal opens what it can. The rest stays sealed, so that it is not lost when
-// the value is stored again, and config.CheckUnsealed keeps it from being run.
+// the value is stored again, and secret.CheckUnsealed keeps it from being run.
 func (r *keyring) unseal(value string) string {
 	return sealedText.ReplaceAllStringFunc(value, func(text string) string {
-		secret, ok := r.open(sealedText.FindStringSubmatch(text)[1])
+		credential, ok := r.open(sealedText.FindStringSubmatch(text)[1])
 		if !ok {
 			return text
 		}
-		config.RegisterSecret(secret)
-		quoted := appendString(nil, secret)
+		secret.Register(credential)
+		quoted := appendString(nil, credential)
 		return string(quoted[1 : len(quoted)-1])
 	})
 }
 
-func (r *keyring) open(encoded string) (secret string, ok bool) {
+func (r *keyring) open(encoded string) (credential string, ok bool) {
 	sealed, err := base64.RawURLEncoding.DecodeString(encoded)
 	if err != nil {
 		return "", false
 	}
 	want, box := sealed[:markBytes], sealed[markBytes:]
 	for _, key := range r.all() {
-		if secret, err := newCipher(key).Open(nil, nil, box, nil); err == nil {
-			return string(secret), true
+		if credential, err := newCipher(key).Open(nil, nil, box, nil); err == nil {
+			return string(credential), true
 		}
 	}
-	given := config.KnownSecrets()
+	given := secret.Known()
 	for _, variable := range os.Environ() {
 		_, value, _ := strings.Cut(variable, "=")
 		given = append(given, value)

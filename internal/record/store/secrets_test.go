@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 	"muster/internal/testkit"
 )
 
@@ -88,14 +88,14 @@ func TestWithoutItsKeyASecretStaysSealedUntilItIsGivenAgain(t *testing.T) {
 	must(to.Restore(t.Context(), backup, t.TempDir(), alice, ""))
 
 	locked := must(to.State(t.Context(), "a", "intent"))
-	if err := config.CheckUnsealed(commandIn(t, locked)); err == nil || !strings.Contains(err.Error(), keysFolder) {
+	if err := secret.CheckUnsealed(commandIn(t, locked)); err == nil || !strings.Contains(err.Error(), keysFolder) {
 		t.Fatalf("%s may run: %v", locked, err)
 	}
 	if err := to.PutState(t.Context(), "a", "intent", locked); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("ANY_NAME", secrets[0])
-	config.RegisterCommand(c.Command[2:])
+	secret.RegisterCommand(c.Command[2:])
 	if got := commandIn(t, must(to.State(t.Context(), "a", "intent"))); !slices.Equal(got, c.Command) {
 		t.Errorf("got %q", got)
 	}

@@ -15,7 +15,8 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 )
 
 // FileName is the SQLite store's name inside the state folder.
@@ -26,7 +27,7 @@ const lockWait = 10 * time.Second
 
 func openFolder(dir string) (*Store, error) {
 	if strings.Contains(dir, "://") {
-		return nil, config.Invalid("store %s: give a folder or a postgres:// URL", config.MaskURL(dir))
+		return nil, invalid.Errorf("store %s: give a folder or a postgres:// URL", secret.MaskURL(dir))
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the state folder: %w; choose another with --dir", err)

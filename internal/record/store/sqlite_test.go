@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 const writerDir = "MUSTER_TEST_WRITER_DIR"
@@ -86,7 +86,7 @@ func TestOpenBackupRefusesWhatIsNotOne(t *testing.T) {
 	newer[63] = 99 // the low byte of user_version
 	for name, file := range map[string][]byte{"empty": nil, "text": []byte(strings.Repeat("hello\n", 99)), "cut short": good.Bytes()[:good.Len()/2], "newer": newer} {
 		_, err := OpenBackup(t.Context(), bytes.NewReader(file), scratch)
-		if !config.IsInvalid(err) || errors.Is(err, ErrNewer) != (name == "newer") {
+		if !invalid.Is(err) || errors.Is(err, ErrNewer) != (name == "newer") {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -97,7 +97,7 @@ func TestOpenBackupRefusesWhatIsNotOne(t *testing.T) {
 
 func TestABadLocationNeverShowsItsPassword(t *testing.T) {
 	for _, location := range []string{"postgres://u:hunter2@127.0.0.1:port/db", "mysql://u:hunter2@127.0.0.1/db"} {
-		if _, err := Open(t.Context(), location); !config.IsInvalid(err) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Open(t.Context(), location); !invalid.Is(err) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("Open(%s) = %v", location, err)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // PutState keeps a JSON value under a pool's key, replacing the last one. It
@@ -16,7 +16,7 @@ import (
 // on no page and in no export.
 func (s *Store) PutState(ctx context.Context, pool, key string, value json.RawMessage) error {
 	if !json.Valid(value) {
-		return fmt.Errorf("save %s of pool %s: it is not JSON: %.200s", key, pool, config.MaskText(string(value)))
+		return fmt.Errorf("save %s of pool %s: it is not JSON: %.200s", key, pool, secret.MaskText(string(value)))
 	}
 	sealed, err := s.seal(ctx, value)
 	if err == nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/testkit"
 )
@@ -72,7 +73,7 @@ func TestBothDatabases(t *testing.T) {
 			s := open(t, server.NewStore(t))
 			note(t, s, "before")
 			server.Stop()
-			if _, err := s.Append(t.Context(), Entry{Kind: KindNote, Actor: alice}); err == nil || config.IsInvalid(err) {
+			if _, err := s.Append(t.Context(), Entry{Kind: KindNote, Actor: alice}); err == nil || invalid.Is(err) {
 				t.Fatalf("append to a stopped server: %v, want an error worth a retry", err)
 			}
 			server.Start(t)
@@ -229,12 +230,12 @@ func testBadEntries(t *testing.T, newPlace place) {
 		"longer than":   {Kind: KindNote, Actor: alice, Summary: strings.Repeat("x", MaxText+1)},
 		"NaN":           {Kind: KindSizing, Actor: alice, Data: Encode(math.NaN())},
 	} {
-		if _, err := s.Append(t.Context(), e); !config.IsInvalid(err) || !strings.Contains(err.Error(), want) {
+		if _, err := s.Append(t.Context(), e); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want bad input that says %q", err, want)
 		}
 	}
 	for want, n := range map[string]Note{"empty": {Text: " \n"}, "no entry 7": {Text: "x", ReplyTo: 7}} {
-		if _, err := s.AddNote(t.Context(), alice, "", n); !config.IsInvalid(err) || !strings.Contains(err.Error(), want) {
+		if _, err := s.AddNote(t.Context(), alice, "", n); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want bad input that says %q", err, want)
 		}
 	}
@@ -283,7 +284,7 @@ func testTokens(t *testing.T, newPlace place) {
 	token := Token{ID: "1", Name: "ci", Hash: "aa", Scopes: []Scope{"infer", "read"}, Pool: "a", Priority: -1, Concurrency: 2, RatePerS: 0.1, Created: at, Expires: at.Add(time.Hour)}
 	twin := Token{ID: "2", Name: "ci", Hash: "bb", Created: at.Add(time.Second)}
 	check(t, s.AddToken(ctx, token, tokenRecord))
-	if err := s.AddToken(ctx, twin, tokenRecord); !config.IsInvalid(err) {
+	if err := s.AddToken(ctx, twin, tokenRecord); !invalid.Is(err) {
 		t.Errorf("a name in use: %v", err)
 	}
 	token.Revoked = at.Add(time.Minute)
@@ -372,7 +373,7 @@ func testRestore(t *testing.T, newPlace place) {
 	wantWhole(t, kept.Store, 4, replaced)
 
 	must(backup.db.Exec("UPDATE entries SET why = 'x' WHERE id = 2"))
-	if _, err := s.Restore(ctx, backup, dir, alice, ""); !config.IsInvalid(err) || !strings.Contains(err.Error(), "entry 2") {
+	if _, err := s.Restore(ctx, backup, dir, alice, ""); !invalid.Is(err) || !strings.Contains(err.Error(), "entry 2") {
 		t.Errorf("restoring a tampered backup: %v", err)
 	}
 	wantWhole(t, s, 4)
@@ -402,7 +403,7 @@ func testMove(t *testing.T, newPlace place) {
 	if diff := cmp.Diff(contents(ctx, from), contents(ctx, back)); diff != "" {
 		t.Error(diff)
 	}
-	if _, err := Move(ctx, from, there, alice, ""); !config.IsInvalid(err) {
+	if _, err := Move(ctx, from, there, alice, ""); !invalid.Is(err) {
 		t.Errorf("a move into a store in use: %v", err)
 	}
 	wantWhole(t, there, 33)

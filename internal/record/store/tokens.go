@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Scope is something that a token may do. Package access names the scopes.
@@ -46,7 +46,7 @@ func (s *Store) AddToken(ctx context.Context, t Token, record Entry) error {
 			return err
 		}
 		if len(same) > 0 {
-			return config.Invalid("the name is taken; choose another, or run `muster token revoke %s` first", t.Name)
+			return invalid.Errorf("the name is taken; choose another, or run `muster token revoke %s` first", t.Name)
 		}
 		_, err = tx.ExecContext(ctx, `INSERT INTO tokens (id, name, hash, scopes, pool, priority, concurrency, rate_per_s,
 			created, expires, revoked) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0)`,

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 var headText = regexp.MustCompile(`^(?:([1-9]\d{0,17}):)?([0-9a-f]{16,64})$`)
@@ -20,7 +20,7 @@ var headText = regexp.MustCompile(`^(?:([1-9]\d{0,17}):)?([0-9a-f]{16,64})$`)
 func ParseHead(text string) (Head, error) {
 	parts := headText.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if parts == nil {
-		return Head{}, config.Invalid("%q is not a head; give the ID:HASH that `muster verify` printed, with at least 16 digits of the hash", text)
+		return Head{}, invalid.Errorf("%q is not a head; give the ID:HASH that `muster verify` printed, with at least 16 digits of the hash", text)
 	}
 	id, _ := strconv.ParseInt(parts[1], 10, 64) // 0 if it was left out
 	return Head{ID: id, Hash: parts[2]}, nil

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 )
 
@@ -67,11 +68,11 @@ func testRedaction(t *testing.T, newPlace place) {
 		Summary: "swordfish", Data: Encode(strings.Repeat("swordfish ", 600)),
 	}))
 	noted := must(s.Head(ctx))
-	if _, err := s.Redact(ctx, alice, "", leak.ID); !config.IsInvalid(err) {
+	if _, err := s.Redact(ctx, alice, "", leak.ID); !invalid.Is(err) {
 		t.Errorf("a redaction without a reason: %v", err)
 	}
 	record := must(s.Redact(ctx, alice, "it held a password", leak.ID))
-	if _, err := s.Redact(ctx, alice, "again", leak.ID); !config.IsInvalid(err) {
+	if _, err := s.Redact(ctx, alice, "again", leak.ID); !invalid.Is(err) {
 		t.Errorf("a second redaction: %v", err)
 	}
 
@@ -129,7 +130,7 @@ func TestOnlyAKnownHeadCatchesARewrittenOrShortenedChain(t *testing.T) {
 	}
 	note(t, s, "a chain may grow past a known head")
 	wantWhole(t, s, 6, noted, must(ParseHead(strings.ToUpper(noted.Hash[:16]))))
-	if _, err := ParseHead("5:abc"); !config.IsInvalid(err) {
+	if _, err := ParseHead("5:abc"); !invalid.Is(err) {
 		t.Errorf("a hash too short to trust: %v", err)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 const (
@@ -37,7 +37,7 @@ func newAccessLog(path string) (*accessLog, error) {
 	l := &accessLog{path: path, rotateAt: maxLogFileSize}
 	l.format = slog.NewJSONHandler(l, nil)
 	if err := l.store(nil); err != nil {
-		return nil, config.Invalid("cannot write the access log: %w; check --access-log", err)
+		return nil, invalid.Errorf("cannot write the access log: %w; check --access-log", err)
 	}
 	return l, nil
 }

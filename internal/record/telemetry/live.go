@@ -7,17 +7,17 @@ import (
 	"github.com/DataDog/sketches-go/ddsketch"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // Live sums up a pool's recent requests. It leaves out muster's own traffic,
 // and requests that failed through their client's fault.
 type Live struct {
 	// Demand is the arrivals of the last minute, refused ones included.
-	Demand config.Rate `json:"demand_per_s"`
+	Demand unit.Rate `json:"demand_per_s"`
 	// Figures cover the requests that ended in the last Window: five minutes,
 	// or as long as the pool has been watched.
-	Window config.Seconds `json:"window_s"`
+	Window unit.Seconds `json:"window_s"`
 	Figures
 	// Percentile is the one that each Latency's Tail is taken at: the target's.
 	Percentile float64 `json:"percentile"`
@@ -27,8 +27,8 @@ type Live struct {
 
 // Point is one Step of a pool's history.
 type Point struct {
-	Time   time.Time   `json:"time"`
-	Demand config.Rate `json:"demand_per_s"`
+	Time   time.Time `json:"time"`
+	Demand unit.Rate `json:"demand_per_s"`
 	Figures
 }
 
@@ -52,8 +52,8 @@ type Figures struct {
 
 // Latency is two percentiles, each within 1% of the true value.
 type Latency struct {
-	Median config.Seconds `json:"median_s"`
-	Tail   config.Seconds `json:"tail_s"`
+	Median unit.Seconds `json:"median_s"`
+	Tail   unit.Seconds `json:"tail_s"`
 }
 
 func (w window) live(now time.Time, percent float64) Live {
@@ -65,15 +65,15 @@ func (w window) live(now time.Time, percent float64) Live {
 		}
 		if s != w.current() {
 			observed := s.start + stepSeconds - max(s.start, w.since)
-			demand := config.Rate(s.arrived()) / config.Rate(observed)
+			demand := unit.Rate(s.arrived()) / unit.Rate(observed)
 			live.History = append(live.History, Point{time.Unix(s.start, 0).UTC(), demand, s.finished.figures(percent)})
 		}
 	}
 	from := max(w.since, w.steps[max(0, len(w.steps)-liveSteps)].start)
-	live.Window = config.Seconds(time.Duration(max(0, now.Unix()-from)) * time.Second)
+	live.Window = unit.Seconds(time.Duration(max(0, now.Unix()-from)) * time.Second)
 	live.Figures = recent.figures(percent)
 	demand, _ := w.rate(now, min(live.Window.Duration(), time.Minute)) // zero in the very first second
-	live.Demand = config.Rate(demand)
+	live.Demand = unit.Rate(demand)
 	return live
 }
 
@@ -165,10 +165,10 @@ func (s *sketch) latency(percent float64) Latency {
 	// The sketch rounds its rank down, which would hide the slowest of a few
 	// requests. This asks for the nearest rank, as a measurement does.
 	count := s.values.GetCount()
-	at := func(percent float64) config.Seconds {
+	at := func(percent float64) unit.Seconds {
 		rank := math.Ceil(percent*count/100 - 1e-9)
 		value, _ := s.values.GetValueAtQuantile(min(1, (rank-0.5)/max(count-1, 1)))
-		return config.Seconds(value)
+		return unit.Seconds(value)
 	}
 	return Latency{Median: at(50), Tail: at(percent)}
 }

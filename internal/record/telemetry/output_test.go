@@ -20,7 +20,7 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func scrape(tel *Telemetry) string {
@@ -92,7 +92,7 @@ func TestAccessLogHasOneLineARequest(t *testing.T) {
 	if err := json.Unmarshal(text, &line); err != nil || line.ID != r.ID || line.Replica != "r1" || line.Wait != 0.003 || bytes.Count(text, []byte("\n")) != 1 {
 		t.Errorf("got %s, %v", text, err)
 	}
-	if _, err := New(Options{AccessLog: filepath.Join(path, "below-a-file")}); !config.IsInvalid(err) {
+	if _, err := New(Options{AccessLog: filepath.Join(path, "below-a-file")}); !invalid.Is(err) {
 		t.Errorf("a log that cannot be written gave %v", err)
 	}
 }

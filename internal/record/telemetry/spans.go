@@ -19,8 +19,8 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 )
 
 const maxPendingSpans = 4096
@@ -39,7 +39,7 @@ type spans struct {
 func newSpans(options Options) (*spans, error) {
 	endpoint, err := url.Parse(options.OTLPEndpoint)
 	if err != nil || endpoint.Host == "" {
-		return nil, config.Invalid("the OTLP endpoint is not a URL; write it like http://collector:4318")
+		return nil, invalid.Errorf("the OTLP endpoint is not a URL; write it like http://collector:4318")
 	}
 	if strings.Trim(endpoint.Path, "/") == "" {
 		endpoint.Path = "/v1/traces"

@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // start runs a Telemetry with the pool "chat". stop returns once all is written.
@@ -44,7 +44,7 @@ func refused() *Request {
 	return &Request{Pool: "chat", Route: "/v1/chat/completions", Status: 429, Error: "queue_full", Arrived: time.Now(), Sample: slo.Sample{Outcome: slo.Refused}}
 }
 
-func near(got config.Seconds, want time.Duration) bool {
+func near(got unit.Seconds, want time.Duration) bool {
 	return math.Abs(float64(got)/float64(want)-1) <= 0.0101
 }
 

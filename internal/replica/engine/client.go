@@ -18,13 +18,15 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/replica/sim"
 	"muster/internal/traffic/wire"
 )
 
 // Errors that waiting does not mend. ErrKey and ErrModel come wrapped with
-// their cause and fix, and count as bad input (config.IsInvalid).
+// their cause and fix, and count as bad input (invalid.Is).
 var (
 	ErrKey         = errors.New("the engine refused muster's key")
 	ErrModel       = errors.New("cannot choose a model")
@@ -129,7 +131,7 @@ func (c *Client) identified(ctx context.Context) (Identity, error) {
 func (c *Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
 	if err != nil {
-		return nil, config.Invalid("%q is not a replica's URL; write it like http://127.0.0.1:8000", config.MaskURL(c.base))
+		return nil, invalid.Errorf("%q is not a replica's URL; write it like http://127.0.0.1:8000", secret.MaskURL(c.base))
 	}
 	request.Header.Set("User-Agent", sim.ProbeAgent)
 	// This sends nothing, but lets net/http repeat a POST whose reused connection was stale.
@@ -159,7 +161,7 @@ func (c *Client) refusal(call string, reply *wire.Error) error {
 	if key := c.options.Now().Key; key != "" {
 		reply.Message = strings.ReplaceAll(reply.Message, key, "***")
 	}
-	reply.Message = config.OneLine(reply.Message)
+	reply.Message = printable.Line(reply.Message)
 	err := fmt.Errorf("%s answered %d: %w", call, reply.Status, reply)
 	if reply.Status != http.StatusUnauthorized && reply.Status != http.StatusForbidden {
 		return err
@@ -171,7 +173,7 @@ func (c *Client) refusal(call string, reply *wire.Error) error {
 	if reply.Status == http.StatusForbidden {
 		fix += " (Ollama also answers 403 to a host name that OLLAMA_HOST does not cover)"
 	}
-	return config.Invalid("%w (%w); %s", ErrKey, err, fix)
+	return invalid.Errorf("%w (%w); %s", ErrKey, err, fix)
 }
 
 // fetch is send with the reply read whole.

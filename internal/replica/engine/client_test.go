@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/sim"
 	"muster/internal/testkit"
 	"muster/internal/traffic/wire"
@@ -68,7 +68,7 @@ func mustLackExtras(t *testing.T, c *Client) {
 func mustRefuse(t *testing.T, c *Client, want error, phrases ...string) {
 	t.Helper()
 	_, err := c.Identify(t.Context())
-	if !errors.Is(err, want) || !config.IsInvalid(err) {
+	if !errors.Is(err, want) || !invalid.Is(err) {
 		t.Fatalf("got %v, want %q as bad input", err, want)
 	}
 	for _, phrase := range phrases {
@@ -137,7 +137,7 @@ func TestAnEngineThatIsNotUpYetIsNoPermanentError(t *testing.T) {
 		"a detail fails": vllmRoutes.with(routes{"GET /version": "503 "}).client(t, Options{}),
 		"its mark fails": tgiRoutes.with(routes{"GET /info": "502 "}).client(t, Options{}),
 	} {
-		if id, err := c.Identify(t.Context()); err == nil || config.IsInvalid(err) || id.Kind != "" {
+		if id, err := c.Identify(t.Context()); err == nil || invalid.Is(err) || id.Kind != "" {
 			t.Errorf("%s: got %v, %v", name, id, err)
 		}
 	}

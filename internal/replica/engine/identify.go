@@ -11,7 +11,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 )
 
 // Identify asks the engine what it is and which model it serves, and keeps the
@@ -109,13 +111,13 @@ func (c *Client) chooseModel(id *Identity, listing []gjson.Result, listed bool) 
 	want := c.options.Model
 	switch {
 	case !listed && want == "":
-		return gjson.Result{}, config.Invalid("%w: %s lists none at /v1/models; check that it is an inference engine's URL, or name the model with --model",
-			ErrModel, config.MaskURL(c.base))
+		return gjson.Result{}, invalid.Errorf("%w: %s lists none at /v1/models; check that it is an inference engine's URL, or name the model with --model",
+			ErrModel, secret.MaskURL(c.base))
 	case !listed:
 		id.Model, id.Models = want, []string{want}
 		return gjson.Result{}, nil
 	case len(id.Models) == 0 && id.Kind.driver().install != "":
-		return gjson.Result{}, config.Invalid("%w: %s", ErrModel, fmt.Sprintf(id.Kind.driver().install, cmp.Or(want, "NAME")))
+		return gjson.Result{}, invalid.Errorf("%w: %s", ErrModel, fmt.Sprintf(id.Kind.driver().install, cmp.Or(want, "NAME")))
 	case len(id.Models) == 0:
 		return gjson.Result{}, errors.New("the engine lists no model yet")
 	}
@@ -123,13 +125,13 @@ func (c *Client) chooseModel(id *Identity, listing []gjson.Result, listed bool) 
 	if want == "" {
 		bases := baseModels(listing)
 		if len(bases) != 1 {
-			return gjson.Result{}, config.Invalid("%w: the engine lists several (%s); name one with --model", ErrModel, showNames(id.Models))
+			return gjson.Result{}, invalid.Errorf("%w: the engine lists several (%s); name one with --model", ErrModel, showNames(id.Models))
 		}
 		want = bases[0]
 	}
 	name, ok := id.listedAs(want)
 	if !ok {
-		return gjson.Result{}, config.Invalid("%w: the engine does not list %q; give --model one of those that it lists: %s",
+		return gjson.Result{}, invalid.Errorf("%w: the engine does not list %q; give --model one of those that it lists: %s",
 			ErrModel, want, showNames(id.Models))
 	}
 	id.Model = name
@@ -168,5 +170,5 @@ func showNames(names []string) string {
 	if len(names) > most {
 		names = append(names[:most:most], "and more")
 	}
-	return config.OneLine(strings.Join(names, ", "))
+	return printable.Line(strings.Join(names, ", "))
 }

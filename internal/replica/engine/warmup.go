@@ -16,7 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // maxWarmUps keeps a trace that is given by mistake from holding up every start.
@@ -82,7 +82,7 @@ func ReadWarmUps(file string) (requests []WarmUp, err error) {
 	}
 	text, err := os.ReadFile(file)
 	if err != nil {
-		return nil, config.Invalid("--warm-up: %w", err)
+		return nil, invalid.Errorf("--warm-up: %w", err)
 	}
 	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
 		name := fmt.Sprintf("request %d of %s", len(requests)+1, filepath.Base(file))
@@ -90,7 +90,7 @@ func ReadWarmUps(file string) (requests []WarmUp, err error) {
 		if err := decoder.Decode(&object); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, config.Invalid("--warm-up: %s is not JSON (%w); write one request's body on each line", name, err)
+			return nil, invalid.Errorf("--warm-up: %s is not JSON (%w); write one request's body on each line", name, err)
 		}
 		body, path := gjson.ParseBytes(object), ""
 		if body.Get("body").IsObject() {
@@ -98,14 +98,14 @@ func ReadWarmUps(file string) (requests []WarmUp, err error) {
 		}
 		switch path = cmp.Or(path, routeOf(body)); {
 		case !strings.HasPrefix(path, "/"):
-			return nil, config.Invalid(`--warm-up: the route of %s is not clear; write it like {"url": "/v1/embeddings", "body": {"input": "Hi"}}`, name)
+			return nil, invalid.Errorf(`--warm-up: the route of %s is not clear; write it like {"url": "/v1/embeddings", "body": {"input": "Hi"}}`, name)
 		case len(requests) == maxWarmUps:
-			return nil, config.Invalid("--warm-up: %s has over %d requests, and each would hold up every start; keep one of each kind", file, maxWarmUps)
+			return nil, invalid.Errorf("--warm-up: %s has over %d requests, and each would hold up every start; keep one of each kind", file, maxWarmUps)
 		}
 		requests = append(requests, WarmUp{Name: name, Path: path, Body: []byte(body.Raw)})
 	}
 	if len(requests) == 0 {
-		return nil, config.Invalid("--warm-up: %s holds no request; write one request's body on each line", file)
+		return nil, invalid.Errorf("--warm-up: %s holds no request; write one request's body on each line", file)
 	}
 	return requests, nil
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func TestBuiltInWarmUpsAreJSON(t *testing.T) {
@@ -37,7 +37,7 @@ func TestReadWarmUps(t *testing.T) {
 		for _, request := range requests {
 			got = append(got, request.Path)
 		}
-		if config.IsInvalid(err) {
+		if invalid.Is(err) {
 			got = []string{err.Error()}
 		}
 		if !strings.Contains(strings.Join(got, " "), want) {

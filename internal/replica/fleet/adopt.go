@@ -14,7 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 )
 
 // LockFile is what a server holds locked in its state folder.
@@ -52,7 +53,7 @@ func survey(folder string) (estate, error) {
 	marked := markedLeaders()
 	e, known := estate{named: recorded.Named}, map[string]bool{}
 	for _, record := range recorded.Replicas {
-		config.RegisterCommand(record.Spec.Command)
+		secret.RegisterCommand(record.Spec.Command)
 		known[record.Mark] = true
 		// A replica that was restarted on a full disk is not the process on record.
 		if i := slices.IndexFunc(marked, func(l leader) bool { return l.replica == record.Mark && l.port != strconv.Itoa(record.Port) }); i >= 0 && !record.Process.alive() {
@@ -182,7 +183,7 @@ func StopOthers(ctx context.Context, dir string, pools []string, say func(line s
 			return
 		}
 		if cleared := e.clearLeftovers(ctx); cleared > 0 {
-			lines = append(lines, fmt.Sprintf("killed what was left of %s of pool %s", config.Count(cleared, "replica"), pool))
+			lines = append(lines, fmt.Sprintf("killed what was left of %s of pool %s", unit.Count(cleared, "replica"), pool))
 		}
 		for _, line := range lines {
 			say(line)

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 )
 
 // order is what a child's goroutine is told to do. A later one overrides an earlier.
@@ -101,7 +102,7 @@ func (f *children) live(ctx context.Context, c *child, waits *backoff) (last boo
 
 	switch {
 	case err != nil:
-		pause.For(waiting, f.reportDeath(c, "could not be started: "+config.MaskText(err.Error()), waits))
+		pause.For(waiting, f.reportDeath(c, "could not be started: "+secret.MaskText(err.Error()), waits))
 	case p.PID == 0:
 		<-waiting.Done() // It is leaving or has an order, so there is nothing to start.
 	default:
@@ -196,7 +197,7 @@ func (f *children) obey(ctx context.Context, c *child) (ended bool) {
 			grace = stopGrace(ctx, record.Spec.Command, record.Port, f.key)
 		}
 		if f.clear(ctx, c, grace) {
-			how = "stopped by SIGKILL, " + config.Seconds(grace).String() + " after SIGTERM"
+			how = "stopped by SIGKILL, " + unit.Seconds(grace).String() + " after SIGTERM"
 		}
 		if outlives(ctx, record.Port) && ctx.Err() == nil {
 			s := outOfReach(record)

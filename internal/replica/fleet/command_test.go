@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/testkit"
 )
@@ -28,7 +29,7 @@ func TestABadCommandGetsItsCauseAndFix(t *testing.T) {
 		"add --gpus":           {"sleep", "{port}", "{gpus}"},
 	} {
 		err := GPUs{}.checkCommand(argv)
-		if !config.IsInvalid(err) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if !invalid.Is(err) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q gave %v, want an invalid-input error holding %q", argv, err, want)
 		}
 	}
@@ -44,7 +45,7 @@ func TestBadFleetOptionsAreRefused(t *testing.T) {
 		"needs start and stop": {Hooks: Hooks{Kill: []string{"true", "{host}"}}},
 		"their own ports":      {DNS: []string{"http://_llm._tcp.example:80"}},
 	} {
-		if _, err := New(opt); !config.IsInvalid(err) || !strings.Contains(err.Error(), want) {
+		if _, err := New(opt); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an invalid-input error holding %q", err, want)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
 	"muster/internal/config"
 )
@@ -56,7 +57,7 @@ func parseDNS(text string) (*url.URL, error) {
 		return nil, err
 	}
 	if isSRV(base) && base.Port() != "" {
-		return nil, config.Invalid("%s names SRV records, which give their own ports; leave out :%s", clean, base.Port())
+		return nil, invalid.Errorf("%s names SRV records, which give their own ports; leave out :%s", clean, base.Port())
 	}
 	return base, nil
 }

@@ -32,7 +32,7 @@ type Fleet interface {
 	// Stop ends every Owned replica, which the caller has drained, and waits
 	// for them. The next Run and Apply bring them back under the same names.
 	Stop(ctx context.Context) error
-	// Check reports, as a config.Invalid error, why no replica could start from spec.
+	// Check reports, as a invalid.Errorf error, why no replica could start from spec.
 	Check(spec Spec) error
 	// Fits reports, wrapping ErrDoesNotFit, that there is no room for count
 	// managed replicas. No error is no promise: it judges by what runs now.

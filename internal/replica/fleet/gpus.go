@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 )
 
@@ -18,23 +19,23 @@ type GPUs struct {
 	PerReplica int
 }
 
-// Check reports a list that cannot be handed out, as a config.Invalid error.
+// Check reports a list that cannot be handed out, as a invalid.Errorf error.
 func (g GPUs) Check() error {
 	for i, device := range g.Devices {
 		if device == "" || strings.ContainsAny(device, ", \t") {
-			return config.Invalid("%q is not a device; write --gpus like 0,1,2,3", device)
+			return invalid.Errorf("%q is not a device; write --gpus like 0,1,2,3", device)
 		}
 		if slices.Contains(g.Devices[:i], device) {
-			return config.Invalid("--gpus names device %s twice; give each device once", device)
+			return invalid.Errorf("--gpus names device %s twice; give each device once", device)
 		}
 	}
 	switch {
 	case g.PerReplica < 0:
-		return config.Invalid("--gpus-per-replica is %d; give 1 or more", g.PerReplica)
+		return invalid.Errorf("--gpus-per-replica is %d; give 1 or more", g.PerReplica)
 	case g.PerReplica > 1 && len(g.Devices) == 0:
-		return config.Invalid("--gpus-per-replica needs the devices to hand out; add --gpus, as in --gpus 0,1,2,3")
+		return invalid.Errorf("--gpus-per-replica needs the devices to hand out; add --gpus, as in --gpus 0,1,2,3")
 	case len(g.Devices) > 0 && g.Slots() == 0:
-		return config.Invalid("--gpus-per-replica is %d, but --gpus names only %d; add devices, or lower it", g.PerReplica, len(g.Devices))
+		return invalid.Errorf("--gpus-per-replica is %d, but --gpus names only %d; add devices, or lower it", g.PerReplica, len(g.Devices))
 	}
 	return nil
 }
@@ -78,7 +79,7 @@ func overlap(a, b []string) bool {
 // checkCommand is CheckCommand, and also refuses {gpus} with no devices.
 func (g GPUs) checkCommand(argv []string) error {
 	if len(g.Devices) == 0 && holds(argv, "{gpus}") {
-		return config.Invalid("the command holds {gpus}, but there are no devices to hand out; add --gpus, as in --gpus 0,1,2,3")
+		return invalid.Errorf("the command holds {gpus}, but there are no devices to hand out; add --gpus, as in --gpus 0,1,2,3")
 	}
 	return CheckCommand(argv)
 }

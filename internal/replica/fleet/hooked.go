@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/secret"
 	"muster/internal/replica/engine"
 )
 
@@ -69,7 +69,7 @@ func (f *hooked) run(ctx context.Context, report func(Event)) error {
 		f.original = recorded.Home
 	}
 	for _, record := range recorded.Replicas {
-		config.RegisterCommand(record.Spec.Command)
+		secret.RegisterCommand(record.Spec.Command)
 		p := &place{hookRecord: record, occupied: !record.Disturbed}
 		if f.all = append(f.all, p); p.occupied {
 			f.reportLocked(p, Event{Kind: Added})
@@ -186,7 +186,7 @@ func (f *hooked) reportStart(p *place, began time.Time, wait time.Duration, err 
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err != nil {
-		f.reportLocked(p, Event{Kind: Down, Evidence: "did not start: " + config.MaskText(err.Error()), Log: logEnd(f.log(p.hookRecord)), RetryIn: wait})
+		f.reportLocked(p, Event{Kind: Down, Evidence: "did not start: " + secret.MaskText(err.Error()), Log: logEnd(f.log(p.hookRecord)), RetryIn: wait})
 		return
 	}
 	p.Disturbed = false

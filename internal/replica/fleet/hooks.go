@@ -12,6 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/engine"
 )
@@ -36,13 +39,13 @@ type Hooks struct {
 
 func (h Hooks) check() error {
 	if len(h.Stop) == 0 && len(h.Kill) > 0 {
-		return config.Invalid("a kill command needs start and stop commands beside it, to bring the replica back")
+		return invalid.Errorf("a kill command needs start and stop commands beside it, to bring the replica back")
 	}
 	for _, command := range [][]string{h.Stop, h.Kill} {
 		if len(command) == 0 {
 			continue
 		}
-		config.RegisterCommand(command)
+		secret.RegisterCommand(command)
 		if err := checkHook(command); err != nil {
 			return err
 		}
@@ -57,7 +60,7 @@ func checkHook(argv []string) error {
 			return CheckProgram(argv)
 		}
 	}
-	return config.Invalid("the command %s does not say which replica it is for; "+
+	return invalid.Errorf("the command %s does not say which replica it is for; "+
 		"put {host}, {port}, {url}, {name} or {index} in it, as in: ssh {host} systemctl stop vllm", Spec{Command: argv})
 }
 
@@ -73,7 +76,7 @@ func (h Hooks) run(ctx context.Context, what string, command []string, replica h
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	argv := Expand(command, "{host}", u.Hostname(), "{port}", port, "{url}", replica.URL,
 		"{name}", replica.Name, "{index}", strconv.Itoa(replica.Index))
-	if err := config.CheckUnsealed(argv); err != nil {
+	if err := secret.CheckUnsealed(argv); err != nil {
 		return err
 	}
 	timeout := cmp.Or(h.Timeout, DefaultHookTimeout)
@@ -94,7 +97,7 @@ func (h Hooks) run(ctx context.Context, what string, command []string, replica h
 	case err == nil:
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return fmt.Errorf("its %s command had not returned after %s, and must not stay in the foreground", what, config.Seconds(timeout))
+		return fmt.Errorf("its %s command had not returned after %s, and must not stay in the foreground", what, unit.Seconds(timeout))
 	default:
 		return fmt.Errorf("its %s command failed: %w", what, err)
 	}
@@ -127,7 +130,7 @@ func (f *hooked) end(ctx context.Context, what string, argv []string, record hoo
 		defer cancel()
 		return client.Probe(ctx) == nil
 	}) {
-		return fmt.Errorf("its %s command returned, but it still answered %s later; make the command end the engine", what, config.Seconds(limit))
+		return fmt.Errorf("its %s command returned, but it still answered %s later; make the command end the engine", what, unit.Seconds(limit))
 	}
 	return nil
 }

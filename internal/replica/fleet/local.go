@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/replica/engine"
 )
@@ -69,7 +71,7 @@ type local struct {
 }
 
 // New returns the fleet of child processes, addresses and DNS names. Bad
-// options are config.Invalid errors.
+// options are invalid.Errorf errors.
 func New(opt Options) (Fleet, error) {
 	if err := errors.Join(opt.GPUs.Check(), opt.Hooks.check()); err != nil {
 		return nil, err
@@ -114,7 +116,7 @@ func (f *local) Run(ctx context.Context, report func(Event)) error {
 
 func (f *local) Apply(_ context.Context, want Desired) error {
 	for _, group := range want.Groups {
-		config.RegisterCommand(group.Spec.Command)
+		secret.RegisterCommand(group.Spec.Command)
 	}
 	for _, p := range f.parts {
 		own := want
@@ -173,9 +175,9 @@ func (f *local) Stop(ctx context.Context) error { return f.children.stop(ctx) }
 func (f *local) Check(spec Spec) error {
 	switch {
 	case spec.Image != "":
-		return config.Invalid("an image can be deployed only on Kubernetes; give the engine's command after --")
+		return invalid.Errorf("an image can be deployed only on Kubernetes; give the engine's command after --")
 	case f.hooked != nil && len(spec.Command) == 0:
-		return config.Invalid("a stop command needs a start command beside it, to bring the replica back")
+		return invalid.Errorf("a stop command needs a start command beside it, to bring the replica back")
 	case f.hooked != nil:
 		return checkHook(spec.Command)
 	default:

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/testkit"
 )
 
@@ -53,7 +53,7 @@ func TestALogIsShownWithoutSecretsOrControlSequences(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	err := WriteLog(t.Context(), &strings.Builder{}, dir, "", "../default/r1", LogOptions{})
-	if !config.IsInvalid(err) || !strings.Contains(err.Error(), "logs for r1") {
+	if !invalid.Is(err) || !strings.Contains(err.Error(), "logs for r1") {
 		t.Errorf("an unknown name gave %v", err)
 	}
 }

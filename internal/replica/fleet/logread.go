@@ -12,8 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 )
 
 // LogOptions says how much of a log WriteLog shows.
@@ -31,13 +33,13 @@ func LogNames(dir, pool string) []string {
 
 // WriteLog copies a replica's log from the state folder dir to w, with secrets
 // masked and control sequences removed. It needs no running server. A name
-// with no log is a config.Invalid error that lists those with one.
+// with no log is a invalid.Errorf error that lists those with one.
 func WriteLog(ctx context.Context, w io.Writer, dir, pool, name string, opt LogOptions) error {
 	switch names := LogNames(dir, pool); {
 	case len(names) == 0:
-		return config.Invalid("no replica has a log in %s; muster keeps logs only for replicas that it starts", dir)
+		return invalid.Errorf("no replica has a log in %s; muster keeps logs only for replicas that it starts", dir)
 	case !slices.Contains(names, name):
-		return config.Invalid("no log for a replica named %q; there are logs for %s", name, strings.Join(names, ", "))
+		return invalid.Errorf("no log for a replica named %q; there are logs for %s", name, strings.Join(names, ", "))
 	}
 	folder := poolFolder(dir, pool)
 	registerRecordedSecrets(folder)
@@ -119,7 +121,7 @@ func cleanLog(text string) string {
 	for line := range strings.Lines(text) {
 		line = strings.TrimRight(line, "\r\n")
 		line = line[strings.LastIndexByte(line, '\r')+1:]
-		clean.WriteString(config.MaskText(config.Printable(line)))
+		clean.WriteString(secret.MaskText(printable.Text(line)))
 		clean.WriteByte('\n')
 	}
 	return clean.String()

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/base/secret"
 	"muster/internal/config"
 )
 
@@ -51,7 +52,7 @@ func StartOneWith(ctx context.Context, dir string, command []string, opt OneOpti
 	if err := errors.Join(opt.GPUs.Check(), opt.GPUs.checkCommand(command)); err != nil {
 		return nil, err
 	}
-	config.RegisterCommand(command)
+	secret.RegisterCommand(command)
 	port, release, err := ReservePort(opt.Ports)
 	if err != nil {
 		return nil, err

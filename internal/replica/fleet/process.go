@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 const (
@@ -50,7 +50,7 @@ type launch struct {
 // dies first the shell exits. So no engine ever runs without having been recorded.
 func spawn(l launch, record func(process)) (process, error) {
 	path, err := exec.LookPath(l.argv[0])
-	if err = errors.Join(err, config.CheckUnsealed(l.argv)); err != nil {
+	if err = errors.Join(err, secret.CheckUnsealed(l.argv)); err != nil {
 		return process{}, err
 	}
 	held, release, err := os.Pipe()

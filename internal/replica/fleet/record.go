@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // The records let the next muster find what this one started. They are files
@@ -80,7 +80,7 @@ func registerRecordedSecrets(folder string) {
 	for _, file := range []string{childrenFile, hooksFile} {
 		read, _ := readRecords[withSpec](filepath.Join(folder, file)) // The patterns still apply.
 		for _, replica := range read.Replicas {
-			config.RegisterCommand(replica.Spec.Command)
+			secret.RegisterCommand(replica.Spec.Command)
 		}
 	}
 }

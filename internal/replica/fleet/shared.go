@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // Shared is a Fleet that keeps a record of what runs where, which the routers
@@ -87,7 +87,7 @@ func (f *hooked) mirrorLocked(theirs []hookRecord) {
 	var all []*place
 	stays := map[string]bool{}
 	for _, record := range theirs {
-		config.RegisterCommand(record.Spec.Command)
+		secret.RegisterCommand(record.Spec.Command)
 		all = append(all, &place{hookRecord: record, occupied: !record.Disturbed})
 		if p := f.findLocked(record.Name); p != nil && p.occupied && !p.Disturbed && !record.Disturbed {
 			stays[p.Name] = p.URL == record.URL && p.Spec.Version() == record.Spec.Version()

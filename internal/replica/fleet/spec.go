@@ -6,11 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/base/secret"
 	"muster/internal/config"
 )
 
 // Spec says how to start a replica. Its command may hold secrets: show and
-// record only its String, or config.MaskCommand of it.
+// record only its String, or secret.MaskCommand of it.
 type Spec struct {
 	// Command is the engine's command line, with its placeholders.
 	Command []string `json:"command,omitempty"`
@@ -42,7 +43,7 @@ func (s Spec) SameCommand(other Spec) bool {
 
 // String is the image or the masked command, quoted as for a shell.
 func (s Spec) String() string {
-	return strings.TrimSpace(s.Image + " " + config.ShowCommand(s.Command))
+	return strings.TrimSpace(s.Image + " " + secret.ShowCommand(s.Command))
 }
 
 // SpecOf is what a pool's settings say to start: its command, or its start command.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // ErrDrainTimeout interrupts the requests that outlast a drain.
@@ -29,10 +29,10 @@ type DrainReport struct {
 	// router continues those that it can, and ends the others with an error.
 	Moved int `json:"moved"`
 	// Failed of them got no whole answer from the replica before the timeout, and Left lost their clients.
-	Failed  int            `json:"failed,omitempty"`
-	Left    int            `json:"left,omitempty"`
-	Timeout config.Seconds `json:"timeout_s"`
-	Took    config.Seconds `json:"took_s"`
+	Failed  int          `json:"failed,omitempty"`
+	Left    int          `json:"left,omitempty"`
+	Timeout unit.Seconds `json:"timeout_s"`
+	Took    unit.Seconds `json:"took_s"`
 }
 
 // DrainProgress is what a drain is waiting for.
@@ -44,7 +44,7 @@ type DrainProgress struct {
 
 func (d DrainProgress) String() string {
 	left := cmp.Or(d.Left.Round(time.Second), d.Left.Round(time.Millisecond))
-	return fmt.Sprintf("%s: waiting for %d in flight, at most %v more", d.Replica, d.InFlight, config.Seconds(left))
+	return fmt.Sprintf("%s: waiting for %d in flight, at most %v more", d.Replica, d.InFlight, unit.Seconds(left))
 }
 
 // Drain is DrainWithin the pool's drain timeout.
@@ -66,7 +66,7 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 	}
 	began := p.now()
 	timeout = cmp.Or(timeout, p.drainTimeoutLocked(began))
-	report := DrainReport{Replica: r.Name, InFlight: len(r.leases), Timeout: config.Seconds(timeout)}
+	report := DrainReport{Replica: r.Name, InFlight: len(r.leases), Timeout: unit.Seconds(timeout)}
 	open := slices.Clone(r.leases)
 	if r.lifecycle == LifecycleWanted {
 		r.lifecycle = LifecycleDraining
@@ -93,7 +93,7 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 
 	p.mu.Lock()
 	defer p.unlock()
-	report.Took = config.Seconds(p.now() - began)
+	report.Took = unit.Seconds(p.now() - began)
 	for _, l := range open {
 		switch {
 		case l.released == 0 || l.released >= began+timeout || l.ending == Whole:

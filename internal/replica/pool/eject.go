@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 const (
@@ -227,7 +227,7 @@ func (p *Pool) judgeSpeedLocked(now time.Duration) {
 			r.slowSince = now
 		case now-r.slowSince >= slowTime:
 			p.suspectLocked(now, r, fmt.Sprintf("its last %d answers took at least %v a token, against %v on its peers",
-				paceSamples, config.Seconds(best), config.Seconds(peers)))
+				paceSamples, unit.Seconds(best), unit.Seconds(peers)))
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // ErrStalled interrupts the requests of a replica that has gone silent.
@@ -100,7 +100,7 @@ func (p *Pool) judgeSilenceLocked(now time.Duration, r *replica) {
 // followStallLocked pulls a stalled replica, moves the requests that may move,
 // and says when it has stayed hung.
 func (p *Pool) followStallLocked(now time.Duration, r *replica) {
-	evidence := fmt.Sprintf("no output for %v with %s in flight", config.Seconds(now-r.lastOutput()), config.Count(len(r.leases), "request"))
+	evidence := fmt.Sprintf("no output for %v with %s in flight", unit.Seconds(now-r.lastOutput()), unit.Count(len(r.leases), "request"))
 	if !p.suspectLocked(now, r, evidence) {
 		r.reason = evidence + "; kept because no other replica is serving"
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/engine"
 	"muster/internal/traffic/wire"
 )
@@ -52,7 +52,7 @@ type ReplicaStatus struct {
 	Outside int `json:"outside"`
 	// Served counts its whole answers.
 	Served      int64           `json:"served"`
-	Startup     config.Seconds  `json:"startup_s,omitempty"`
+	Startup     unit.Seconds    `json:"startup_s,omitempty"`
 	PrefillPerS float64         `json:"prefill_per_s,omitempty"`
 	Identity    engine.Identity `json:"identity,omitzero"`
 	Fingerprint string          `json:"fingerprint,omitempty"`
@@ -83,10 +83,10 @@ type Status struct {
 	Waiting  int             `json:"waiting"`
 	Counts   Counts          `json:"counts"`
 	// DrainTimeout and StallTimeout are those in force, set or learned.
-	DrainTimeout config.Seconds `json:"drain_timeout_s"`
-	StallTimeout config.Seconds `json:"stall_timeout_s"`
+	DrainTimeout unit.Seconds `json:"drain_timeout_s"`
+	StallTimeout unit.Seconds `json:"stall_timeout_s"`
 	// Startup is how long the replica that warmed last took.
-	Startup config.Seconds `json:"startup_s,omitempty"`
+	Startup unit.Seconds `json:"startup_s,omitempty"`
 }
 
 // Replica finds a replica by its name or URL.
@@ -105,8 +105,8 @@ func (p *Pool) Status() Status {
 	now := p.now()
 	s := Status{
 		Name: p.name, Replicas: make([]ReplicaStatus, len(p.replicas)), Serving: p.routable, Waiting: len(p.waiting),
-		Counts: p.counts, Startup: config.Seconds(p.startup),
-		DrainTimeout: config.Seconds(p.drainTimeoutLocked(now)), StallTimeout: config.Seconds(p.stallTimeoutLocked(now)),
+		Counts: p.counts, Startup: unit.Seconds(p.startup),
+		DrainTimeout: unit.Seconds(p.drainTimeoutLocked(now)), StallTimeout: unit.Seconds(p.stallTimeoutLocked(now)),
 	}
 	for i, r := range p.replicas {
 		s.InFlight += len(r.leases)
@@ -114,7 +114,7 @@ func (p *Pool) Status() Status {
 			Name: r.Name, Pool: p.name, URL: r.URL, State: r.state(), InFlight: len(r.leases), PID: r.PID,
 			Reason: cmp.Or(r.Unready, r.reason, r.leak), Health: r.health, Lifecycle: r.lifecycle, Since: p.started.Add(r.changedAt),
 			Version: r.Version, Canary: r.Name == p.canary.name, Hung: r.hung, Gone: r.gone, Outside: r.outside,
-			Served: r.served, Startup: config.Seconds(r.startup), PrefillPerS: p.scheduler.PrefillPerS(r.id),
+			Served: r.served, Startup: unit.Seconds(r.startup), PrefillPerS: p.scheduler.PrefillPerS(r.id),
 			Identity: r.identity, Fingerprint: r.fingerprint + r.conduct.mark, Drift: slices.Concat(r.drift, r.conduct.drift), Continuation: p.continuationLocked(r),
 			Problem: r.problem, Leak: r.leak, WarmUpFailures: r.warmUpFailures,
 		}

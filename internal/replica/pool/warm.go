@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/engine"
 	"muster/internal/traffic/wire"
 )
@@ -190,10 +190,10 @@ func (p *Pool) admitReplicaLocked(now time.Duration, r *replica) {
 		if p.startup = r.startup; r.PID != 0 && !r.Adopted {
 			p.lastStart = r.startup
 		}
-		p.emitLocked(r, EventWarmed, fmt.Sprintf("passed its probe and generated a token after %v", config.Seconds(r.startup)))
+		p.emitLocked(r, EventWarmed, fmt.Sprintf("passed its probe and generated a token after %v", unit.Seconds(r.startup)))
 	} else {
 		p.counts.Returns++
-		p.emitLocked(r, EventReturned, fmt.Sprintf("passed its probe and generated a token after %v out", config.Seconds(now-r.changedAt)))
+		p.emitLocked(r, EventReturned, fmt.Sprintf("passed its probe and generated a token after %v out", unit.Seconds(now-r.changedAt)))
 	}
 	if r.life.died {
 		p.scheduler.Forget(r.id)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/serve/api"
 	"muster/internal/serve/pages"
 	"muster/internal/step/route/keys"
@@ -35,7 +35,7 @@ func formAction(word string) (api.Action, error) {
 	if action := api.Action(word); action == api.Drain || action == api.Resume || action == api.Scale {
 		return action, nil
 	}
-	return "", config.Invalid("the dashboard can drain, resume and scale; use the command line for %q", word)
+	return "", invalid.Errorf("the dashboard can drain, resume and scale; use the command line for %q", word)
 }
 
 func (s *server) changeForm(w http.ResponseWriter, r *request) error {
@@ -48,7 +48,7 @@ func (s *server) changeForm(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	if len(status.Pools) != 1 {
-		return config.Invalid("the link names no pool; follow one from the dashboard")
+		return invalid.Errorf("the link names no pool; follow one from the dashboard")
 	}
 	form := pages.ChangeForm{Action: action, Pool: status.Pools[0]}
 	if action != api.Scale {
@@ -72,7 +72,7 @@ func (s *server) submitChange(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	if req.Why == "" {
-		return config.Invalid("a change from the dashboard needs its reason; go back and say why")
+		return invalid.Errorf("a change from the dashboard needs its reason; go back and say why")
 	}
 	if count, err := strconv.Atoi(strings.TrimSpace(form.Get("count"))); err == nil {
 		req.Count = &count // begin refuses a scale without one

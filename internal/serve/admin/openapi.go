@@ -14,7 +14,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // description is an OpenAPI 3.1 document. It is made from the route table and
@@ -129,8 +129,8 @@ func (d *description) route(rt route, op operation) (describedRoute, error) {
 
 // ownEncodings describes the types whose JSON does not follow from their Go type.
 var ownEncodings = map[reflect.Type]*jsonschema.Schema{
-	reflect.TypeFor[config.Seconds]():  {Type: "number", Description: "Seconds"},
-	reflect.TypeFor[config.Rate]():     {Type: "number", Description: "Requests a second"},
+	reflect.TypeFor[unit.Seconds]():    {Type: "number", Description: "Seconds"},
+	reflect.TypeFor[unit.Rate]():       {Type: "number", Description: "Requests a second"},
 	reflect.TypeFor[slo.Target]():      {Type: "string", Description: "Latency limits, such as ttft=2s,tpot=80ms"},
 	reflect.TypeFor[json.RawMessage](): {Description: "Its shape depends on the entry's kind or the change's action"},
 }

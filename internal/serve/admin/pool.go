@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
@@ -88,7 +90,7 @@ func (s *server) allowChange(r *request, req api.ChangeRequest) (api.ChangeReque
 	if err := r.allow(needed, req.Pool); err != nil {
 		return req, err
 	}
-	config.RegisterCommand(req.Deploy.Command)
+	secret.RegisterCommand(req.Deploy.Command)
 	req, err := req.Normal()
 	if err != nil || req.Action == api.Reload {
 		return req, err
@@ -123,13 +125,13 @@ func (s *server) begin(r *request, req api.ChangeRequest) (api.Change, error) {
 	for _, p := range s.Control.Config().Pools {
 		concerned := (req.Pool == "" || req.Pool == p.Name) && req.Action != api.Check
 		if concerned && p.RequireWhy && strings.TrimSpace(req.Why) == "" {
-			return api.Change{}, config.Invalid("pool %s requires a reason for every change; add --why", p.Name)
+			return api.Change{}, invalid.Errorf("pool %s requires a reason for every change; add --why", p.Name)
 		}
 	}
 	actor := r.actor(req.As)
 	// The thread has limits too, but would apply them after the change was made.
 	if len(actor.Declared) > store.MaxName || len(req.Why) > maxWhy {
-		return api.Change{}, config.Invalid("--as takes at most %d bytes and --why %d; put the rest in a note", store.MaxName, maxWhy)
+		return api.Change{}, invalid.Errorf("--as takes at most %d bytes and --why %d; put the rest in a note", store.MaxName, maxWhy)
 	}
 	return s.Changes.Begin(actor, req, s.Control.Change)
 }
@@ -155,7 +157,7 @@ func (s *server) postPlan(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	if req.Action != api.Deploy && req.Action != api.Rollback {
-		return config.Invalid("only a deploy and a rollback have a plan")
+		return invalid.Errorf("only a deploy and a rollback have a plan")
 	}
 	plan, err := s.Control.Plan(r.Context(), req)
 	if err != nil {
@@ -228,7 +230,7 @@ func (s *server) abortChange(w http.ResponseWriter, r *request) error {
 func countParameter(r *request, name string) (int, error) {
 	n, err := strconv.Atoi(cmp.Or(r.URL.Query().Get(name), "0"))
 	if err != nil || n < 0 {
-		return 0, config.Invalid("%s must be a whole number, 0 or more", name)
+		return 0, invalid.Errorf("%s must be a whole number, 0 or more", name)
 	}
 	return n, nil
 }

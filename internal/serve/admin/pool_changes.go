@@ -11,7 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
@@ -61,7 +62,7 @@ func newChange(actor store.Actor, req api.ChangeRequest) api.Change {
 	return api.Change{
 		// A random id cannot be taken for that of an earlier server's change.
 		ID: strings.ToLower(rand.Text()[:8]), Action: req.Action, Pool: req.Pool, What: req.String(),
-		Actor: actor, Why: config.MaskText(req.Why), Began: time.Now().UTC(),
+		Actor: actor, Why: secret.MaskText(req.Why), Began: time.Now().UTC(),
 	}
 }
 
@@ -104,7 +105,7 @@ func (c *Changes) forgetOldLocked() (running int) {
 }
 
 func (c *Changes) report(ch *change, line string) {
-	line = config.MaskText(line)
+	line = secret.MaskText(line)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ch.addLocked(line)
@@ -122,15 +123,15 @@ func (ch *change) wakeLocked() {
 }
 
 func (c *Changes) end(ch *change, outcome api.Outcome, err error) {
-	outcome.Summary, outcome.Result = config.MaskText(outcome.Summary), store.MaskJSON(outcome.Result)
+	outcome.Summary, outcome.Result = secret.MaskText(outcome.Summary), store.MaskJSON(outcome.Result)
 	for i, warning := range outcome.Warnings {
-		outcome.Warnings[i] = config.MaskText(warning)
+		outcome.Warnings[i] = secret.MaskText(warning)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ch.Done, ch.Ended, ch.Outcome = true, time.Now().UTC(), outcome
 	if err != nil {
-		ch.Error, ch.Invalid = config.MaskText(err.Error()), config.IsInvalid(err)
+		ch.Error, ch.Invalid = secret.MaskText(err.Error()), invalid.Is(err)
 	}
 	ch.wakeLocked()
 }
@@ -199,7 +200,7 @@ func (c *Changes) Follow(ctx context.Context, id string, after int) (api.Change,
 // Abort ends a change's context, and does not wait for it. reason follows the
 // word "aborted" in its cause.
 func (c *Changes) Abort(id, reason string) (api.Change, error) {
-	cause := fmt.Errorf("%w %s", ErrAborted, config.MaskText(reason))
+	cause := fmt.Errorf("%w %s", ErrAborted, secret.MaskText(reason))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ch, err := c.findLocked(id)

@@ -8,7 +8,8 @@ import (
 	"net/http"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
 	"muster/internal/step/route/keys"
@@ -50,7 +51,7 @@ func readJSON[T any](w http.ResponseWriter, r *request) (T, error) {
 	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&body); err != nil {
-		return body, config.Invalid("the body is not the JSON that %s takes: %w", r.URL.Path, err)
+		return body, invalid.Errorf("the body is not the JSON that %s takes: %w", r.URL.Path, err)
 	}
 	return body, nil
 }
@@ -96,7 +97,7 @@ func statusOf(err error) int {
 		return http.StatusForbidden
 	case errors.Is(err, store.ErrNotFound):
 		return http.StatusNotFound
-	case config.IsInvalid(err):
+	case invalid.Is(err):
 		return http.StatusBadRequest
 	}
 	return http.StatusInternalServerError
@@ -104,7 +105,7 @@ func statusOf(err error) int {
 
 // fail answers with an error: a page for a browser, else {"error": "..."}.
 func (s *server) fail(w http.ResponseWriter, r *request, page bool, err error) {
-	status, message := statusOf(err), config.MaskText(err.Error())
+	status, message := statusOf(err), secret.MaskText(err.Error())
 	if status == http.StatusInternalServerError && !r.signedIn() {
 		message = "the thread cannot be read now" // the cause could name a path or an address
 	}

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/step/route/keys"
@@ -51,7 +51,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		p := newPort(t, Options{})
 		secrets := map[string]string{
 			"owner": p.Guard.OwnerKey(), "synthetic": p.Guard.SyntheticKey(),
-			"expired": p.token(keys.Grant{Name: "expired", Scopes: keys.Scopes(), ExpiresIn: config.Seconds(time.Second)}),
+			"expired": p.token(keys.Grant{Name: "expired", Scopes: keys.Scopes(), ExpiresIn: unit.Seconds(time.Second)}),
 			"revoked": p.token(keys.Grant{Name: "revoked", Scopes: keys.Scopes()}),
 		}
 		for _, scope := range keys.Scopes() {

@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
@@ -151,7 +152,7 @@ func viewOf(row store.Change) api.Change {
 	}
 	if row.Term == 0 && row.Age > expiry {
 		view.Outcome, view.Ended = api.Outcome{}, view.Began.Add(expiry)
-		view.Done, view.Error = true, fmt.Sprintf("nothing was changed, because no router led the pool for %s; see `muster status`", config.Seconds(claimPatience))
+		view.Done, view.Error = true, fmt.Sprintf("nothing was changed, because no router led the pool for %s; see `muster status`", unit.Seconds(claimPatience))
 	}
 	return view
 }
@@ -208,7 +209,7 @@ func (c *SharedChanges) Abort(id, reason string) (api.Change, error) {
 	}
 	ctx, cancel := relayContext(context.Background())
 	defer cancel()
-	if err := c.Store.AbortChange(ctx, id, cmp.Or(config.MaskText(reason), "by request")); err != nil {
+	if err := c.Store.AbortChange(ctx, id, cmp.Or(secret.MaskText(reason), "by request")); err != nil {
 		return api.Change{}, storeAway("nothing was aborted", err)
 	}
 	change.Progress, change.Aborted = nil, true

@@ -9,8 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/secret"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
@@ -74,7 +75,7 @@ func (l *leadership) start(row store.Change) {
 	view := viewOf(row)
 	var filed filing
 	err := json.Unmarshal(row.Request, &filed)
-	config.RegisterCommand(filed.Request.Deploy.Command)
+	secret.RegisterCommand(filed.Request.Deploy.Command)
 	run := l.run
 	switch inherited := row.Term != 0 && row.Term != l.term.Number; {
 	case inherited:
@@ -90,7 +91,7 @@ func (l *leadership) start(row store.Change) {
 		return // It is the next leader's.
 	}
 	if err != nil {
-		view.Done, view.Ended, view.Error = true, time.Now().UTC(), config.MaskText(err.Error())
+		view.Done, view.Ended, view.Error = true, time.Now().UTC(), secret.MaskText(err.Error())
 		l.relays.Go(func() { l.show(view) })
 		return
 	}
@@ -105,7 +106,7 @@ func (l *leadership) whileLeading(id string, run ChangeFunc) ChangeFunc {
 		outcome, err := run(store.InTerm(ctx, l.term.Term), by, req)
 		if err != nil && l.leading.Err() != nil {
 			l.setHandedOn(id, true)
-		} else if !config.IsInvalid(err) {
+		} else if !invalid.Is(err) {
 			l.term.Settle(l.leading)
 		}
 		return outcome, err

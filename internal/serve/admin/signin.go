@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
 	"muster/internal/step/route/keys"
@@ -86,7 +86,7 @@ func (s *server) signIn(w http.ResponseWriter, r *request) error {
 
 func newVisitor(credential keys.Credential, name string) (keys.Visitor, error) {
 	if len(name) > store.MaxName {
-		return keys.Visitor{}, config.Invalid("the name is longer than %d bytes; give a shorter one", store.MaxName)
+		return keys.Visitor{}, invalid.Errorf("the name is longer than %d bytes; give a shorter one", store.MaxName)
 	}
 	return keys.Visitor{Credential: credential, Declared: strings.TrimSpace(name)}, nil
 }
@@ -129,7 +129,7 @@ func cookieName(r *http.Request) string {
 func readForm(w http.ResponseWriter, r *request) (url.Values, error) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 	if err := r.ParseForm(); err != nil {
-		return nil, config.Invalid("the form cannot be read: %w", err)
+		return nil, invalid.Errorf("the form cannot be read: %w", err)
 	}
 	return r.PostForm, nil
 }

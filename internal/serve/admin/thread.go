@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/serve/pages"
@@ -94,7 +94,7 @@ func (s *server) submitNote(w http.ResponseWriter, r *request) error {
 	}
 	note := store.Note{Pool: form.Get("pool"), Text: form.Get("text")}
 	if note.ReplyTo, err = strconv.ParseInt(cmp.Or(form.Get("reply_to"), "0"), 10, 64); err != nil {
-		return config.Invalid("reply_to is not an entry's number")
+		return invalid.Errorf("reply_to is not an entry's number")
 	}
 	entry, err := s.addNote(r, api.NoteRequest{Note: note})
 	if err != nil {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 )
 
@@ -56,7 +56,7 @@ func (p *Pool) answer(f PoolFacts) {
 func (p *Pool) Strain() string {
 	switch left := p.Load.Slots - p.Load.Slots/max(p.Serving, 1); {
 	case p.Load.Waiting > 0:
-		return "the queue holds " + config.Count(p.Load.Waiting, "request")
+		return "the queue holds " + unit.Count(p.Load.Waiting, "request")
 	case p.Recent.Behind():
 		return "most requests are late, refused or failing now"
 	case p.InsideTarget != nil && !*p.InsideTarget:
@@ -76,7 +76,7 @@ func (p *Pool) Attainment() string {
 		return "no recent requests"
 	}
 	// Rounding down keeps 98.99% from reading as the 99% that it misses.
-	text := fmt.Sprintf("%g%% of %s inside it in the last %s", math.Floor(share*1000+1e-9)/10, config.Count(r.Judged(), "request"), p.Live.Window)
+	text := fmt.Sprintf("%g%% of %s inside it in the last %s", math.Floor(share*1000+1e-9)/10, unit.Count(r.Judged(), "request"), p.Live.Window)
 	if r.Late > 0 {
 		text += fmt.Sprintf(", counting %d still open and already late", r.Late)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/pool"
@@ -71,7 +72,7 @@ func TestAnotherKindOfServerIsCalledThat(t *testing.T) {
 func TestStatusAnswersTheOperatorsThreeQuestions(t *testing.T) {
 	for _, c := range []struct {
 		serving            int
-		perReplica, demand config.Rate
+		perReplica, demand unit.Rate
 		met, requests      int64
 		want               string
 	}{

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
@@ -71,22 +73,22 @@ func (r ChangeRequest) Normal() (ChangeRequest, error) {
 	switch r.Action {
 	case Add, Drain, Resume, Remove, Scale, Deploy, Rollback, Accept, Forget, Reload, Drill, Check, Measure:
 	default:
-		return r, config.Invalid("%q is not an action; the actions are named as the commands are, such as drain and scale", r.Action)
+		return r, invalid.Errorf("%q is not an action; the actions are named as the commands are, such as drain and scale", r.Action)
 	}
 	takesReplica := r.Action == Add || r.Action.NamesReplica()
 	switch {
 	case takesReplica && r.Replica == "":
-		return r, config.Invalid("%s needs a replica; give its name or URL", r.Action)
+		return r, invalid.Errorf("%s needs a replica; give its name or URL", r.Action)
 	case r.Action == Forget && r.Router == "":
-		return r, config.Invalid("forget needs a router; give its name, as `muster status` lists it")
+		return r, invalid.Errorf("forget needs a router; give its name, as `muster status` lists it")
 	case r.Action == Scale && (r.Count == nil || *r.Count < 0 || *r.Count > config.MaxReplicas):
-		return r, config.Invalid("scale needs a count from 0 to %d", config.MaxReplicas)
+		return r, invalid.Errorf("scale needs a count from 0 to %d", config.MaxReplicas)
 	case r.Action != Deploy && (len(r.Deploy.Command) > 0 || r.Deploy.Image != ""):
-		return r, config.Invalid("%s takes no command or image; use deploy", r.Action)
+		return r, invalid.Errorf("%s takes no command or image; use deploy", r.Action)
 	case r.Action == Accept && strings.TrimSpace(r.Why) == "":
-		return r, config.Invalid("accepting a difference needs a reason for the thread; add --why")
+		return r, invalid.Errorf("accepting a difference needs a reason for the thread; add --why")
 	case min(r.Drain.Timeout, r.Deploy.Timeout, r.Deploy.Canary) < 0:
-		return r, config.Invalid("a time cannot be negative")
+		return r, invalid.Errorf("a time cannot be negative")
 	}
 	var err error
 	if r.Action == Add || takesReplica && strings.Contains(r.Replica, "://") {
@@ -99,7 +101,7 @@ func (r ChangeRequest) Normal() (ChangeRequest, error) {
 func (r ChangeRequest) String() string {
 	switch {
 	case r.Replica != "":
-		return fmt.Sprintf("%s %s", r.Action, config.MaskURL(r.Replica))
+		return fmt.Sprintf("%s %s", r.Action, secret.MaskURL(r.Replica))
 	case r.Action == Forget:
 		return fmt.Sprintf("%s %s", r.Action, r.Router)
 	case r.Count != nil:
@@ -165,7 +167,7 @@ func (c Change) Err() error {
 	case c.Error == "":
 		return nil
 	case c.Invalid:
-		return config.Invalid("%s", c.Error)
+		return invalid.Errorf("%s", c.Error)
 	default:
 		return errors.New(c.Error)
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
 	"muster/internal/config"
 	"muster/internal/step/drain"
@@ -78,7 +79,7 @@ func Trusting(certificate []byte) *tls.Config {
 // URL is the admin port's.
 func (c *Client) URL() string { return c.base }
 
-// Error is the server's refusal of a call. With status 400 it is also config.Invalid.
+// Error is the server's refusal of a call. With status 400 it is also invalid.Errorf.
 type Error struct {
 	Status  int    `json:"-"`
 	Message string `json:"error"`
@@ -101,7 +102,7 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 	}
 	req, err := http.NewRequestWithContext(ctx, method, c.base+path, content)
 	if err != nil {
-		return nil, config.Invalid("cannot call the admin port: %w", err)
+		return nil, invalid.Errorf("cannot call the admin port: %w", err)
 	}
 	req.Header.Set("Authorization", "Bearer "+c.token)
 	req.Header.Set("Accept", "application/json")
@@ -127,7 +128,7 @@ func (c *Client) Open(ctx context.Context, method, path string, body any) (io.Re
 		refusal.Message = fmt.Sprintf("%s answered %s, and not as muster's admin port does; check the scheme, and that it is not the listen port", c.base, resp.Status)
 	}
 	if resp.StatusCode == http.StatusBadRequest {
-		return nil, config.Invalid("%w", refusal)
+		return nil, invalid.Errorf("%w", refusal)
 	}
 	return nil, refusal
 }

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/lead"
 	"muster/internal/record/telemetry"
@@ -56,8 +58,8 @@ type Pool struct {
 
 	// PerReplica is the measured or given rate of one replica, and Capacity that
 	// of all that serve. Both are zero if it is not known.
-	PerReplica config.Rate    `json:"per_replica_per_s"`
-	Capacity   config.Rate    `json:"capacity_per_s"`
+	PerReplica unit.Rate      `json:"per_replica_per_s"`
+	Capacity   unit.Rate      `json:"capacity_per_s"`
 	Live       telemetry.Live `json:"live"`
 	// Late counts this router's open requests that have already missed the target.
 	Late int64 `json:"late"`
@@ -73,8 +75,8 @@ type Pool struct {
 
 	// Continuation is what was proved on the serving replicas, or null if none serves.
 	Continuation *wire.Continuation `json:"continuation"`
-	DrainTimeout config.Seconds     `json:"drain_timeout_s"`
-	StallTimeout config.Seconds     `json:"stall_timeout_s"`
+	DrainTimeout unit.Seconds       `json:"drain_timeout_s"`
+	StallTimeout unit.Seconds       `json:"stall_timeout_s"`
 	// Autoscale is null unless the pool follows its demand.
 	Autoscale *Autoscale `json:"autoscale,omitempty"`
 
@@ -118,14 +120,14 @@ func (s *Status) Add(f PoolFacts) {
 	p := Pool{
 		Name: f.Settings.Name, Model: f.Settings.Model, Target: f.Settings.Target, Policy: f.Settings.Policy,
 		Serving: f.Pool.Serving, Desired: f.Rollout.Desired, InFlight: f.Pool.InFlight, Waiting: f.Pool.Waiting, Counts: f.Pool.Counts,
-		PerReplica: f.Settings.PerReplica, Capacity: f.Settings.PerReplica * config.Rate(f.Pool.Serving), Live: f.Live,
+		PerReplica: f.Settings.PerReplica, Capacity: f.Settings.PerReplica * unit.Rate(f.Pool.Serving), Live: f.Live,
 		DrainTimeout: f.Pool.DrainTimeout, StallTimeout: f.Pool.StallTimeout,
 		Version: f.Rollout.Version, Previous: f.Rollout.Previous, RequireWhy: f.Settings.RequireWhy, Routers: f.Routers,
 		Differences: maskAll(f.Rollout.Differences), Warnings: maskAll(slices.Concat(f.Rollout.Troubles, f.Warnings)),
 	}
 	if f.Rollout.Change != nil {
 		held := *f.Rollout.Change
-		held.What, held.Why, held.Step = config.MaskText(held.What), config.MaskText(held.Why), config.MaskText(held.Step)
+		held.What, held.Why, held.Step = secret.MaskText(held.What), secret.MaskText(held.Why), secret.MaskText(held.Step)
 		p.Change = &held
 	}
 	if scale := f.Settings.Autoscale; scale.Enabled() {
@@ -138,7 +140,7 @@ func (s *Status) Add(f PoolFacts) {
 	byName := func(a, b pool.ReplicaStatus) int { return fleet.CompareNames(a.Name, b.Name) }
 	for _, r := range slices.SortedFunc(slices.Values(f.Pool.Replicas), byName) {
 		if r.Reason != "" {
-			r.Reason = config.MaskText(r.Reason)
+			r.Reason = secret.MaskText(r.Reason)
 		}
 		if r.State == pool.Serving && !r.Canary && p.Continuation == nil {
 			p.Model, p.Continuation = r.Identity.Model, &r.Continuation
@@ -152,7 +154,7 @@ func (s *Status) Add(f PoolFacts) {
 
 func maskAll(texts []string) (masked []string) {
 	for _, text := range texts {
-		masked = append(masked, config.MaskText(text))
+		masked = append(masked, secret.MaskText(text))
 	}
 	return masked
 }

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
@@ -68,7 +69,7 @@ func Distil(ctx context.Context, source pages.Source, pool string) (Checklist, e
 	return list, nil
 }
 
-var errNotMeasured = config.Invalid("the pool has no measurement, which gives a checklist its target and workload; run `muster measure` or `muster up` first")
+var errNotMeasured = invalid.Errorf("the pool has no measurement, which gives a checklist its target and workload; run `muster measure` or `muster up` first")
 
 func stepsOf(ctx context.Context, source pages.Source, pool string) ([]pages.Step, error) {
 	top, err := source.Thread(ctx, store.Query{Limit: 1})
@@ -114,13 +115,13 @@ func (c Checklist) Write(dir string) error {
 	page, file := filepath.Join(dir, PageName), filepath.Join(dir, config.FileName)
 	for _, path := range []string{page, file} {
 		if _, err := os.Lstat(path); err == nil && !config.IsChecklist(path) {
-			return config.Invalid("%s is there already and is not a checklist; name another folder", path)
+			return invalid.Errorf("%s is there already and is not a checklist; name another folder", path)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return config.Invalid("cannot write the checklist: %w; name a folder", err)
+			return invalid.Errorf("cannot write the checklist: %w; name a folder", err)
 		}
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return config.Invalid("cannot write the checklist: %w; name another folder", err)
+		return invalid.Errorf("cannot write the checklist: %w; name another folder", err)
 	}
 	if err := cmp.Or(os.WriteFile(page, []byte(c.Page), 0o644), os.WriteFile(file, []byte(c.File), 0o644)); err != nil {
 		return fmt.Errorf("write the checklist: %w", err)

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
@@ -31,7 +33,7 @@ func original() Artifacts {
 	return Artifacts{
 		Measurement: &measure.Measurement{
 			Rate: 2, Target: must(slo.ParseTarget("ttft=1500ms,tpot=80ms,p95")), Confidence: measure.Estimated, Binding: measure.Errors,
-			Budget: config.Seconds(90 * time.Second), Warnings: []string{"private warning"},
+			Budget: unit.Seconds(90 * time.Second), Warnings: []string{"private warning"},
 			Command: []string{"private-engine", "--port", "{port}"}, URL: "http://private:8000", Replica: "private-replica",
 			Engine: engine.Identity{Kind: engine.LlamaCpp, Model: "/private/models/m```\ncommand: <b>x.gguf"},
 			Mix: workload.Mix{Trace: "private.jsonl", InputTokens: 300, OutputTokens: 20, PrefixShare: 0.25,
@@ -40,7 +42,7 @@ func original() Artifacts {
 		Sizing: &size.Sizing{Replicas: 9, Base: 6, Spare: 3, SpareAsked: 2, Zones: 3, Growth: 0.07, Peak: 11, PerReplica: 2, Sum: "A peak of 11/s"},
 		Drill: &drill.Report{
 			Scenarios: []drill.Scenario{{Name: "kill", Status: drill.Failed, Reasons: []string{"private reason"}, Figures: drill.Figures{Requests: 10, Failed: 1}}},
-			Limits:    drill.Limits{MaxFailed: 2, MaxGap: config.Seconds(time.Minute), MaxDetection: 5e9, MaxRecovery: 90e9, MinAttainment: 0.95},
+			Limits:    drill.Limits{MaxFailed: 2, MaxGap: unit.Seconds(time.Minute), MaxDetection: 5e9, MaxRecovery: 90e9, MinAttainment: 0.95},
 		},
 	}
 }
@@ -122,7 +124,7 @@ func TestWriteReplacesOnlyAChecklist(t *testing.T) {
 	if err := os.WriteFile(path, []byte(own), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := list.Write(dir); !config.IsInvalid(err) || string(must(os.ReadFile(path))) != own {
+	if err := list.Write(dir); !invalid.Is(err) || string(must(os.ReadFile(path))) != own {
 		t.Errorf("writing over the operator's own file gave %v", err)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/step/drill"
 	"muster/internal/traffic/workload"
@@ -100,7 +102,7 @@ func outcome(s drill.Scenario) string {
 	return fmt.Sprintf("%s, %d of %d answers whole", s.Status, s.Requests-s.Broken(), s.Requests)
 }
 
-func took(time config.Seconds) string {
+func took(time unit.Seconds) string {
 	if time == 0 {
 		return ""
 	}
@@ -120,7 +122,7 @@ func (a Artifacts) Beside(original config.Original) []Pair {
 	var pairs []Pair
 	for _, f := range a.figures() {
 		if f.value != "" || original[f.key] != "" {
-			pairs = append(pairs, Pair{strings.ReplaceAll(f.key, "-", " "), cmp.Or(original[f.key], "-"), cmp.Or(config.OneLine(f.value), "-")})
+			pairs = append(pairs, Pair{strings.ReplaceAll(f.key, "-", " "), cmp.Or(original[f.key], "-"), cmp.Or(printable.Line(f.value), "-")})
 		}
 	}
 	return pairs

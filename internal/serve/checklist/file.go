@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/step/measure"
 )
@@ -42,7 +43,7 @@ func (a Artifacts) file() string {
 	for _, f := range a.figures() {
 		if f.value != "" {
 			// A model's name is the engine's text. With no back quote, it cannot close the page's fence.
-			fmt.Fprintf(&out, "  %s: %s\n", f.key, strconv.Quote(strings.ReplaceAll(config.OneLine(f.value), "`", "'")))
+			fmt.Fprintf(&out, "  %s: %s\n", f.key, strconv.Quote(strings.ReplaceAll(printable.Line(f.value), "`", "'")))
 		}
 	}
 	return out.String()

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 )
 
@@ -129,7 +129,7 @@ type dataReader struct {
 func openData(path string) (*dataReader, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, config.Invalid("this is not an export: %w", err)
+		return nil, invalid.Errorf("this is not an export: %w", err)
 	}
 	text := bufio.NewReader(file)
 	if mark, _ := text.Peek(3); string(mark) == "\ufeff" {
@@ -140,7 +140,7 @@ func openData(path string) (*dataReader, error) {
 	case r.manifest.Format > exportFormat:
 		err = fmt.Errorf("read %s: %w; upgrade muster", path, store.ErrNewer)
 	case !ok || r.manifest.Format < 1 || !r.expect("entries", json.Delim('[')):
-		err = config.Invalid("%s is not the UTF-8 JSON that `muster export` writes; use the file as it was exported", path)
+		err = invalid.Errorf("%s is not the UTF-8 JSON that `muster export` writes; use the file as it was exported", path)
 	default:
 		r.DisallowUnknownFields() // no digest would cover them
 		return r, nil

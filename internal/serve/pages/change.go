@@ -3,6 +3,7 @@ package pages
 import (
 	"fmt"
 
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
@@ -29,11 +30,11 @@ func (f ChangeForm) Effect() string {
 	switch f.Action {
 	case api.Drain:
 		return fmt.Sprintf("It gets no new requests, and the %s in flight may take up to %s to finish. It then stays up, out of rotation, until it is resumed.",
-			config.Count(f.Replica.InFlight, "request"), f.Pool.DrainTimeout)
+			unit.Count(f.Replica.InFlight, "request"), f.Pool.DrainTimeout)
 	case api.Resume:
 		return "It returns to the rotation once it passes its probe."
 	}
-	return fmt.Sprintf("The pool has %s, of which %d serve. Each that is removed is drained first.", config.Count(f.Pool.Desired, "replica"), f.Pool.Serving) +
+	return fmt.Sprintf("The pool has %s, of which %d serve. Each that is removed is drained first.", unit.Count(f.Pool.Desired, "replica"), f.Pool.Serving) +
 		when(f.Pool.PerReplica > 0, fmt.Sprintf(" One carries %s, and demand is %s.", f.Pool.PerReplica, f.Pool.Live.Demand.InUnitOf(f.Pool.PerReplica)))
 }
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
@@ -131,14 +131,14 @@ func lossAnswer(p api.Pool) answer {
 	a := answer{Question: "Could it lose a replica now?", Figure: "Unknown", Tone: plain}
 	switch {
 	case p.CanLoseOne == nil:
-		a.Detail = fmt.Sprintf("%s would be left, and what one carries has not been measured.", config.Count(p.Serving-1, "replica"))
+		a.Detail = fmt.Sprintf("%s would be left, and what one carries has not been measured.", unit.Count(p.Serving-1, "replica"))
 		return a
 	case p.Serving < 2:
 		a.Detail = "No replica would be left serving."
 	case p.Strain() != "":
 		a.Detail = capital(p.Strain()) + "."
 	default:
-		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", config.Count(p.Serving-1, "replica"),
+		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", unit.Count(p.Serving-1, "replica"),
 			(p.Capacity - p.PerReplica).InUnitOf(p.PerReplica), p.Live.Demand.InUnitOf(p.PerReplica))
 	}
 	return yesOrNo(a, *p.CanLoseOne)
@@ -159,8 +159,8 @@ func (d Dashboard) replicasOf(p api.Pool) (views []replicaView) {
 		}
 		views = append(views, replicaView{
 			Replica: r, Badge: badge{string(r.State), stateTones[r.State]}, Load: fmt.Sprintf("%d%%", 100*r.InFlight/busiest),
-			Note: joined("; ", r.Reason, when(r.Canary, "the canary of a deploy"), when(r.Restarts > 0, config.Count(r.Restarts, "restart")),
-				when(r.Outside > 0, config.Count(r.Outside, "request")+" from elsewhere"), when(len(r.GPUs) > 0, "GPU "+strings.Join(r.GPUs, ","))),
+			Note: joined("; ", r.Reason, when(r.Canary, "the canary of a deploy"), when(r.Restarts > 0, unit.Count(r.Restarts, "restart")),
+				when(r.Outside > 0, unit.Count(r.Outside, "request")+" from elsewhere"), when(len(r.GPUs) > 0, "GPU "+strings.Join(r.GPUs, ","))),
 			Action: capital(string(action)), ActionURL: formURL(p.Name, action, r.Name),
 		})
 	}
@@ -184,7 +184,7 @@ func countsOf(p api.Pool) []fact {
 
 func (d Dashboard) underWay(p api.Pool) (all []underWay) {
 	describe := func(who fmt.Stringer, why string, since time.Time) string {
-		return joined(": ", fmt.Sprintf("begun %s ago by %s", config.Seconds(max(d.Now.Sub(since), 0).Round(time.Second)), who), why)
+		return joined(": ", fmt.Sprintf("begun %s ago by %s", unit.Seconds(max(d.Now.Sub(since), 0).Round(time.Second)), who), why)
 	}
 	for _, c := range d.Changes {
 		if c.Pool == p.Name || c.Pool == "" {
@@ -236,7 +236,7 @@ func liveLatencyPlot(p api.Pool, limit slo.Limit) plot {
 	of := func(f telemetry.Figures) telemetry.Latency {
 		return map[slo.Limit]telemetry.Latency{slo.TTFT: f.TTFT, slo.TPOT: f.TPOT, slo.E2E: f.E2E}[limit]
 	}
-	target := config.Seconds(p.Target.Of(limit))
+	target := unit.Seconds(p.Target.Of(limit))
 	tail, median := series{Name: fmt.Sprintf("p%g", p.Live.Percentile), Mark: bareLine}, series{Name: "median", Mark: faintLine}
 	most := target
 	for _, at := range p.Live.History {

@@ -13,7 +13,7 @@ import (
 	"regexp"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 )
 
@@ -78,7 +78,7 @@ func Export(dir string, top Thread, entries iter.Seq2[store.Entry, error]) (Expo
 // checkExportDir refuses a folder in which an export would overwrite other files.
 func checkExportDir(dir string) error {
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-		return config.Invalid("%s is a file; an export needs a folder", dir)
+		return invalid.Errorf("%s is a file; an export needs a folder", dir)
 	}
 	if IsExport(dir) {
 		return nil
@@ -86,7 +86,7 @@ func checkExportDir(dir string) error {
 	names := append([]string{dataFile, markdownFile, indexFile, styleFile}, new(archive).strays(dir)...)
 	for _, name := range names {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
-			return config.Invalid("%s has a file %s that is not from an export; choose an empty or new folder", dir, name)
+			return invalid.Errorf("%s has a file %s that is not from an export; choose an empty or new folder", dir, name)
 		}
 	}
 	return nil

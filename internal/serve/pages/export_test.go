@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 )
 
@@ -84,7 +84,7 @@ func TestExportOverwritesNoOtherFile(t *testing.T) {
 	for _, name := range []string{indexFile, dataFile, "page-3.html"} {
 		dir := t.TempDir()
 		put(t, dir, name, "mine")
-		if _, err := newHistory(t).tryExport(dir, true); !config.IsInvalid(err) || readFolder(t, dir)[name] != "mine" {
+		if _, err := newHistory(t).tryExport(dir, true); !invalid.Is(err) || readFolder(t, dir)[name] != "mine" {
 			t.Errorf("with a %s there: %v", name, err)
 		}
 	}

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -24,7 +25,7 @@ const (
 func ParseQuery(values url.Values) (store.Query, error) {
 	q := store.Query{Pool: values.Get("pool"), Actor: strings.TrimSpace(values.Get("by")), Text: strings.TrimSpace(values.Get("q"))}
 	if len(q.Text) > 500 {
-		return q, config.Invalid("the text to look for is longer than 500 bytes; shorten it")
+		return q, invalid.Errorf("the text to look for is longer than 500 bytes; shorten it")
 	}
 	var err error
 	if q.Kinds, err = ParseKinds(values["kind"]); err != nil {
@@ -38,7 +39,7 @@ func ParseQuery(values url.Values) (store.Query, error) {
 	var limit int64
 	for name, field := range map[string]*int64{"before": &q.Before, "after": &q.After, "limit": &limit} {
 		if *field, err = strconv.ParseInt(cmp.Or(values.Get(name), "0"), 10, 64); err != nil || *field < 0 {
-			return q, config.Invalid("%s=%q is not a whole number of 0 or more", name, values.Get(name))
+			return q, invalid.Errorf("%s=%q is not a whole number of 0 or more", name, values.Get(name))
 		}
 	}
 	q.Limit, q.OldestFirst = int(min(cmp.Or(limit, PageSize), MaxPageSize)), values.Get("after") != ""
@@ -54,7 +55,7 @@ func ParseKinds(words []string) ([]store.Kind, error) {
 			continue
 		}
 		if !slices.Contains(store.Kinds(), kind) {
-			return nil, config.Invalid("%q is not a kind of entry; choose from %s", word, joinKinds(store.Kinds(), ", "))
+			return nil, invalid.Errorf("%q is not a kind of entry; choose from %s", word, joinKinds(store.Kinds(), ", "))
 		}
 		kinds = append(kinds, kind)
 	}
@@ -71,7 +72,7 @@ func joinKinds(kinds []store.Kind, separator string) string {
 
 // ParseSince reads a time ago ("24h"), a day in UTC ("2026-03-01") or an RFC 3339 time.
 func ParseSince(text string, now time.Time) (time.Time, error) {
-	if ago, err := config.ParseDuration(text); err == nil {
+	if ago, err := unit.ParseDuration(text); err == nil {
 		return now.Add(-ago), nil
 	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
@@ -79,7 +80,7 @@ func ParseSince(text string, now time.Time) (time.Time, error) {
 			return t, nil
 		}
 	}
-	return time.Time{}, config.Invalid("since %q is not a time; write it like 24h, 7d, 2026-03-01 or 2026-03-01T09:00:00Z", text)
+	return time.Time{}, invalid.Errorf("since %q is not a time; write it like 24h, 7d, 2026-03-01 or 2026-03-01T09:00:00Z", text)
 }
 
 // QueryValues writes a filter as ParseQuery reads it.

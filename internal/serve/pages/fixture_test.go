@@ -5,7 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/record/telemetry"
@@ -36,7 +38,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func seconds(s float64) config.Seconds { return config.Seconds(s * float64(time.Second)) }
+func seconds(s float64) unit.Seconds { return unit.Seconds(s * float64(time.Second)) }
 
 // history builds a thread, a minute between entries.
 type history struct {
@@ -96,7 +98,7 @@ func measurement() *measure.Measurement {
 	for perMinute := 10.0; perMinute <= 60; perMinute += 10 {
 		queue := math.Pow(perMinute/45, 4)
 		m.Curve = append(m.Curve, measure.Point{
-			Rate: config.Rate(perMinute / 60), Requests: 60, Ramp: perMinute == 10,
+			Rate: unit.Rate(perMinute / 60), Requests: 60, Ramp: perMinute == 10,
 			TTFT: measure.Spread{Median: seconds(0.25 + queue/2), Tail: seconds(0.4 + 1.7*queue)},
 			TPOT: measure.Spread{Median: seconds(0.02 + perMinute/2000), Tail: seconds(0.03 + perMinute/1300)},
 		})
@@ -125,7 +127,7 @@ func sizing() *size.Sizing {
 func listing(v drain.Version) config.InForce {
 	return config.InForce{Settings: []config.Value{
 		{Key: "listen", Value: "127.0.0.1:8080", Origin: config.Origin{Source: config.FromDefault}, Private: true},
-		{Key: "command", Value: config.QuoteCommand(v.Command), Origin: config.Origin{Source: config.FromFlag}, Private: true},
+		{Key: "command", Value: printable.Command(v.Command), Origin: config.Origin{Source: config.FromFlag}, Private: true},
 		{Key: "policy", Value: "work", Origin: config.Origin{Source: config.FromDefault}},
 		{Key: "concurrency", Value: "6", Origin: config.Origin{Source: config.FromArtifact, Where: "measurement #1", Entry: 1}},
 	}}
@@ -142,7 +144,7 @@ func drilled(passed bool) drill.Report {
 }
 
 // dashboard has four replicas, of which serving are in rotation.
-func dashboard(serving int, demand config.Rate) Dashboard {
+func dashboard(serving int, demand unit.Rate) Dashboard {
 	live := telemetry.Live{Demand: demand, Window: seconds(300), Percentile: 99}
 	for i := range 90 {
 		load := float64(demand) * (0.6 + 0.4*float64(i)/90 + 0.08*math.Sin(float64(i*i)))
@@ -151,7 +153,7 @@ func dashboard(serving int, demand config.Rate) Dashboard {
 			Requests: 400, Met: int64(400 * min(1, 2/slow)), TTFT: telemetry.Latency{Median: seconds(slow / 2), Tail: seconds(slow)},
 			TPOT: telemetry.Latency{Median: seconds(0.03), Tail: seconds(0.03 + load/100)},
 		}
-		live.History = append(live.History, telemetry.Point{Time: morning.Add(time.Duration(i-90) * 10 * time.Second), Demand: config.Rate(load), Figures: live.Figures})
+		live.History = append(live.History, telemetry.Point{Time: morning.Add(time.Duration(i-90) * 10 * time.Second), Demand: unit.Rate(load), Figures: live.Figures})
 	}
 	facts := api.PoolFacts{
 		Settings: &config.Pool{Name: config.DefaultPool, Target: target, Policy: "work", PerReplica: 40.0 / 60},

@@ -8,7 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 )
 
 // date is always UTC: an export is read in other places, and on other days.
@@ -45,7 +45,7 @@ type phrase struct {
 // phrases makes a sentence of an error or a warning, with what it has in
 // backquotes set apart as code.
 func phrases(message string) (all []phrase) {
-	message = strings.TrimSuffix(capital(config.Printable(message)), ".") + "."
+	message = strings.TrimSuffix(capital(printable.Text(message)), ".") + "."
 	if strings.Count(message, "`")%2 != 0 {
 		return []phrase{{Text: message}}
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/size/autoscale"
 )
 
@@ -27,6 +27,6 @@ func autoscaleDetail(a *autoscale.Decision) detail {
 		fact{"Planned for", fmt.Sprintf("%s: the highest of the last %s, with any rise expected in a start-up of %s", a.Planned.InUnitOf(a.PerReplica), a.Hold, a.StartUp)},
 		fact{"One replica carries", a.PerReplica.String()},
 		fact{"Needed", fmt.Sprintf("%d, and %d spare, within %d to %d", a.Base, a.Spare, a.Min, a.Max)},
-		fact{"The pool had", fmt.Sprintf("%d serving, and %s waiting", a.Serving, config.Count(a.Waiting, "request"))})}
+		fact{"The pool had", fmt.Sprintf("%d serving, and %s waiting", a.Serving, unit.Count(a.Waiting, "request"))})}
 	return d
 }

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/step/drain"
 )
 
@@ -37,7 +37,7 @@ func deployDetail(r *drain.DeployReport) detail {
 }
 
 func versionText(v drain.Version) string {
-	return cmp.Or(v.Image, config.QuoteCommand(v.Command), v.ID)
+	return cmp.Or(v.Image, printable.Command(v.Command), v.ID)
 }
 
 func sideRow(name string, s drain.SideReport) []string {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/drill"
 )
 
@@ -73,7 +73,7 @@ func problemsBlock(s drill.Scenario) block {
 	for _, p := range s.Problems {
 		t.Rows = append(t.Rows, []string{p.At.String(), string(p.Outcome), p.Replica, p.Request, p.Error})
 	}
-	return block{Title: fmt.Sprintf("%s: %d of %s with no whole answer", s.Name, len(s.Problems), config.Count(s.Broken(), "request")), Table: t}
+	return block{Title: fmt.Sprintf("%s: %d of %s with no whole answer", s.Name, len(s.Problems), unit.Count(s.Broken(), "request")), Table: t}
 }
 
 // timelineBlock draws the replicas in rotation and the requests over one time axis.

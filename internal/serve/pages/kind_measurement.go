@@ -5,8 +5,9 @@ import (
 	"strconv"
 	"strings"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/measure"
 )
 
@@ -39,9 +40,9 @@ func measurementDetail(m *measure.Measurement) detail {
 			fact{"Workload", m.Mix.String()},
 			fact{"Engine", m.Engine.String()},
 			fact{"Context length", ifSet(m.Engine.ContextLength)},
-			fact{"Command", config.QuoteCommand(m.Command)},
+			fact{"Command", printable.Command(m.Command)},
 			fact{"Replica", joined(" ", m.Replica, m.URL)},
-			fact{"Run", fmt.Sprintf("%s in %s, of a budget of %s", config.Count(m.Requests, "request"), m.Took, m.Budget)}),
+			fact{"Run", fmt.Sprintf("%s in %s, of a budget of %s", unit.Count(m.Requests, "request"), m.Took, m.Budget)}),
 		{Title: "Latency against rate", Table: curveTable(m)},
 	}
 	return d
@@ -55,7 +56,7 @@ func simulatedBadge(simulated bool) []badge {
 }
 
 func latencyPlot(m *measure.Measurement, limit slo.Limit) plot {
-	target := config.Seconds(m.Target.Of(limit))
+	target := unit.Seconds(m.Target.Of(limit))
 	tail := series{Name: fmt.Sprintf("p%g", m.Target.Percent()), Mark: mainLine}
 	median := series{Name: "median", Mark: faintLine}
 	ramp := series{Name: tail.Name + " during the ramp", Mark: rings}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/size"
 )
 
@@ -92,14 +92,14 @@ func demandPlot(s *size.Sizing) plot {
 }
 
 // demandBlocks writes its rates in the unit of like.
-func demandBlocks(d *size.Demand, like config.Rate) []block {
+func demandBlocks(d *size.Demand, like unit.Rate) []block {
 	if d == nil {
 		return nil
 	}
 	about := facts("Demand",
-		fact{"Source", fmt.Sprintf("%s (%s, %s)", d.Source, d.Format, config.Count(d.Rows, "row"))},
+		fact{"Source", fmt.Sprintf("%s (%s, %s)", d.Source, d.Format, unit.Count(d.Rows, "row"))},
 		fact{"Covers", d.Duration.String() + when(!d.Start.IsZero(), " from "+date(d.Start))},
-		fact{"Unknown", when(d.Gaps > 0, fmt.Sprintf("%s in %s", d.Unknown, config.Count(d.Gaps, "gap")))},
+		fact{"Unknown", when(d.Gaps > 0, fmt.Sprintf("%s in %s", d.Unknown, unit.Count(d.Gaps, "gap")))},
 		fact{"Mean", d.Mean.InUnitOf(like)})
 	for _, note := range d.Notes {
 		about.Facts = append(about.Facts, fact{"Note", note})
@@ -118,11 +118,11 @@ func replayBlock(r *size.Replay) block {
 		return block{}
 	}
 	return facts("Checked by replay (simulated)",
-		fact{"Replayed", fmt.Sprintf("%s over %s", config.Count(r.Requests, "request"), r.Duration)},
-		fact{"With the sum's count", fmt.Sprintf("%s: %s met the target", config.Count(r.PlainBase, "replica"), size.Percent(r.PlainAttainment))},
+		fact{"Replayed", fmt.Sprintf("%s over %s", unit.Count(r.Requests, "request"), r.Duration)},
+		fact{"With the sum's count", fmt.Sprintf("%s: %s met the target", unit.Count(r.PlainBase, "replica"), size.Percent(r.PlainAttainment))},
 		fact{"Smallest count that holds", cmp.Or(
 			when(r.Base == 0, fmt.Sprintf("none up to %d", r.MostTried)),
-			fmt.Sprintf("%s: %s met the target", config.Count(r.Base, "replica"), size.Percent(r.Attainment)))},
+			fmt.Sprintf("%s: %s met the target", unit.Count(r.Base, "replica"), size.Percent(r.Attainment)))},
 		fact{"Error of the simulator's fit", size.Percent(r.Fit.Error)})
 }
 
@@ -135,7 +135,7 @@ func autoscalingBlock(a *size.Autoscaling) block {
 		return facts("Would autoscaling pay?", verdict)
 	}
 	return facts("Would autoscaling pay? (simulated)", verdict,
-		fact{"Steady base", fmt.Sprintf("%s for %s, and %d more that vary", config.Count(a.SteadyReplicas, "replica"), a.Steady, a.VariableReplicas)},
+		fact{"Steady base", fmt.Sprintf("%s for %s, and %d more that vary", unit.Count(a.SteadyReplicas, "replica"), a.Steady, a.VariableReplicas)},
 		fact{"Replica-hours saved", fmt.Sprintf("%s, where foresight would save %s", size.Percent(a.Saved), size.Percent(a.ForesightSaved))},
 		fact{"Time over capacity", size.Percent(a.OverCapacity)},
 		fact{"Starts a day", number(a.StartsPerDay)},
@@ -143,9 +143,9 @@ func autoscalingBlock(a *size.Autoscaling) block {
 }
 
 // sizingWindow is the window over which a sizing's peak was taken, or would be.
-func sizingWindow(s *size.Sizing) config.Seconds {
+func sizingWindow(s *size.Sizing) unit.Seconds {
 	if s.Demand != nil && s.Demand.Window > 0 {
 		return s.Demand.Window
 	}
-	return config.Seconds(time.Minute)
+	return unit.Seconds(time.Minute)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
@@ -113,7 +114,7 @@ func TestMarkupStaysText(t *testing.T) {
 }
 
 func TestAPlantedSecretIsInNoFormAndAnAddressInNoPublicOne(t *testing.T) {
-	config.RegisterSecret("planted-engine-key")
+	secret.Register("planted-engine-key")
 	h := plantedHistory(t, "chat", "CUDA_DEVICE=planted-env /planted-dir/run --api-key planted-flag at http://u:planted-pass@10.9.8.7 said planted-engine-key")
 	for public, leak := range map[bool]*regexp.Regexp{
 		true:  regexp.MustCompile(`planted-\w+|10\.9\.8\.7`),

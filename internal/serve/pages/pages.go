@@ -13,7 +13,7 @@ import (
 	"net/http"
 	"sync"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/step/route/keys"
 )
 
@@ -94,7 +94,7 @@ func lazySite(root string) func() *site {
 			"entryURL":  s.entryURL,
 			"style":     func() template.CSS { return template.CSS(style) },
 			"script":    func() template.JS { return template.JS(liveScript) },
-			"text":      config.Printable,
+			"text":      printable.Text,
 			"phrases":   phrases,
 			"date":      date,
 			"instant":   instant,

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
@@ -77,7 +78,7 @@ func TestPagingVisitsEveryEntryOnceInBothDirections(t *testing.T) {
 		t.Errorf("going back gives %v, and forward %v; want %v", down, up, want)
 	}
 	for _, bad := range []string{"kind=memo", "before=x", "after=-1", "limit=1e9", "since=tuesday"} {
-		if _, err := ParseQuery(must(url.ParseQuery(bad))); !config.IsInvalid(err) {
+		if _, err := ParseQuery(must(url.ParseQuery(bad))); !invalid.Is(err) {
 			t.Errorf("%s: %v", bad, err)
 		}
 	}

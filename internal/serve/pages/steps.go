@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
@@ -82,7 +84,7 @@ func (v *survey) setting(key string) config.Value {
 
 func withPool(command, pool string) string {
 	flags, tail, hasTail := strings.Cut(command, " -- ")
-	return flags + " --pool " + config.QuoteCommand([]string{pool}) + when(hasTail, " -- "+tail)
+	return flags + " --pool " + printable.Command([]string{pool}) + when(hasTail, " -- "+tail)
 }
 
 func (v *survey) measure() Step {
@@ -122,7 +124,7 @@ func (v *survey) otherVersion() int64 {
 	m := &v.measured.value
 	last, same := v.deployed.ID, m.Version == v.deployed.value.To.ID
 	if v.restarted.ID > last {
-		last, same = v.restarted.ID, config.QuoteCommand(m.Command) == v.setting("command").Value
+		last, same = v.restarted.ID, printable.Command(m.Command) == v.setting("command").Value
 	}
 	if same || last < v.measured.ID {
 		return 0
@@ -145,7 +147,7 @@ func (v *survey) size() Step {
 	if s.PeakConcurrent > 0 {
 		peak, again = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprintf("muster size --peak-concurrent %d", s.PeakConcurrent)
 	}
-	step := current(last.Entry, config.Count(s.Replicas, "replica"), fmt.Sprintf("%d for a peak of %s, and %d spare", s.Base, peak, s.Spare))
+	step := current(last.Entry, unit.Count(s.Replicas, "replica"), fmt.Sprintf("%d for a peak of %s, and %d spare", s.Base, peak, s.Spare))
 	// The sizing's own choices go with the command, which would otherwise drop them.
 	choices := when(s.Spare != 1 && s.Zones == 0, fmt.Sprintf(" --spare %d", s.Spare)) +
 		when(s.Zones > 0, fmt.Sprintf(" --zones %d", s.Zones)) + when(s.Growth > 0, " --growth "+percent(s.Growth))
@@ -153,10 +155,10 @@ func (v *survey) size() Step {
 	seen, at, err := v.thread.PeakDemand(v.ctx, v.pool, last.Time, sizingWindow(s).Duration())
 	v.err = errors.Join(v.err, err)
 	switch {
-	case s.Capacity() > 0 && config.Rate(seen) > max(s.Capacity(), s.PlannedPeak()):
+	case s.Capacity() > 0 && unit.Rate(seen) > max(s.Capacity(), s.PlannedPeak()):
 		return step.marked(Stale,
-			fmt.Sprintf("Demand has grown: it reached %s on %s, past the %s that the pool carries without its spares.", config.Rate(seen).InUnitOf(s.Capacity()), date(at), s.Capacity()),
-			"muster size --peak "+config.Rate(seen).String()+choices+when(v.measured.ID == 0, " --per-replica "+s.PerReplica.Exact()))
+			fmt.Sprintf("Demand has grown: it reached %s on %s, past the %s that the pool carries without its spares.", unit.Rate(seen).InUnitOf(s.Capacity()), date(at), s.Capacity()),
+			"muster size --peak "+unit.Rate(seen).String()+choices+when(v.measured.ID == 0, " --per-replica "+s.PerReplica.Exact()))
 	case v.measured.ID > last.ID:
 		return step.marked(Stale, fmt.Sprintf("Sized before measurement #%d.", v.measured.ID), again+choices)
 	}
@@ -209,12 +211,12 @@ func (v *survey) drain() Step {
 		return missing("No drain has been timed.", "muster drill")
 	}
 	r := last.value
-	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, config.Count(r.InFlight, "request")))
+	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, unit.Count(r.InFlight, "request")))
 	longest := v.measured.value.LongestGeneration
 	longer := "muster serve --drain-timeout " + (2 * max(r.Timeout, longest)).String()
 	switch {
 	case r.TimedOut:
-		return step.marked(Failed, fmt.Sprintf("It timed out with %s still open.", config.Count(r.Interrupted, "request")), longer)
+		return step.marked(Failed, fmt.Sprintf("It timed out with %s still open.", unit.Count(r.Interrupted, "request")), longer)
 	case r.Timeout < longest:
 		return step.marked(Stale, fmt.Sprintf("The timeout is shorter than the longest generation measured, %s.", longest), longer)
 	}

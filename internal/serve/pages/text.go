@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 )
 
@@ -15,15 +15,15 @@ import (
 func Text(e store.Entry) string {
 	var out strings.Builder
 	c := newCard(e, nil)
-	fmt.Fprintf(&out, "#%d %s\n\n", e.ID, config.OneLine(c.byline()))
-	for line := range strings.Lines(config.Printable(c.summary())) {
+	fmt.Fprintf(&out, "#%d %s\n\n", e.ID, printable.Line(c.byline()))
+	for line := range strings.Lines(printable.Text(c.summary())) {
 		fmt.Fprintf(&out, "  %s\n", strings.TrimRight(line, "\n"))
 	}
 	for _, b := range c.blocks() {
-		out.WriteString("\n" + when(b.Title != "", config.OneLine(b.Title)+"\n"))
+		out.WriteString("\n" + when(b.Title != "", printable.Line(b.Title)+"\n"))
 		columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 		for _, row := range b.rows() {
-			if line := mapJoin(row, config.OneLine, "\t"); strings.TrimSpace(line) != "" {
+			if line := mapJoin(row, printable.Line, "\t"); strings.TrimSpace(line) != "" {
 				fmt.Fprintf(columns, "  %s\n", line)
 			}
 		}
@@ -74,7 +74,7 @@ var (
 
 // Markdown makes text one line that stays text.
 func Markdown(text string) string {
-	text = markdownEscaper.Replace(config.OneLine(text))
+	text = markdownEscaper.Replace(printable.Line(text))
 	if blockStart.MatchString(text) {
 		at := strings.IndexAny(text, "-+=.)")
 		text = fmt.Sprintf("%s&#%d;%s", text[:at], text[at], text[at+1:])

@@ -3,7 +3,7 @@ package procedure
 import (
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/measure"
 	"muster/internal/step/size"
 )
@@ -30,5 +30,5 @@ func checkCount(count int, measured *measure.Report, sizing *size.Sizing, cores 
 		"The sum: %s.\nThe cause: %s.\n"+
 		"Mend that and run up again, or choose the count with --replicas N. "+
 		"The measurement is kept, so `muster serve --replicas N -- COMMAND` goes on from it",
-		count, config.Count(cores, "core"), sizing.Sum, measured.Weakness)
+		count, unit.Count(cores, "core"), sizing.Sum, measured.Weakness)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/serve"
 	"muster/internal/serve/api"
@@ -66,7 +67,7 @@ type Audience interface {
 	Routed(api.Status)
 	Checked(*check.Report)
 	// Drains gets the drain timeout, and where it came from in words.
-	Drains(timeout config.Seconds, reason string)
+	Drains(timeout unit.Seconds, reason string)
 	Drilled(*drill.Report)
 }
 

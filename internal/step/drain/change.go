@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 )
@@ -166,9 +167,9 @@ func (ch *change) stopping() bool { return ch.leading.Err() != nil }
 func (ch *change) conclude(kind store.Kind, report reporter, summary string, err error) {
 	t := ch.gathered()
 	outcome := report.outcome()
-	*outcome = Outcome{Summary: summary, Took: config.Since(t.began), Warnings: t.warnings}
+	*outcome = Outcome{Summary: summary, Took: unit.Since(t.began), Warnings: t.warnings}
 	if err != nil {
-		outcome.Error = config.MaskText(err.Error())
+		outcome.Error = secret.MaskText(err.Error())
 	}
 	defer ch.noteConcluded(report)
 	if ch.held {
@@ -190,7 +191,7 @@ func (ch *change) finish(from int, done string, err error) (ChangeReport, error)
 	}
 	t := ch.gathered()
 	report := ChangeReport{Action: t.action, From: from, To: ch.size(ch.wanted()), Started: t.started, Drains: t.drains}
-	summary := fmt.Sprintf("%s in %s%s.", done, config.Since(t.began), describeDrains(t.drains))
+	summary := fmt.Sprintf("%s in %s%s.", done, unit.Since(t.began), describeDrains(t.drains))
 	if err != nil {
 		err = ch.explain(err)
 		summary = fmt.Sprintf("Could not %s: %s.", ch.what, headline(err))
@@ -249,7 +250,7 @@ func (t *term) append(entry store.Entry, outcome *Outcome) {
 }
 
 // headline is an error without the log that may follow it.
-func headline(err error) string { return firstLine(config.MaskText(err.Error())) }
+func headline(err error) string { return firstLine(secret.MaskText(err.Error())) }
 
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
@@ -257,7 +258,7 @@ func firstLine(text string) string {
 }
 
 func versionOf(spec fleet.Spec) Version {
-	return Version{ID: spec.Version(), Command: config.MaskCommand(spec.Command), Image: spec.Image}
+	return Version{ID: spec.Version(), Command: secret.MaskCommand(spec.Command), Image: spec.Image}
 }
 
 // list joins names as a sentence would, and cuts a long list short.

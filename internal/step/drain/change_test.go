@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/sim"
@@ -117,7 +117,7 @@ func TestAStartThatCannotWorkFailsWithItsCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := begin(t, newSetup(t, c.replicas, c.flag))
 			err := m.AwaitReady(t.Context())
-			if expectError(t, err, c.want); errors.Is(err, fleet.ErrDoesNotFit) != c.doesNotFit || config.IsInvalid(err) != c.invalid {
+			if expectError(t, err, c.want); errors.Is(err, fleet.ErrDoesNotFit) != c.doesNotFit || invalid.Is(err) != c.invalid {
 				t.Errorf("%v is of the wrong kind", err)
 			}
 			pids := m.pids()

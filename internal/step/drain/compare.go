@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/record/lead"
 	"muster/internal/replica/pool"
 	"muster/internal/traffic/load"
@@ -51,7 +53,7 @@ func (ch *change) compare(ctx context.Context, name string, window time.Duration
 	if err != nil {
 		return CanaryReport{}, false, err
 	}
-	ch.say("comparing %s with the old replicas, for about %s", name, config.Seconds(window))
+	ch.say("comparing %s with the old replicas, for about %s", name, unit.Seconds(window))
 	watch := &watcher{canary: name}
 	defer ch.pool.Watch(watch.observe)()
 	probes, stopProbes := noProbes, func() {}
@@ -73,7 +75,7 @@ func (ch *change) compare(ctx context.Context, name string, window time.Duration
 		}
 		if verdict, reason := judge(seen); verdict != Undecided {
 			return CanaryReport{
-				Replica: name, Verdict: verdict, Reason: reason, Took: config.Seconds(seen.elapsed),
+				Replica: name, Verdict: verdict, Reason: reason, Took: unit.Seconds(seen.elapsed),
 				New: seen.canary.report(), Old: seen.old.report(),
 			}, seen.rescues(), nil
 		}
@@ -99,7 +101,7 @@ func faultOf(canary, first replica) string {
 	case canary.deaths > first.deaths:
 		return canary.lastDeath.Evidence
 	case canary.status.Health != pool.HealthPassing && !canary.drained:
-		return "was taken out of rotation (" + config.OneLine(config.MaskText(canary.status.Reason)) + ")"
+		return "was taken out of rotation (" + printable.Line(secret.MaskText(canary.status.Reason)) + ")"
 	default:
 		return ""
 	}

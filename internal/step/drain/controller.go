@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
@@ -148,10 +150,10 @@ func (c *Controller) checkFlags(flags Flags) error {
 
 func (c *Controller) checkCount(count int) error {
 	if count < 0 {
-		return config.Invalid("a pool cannot have %d replicas; give 0 or more", count)
+		return invalid.Errorf("a pool cannot have %d replicas; give 0 or more", count)
 	}
 	if err := c.fleet.Fits(count); err != nil {
-		return config.Invalid("%w", err)
+		return invalid.Errorf("%w", err)
 	}
 	return nil
 }
@@ -242,7 +244,7 @@ func (c *Controller) drainAndStop(ctx context.Context) error {
 	}
 	for i, r := range replicas {
 		if r.Owned && r.served && !r.leaving {
-			reports[i].Stopped, reports[i].Stop = true, config.Since(began)
+			reports[i].Stopped, reports[i].Stop = true, unit.Since(began)
 			c.opt.Recorder.Record(c.drainEntry(by, &reports[i]))
 		}
 	}

@@ -8,7 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 )
@@ -75,15 +77,15 @@ func (ch *change) deployAsked(ctx context.Context, opt DeployOptions, backTo str
 func (c *Controller) target(action string, opt DeployOptions) (fleet.Spec, error) {
 	in := c.wanted()
 	target := fleet.Spec{Command: opt.Command, Image: opt.Image}
-	config.RegisterCommand(target.Command)
+	secret.RegisterCommand(target.Command)
 	switch {
 	case opt.Timeout < 0 || opt.Canary < 0:
-		return target, config.Invalid("a deploy's timeout and canary cannot be negative")
+		return target, invalid.Errorf("a deploy's timeout and canary cannot be negative")
 	case in.Spec.IsZero():
-		return target, config.Invalid("muster does not start the replicas of pool %s, so it cannot deploy to them; "+
+		return target, invalid.Errorf("muster does not start the replicas of pool %s, so it cannot deploy to them; "+
 			"give `serve` --start-command and --stop-command, or roll them yourself with drain and resume", c.pool.Name())
 	case action == "rollback" && in.Previous.IsZero():
-		return target, config.Invalid("pool %s has had only one version, so there is none to roll back to", c.pool.Name())
+		return target, invalid.Errorf("pool %s has had only one version, so there is none to roll back to", c.pool.Name())
 	case action == "rollback":
 		target = in.Previous
 	case c.orchestrator != nil:
@@ -136,14 +138,14 @@ func (ch *change) deploy(ctx context.Context, d *deployment) (DeployReport, erro
 	if err := ch.commit(func(in *intent) { in.Work = d.work(ch) }); err != nil {
 		return DeployReport{}, err
 	}
-	ch.say("deploying version %s over %s: %s", plan.To.ID, config.Count(plan.Replicas, "replica"), d.target)
+	ch.say("deploying version %s over %s: %s", plan.To.ID, unit.Count(plan.Replicas, "replica"), d.target)
 	return ch.carryOut(ctx, d)
 }
 
 // carryOut takes the deploy in the intent from its present phase to its end.
 func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, error) {
 	in := ch.wanted()
-	d.opt.Timeout = cmp.Or(d.opt.Timeout, config.Seconds(ch.opt.StartTimeout))
+	d.opt.Timeout = cmp.Or(d.opt.Timeout, unit.Seconds(ch.opt.StartTimeout))
 	d.report.Action, d.report.Replicas = in.Work.Action, ch.strength(in)
 	d.report.From, d.report.To = versionOf(in.Spec), versionOf(d.target)
 
@@ -176,7 +178,7 @@ func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, er
 	}
 	t := ch.gathered()
 	d.report.Started, d.report.Drains = t.started, t.drains
-	ch.conclude(store.KindDeploy, &d.report, d.summary(config.Since(t.began), err), err)
+	ch.conclude(store.KindDeploy, &d.report, d.summary(unit.Since(t.began), err), err)
 	return d.report, err
 }
 
@@ -220,10 +222,10 @@ func (ch *change) rollBack(d *deployment, old fleet.Spec) error {
 		return err
 	}
 	ch.endTrial()
-	return ch.roll(ch.leading, &deployment{target: old, opt: DeployOptions{Timeout: config.Seconds(ch.opt.StartTimeout)}}, false)
+	return ch.roll(ch.leading, &deployment{target: old, opt: DeployOptions{Timeout: unit.Seconds(ch.opt.StartTimeout)}}, false)
 }
 
-func (d *deployment) summary(took config.Seconds, err error) string {
+func (d *deployment) summary(took unit.Seconds, err error) string {
 	r := d.report
 	switch r.Result {
 	case RolledBack:
@@ -238,7 +240,7 @@ func (d *deployment) summary(took config.Seconds, err error) string {
 	if r.Action == "rollback" {
 		verb = "Rolled back to"
 	}
-	summary := fmt.Sprintf("%s version %s on %s in %s%s", verb, r.To.ID, config.Count(r.Replicas, "replica"), took, describeDrains(r.Drains))
+	summary := fmt.Sprintf("%s version %s on %s in %s%s", verb, r.To.ID, unit.Count(r.Replicas, "replica"), took, describeDrains(r.Drains))
 	if r.Canary != nil {
 		summary += "; the canary " + r.Canary.Reason
 	}

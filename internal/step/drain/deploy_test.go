@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/drain"
@@ -74,7 +74,7 @@ func TestAVersionThatNeverServesIsRolledBack(t *testing.T) {
 	_, err := m.Deploy(ctx, ada, m.deploying("--room=0"))
 	expectError(t, err, "rolled back", "CUDA error: out of memory")
 	loading := m.deploying("--load=1h")
-	loading.Timeout = config.Seconds(time.Second)
+	loading.Timeout = unit.Seconds(time.Second)
 	_, err = m.Deploy(ctx, ada, loading)
 	expectError(t, err, "rolled back", "after 1s")
 	m.expect("r1 serving")
@@ -174,7 +174,7 @@ func runDoomedMuster(args []string) {
 	})
 	opt := m.deploying(version)
 	if opt.Force = true; version == "--weights=v2" {
-		opt.Canary = config.Seconds(500 * time.Millisecond)
+		opt.Canary = unit.Seconds(500 * time.Millisecond)
 	}
 	if version == "drill" {
 		hold := did(m.Hold(ctx, by, "drill"))
@@ -228,7 +228,7 @@ func TestAHoldsChangesLeaveTheIntentAsItWas(t *testing.T) {
 	if busy, ok := errors.AsType[*drain.BusyError](err); !ok || busy.Holder.What != "drill" {
 		t.Errorf("a change beside the hold gave %v", err)
 	}
-	short := drain.DeployOptions{Canary: config.Seconds(time.Second), Force: true}
+	short := drain.DeployOptions{Canary: unit.Seconds(time.Second), Force: true}
 	if bad, err := hold.DeployBad(ctx, short); !errors.Is(err, drain.ErrRolledBack) || bad.Canary.Verdict != drain.Failing {
 		t.Errorf("the bad deploy gave %v, with %+v", err, bad.Canary)
 	}

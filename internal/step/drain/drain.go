@@ -9,7 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
@@ -19,7 +21,7 @@ import (
 // replica stays up, and drained, until Resume, also across restarts. It works
 // beside any other change, and while the store cannot be written.
 func (c *Controller) Drain(ctx context.Context, by By, nameOrURL string, opt DrainOptions) (DrainReport, error) {
-	ctx, ch, err := c.beside(ctx, by, "drain", "drain "+config.MaskURL(nameOrURL))
+	ctx, ch, err := c.beside(ctx, by, "drain", "drain "+secret.MaskURL(nameOrURL))
 	if err != nil {
 		return DrainReport{}, err
 	}
@@ -62,7 +64,7 @@ func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOpti
 // Resume returns a drained replica to the rotation, and waits for it to serve.
 // It works beside any other change.
 func (c *Controller) Resume(ctx context.Context, by By, nameOrURL string) (ChangeReport, error) {
-	ctx, ch, err := c.beside(ctx, by, "resume", "resume "+config.MaskURL(nameOrURL))
+	ctx, ch, err := c.beside(ctx, by, "resume", "resume "+secret.MaskURL(nameOrURL))
 	if err != nil {
 		return ChangeReport{}, err
 	}
@@ -76,7 +78,7 @@ func (ch *change) resume(ctx context.Context, nameOrURL string) (ChangeReport, e
 		return ChangeReport{}, err
 	}
 	if r.leaving {
-		return ChangeReport{}, config.Invalid("%s is being removed, and cannot be resumed", r.Name)
+		return ChangeReport{}, invalid.Errorf("%s is being removed, and cannot be resumed", r.Name)
 	}
 	if err := ch.setDrained(r, false); err != nil {
 		return ChangeReport{}, err
@@ -158,9 +160,9 @@ func (t *term) depart(m member, cause string, say func(string, ...any)) (DrainRe
 		})
 	}
 	if report.Error = ""; err != nil {
-		report.Error = config.MaskText(err.Error())
+		report.Error = secret.MaskText(err.Error())
 	} else if m.Owned || m.Managed && cause != "remove" {
-		report.Stopped, report.Stop = true, config.Since(began)
+		report.Stopped, report.Stop = true, unit.Since(began)
 	}
 	return report, err
 }
@@ -188,9 +190,9 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 	case report.Failed+report.Left > 0:
 		requests = report.endings()
 	case report.TimedOut:
-		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, config.Count(report.InFlight, "request"))
+		requests = fmt.Sprintf("%d of %s outlasted the timeout and had to be taken off", report.Interrupted, unit.Count(report.InFlight, "request"))
 	case report.InFlight > 0:
-		requests = config.Count(report.InFlight, "request") + " finished"
+		requests = unit.Count(report.InFlight, "request") + " finished"
 	}
 	if len(report.Unknown) > 0 {
 		requests += ", but for router " + list(report.Unknown) + ", which stayed silent"
@@ -212,7 +214,7 @@ func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
 
 // endings says what became of the requests, where some ended early.
 func (r DrainReport) endings() string {
-	text := fmt.Sprintf("%d of %s finished", max(r.InFlight-r.Failed-r.Left-r.Interrupted, 0), config.Count(r.InFlight, "request"))
+	text := fmt.Sprintf("%d of %s finished", max(r.InFlight-r.Failed-r.Left-r.Interrupted, 0), unit.Count(r.InFlight, "request"))
 	for i, count := range []int{r.Failed, r.Left, r.Interrupted} {
 		if count > 0 {
 			text += fmt.Sprintf(", %d %s", count, []string{"failed there", "lost the client", "outlasted the timeout"}[i])
@@ -232,9 +234,9 @@ func describeDrains(drains []DrainReport) string {
 	case failed+left > 0:
 		return "; in the drains, " + DrainReport{InFlight: inFlight, Interrupted: interrupted, Failed: failed, Left: left}.endings()
 	case interrupted > 0:
-		return fmt.Sprintf("; %d of %s in flight outlasted the drain timeout", interrupted, config.Count(inFlight, "request"))
+		return fmt.Sprintf("; %d of %s in flight outlasted the drain timeout", interrupted, unit.Count(inFlight, "request"))
 	case inFlight > 0:
-		return fmt.Sprintf("; %s in flight finished first", config.Count(inFlight, "request"))
+		return fmt.Sprintf("; %s in flight finished first", unit.Count(inFlight, "request"))
 	default:
 		return ""
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet"
 )
 
@@ -118,7 +118,7 @@ func (h *Hold) Plan(opt DeployOptions) (Plan, error) {
 func (h *Hold) deployment(opt DeployOptions) (*deployment, error) {
 	spec := h.ch.Spec()
 	if spec.IsZero() {
-		return nil, config.Invalid("a deploy is %w: muster has no command to start them", fleet.ErrUnsupported)
+		return nil, invalid.Errorf("a deploy is %w: muster has no command to start them", fleet.ErrUnsupported)
 	}
 	newer := h.ch.newerThanNow()
 	return &deployment{target: spec, opt: opt, renew: func(r replica) bool { return !newer(r) }}, nil

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
 )
@@ -64,7 +64,7 @@ func beyondHelp(r replica, patience time.Duration) string {
 	case r.status.Health == pool.HealthPassing || r.status.Problem != nil || r.status.Drift != nil:
 		return "" // A restart would not mend a wrong key or model.
 	case r.listed && time.Since(r.status.Since) > patience:
-		return fmt.Sprintf("it was not serving for %s: %s", config.Since(r.status.Since), r.status.Reason)
+		return fmt.Sprintf("it was not serving for %s: %s", unit.Since(r.status.Since), r.status.Reason)
 	default:
 		return ""
 	}
@@ -95,7 +95,7 @@ func (t *term) replace(name, why string) {
 			return len(where(replicas, func(r replica) bool { return r.Name == name && r.replacing && !r.down })) == 0, nil
 		})
 	}
-	if report.Stopped, report.Stop = err == nil, config.Since(began); err != nil {
+	if report.Stopped, report.Stop = err == nil, unit.Since(began); err != nil {
 		report.Error = err.Error()
 	}
 	t.opt.Recorder.Record(t.drainEntry(by, &report))

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/secret"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 )
@@ -207,7 +207,7 @@ func (c *Controller) storedIntent(ctx context.Context) (*intent, error) {
 		return nil, fmt.Errorf("the intent of pool %s was stored by a newer muster (format %d); upgrade this one", c.pool.Name(), in.Format)
 	}
 	for _, spec := range []fleet.Spec{in.Spec, in.Previous, in.Work.Target} {
-		config.RegisterCommand(spec.Command)
+		secret.RegisterCommand(spec.Command)
 	}
 	return &in, nil
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
@@ -196,7 +196,7 @@ func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func
 			return fmt.Errorf("draining %s on the other routers: %w", name, err)
 		}
 		report.add(tally)
-		report.Drain = config.Since(began)
+		report.Drain = unit.Since(began)
 		return nil
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
@@ -24,7 +27,7 @@ type member struct {
 	down      bool
 	lastDeath fleet.Event
 	// lastRun is how long its last process lived.
-	lastRun config.Seconds
+	lastRun unit.Seconds
 	// deaths counts them all, and crashes those since it last served.
 	deaths, crashes, restarts int
 	served                    bool
@@ -134,14 +137,14 @@ func (c *Controller) downLocked(event fleet.Event) {
 	if !event.Planned {
 		m.lastDeath, m.lastRun = event, 0
 		if !m.Started.IsZero() {
-			m.lastRun = config.Since(m.Started)
+			m.lastRun = unit.Since(m.Started)
 		}
 		m.deaths++
 		m.crashes++
 		evidence = "it " + evidence
 	}
 	if event.RetryIn > 0 {
-		evidence += fmt.Sprintf("; next start in %s", config.Seconds(event.RetryIn))
+		evidence += fmt.Sprintf("; next start in %s", unit.Seconds(event.RetryIn))
 	}
 	c.pool.Gone(m.Name, evidence)
 }
@@ -213,8 +216,8 @@ func (c *Controller) find(nameOrURL string) (replica, error) {
 	if len(replicas) > 0 {
 		has = list(names(replicas))
 	}
-	return replica{}, config.Invalid("%w: %q is not in pool %s, which has %s",
-		pool.ErrUnknownReplica, config.MaskURL(nameOrURL), c.pool.Name(), has)
+	return replica{}, invalid.Errorf("%w: %q is not in pool %s, which has %s",
+		pool.ErrUnknownReplica, secret.MaskURL(nameOrURL), c.pool.Name(), has)
 }
 
 func where(replicas []replica, keep func(replica) bool) []replica {

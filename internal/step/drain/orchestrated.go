@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 )
@@ -226,7 +227,7 @@ func (ch *change) awaitInstances(ctx context.Context, timeout time.Duration, pic
 				return false, err
 			case why == "":
 				if served[instance.ID], progress = true, time.Now(); waited {
-					ch.noteStarted(StartReport{Replica: instance.Name, Took: config.Since(first)})
+					ch.noteStarted(StartReport{Replica: instance.Name, Took: unit.Since(first)})
 				}
 			case !waited:
 				seen[instance.ID] = time.Now()
@@ -244,7 +245,7 @@ func (ch *change) awaitInstances(ctx context.Context, timeout time.Duration, pic
 		case ch.departures() > 0: // A new replica may be waiting for the GPU of one that drains.
 			progress = time.Now()
 		case time.Since(progress) > timeout:
-			return false, fmt.Errorf("muster waited %s for %s; see `kubectl describe`, or allow more time", config.Seconds(timeout), awaited)
+			return false, fmt.Errorf("muster waited %s for %s; see `kubectl describe`, or allow more time", unit.Seconds(timeout), awaited)
 		}
 		if awaited != said {
 			said = awaited
@@ -267,7 +268,7 @@ func obstacle(instance fleet.Instance, replicas []replica) (string, error) {
 	case listed[0].settled():
 		return "", nil
 	default:
-		return "it is " + string(listed[0].status.State) + ": " + config.OneLine(listed[0].status.Reason), listed[0].failure()
+		return "it is " + string(listed[0].status.State) + ": " + printable.Line(listed[0].status.Reason), listed[0].failure()
 	}
 }
 

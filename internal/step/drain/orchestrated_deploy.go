@@ -8,8 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 )
 
@@ -41,17 +42,17 @@ func (c *Controller) planOrchestrated(d *deployment) (Plan, error) {
 	if !d.opt.SkipCanary {
 		plan.Steps = []string{
 			"start one Pod beside the Deployment, and wait for it to serve",
-			fmt.Sprintf("give it a share of the traffic and compare it with the old ones, for up to %s", cmp.Or(d.opt.Canary, config.Seconds(DefaultCanary))),
+			fmt.Sprintf("give it a share of the traffic and compare it with the old ones, for up to %s", cmp.Or(d.opt.Canary, unit.Seconds(DefaultCanary))),
 			"drain it and delete it",
 		}
 	}
 	plan.Steps = append(plan.Steps, fmt.Sprintf("change the template of %s, which Kubernetes rolls with at most %d unavailable", declared.Name, declared.Unavailable))
 	if declared.Paused {
-		return plan, config.Invalid("%s is paused, so it would not roll; run `kubectl rollout resume` first", declared.Name)
+		return plan, invalid.Errorf("%s is paused, so it would not roll; run `kubectl rollout resume` first", declared.Name)
 	}
 	err := c.checkPlan(plan, serving, d.opt)
 	if errors.Is(err, ErrBelowBase) {
-		err = config.Invalid("%w: the strategy of %s lets a roll leave %d serving, and %d are needed; "+
+		err = invalid.Errorf("%w: the strategy of %s lets a roll leave %d serving, and %d are needed; "+
 			"lower its maxUnavailable, or accept that with --allow-below-base", ErrBelowBase, declared.Name, plan.Lowest, max(plan.Base, 1))
 	}
 	return plan, err
@@ -91,7 +92,7 @@ func (ch *change) dismissCanary(ctx context.Context, spec fleet.Spec) error {
 	for _, r := range where(ch.managed(), func(r replica) bool { return r.Canary && r.version == spec.Version() }) {
 		ch.cause()
 		if report, err := ch.drain(ctx, r.Name, ch.action, 0, ch.say); err == nil && report.TimedOut {
-			ch.warn("%s of the canary outlasted the drain timeout", config.Count(report.Interrupted, "request"))
+			ch.warn("%s of the canary outlasted the drain timeout", unit.Count(report.Interrupted, "request"))
 		}
 	}
 	if err := ch.insist(ctx, func() error { return ch.orchestrator.StopCanary(ctx, spec) }); err != nil {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 )
 
@@ -52,7 +52,7 @@ func (ch *change) scaleOrchestrated(ctx context.Context, from func(count int) in
 	} else if err != nil {
 		ch.warn("%s still asks for %d; `muster scale %d` takes that back", after.Name, replicas, before.Count)
 	}
-	done := fmt.Sprintf("Scaled from %d to %s", before.Count, config.Count(replicas, "replica"))
+	done := fmt.Sprintf("Scaled from %d to %s", before.Count, unit.Count(replicas, "replica"))
 	for _, victim := range victims {
 		done = "Removed " + victim
 		if err == nil && slices.ContainsFunc(after.Instances, func(i fleet.Instance) bool { return i.Name == victim }) {

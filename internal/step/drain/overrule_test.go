@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 	"muster/internal/testkit"
@@ -23,7 +23,7 @@ func once(text string, do func()) drain.By { return adaAt(text, sync.OnceFunc(do
 // comparing begins a deploy whose canary is never judged, and returns when it is on trial.
 func (m *muster) comparing() (ended <-chan error) {
 	opt := m.deploying("--weights=new")
-	opt.Canary = config.Seconds(time.Hour)
+	opt.Canary = unit.Seconds(time.Hour)
 	onTrial, done := make(chan struct{}), make(chan error, 1)
 	go func() {
 		_, err := m.Deploy(m.t.Context(), once("comparing", func() { close(onTrial) }), opt)

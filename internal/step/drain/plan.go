@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 )
 
@@ -67,7 +68,7 @@ func (c *Controller) plan(d *deployment) (Plan, error) {
 		if canary {
 			canary = false
 			plan.Steps = append(plan.Steps, fmt.Sprintf("give it a share of the traffic and compare it with the old ones, for up to %s",
-				cmp.Or(d.opt.Canary, config.Seconds(DefaultCanary))))
+				cmp.Or(d.opt.Canary, unit.Seconds(DefaultCanary))))
 		}
 	}
 	return plan, c.checkPlan(plan, atFirst, d.opt)
@@ -75,7 +76,7 @@ func (c *Controller) plan(d *deployment) (Plan, error) {
 
 func (c *Controller) checkPlan(plan Plan, serving int, opt DeployOptions) error {
 	if plan.Replicas == 0 && !opt.SkipCanary {
-		return config.Invalid("pool %s has no replica to try a version on; scale it up first, or add --skip-canary", c.pool.Name())
+		return invalid.Errorf("pool %s has no replica to try a version on; scale it up first, or add --skip-canary", c.pool.Name())
 	}
 	if !plan.DrainFirst || opt.AllowBelowBase || plan.Lowest >= min(serving, max(plan.Base, 1)) {
 		return nil
@@ -84,7 +85,7 @@ func (c *Controller) checkPlan(plan Plan, serving int, opt DeployOptions) error 
 	if plan.Lowest > 0 {
 		drop = fmt.Sprintf("leave %d serving, under the sized base of %d", plan.Lowest, plan.Base)
 	}
-	return config.Invalid("%w: there is no room to start a replica before draining one, and draining first would %s; "+
+	return invalid.Errorf("%w: there is no room to start a replica before draining one, and draining first would %s; "+
 		"add capacity, or accept that with --allow-below-base", ErrBelowBase, drop)
 }
 

@@ -12,7 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 )
 
@@ -37,7 +39,7 @@ func (r replica) failure() error {
 	case r.crashes >= crashesToFail || r.crashes > 0 && !r.served && r.lastRun.Duration() > longLoad:
 		return errors.New(fleet.WithLog(fmt.Sprintf("%s %s before it could serve", r.Name, r.lastDeath.Evidence), r.lastDeath.Log))
 	case r.status.Problem != nil:
-		return config.Invalid("%s cannot serve: %w", r.Name, r.status.Problem)
+		return invalid.Errorf("%s cannot serve: %w", r.Name, r.status.Problem)
 	case r.status.Drift != nil || r.status.Leak != "":
 		return fmt.Errorf("%s cannot serve: %s", r.Name, r.status.Reason)
 	case !r.listed:
@@ -55,7 +57,7 @@ func (r replica) timeoutError(timeout time.Duration) error {
 	if r.Owned {
 		hint = fmt.Sprintf("see `muster logs %s`, check that it listens on 127.0.0.1:{port}, or allow more time", r.Name)
 	}
-	return fmt.Errorf("%s was not serving after %s (%s); %s", r.Name, config.Seconds(timeout), r.status.Reason, hint)
+	return fmt.Errorf("%s was not serving after %s (%s); %s", r.Name, unit.Seconds(timeout), r.status.Reason, hint)
 }
 
 // waiter words a wait for replicas: at each change of their number, and every so often.
@@ -73,7 +75,7 @@ func (w *waiter) waitingFor(pending []replica) {
 	w.shown, w.at = len(pending), time.Now()
 	line := "waiting for " + list(names(pending)) + " to serve"
 	if waited := time.Since(w.began); waited >= remindEvery {
-		line += fmt.Sprintf(" (%s so far: %s)", config.Seconds(waited.Round(time.Second)), config.OneLine(pending[0].status.Reason))
+		line += fmt.Sprintf(" (%s so far: %s)", unit.Seconds(waited.Round(time.Second)), printable.Line(pending[0].status.Reason))
 	}
 	w.say("%s", line)
 }
@@ -127,7 +129,7 @@ func diagnose(failed replica, all []replica) error {
 //
 // It fails rather than waiting on an engine that exits at start (with the end
 // of its log), a count that does not fit (fleet.ErrDoesNotFit), a wrong key or
-// model (config.Invalid), and the start timeout. The caller should then shut down.
+// model (invalid.Errorf), and the start timeout. The caller should then shut down.
 func (c *Controller) AwaitReady(ctx context.Context) error {
 	if c.opt.Routers != nil {
 		return c.awaitShared(ctx)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -108,5 +108,5 @@ func (c *Controller) reload(ctx context.Context, by By) (ChangeReport, error) {
 			_, err = ch.deploy(ctx, &deployment{target: flags.Spec, fromFlags: true})
 		}
 	}
-	return ch.finish(c.size(before), fmt.Sprintf("Reloaded the replicas' settings, from %d to %s", c.size(before), config.Count(c.size(c.wanted()), "replica")), err)
+	return ch.finish(c.size(before), fmt.Sprintf("Reloaded the replicas' settings, from %d to %s", c.size(before), unit.Count(c.size(c.wanted()), "replica")), err)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Resize is Scale for the autoscaler, which must be free to grow the pool again
@@ -21,7 +21,7 @@ func (c *Controller) Resize(ctx context.Context, by By, replicas int) error {
 	}
 	spec := ch.wanted().Spec
 	if !ch.traits.Scales || spec.IsZero() {
-		return config.Invalid("pool %s cannot be scaled, because muster does not choose how many replicas it has", ch.pool.Name())
+		return invalid.Errorf("pool %s cannot be scaled, because muster does not choose how many replicas it has", ch.pool.Name())
 	}
 	if err := ch.checkCount(replicas); err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
@@ -136,6 +136,6 @@ func (ch *change) awaitWarm(ctx context.Context) error {
 
 // align brings the pool to the intent's version and strength, with no canary.
 func (ch *change) align(ctx context.Context) error {
-	d := &deployment{target: ch.wanted().Spec, opt: DeployOptions{Timeout: config.Seconds(ch.opt.StartTimeout)}}
+	d := &deployment{target: ch.wanted().Spec, opt: DeployOptions{Timeout: unit.Seconds(ch.opt.StartTimeout)}}
 	return ch.roll(ctx, d, false)
 }

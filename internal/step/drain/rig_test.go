@@ -18,6 +18,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
@@ -206,7 +208,7 @@ func adaAt(text string, do func()) drain.By {
 
 // deploying tries the engine with these flags, with a short canary.
 func (s setup) deploying(flags ...string) drain.DeployOptions {
-	return drain.DeployOptions{Command: engine(s.dir, flags...), Canary: config.Seconds(2 * time.Second)}
+	return drain.DeployOptions{Command: engine(s.dir, flags...), Canary: unit.Seconds(2 * time.Second)}
 }
 
 func (m *muster) streams(n int) *testkit.Traffic {
@@ -273,7 +275,7 @@ func expectError(t *testing.T, err error, parts ...string) {
 func expectInvalid[R any](t *testing.T, part string) func(R, error) {
 	return func(_ R, err error) {
 		t.Helper()
-		if expectError(t, err, part); !config.IsInvalid(err) {
+		if expectError(t, err, part); !invalid.Is(err) {
 			t.Errorf("%v is not marked as bad input", err)
 		}
 	}

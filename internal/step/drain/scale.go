@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
@@ -26,7 +29,7 @@ func (c *Controller) Scale(ctx context.Context, by By, replicas int) (ChangeRepo
 func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error) {
 	before := ch.wanted()
 	if !ch.traits.Scales || before.Spec.IsZero() {
-		return ChangeReport{}, config.Invalid("pool %s cannot be scaled, because muster does not choose how many replicas it has; "+
+		return ChangeReport{}, invalid.Errorf("pool %s cannot be scaled, because muster does not choose how many replicas it has; "+
 			"use `muster add URL` and `muster remove NAME`, or serve it from a command", ch.pool.Name())
 	}
 	if err := ch.checkCount(replicas); err != nil {
@@ -50,7 +53,7 @@ func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error)
 		ch.warn("the count was set to %d", works)
 		err = errors.Join(err, ch.resize(ch.leading, before.Spec, ch.opt.StartTimeout, names(failed)...))
 	}
-	return ch.finish(ch.size(before), fmt.Sprintf("Scaled from %d to %s", before.Count, config.Count(replicas, "replica")), err)
+	return ch.finish(ch.size(before), fmt.Sprintf("Scaled from %d to %s", before.Count, unit.Count(replicas, "replica")), err)
 }
 
 // Add puts a replica that someone else runs into the pool, and waits for it to
@@ -62,7 +65,7 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 		return ChangeReport{}, err
 	}
 	if c.orchestrator != nil {
-		return ChangeReport{}, config.Invalid("the replicas of pool %s are a Deployment's Pods, so none can be added by URL; use `muster scale`", c.pool.Name())
+		return ChangeReport{}, invalid.Errorf("the replicas of pool %s are a Deployment's Pods, so none can be added by URL; use `muster scale`", c.pool.Name())
 	}
 	ctx, ch, err := c.begin(ctx, by, "add", "add "+url)
 	if err != nil {
@@ -70,7 +73,7 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 	}
 	defer ch.end()
 	if r, err := c.find(url); err == nil {
-		return ChangeReport{}, config.Invalid("%s is already in pool %s as %s, which is %s", url, c.pool.Name(), r.Name, r.status.State)
+		return ChangeReport{}, invalid.Errorf("%s is already in pool %s as %s, which is %s", url, c.pool.Name(), r.Name, r.status.State)
 	}
 	before := c.wanted()
 	var address fleet.Address
@@ -103,7 +106,7 @@ func (c *Controller) Remove(ctx context.Context, by By, nameOrURL string, opt Dr
 	if err != nil {
 		return ChangeReport{}, err
 	}
-	ctx, ch, err := c.beginInTurn(ctx, by, "remove", "remove "+config.MaskURL(nameOrURL))
+	ctx, ch, err := c.beginInTurn(ctx, by, "remove", "remove "+secret.MaskURL(nameOrURL))
 	if err != nil {
 		return ChangeReport{}, err
 	}
@@ -119,11 +122,11 @@ func (c *Controller) removable(nameOrURL string) (replica, error) {
 	switch in := c.wanted(); {
 	case err != nil:
 	case r.leaving:
-		err = config.Invalid("%s is being removed already", r.Name)
+		err = invalid.Errorf("%s is being removed already", r.Name)
 	case r.Canary:
-		err = config.Invalid("%s is the canary of a deploy; abort that deploy, or delete the Pod", r.Name)
+		err = invalid.Errorf("%s is the canary of a deploy; abort that deploy, or delete the Pod", r.Name)
 	case !r.Managed && !in.lists(r.Name):
-		err = config.Invalid("%s comes from a DNS name, and would come back; drain it, then take it out of DNS", r.Name)
+		err = invalid.Errorf("%s comes from a DNS name, and would come back; drain it, then take it out of DNS", r.Name)
 	}
 	return r, err
 }
@@ -188,7 +191,7 @@ func (ch *change) awaitStarted(ctx context.Context, timeout time.Duration, pick 
 	for _, r := range where(ch.snapshot(), func(r replica) bool { return pick(r) && r.serving() }) {
 		took := r.status.Startup
 		if !r.Started.IsZero() {
-			took = config.Seconds(r.status.Since.Sub(r.Started))
+			took = unit.Seconds(r.status.Since.Sub(r.Started))
 		}
 		ch.noteStarted(StartReport{Replica: r.Name, Took: took})
 	}

@@ -12,7 +12,7 @@ import (
 	"fmt"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -40,9 +40,9 @@ type DeployOptions struct {
 	// Image is the new version, on a fleet that starts containers.
 	Image string `json:"image,omitempty"`
 	// Timeout bounds each new replica's wait to become serving.
-	Timeout config.Seconds `json:"timeout_s,omitempty"`
+	Timeout unit.Seconds `json:"timeout_s,omitempty"`
 	// Canary is the time in which the canary decides, given enough traffic.
-	Canary config.Seconds `json:"canary_s,omitempty"`
+	Canary unit.Seconds `json:"canary_s,omitempty"`
 	// SkipCanary replaces the replicas without comparing the first.
 	SkipCanary bool `json:"skip_canary,omitempty"`
 	// Force accepts a version that is slower, or was not compared. One that fails is still rolled back.
@@ -55,7 +55,7 @@ type DeployOptions struct {
 // DrainOptions describe a drain.
 type DrainOptions struct {
 	// Timeout replaces the pool's drain timeout, if it is positive.
-	Timeout config.Seconds `json:"timeout_s,omitempty"`
+	Timeout unit.Seconds `json:"timeout_s,omitempty"`
 	// Cause replaces "drain" in the report.
 	Cause string `json:"-"`
 }
@@ -79,8 +79,8 @@ type Version struct {
 // Outcome is what every report has.
 type Outcome struct {
 	// Summary is one sentence with the figures, as in the thread.
-	Summary string         `json:"summary"`
-	Took    config.Seconds `json:"took_s"`
+	Summary string       `json:"summary"`
+	Took    unit.Seconds `json:"took_s"`
 	// Error is empty if the change succeeded.
 	Error    string   `json:"error,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
@@ -94,8 +94,8 @@ type DrainReport struct {
 	Outcome
 	Replica string `json:"replica"`
 	// Cause is drain, remove, add, scale, deploy, rollback, reload, start, hung, shutdown, drill, evict or fleet.
-	Cause   string         `json:"cause"`
-	Timeout config.Seconds `json:"timeout_s"`
+	Cause   string       `json:"cause"`
+	Timeout unit.Seconds `json:"timeout_s"`
 	// InFlight requests were open at the start. Interrupted of them were still
 	// open at the timeout, and were moved or ended with an error.
 	InFlight    int  `json:"in_flight"`
@@ -109,9 +109,9 @@ type DrainReport struct {
 	Unknown []string `json:"unknown_routers,omitempty"`
 	Late    []string `json:"late_routers,omitempty"`
 	// Drain is the wait for those requests, and Stop the wait for the replica's end after it.
-	Drain   config.Seconds `json:"drain_s"`
-	Stop    config.Seconds `json:"stop_s,omitempty"`
-	Stopped bool           `json:"stopped"`
+	Drain   unit.Seconds `json:"drain_s"`
+	Stop    unit.Seconds `json:"stop_s,omitempty"`
+	Stopped bool         `json:"stopped"`
 }
 
 // ChangeReport is the Data of a change entry.
@@ -128,8 +128,8 @@ type ChangeReport struct {
 
 // StartReport is one replica's way to serving.
 type StartReport struct {
-	Replica string         `json:"replica"`
-	Took    config.Seconds `json:"took_s"`
+	Replica string       `json:"replica"`
+	Took    unit.Seconds `json:"took_s"`
 }
 
 // Result is how a deploy ended.
@@ -180,20 +180,20 @@ type CanaryReport struct {
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`
 	// Forced is set if a slower or uncompared version was accepted on purpose.
-	Forced bool           `json:"forced,omitempty"`
-	Took   config.Seconds `json:"took_s"`
-	New    SideReport     `json:"new"`
-	Old    SideReport     `json:"old"`
+	Forced bool         `json:"forced,omitempty"`
+	Took   unit.Seconds `json:"took_s"`
+	New    SideReport   `json:"new"`
+	Old    SideReport   `json:"old"`
 }
 
 // SideReport sums up one version's requests during a canary. Times are medians.
 type SideReport struct {
-	Requests  int            `json:"requests"`
-	Generated int            `json:"generated"`
-	Errors    int            `json:"errors"`
-	TTFT      config.Seconds `json:"ttft_s"`
-	TPOT      config.Seconds `json:"tpot_s"`
-	E2E       config.Seconds `json:"e2e_s"`
+	Requests  int          `json:"requests"`
+	Generated int          `json:"generated"`
+	Errors    int          `json:"errors"`
+	TTFT      unit.Seconds `json:"ttft_s"`
+	TPOT      unit.Seconds `json:"tpot_s"`
+	E2E       unit.Seconds `json:"e2e_s"`
 }
 
 // Plan is what a deploy would do.
@@ -244,7 +244,7 @@ type ReplicaStatus struct {
 	// Down says how it ended, while it waits to be started again.
 	Down string `json:"down,omitempty"`
 	// StartUp is how long its present process took to become serving, if that was seen.
-	StartUp config.Seconds `json:"start_up_s,omitempty"`
+	StartUp unit.Seconds `json:"start_up_s,omitempty"`
 }
 
 // Holder is the change under way.
@@ -273,5 +273,5 @@ func (e *BusyError) Error() string {
 		who += fmt.Sprintf(" for %q", h.Why)
 	}
 	return fmt.Sprintf("one change runs at a time, and %s began %q %s ago; wait for it, or abort it",
-		who, h.What, config.Seconds(time.Since(h.Since).Round(time.Second)))
+		who, h.What, unit.Seconds(time.Since(h.Since).Round(time.Second)))
 }

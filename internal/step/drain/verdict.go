@@ -9,8 +9,10 @@ import (
 	"gonum.org/v1/gonum/stat/combin"
 	"gonum.org/v1/gonum/stat/distuv"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 )
 
@@ -112,7 +114,7 @@ func (s side) report() SideReport {
 	}
 }
 
-func median(values []time.Duration) config.Seconds { return config.Seconds(slo.Percentile(values, 50)) }
+func median(values []time.Duration) unit.Seconds { return unit.Seconds(slo.Percentile(values, 50)) }
 
 // evidence is everything that a verdict rests on.
 type evidence struct {
@@ -172,13 +174,13 @@ func judge(e evidence) (Verdict, string) {
 	case e.fault != "":
 		return Failing, fmt.Sprintf("%s, and had failed %s", e.fault, e.errorCounts())
 	case e.canary.errors >= minErrors && errorChance < limit:
-		return Failing, fmt.Sprintf("failed %s; the last error was: %s", e.errorCounts(), config.OneLine(config.MaskText(e.canary.lastError)))
+		return Failing, fmt.Sprintf("failed %s; the last error was: %s", e.errorCounts(), printable.Line(secret.MaskText(e.canary.lastError)))
 	case slowChance < limit && (final || e.elapsed.Seconds() >= shortestPart*e.window.Seconds()):
 		return Slower, "is slower: " + e.medians(slowest)
 	case !final && (timed < enoughTimes || e.elapsed.Seconds() < shortestPart*e.window.Seconds() || min(errorChance, slowChance) < doubtful):
 		return Undecided, ""
 	case e.canary.requests == 0 && e.open > 0 && e.old.requests-e.old.errors >= enoughTimes:
-		return Slower, fmt.Sprintf("is slower: it finished no request in %s, while the old replicas finished %d", config.Seconds(e.elapsed), e.old.requests)
+		return Slower, fmt.Sprintf("is slower: it finished no request in %s, while the old replicas finished %d", unit.Seconds(e.elapsed), e.old.requests)
 	case e.canary.errors > 0 && e.canary.errors == e.canary.requests:
 		return Failing, "failed " + e.errorCounts()
 	case e.paired() < fewestTimes:
@@ -189,7 +191,7 @@ func judge(e evidence) (Verdict, string) {
 }
 
 func (e evidence) errorCounts() string {
-	return fmt.Sprintf("%d of %s (the old replicas %d of %d)", e.canary.errors, config.Count(e.canary.requests, "request"), e.old.errors, e.old.requests)
+	return fmt.Sprintf("%d of %s (the old replicas %d of %d)", e.canary.errors, unit.Count(e.canary.requests, "request"), e.old.errors, e.old.requests)
 }
 
 func (e evidence) medians(p pace) string {

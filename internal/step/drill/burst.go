@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/load"
 )
 
@@ -37,7 +37,7 @@ var burst = scenario{
 			sent += t.sendWave(factor*t.strength, maxBurst-sent)
 		}
 		if ejected := t.Pool.Status().Counts.Ejections - ejections; ejected > 0 {
-			t.failf("the overload took a replica out of rotation %s", config.Count(int(ejected), "time"))
+			t.failf("the overload took a replica out of rotation %s", unit.Count(int(ejected), "time"))
 		}
 		if err := t.awaitStrength(); err != nil || t.result.Hit > 0 {
 			return err
@@ -51,7 +51,7 @@ var burst = scenario{
 func (t *trial) sendWave(replicas, most int) (sent int) {
 	plan := load.Plan{Rate: float64(replicas) * float64(t.PerReplica), Duration: t.phase(), Requests: most}
 	if plan.Rate > 0 {
-		t.say("%s on top of the load", config.Rate(plan.Rate))
+		t.say("%s on top of the load", unit.Rate(plan.Rate))
 	} else {
 		wave := min(replicas*t.Concurrency, most)
 		plan = load.Plan{Streams: wave, Requests: wave}

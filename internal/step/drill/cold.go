@@ -4,8 +4,9 @@ import (
 	"errors"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 )
 
@@ -29,7 +30,7 @@ var cold = scenario{
 		if err == nil && len(grown.Started) > 0 {
 			t.restored()
 			t.judgeNewcomer(grown.Started[0].Replica)
-		} else if errors.Is(err, fleet.ErrDoesNotFit) || config.IsInvalid(err) {
+		} else if errors.Is(err, fleet.ErrDoesNotFit) || invalid.Is(err) {
 			err = skip(describe(err))
 		}
 		shrunk, undoErr := t.Hold.Scale(t.ctx, t.Fleet.Count)
@@ -54,6 +55,6 @@ func (t *trial) judgeNewcomer(name string) {
 	}
 	seen := t.seen.attemptsOn(name)
 	if t.result.Hit = seen.whole + seen.broken; seen.broken > 0 {
-		t.failf("%s was sent %s that it could not answer", name, config.Count(seen.broken, "request"))
+		t.failf("%s was sent %s that it could not answer", name, unit.Count(seen.broken, "request"))
 	}
 }

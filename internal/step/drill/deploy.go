@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/drain"
 )
@@ -56,5 +56,5 @@ func (t *trial) roll(what string, start func(context.Context, drain.DeployOption
 	defer stop()
 	t.planned = true
 	t.begin("%s", what)
-	return start(t.ctx, drain.DeployOptions{Canary: config.Seconds(canaryPhases * t.phase()), Timeout: t.limits.MaxRecovery, Force: true})
+	return start(t.ctx, drain.DeployOptions{Canary: unit.Seconds(canaryPhases * t.phase()), Timeout: t.limits.MaxRecovery, Force: true})
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/drain"
 )
 
@@ -22,7 +22,7 @@ var drainOne = scenario{
 		if err != nil {
 			return err
 		}
-		t.result.Redistribution = config.Since(t.fault)
+		t.result.Redistribution = unit.Since(t.fault)
 		t.judgeDrains(report)
 		t.checkBase()
 		return t.stayDrained(victim)
@@ -34,7 +34,7 @@ var drainOne = scenario{
 func (t *trial) judgeDrains(drains ...drain.DrainReport) {
 	for _, d := range drains {
 		if t.result.Hit += d.InFlight; d.Interrupted > 0 {
-			t.failf("%s did not drain: %d of %s outlasted the drain timeout of %s", d.Replica, d.Interrupted, config.Count(d.InFlight, "request"), d.Timeout)
+			t.failf("%s did not drain: %d of %s outlasted the drain timeout of %s", d.Replica, d.Interrupted, unit.Count(d.InFlight, "request"), d.Timeout)
 		}
 	}
 }
@@ -43,12 +43,12 @@ func (t *trial) judgeDrains(drains ...drain.DrainReport) {
 func (t *trial) stayDrained(victim string) error {
 	drained := time.Now()
 	if r, _ := t.Pool.Status().Replica(victim); r.InFlight > 0 {
-		t.failf("%s still held %s when its drain returned", victim, config.Count(r.InFlight, "request"))
+		t.failf("%s still held %s when its drain returned", victim, unit.Count(r.InFlight, "request"))
 	}
 	t.observe(drained, enoughRequests)
 	strays := slices.DeleteFunc(t.seen.between(drained, time.Now()), func(r record) bool { return r.replica != victim })
 	if len(strays) > 0 {
-		t.failf("%s was sent %s after it had drained", victim, config.Count(len(strays), "request"))
+		t.failf("%s was sent %s after it had drained", victim, unit.Count(len(strays), "request"))
 	}
 	if _, err := t.Hold.Resume(t.ctx, victim); err != nil {
 		return err

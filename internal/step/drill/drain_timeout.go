@@ -3,15 +3,15 @@ package drill
 import (
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/drain"
 )
 
 const (
 	// shortDrain is a timeout that a long stream outlasts on any engine.
-	shortDrain = config.Seconds(20 * time.Millisecond)
+	shortDrain = unit.Seconds(20 * time.Millisecond)
 	// drainOverrun is how long after its timeout a drain may still be letting go.
-	drainOverrun = config.Seconds(time.Second)
+	drainOverrun = unit.Seconds(time.Second)
 )
 
 var drainTimeout = scenario{
@@ -27,7 +27,7 @@ var drainTimeout = scenario{
 		if err != nil {
 			return err
 		}
-		t.result.Hit, t.result.Redistribution = report.Interrupted, config.Since(t.fault)
+		t.result.Hit, t.result.Redistribution = report.Interrupted, unit.Since(t.fault)
 		if report.Interrupted == 0 && report.Drain > shortDrain+drainOverrun {
 			t.failf("the drain of %s ignored its timeout of %s, and waited %s", victim, shortDrain, report.Drain)
 		}

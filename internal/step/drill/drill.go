@@ -12,8 +12,10 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
 	"muster/internal/traffic/load"
@@ -59,7 +61,7 @@ type Job struct {
 	StartTimeout time.Duration
 	// Peak, Base and PerReplica are the sizing's, and Concurrency is how many
 	// requests one replica holds well. Each is zero if it is not known.
-	Peak, PerReplica  config.Rate
+	Peak, PerReplica  unit.Rate
 	Base, Concurrency int
 	// LongestGeneration is as measured, or zero.
 	LongestGeneration time.Duration
@@ -114,7 +116,7 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 		report.Stopped = cmp.Or(report.Stopped, "its changes could not all be undone")
 		report.Warnings = append(report.Warnings, "see `muster status`: undoing the drill failed: "+describe(err))
 	}
-	report.Took = config.Since(report.Date)
+	report.Took = unit.Since(report.Date)
 	report.conclude()
 	return report, nil
 }
@@ -245,4 +247,4 @@ func stopReason(ctx context.Context) string {
 	return "interrupted"
 }
 
-func describe(err error) string { return config.OneLine(config.MaskText(err.Error())) }
+func describe(err error) string { return printable.Line(secret.MaskText(err.Error())) }

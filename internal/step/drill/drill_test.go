@@ -12,8 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
 )
@@ -183,9 +184,9 @@ func TestBadOptionsNameTheFix(t *testing.T) {
 		"name it once":            {Scenarios: []string{"kill", "kill"}},
 		"cannot be negative":      {Limits: Limits{MaxFailed: -1}},
 		"such as 95%":             {Limits: Limits{MinAttainment: 9.5}},
-		"at most 1h":              {Phase: config.Seconds(2 * time.Hour)},
+		"at most 1h":              {Phase: unit.Seconds(2 * time.Hour)},
 	} {
-		if err := options.Check(); !config.IsInvalid(err) || !strings.Contains(err.Error(), want) {
+		if err := options.Check(); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -224,7 +225,7 @@ func TestJUnitAgreesWithTheVerdict(t *testing.T) {
 
 func TestAScenarioIsComparedWithItsLatestRun(t *testing.T) {
 	ran := func(entry int64, status Status, gap time.Duration) *Report {
-		stored, _ := json.Marshal(Report{Entry: entry, Scenarios: []Scenario{{Name: "kill", Status: status, Figures: Figures{Requests: 9, LongestGap: config.Seconds(gap)}}}})
+		stored, _ := json.Marshal(Report{Entry: entry, Scenarios: []Scenario{{Name: "kill", Status: status, Figures: Figures{Requests: 9, LongestGap: unit.Seconds(gap)}}}})
 		var read Report
 		if err := json.Unmarshal(stored, &read); err != nil {
 			t.Fatal(err)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/drain"
 )
 
@@ -35,11 +35,11 @@ var evict = scenario{
 		if err != nil {
 			return err
 		}
-		t.result.Redistribution = config.Since(t.fault)
+		t.result.Redistribution = unit.Since(t.fault)
 		t.judgeDrains(drains...)
 		t.checkBase()
 		if dropped := t.seen.attemptsOn(victim).dropped - earlier; dropped > 0 {
-			t.failf("%s ended with %s unanswered; run its engine behind `muster gate`, with a grace period longer than any answer", victim, config.Count(dropped, "request"))
+			t.failf("%s ended with %s unanswered; run its engine behind `muster gate`, with a grace period longer than any answer", victim, unit.Count(dropped, "request"))
 		}
 		return t.awaitStrength()
 	},

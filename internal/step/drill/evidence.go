@@ -6,7 +6,7 @@ import (
 
 	"muster/internal/base/pause"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/load"
 )
 
@@ -101,7 +101,7 @@ func (t *trial) lacking(f Figures, before, under, after slo.Attainment) error {
 	for _, a := range []slo.Attainment{before, under, after} {
 		if t.inDoubt(a) {
 			return unproved(fmt.Sprintf("in one phase %s of %s met the target: under the limit of %s, but too few to be sure; a longer --phase would tell",
-				percent(a.Share()), config.Count(a.Requests, "request"), percent(t.limits.MinAttainment)))
+				percent(a.Share()), unit.Count(a.Requests, "request"), percent(t.limits.MinAttainment)))
 		}
 	}
 	return nil

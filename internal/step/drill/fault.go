@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 )
 
@@ -89,15 +89,15 @@ func (t *trial) awaitStrength() error {
 }
 
 func (t *trial) restored() {
-	t.result.Recovery = config.Since(t.fault)
+	t.result.Recovery = unit.Since(t.fault)
 	t.mark("restored")
 	t.say("at full strength %s after the fault", t.result.Recovery)
 }
 
 // await waits until limit after the fault, and returns how long after it done held.
-func (t *trial) await(limit time.Duration, done func(pool.Status) bool) (config.Seconds, error) {
+func (t *trial) await(limit time.Duration, done func(pool.Status) bool) (unit.Seconds, error) {
 	ctx, cancel := context.WithDeadline(t.ctx, t.fault.Add(limit))
 	defer cancel()
 	err := t.Pool.Await(ctx, done)
-	return config.Since(t.fault), err
+	return unit.Since(t.fault), err
 }

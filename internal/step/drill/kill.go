@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
 )
@@ -50,7 +50,7 @@ func (t *trial) prolongLoss(victim string) error {
 	drained := time.Now()
 	t.observe(drained, enoughRequests)
 	t.observe(t.judgedFrom, 0)
-	t.notef("%s was back so soon that it was then kept drained for %s, to test the headroom", victim, config.Since(drained))
+	t.notef("%s was back so soon that it was then kept drained for %s, to test the headroom", victim, unit.Since(drained))
 	_, err := t.Hold.Resume(t.ctx, victim)
 	return err
 }

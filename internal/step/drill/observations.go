@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 	"muster/internal/traffic/load"
 )
@@ -99,7 +99,7 @@ func (o *observations) longStream(r load.Result) {
 func (o *observations) countLocked(r load.Result) {
 	f := &o.figures
 	f.Requests++
-	f.LongestGap = max(f.LongestGap, config.Seconds(r.LongestGap))
+	f.LongestGap = max(f.LongestGap, unit.Seconds(r.LongestGap))
 	if at := r.Planned.Add(r.Resumed); r.Resumed > 0 && at.After(o.resumed) {
 		o.resumed = at
 	}
@@ -116,7 +116,7 @@ func (o *observations) countLocked(r load.Result) {
 	default:
 		f.Failed++
 	}
-	problem := Problem{At: config.Seconds(r.Ended().Sub(o.began)), Outcome: r.Outcome, Replica: r.Replica, Request: r.RequestID, Error: r.Error}
+	problem := Problem{At: unit.Seconds(r.Ended().Sub(o.began)), Outcome: r.Outcome, Replica: r.Replica, Request: r.RequestID, Error: r.Error}
 	if len(o.problems) < maxProblems {
 		o.problems = append(o.problems, problem)
 	} else if i := slices.IndexFunc(o.problems, func(p Problem) bool { return p.Outcome == slo.Refused }); i >= 0 && r.Outcome != slo.Refused {

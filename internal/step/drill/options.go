@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 )
 
@@ -21,19 +23,19 @@ type Options struct {
 	// and a short canary.
 	Brief bool `json:"brief,omitempty"`
 	// Rate replaces the sized peak.
-	Rate config.Rate `json:"rate_per_s,omitempty"`
+	Rate unit.Rate `json:"rate_per_s,omitempty"`
 	// Phase replaces the least length of each phase, which otherwise follows
 	// the length of a request.
-	Phase config.Seconds `json:"phase_s,omitempty"`
+	Phase unit.Seconds `json:"phase_s,omitempty"`
 }
 
 // Limits decide each scenario's verdict. A zero limit means its default.
 type Limits struct {
 	// MaxFailed counts failed and refused requests. A silent cut always fails.
-	MaxFailed    int            `json:"max_failed"`
-	MaxGap       config.Seconds `json:"max_gap_s"`
-	MaxDetection config.Seconds `json:"max_detection_s"`
-	MaxRecovery  config.Seconds `json:"max_recovery_s"`
+	MaxFailed    int          `json:"max_failed"`
+	MaxGap       unit.Seconds `json:"max_gap_s"`
+	MaxDetection unit.Seconds `json:"max_detection_s"`
+	MaxRecovery  unit.Seconds `json:"max_recovery_s"`
 	// MinAttainment is a share, from 0 to 1.
 	MinAttainment float64 `json:"min_attainment"`
 	// RequireContinuation counts as failed the streams that a fault ended with an
@@ -58,9 +60,9 @@ const (
 // Or fills the limits that are zero from those of the configuration file.
 func (l Limits) Or(file config.DrillLimits) Limits {
 	l.MaxFailed = cmp.Or(l.MaxFailed, file.MaxFailed)
-	l.MaxGap = cmp.Or(l.MaxGap, config.Seconds(file.MaxGap))
-	l.MaxDetection = cmp.Or(l.MaxDetection, config.Seconds(file.MaxDetection))
-	l.MaxRecovery = cmp.Or(l.MaxRecovery, config.Seconds(file.MaxRecovery))
+	l.MaxGap = cmp.Or(l.MaxGap, unit.Seconds(file.MaxGap))
+	l.MaxDetection = cmp.Or(l.MaxDetection, unit.Seconds(file.MaxDetection))
+	l.MaxRecovery = cmp.Or(l.MaxRecovery, unit.Seconds(file.MaxRecovery))
 	l.MinAttainment = cmp.Or(l.MinAttainment, file.MinAttainment)
 	return l
 }
@@ -73,23 +75,23 @@ func (l Limits) withDefaults(target slo.Target, stallTimeout, startTimeout time.
 	})
 }
 
-// Check reports options that cannot be run, as a config.Invalid error.
+// Check reports options that cannot be run, as a invalid.Errorf error.
 func (o Options) Check() error {
 	for i, name := range o.Scenarios {
 		if _, known := find(name); !known {
-			return config.Invalid("there is no scenario %q; choose among %s, and on Kubernetes evict", name, strings.Join(Names(), ", "))
+			return invalid.Errorf("there is no scenario %q; choose among %s, and on Kubernetes evict", name, strings.Join(Names(), ", "))
 		}
 		if slices.Contains(o.Scenarios[:i], name) {
-			return config.Invalid("the scenario %s is named twice; name it once", name)
+			return invalid.Errorf("the scenario %s is named twice; name it once", name)
 		}
 	}
 	switch l := o.Limits; {
 	case l.MaxFailed < 0 || min(l.MaxGap, l.MaxDetection, l.MaxRecovery, o.Phase) < 0 || o.Rate < 0:
-		return config.Invalid("a drill's limits, rate and phase cannot be negative")
+		return invalid.Errorf("a drill's limits, rate and phase cannot be negative")
 	case !(l.MinAttainment >= 0 && l.MinAttainment <= 1):
-		return config.Invalid("the least attainment is %v%%; give a share up to 100%%, such as 95%%", 100*l.MinAttainment)
+		return invalid.Errorf("the least attainment is %v%%; give a share up to 100%%, such as 95%%", 100*l.MinAttainment)
 	case o.Phase.Duration() > maxPhase:
-		return config.Invalid("a phase of %s is too long; give at most %s", o.Phase, config.Seconds(maxPhase))
+		return invalid.Errorf("a phase of %s is too long; give at most %s", o.Phase, unit.Seconds(maxPhase))
 	default:
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 const (
@@ -87,7 +87,7 @@ func (r *RealTraffic) Elsewhere(met, missed, broken int) {
 
 func (r *RealTraffic) countBroken(count int) {
 	if r.broken += count; r.broken > r.limits.MaxFailed {
-		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, config.Count(r.broken, "real request")))
+		r.stop(fmt.Errorf("%w: %s got no whole answer", errSuffering, unit.Count(r.broken, "real request")))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // Report is the artifact of the drill step, and the data of its entry.
@@ -28,17 +28,17 @@ type Report struct {
 	Warnings []string `json:"warnings,omitempty"`
 
 	// Entry is its id in the thread. It is not part of the stored data.
-	Entry     int64          `json:"entry,omitempty"`
-	Pool      string         `json:"pool"`
-	Date      time.Time      `json:"date"`
-	Took      config.Seconds `json:"took_s"`
-	Simulated bool           `json:"simulated"`
-	Replicas  int            `json:"replicas"`
+	Entry     int64        `json:"entry,omitempty"`
+	Pool      string       `json:"pool"`
+	Date      time.Time    `json:"date"`
+	Took      unit.Seconds `json:"took_s"`
+	Simulated bool         `json:"simulated"`
+	Replicas  int          `json:"replicas"`
 	// Rate is what real traffic was topped up to. With none, Streams were kept open.
-	Rate     config.Rate `json:"rate_per_s,omitempty"`
-	Streams  int         `json:"streams,omitempty"`
-	Workload string      `json:"workload"`
-	Target   slo.Target  `json:"target,omitzero"`
+	Rate     unit.Rate  `json:"rate_per_s,omitempty"`
+	Streams  int        `json:"streams,omitempty"`
+	Workload string     `json:"workload"`
+	Target   slo.Target `json:"target,omitzero"`
 	// Limits are those in force, defaults included.
 	Limits Limits `json:"limits"`
 }
@@ -66,8 +66,8 @@ type Scenario struct {
 	// Notes are findings that the operator should see, and that fail nothing.
 	Notes []string `json:"notes,omitempty"`
 	// Replica is the one that the fault was aimed at, if it was one.
-	Replica string         `json:"replica,omitempty"`
-	Took    config.Seconds `json:"took_s"`
+	Replica string       `json:"replica,omitempty"`
+	Took    unit.Seconds `json:"took_s"`
 	Figures
 	// Problems lists the requests that got no whole answer, up to a bound.
 	Problems []Problem `json:"problems,omitempty"`
@@ -87,16 +87,16 @@ type Figures struct {
 	Refused int `json:"refused"`
 	// Ended streams were on the lost replica, could not be continued on this
 	// engine, and ended with an error event. They are not in Failed.
-	Ended      int            `json:"ended_with_error"`
-	Continued  int            `json:"continued"`
-	LongestGap config.Seconds `json:"longest_gap_s"`
+	Ended      int          `json:"ended_with_error"`
+	Continued  int          `json:"continued"`
+	LongestGap unit.Seconds `json:"longest_gap_s"`
 
 	// The times count from the fault, and are zero where they do not apply: until
 	// the pool acted on it, until the requests that it held up were moving again,
 	// and until the pool was at full strength.
-	Detection      config.Seconds `json:"detection_s,omitempty"`
-	Redistribution config.Seconds `json:"redistribution_s,omitempty"`
-	Recovery       config.Seconds `json:"recovery_s,omitempty"`
+	Detection      unit.Seconds `json:"detection_s,omitempty"`
+	Redistribution unit.Seconds `json:"redistribution_s,omitempty"`
+	Recovery       unit.Seconds `json:"recovery_s,omitempty"`
 
 	// During has every request that was open while the fault lasted.
 	Before Phase `json:"before"`
@@ -121,11 +121,11 @@ func (p Phase) String() string {
 // Problem is one request that got no whole answer.
 type Problem struct {
 	// At is its end, from the start of the scenario.
-	At      config.Seconds `json:"at_s"`
-	Outcome slo.Outcome    `json:"outcome"`
-	Replica string         `json:"replica,omitempty"`
-	Request string         `json:"request_id,omitempty"`
-	Error   string         `json:"error"`
+	At      unit.Seconds `json:"at_s"`
+	Outcome slo.Outcome  `json:"outcome"`
+	Replica string       `json:"replica,omitempty"`
+	Request string       `json:"request_id,omitempty"`
+	Error   string       `json:"error"`
 }
 
 func (p Problem) String() string {
@@ -152,7 +152,7 @@ func (s Scenario) Comparison() string {
 	parts := []string{fmt.Sprintf("not whole %d → %d", was.Broken(), s.Broken())}
 	for _, t := range []struct {
 		name      string
-		then, now config.Seconds
+		then, now unit.Seconds
 	}{{"longest gap", was.LongestGap, s.LongestGap}, {"detection", was.Detection, s.Detection}, {"full strength", was.Recovery, s.Recovery}} {
 		if t.then > 0 && t.now > 0 {
 			parts = append(parts, fmt.Sprintf("%s %s → %s", t.name, t.then, t.now))
@@ -177,7 +177,7 @@ func (s Scenario) Row() []string {
 	for _, n := range []int{s.Requests, s.Failed + s.Ended, s.Cut, s.Refused, s.Continued} {
 		row = append(row, strconv.Itoa(n))
 	}
-	for _, t := range []config.Seconds{s.LongestGap, s.Detection, s.Redistribution, s.Recovery} {
+	for _, t := range []unit.Seconds{s.LongestGap, s.Detection, s.Redistribution, s.Recovery} {
 		if row = append(row, t.String()); t == 0 {
 			row[len(row)-1] = "-"
 		}
@@ -187,7 +187,7 @@ func (s Scenario) Row() []string {
 
 // Load says what the pool was carrying.
 func (r *Report) Load() string {
-	text := fmt.Sprintf("%s kept open", config.Count(r.Streams, "stream"))
+	text := fmt.Sprintf("%s kept open", unit.Count(r.Streams, "stream"))
 	if r.Rate > 0 {
 		text = "traffic topped up to " + r.Rate.String()
 	}
@@ -195,7 +195,7 @@ func (r *Report) Load() string {
 	if r.Simulated {
 		replica = "simulated replica"
 	}
-	if text = fmt.Sprintf("%s, %s (%s)", config.Count(r.Replicas, replica), text, r.Workload); !r.Target.IsZero() {
+	if text = fmt.Sprintf("%s, %s (%s)", unit.Count(r.Replicas, replica), text, r.Workload); !r.Target.IsZero() {
 		text += ", target " + r.Target.String()
 	}
 	return text
@@ -281,7 +281,7 @@ func (r *Report) conclude() {
 	r.Summary = fmt.Sprintf("The drill %s%s: %s.", verdict, label, strings.Join(parts, "; "))
 	if all.Requests > 0 {
 		r.Summary += fmt.Sprintf(" Of %s, %d failed, %d cut, %d refused, %d continued; longest gap %s.",
-			config.Count(all.Requests, "request"), all.Failed, all.Cut, all.Refused, all.Continued, all.LongestGap)
+			unit.Count(all.Requests, "request"), all.Failed, all.Cut, all.Refused, all.Continued, all.LongestGap)
 	}
 	if r.Stopped != "" {
 		r.Summary += " It was stopped: " + r.Stopped + "."

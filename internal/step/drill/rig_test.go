@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/pool"
 	"muster/internal/replica/sim"
@@ -57,7 +57,7 @@ func newRig(t *testing.T, scenarios ...string) *rig {
 		t: t, count: 2, engine: sim.Options{Slots: 4, Speed: 0.25, ContextLength: 256},
 		replicas: map[string]*sim.Replica{}, probeAt: map[string]string{},
 		job: Job{
-			Options:      Options{Scenarios: scenarios, Phase: config.Seconds(300 * time.Millisecond)},
+			Options:      Options{Scenarios: scenarios, Phase: unit.Seconds(300 * time.Millisecond)},
 			StartTimeout: testkit.Patience, Real: &RealTraffic{Rate: func() float64 { return 0 }},
 			Traffic: load.Options{Model: "sim", Mix: workload.FixedMix(16, 8)}, Progress: func(string) {},
 		},

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
 )
@@ -58,10 +58,10 @@ func TestEachScenarioFailsWithoutTheProtectionThatItTests(t *testing.T) {
 	}{
 		{"kill", nil, func(g *rig) { g.noRestart, g.job.StartTimeout = true, time.Second }, "not back at full strength"},
 		{"hang", nil, func(g *rig) {
-			g.settings.StallTimeout, g.job.Limits.MaxDetection = time.Hour, config.Seconds(8*time.Second)
+			g.settings.StallTimeout, g.job.Limits.MaxDetection = time.Hour, unit.Seconds(8*time.Second)
 		}, "still in rotation after 8s"},
 		{"slow", func(g *rig) {
-			g.engine.Speed, g.engine.ContextLength, g.job.Phase = 1, 128, config.Seconds(time.Second)
+			g.engine.Speed, g.engine.ContextLength, g.job.Phase = 1, 128, unit.Seconds(time.Second)
 		},
 			func(g *rig) { g.settings.Schedule.Policy, g.noSpeedCheck = schedule.RoundRobin, true }, "stayed in rotation, and was sent"},
 		{"drain", nil, func(g *rig) { g.noDrain = true }, "when its drain returned"},
@@ -125,7 +125,7 @@ func TestAPoolThatIsTooSmallFails(t *testing.T) {
 		"a sizing that flatters it": func(t *testing.T) {
 			g := newRig(t, "kill")
 			g.engine = sim.Options{Slots: 12, ServiceTime: 400 * time.Millisecond}
-			g.job.Peak, g.job.Base, g.job.Target, g.job.Phase = 50, 1, slo.Target{TTFT: 700 * time.Millisecond}, config.Seconds(3*time.Second)
+			g.job.Peak, g.job.Base, g.job.Target, g.job.Phase = 50, 1, slo.Target{TTFT: 700 * time.Millisecond}, unit.Seconds(3*time.Second)
 			if s := g.run(t.Context()).Scenarios[0]; s.Status != Failed || !slices.ContainsFunc(s.Reasons, containing("clearly under the limit of 90%")) {
 				t.Errorf("%s: %v %v %v", s.Status, s.Reasons, s.Notes, s.Row())
 			}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/load"
 )
 
@@ -113,5 +113,5 @@ func (t *trial) judgeShare(victim string, all []record) {
 		return
 	}
 	report("%s stayed in rotation, and was sent %d of %d requests, at %s a token against %s on the others",
-		victim, len(own), len(all), config.Seconds(pace(own)), config.Seconds(pace(peers)))
+		victim, len(own), len(all), unit.Seconds(pace(own)), unit.Seconds(pace(peers)))
 }

@@ -4,16 +4,16 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 const timelineSteps = 60
 
 // Timeline is a scenario from its first request to its last, in equal steps.
 type Timeline struct {
-	Step  config.Seconds `json:"step_s"`
-	Steps []Step         `json:"steps"`
-	Marks []Mark         `json:"marks,omitempty"`
+	Step  unit.Seconds `json:"step_s"`
+	Steps []Step       `json:"steps"`
+	Marks []Mark       `json:"marks,omitempty"`
 }
 
 // Step counts the load's requests that arrived in it, by what became of them.
@@ -29,19 +29,19 @@ type Step struct {
 
 // Mark is a moment: fault, detected, restored (to full strength) or over.
 type Mark struct {
-	At    config.Seconds `json:"at_s"`
-	Label string         `json:"label"`
+	At    unit.Seconds `json:"at_s"`
+	Label string       `json:"label"`
 }
 
 // StepAt is the index of the step that holds a moment. The timeline must have steps.
-func (l Timeline) StepAt(at config.Seconds) int {
+func (l Timeline) StepAt(at unit.Seconds) int {
 	return min(max(int(at/max(l.Step, 1)), 0), len(l.Steps)-1)
 }
 
 // draw needs observations that have ended.
 func (l *Timeline) draw(seen *observations, target slo.Target, end time.Time) {
-	l.Step, l.Steps = config.Seconds(end.Sub(seen.began)/timelineSteps), make([]Step, timelineSteps)
-	index := func(at time.Time) int { return l.StepAt(config.Seconds(at.Sub(seen.began))) }
+	l.Step, l.Steps = unit.Seconds(end.Sub(seen.began)/timelineSteps), make([]Step, timelineSteps)
+	index := func(at time.Time) int { return l.StepAt(unit.Seconds(at.Sub(seen.began))) }
 	for _, r := range seen.records {
 		switch step := &l.Steps[index(r.arrived)]; {
 		case target.Met(r.Sample):

@@ -10,7 +10,7 @@ import (
 
 	"muster/internal/base/pause"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 	"muster/internal/traffic/load"
 )
@@ -133,7 +133,7 @@ func (t *trial) say(format string, a ...any) {
 }
 
 func (t *trial) mark(label string) {
-	t.result.Timeline.Marks = append(t.result.Timeline.Marks, Mark{At: config.Since(t.began), Label: label})
+	t.result.Timeline.Marks = append(t.result.Timeline.Marks, Mark{At: unit.Since(t.began), Label: label})
 }
 
 func (t *trial) failf(format string, a ...any) {

@@ -10,7 +10,7 @@ import (
 	"gonum.org/v1/gonum/stat/distuv"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
 )
 
@@ -66,11 +66,11 @@ func (t *trial) judge(err error) {
 	f := t.seen.tally()
 	f.Hit, f.Detection, f.Redistribution, f.Recovery = r.Hit, r.Detection, r.Redistribution, r.Recovery
 	if f.Redistribution > 0 {
-		f.Redistribution = max(f.Redistribution, config.Seconds(t.seen.resumed.Sub(t.fault)))
+		f.Redistribution = max(f.Redistribution, unit.Seconds(t.seen.resumed.Sub(t.fault)))
 	}
 	before, during, after := t.byPhase(now)
 	f.Before, f.During, f.After = phaseOf(before), phaseOf(during), phaseOf(after)
-	r.Figures, r.Problems, r.Took = f, t.seen.problems, config.Seconds(now.Sub(t.began))
+	r.Figures, r.Problems, r.Took = f, t.seen.problems, unit.Seconds(now.Sub(t.began))
 	r.Timeline.draw(t.seen, t.Target, now)
 
 	var under slo.Attainment
@@ -111,10 +111,10 @@ func phaseOf(a slo.Attainment) Phase { return Phase{Requests: a.Requests, Met: a
 
 func (t *trial) judgeRequests(f Figures) {
 	if f.Cut > 0 {
-		t.failf("%s cut with no error", config.Count(f.Cut, "stream"))
+		t.failf("%s cut with no error", unit.Count(f.Cut, "stream"))
 	}
 	if t.planned && f.Continued > 0 {
-		t.failf("%s had to move to another replica, where a drain lets them finish", config.Count(f.Continued, "stream"))
+		t.failf("%s had to move to another replica, where a drain lets them finish", unit.Count(f.Continued, "stream"))
 	}
 	failed := f.Failed
 	if !t.overloaded {
@@ -122,13 +122,13 @@ func (t *trial) judgeRequests(f Figures) {
 	}
 	if f.Ended > 0 {
 		t.notef("lost %s on %s, which ended with an error event and could not be continued (%s); clients must send those again",
-			config.Count(f.Ended, "stream"), t.seen.lost, t.seen.whyLost)
+			unit.Count(f.Ended, "stream"), t.seen.lost, t.seen.whyLost)
 		if t.limits.RequireContinuation {
 			failed += f.Ended
 		}
 	}
 	if failed > t.limits.MaxFailed {
-		t.failf("%s failed or refused, and the limit is %d", config.Count(failed, "request"), t.limits.MaxFailed)
+		t.failf("%s failed or refused, and the limit is %d", unit.Count(failed, "request"), t.limits.MaxFailed)
 	}
 	if f.LongestGap > t.limits.MaxGap {
 		t.failf("a stream paused for %s, and the limit is %s", f.LongestGap, t.limits.MaxGap)

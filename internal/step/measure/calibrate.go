@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
 )
@@ -47,7 +47,7 @@ func fitMix(mix workload.Mix, context int) (_ workload.Mix, warnings []string, _
 		mix.InputTokens = cmp.Or(mix.InputTokens, max(min(defaultInputTokens, room/2, room-mix.OutputTokens), 1))
 	}
 	if mix.InputTokens+mix.OutputTokens > context {
-		return mix, nil, config.Invalid("%s do not fit the engine's context of %d tokens; lower --input-tokens or --output-tokens, or give the engine a longer context",
+		return mix, nil, invalid.Errorf("%s do not fit the engine's context of %d tokens; lower --input-tokens or --output-tokens, or give the engine a longer context",
 			mix, context)
 	}
 	return mix, nil, nil
@@ -90,7 +90,7 @@ func (c *calibrator) negotiate(ctx context.Context) error {
 			}
 		}
 	}
-	return config.Invalid("the engine does not serve %s: %s; check what it was started for, and --embeddings", cmp.Or(paths[0], workload.ChatPath), first.Error)
+	return invalid.Errorf("the engine does not serve %s: %s; check what it was started for, and --embeddings", cmp.Or(paths[0], workload.ChatPath), first.Error)
 }
 
 // rejected tells a request that the server does not take from a failure of the server.
@@ -138,7 +138,7 @@ func (c *calibrator) measure(ctx context.Context, context int, until time.Time) 
 // idleFailure reports a request that failed with the replica to itself.
 func idleFailure(what string, status int, message string) error {
 	if rejected(status) {
-		return config.Invalid("the engine refused %s: %s; measure requests that it takes, with --input-tokens, --output-tokens or --trace", what, message)
+		return invalid.Errorf("the engine refused %s: %s; measure requests that it takes, with --input-tokens, --output-tokens or --trace", what, message)
 	}
 	return fmt.Errorf("the engine failed %s with no other load on it: %s; see its log", what, message)
 }

@@ -6,7 +6,8 @@ import (
 	"math"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 )
 
 // Comparison sets two measurements side by side.
@@ -40,13 +41,13 @@ func Compare(before, after *Measurement) Comparison {
 		}
 		c.Rows = append(c.Rows, row)
 	}
-	rate := func(x float64) string { return config.Rate(x).String() }
+	rate := func(x float64) string { return unit.Rate(x).String() }
 	count := func(x float64) string { return fmt.Sprintf("%.0f", x) }
-	span := func(x float64) string { return config.Seconds(x).String() }
+	span := func(x float64) string { return unit.Seconds(x).String() }
 
 	words("date", func(m *Measurement) string { return m.Date.Local().Format(time.DateTime) })
 	words("engine", func(m *Measurement) string { return m.Engine.String() })
-	words("measured", func(m *Measurement) string { return cmp.Or(config.ShowCommand(m.Command), m.URL) })
+	words("measured", func(m *Measurement) string { return cmp.Or(secret.ShowCommand(m.Command), m.URL) })
 	words("workload", func(m *Measurement) string { return m.Mix.String() })
 	words("target", (*Measurement).Goal)
 	words("confidence", (*Measurement).Label)

@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 
 // Confirmation is one fresh run at a fixed rate, of a length fixed in advance.
 type Confirmation struct {
-	Rate config.Rate `json:"rate_per_s"`
+	Rate unit.Rate `json:"rate_per_s"`
 	slo.Attainment
 	// LowerBound is the share that meets the target, with 95% confidence.
 	LowerBound float64 `json:"lower_bound"`
@@ -72,7 +72,7 @@ func (s *Search) fresh(rate float64, requests int) Confirmation {
 	attainment := s.target.Attain(samples)
 	attainment.Clumping = significant(attainment.Clumping, 3)
 	return Confirmation{
-		Rate: config.Rate(rate), Attainment: attainment,
+		Rate: unit.Rate(rate), Attainment: attainment,
 		LowerBound: attainment.LowerBound(), Passed: finished && attainment.Proves(s.target),
 	}
 }

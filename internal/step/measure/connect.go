@@ -9,8 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/engine"
 	"muster/internal/traffic/wire"
 )
@@ -41,15 +42,15 @@ func (j *Job) awaitReady(ctx context.Context, client *engine.Client) (engine.Ide
 		switch {
 		case ctx.Err() != nil:
 			return identity, context.Cause(ctx)
-		case config.IsInvalid(err):
+		case invalid.Is(err):
 			return identity, err
 		case waiting.Err() != nil:
-			return identity, fmt.Errorf("the engine was not ready after %s: %w; raise --start-timeout if it needs longer", config.Seconds(limit), err)
+			return identity, fmt.Errorf("the engine was not ready after %s: %w; raise --start-timeout if it needs longer", unit.Seconds(limit), err)
 		case time.Since(start) > absentAfter && !j.mayYetStart(err):
 			return identity, fmt.Errorf("cannot measure %s: %w; check that an OpenAI-compatible engine runs there", j.subject(), err)
 		case time.Since(noticed) > waitNotice:
 			noticed = time.Now()
-			j.say("waiting for the engine (%s so far): %v", config.Seconds(time.Since(start).Round(time.Second)), err)
+			j.say("waiting for the engine (%s so far): %v", unit.Seconds(time.Since(start).Round(time.Second)), err)
 		}
 		pause.For(waiting, retryPause)
 	}

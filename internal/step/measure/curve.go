@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // describe fills in what the search saw besides the rate.
 func (s *Search) describe(m *Measurement) {
-	m.Requests, m.Saturation = len(s.records), config.Rate(s.saturation)
+	m.Requests, m.Saturation = len(s.records), unit.Rate(s.saturation)
 	m.Idle = s.point(selected(s.records, func(r Record) bool { return r.Phase == PhaseIdle }))
 	m.Curve, m.Concurrency = s.curve(), s.concurrency()
 	held := selected(s.records, func(r Record) bool { return r.Phase == PhaseSearch })
@@ -28,9 +28,9 @@ func (s *Search) describe(m *Measurement) {
 		generation := r.E2E - r.TTFT
 		if s.target.Met(r.Sample) {
 			generation = r.E2E
-			m.LongestGap = max(m.LongestGap, config.Seconds(r.LongestGap))
+			m.LongestGap = max(m.LongestGap, unit.Seconds(r.LongestGap))
 		}
-		m.LongestGeneration = max(m.LongestGeneration, config.Seconds(generation))
+		m.LongestGeneration = max(m.LongestGeneration, unit.Seconds(generation))
 	}
 }
 
@@ -75,7 +75,7 @@ func (s *Search) point(records []Record) Point {
 	}
 	whole := selected(records, isWhole)
 	return Point{
-		Rate:     config.Rate(mean(records, func(r Record) float64 { return r.Rate })),
+		Rate:     unit.Rate(mean(records, func(r Record) float64 { return r.Rate })),
 		Requests: len(records), Misses: s.misses(records), Ramp: records[0].Phase == PhaseRamp,
 		InFlight:     mean(records, func(r Record) float64 { return float64(r.Found) }),
 		InputTokens:  mean(whole, func(r Record) float64 { return float64(r.InputTokens) }),

@@ -10,7 +10,7 @@ import (
 	"gonum.org/v1/gonum/stat"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 const (
@@ -207,11 +207,11 @@ func binding(records []Record, target slo.Target) Binding {
 }
 
 // percentile is taken over the records that have the timing.
-func percentile(records []Record, limit slo.Limit, percent float64) config.Seconds {
-	var values []config.Seconds
+func percentile(records []Record, limit slo.Limit, percent float64) unit.Seconds {
+	var values []unit.Seconds
 	for _, r := range records {
 		if value := r.Of(limit); value > 0 && (r.Outcome == slo.Whole || r.Outcome == slo.TimedOut) {
-			values = append(values, config.Seconds(value))
+			values = append(values, unit.Seconds(value))
 		}
 	}
 	return slo.Percentile(values, percent)

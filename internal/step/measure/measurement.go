@@ -8,8 +8,9 @@ import (
 	"fmt"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/traffic/workload"
@@ -35,10 +36,10 @@ type Measurement struct {
 	Date  time.Time `json:"date"`
 
 	// Rate is the rate to plan with.
-	Rate       config.Rate `json:"rate_per_s"`
-	Target     slo.Target  `json:"target"`
-	Confidence Confidence  `json:"confidence"`
-	Simulated  bool        `json:"simulated"`
+	Rate       unit.Rate  `json:"rate_per_s"`
+	Target     slo.Target `json:"target"`
+	Confidence Confidence `json:"confidence"`
+	Simulated  bool       `json:"simulated"`
 	// Binding is empty if no request missed; Rate is then only a lower bound.
 	Binding  Binding  `json:"binding,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
@@ -47,19 +48,19 @@ type Measurement struct {
 
 	// Fitted is the best guess at the true limit, which Rate stays below by a
 	// margin. FitError is its relative standard error.
-	Fitted   config.Rate `json:"fitted_per_s"`
-	FitError float64     `json:"fit_error"`
+	Fitted   unit.Rate `json:"fitted_per_s"`
+	FitError float64   `json:"fit_error"`
 	// Saturation is the best completion rate under overload, or zero if the
 	// replica was never overloaded.
-	Saturation config.Rate `json:"saturation_per_s,omitempty"`
+	Saturation unit.Rate `json:"saturation_per_s,omitempty"`
 	// Concurrency is the highest count in flight at which most arrivals still
 	// met the target, the arrival included.
 	Concurrency int `json:"concurrency"`
 	// PrefillPerS is the prompt tokens that an idle replica reads in a second.
 	PrefillPerS float64 `json:"prefill_tokens_per_s"`
 	// LongestGeneration and LongestGap leave out time spent in an overload's queue.
-	LongestGeneration config.Seconds `json:"longest_generation_s"`
-	LongestGap        config.Seconds `json:"longest_gap_s"`
+	LongestGeneration unit.Seconds `json:"longest_generation_s"`
+	LongestGap        unit.Seconds `json:"longest_gap_s"`
 	// Idle is the requests that were sent singly; its rate is zero.
 	Idle Point `json:"idle"`
 	// Curve is latency against rate, by rising rate.
@@ -76,18 +77,18 @@ type Measurement struct {
 	Version string `json:"version,omitempty"`
 
 	// StartUp is how long Command took to answer, if the measurement started it.
-	StartUp config.Seconds `json:"start_up_s,omitempty"`
+	StartUp unit.Seconds `json:"start_up_s,omitempty"`
 
-	Budget   config.Seconds `json:"budget_s"`
-	Took     config.Seconds `json:"took_s"`
-	Requests int            `json:"requests"`
+	Budget   unit.Seconds `json:"budget_s"`
+	Took     unit.Seconds `json:"took_s"`
+	Requests int          `json:"requests"`
 }
 
 // Point is how requests fared at about one rate.
 type Point struct {
-	Rate     config.Rate `json:"rate_per_s"`
-	Requests int         `json:"requests"`
-	Misses   int         `json:"misses"`
+	Rate     unit.Rate `json:"rate_per_s"`
+	Requests int       `json:"requests"`
+	Misses   int       `json:"misses"`
 	// Ramp marks load that was only passed through, where queues had no time to settle.
 	Ramp bool `json:"ramp,omitempty"`
 	// InFlight is the mean count that an arrival found.
@@ -102,8 +103,8 @@ type Point struct {
 
 // Spread is a timing's median, and its tail at the target's percentile.
 type Spread struct {
-	Median config.Seconds `json:"median_s"`
-	Tail   config.Seconds `json:"tail_s"`
+	Median unit.Seconds `json:"median_s"`
+	Tail   unit.Seconds `json:"tail_s"`
 }
 
 // Of returns the timing that a limit applies to.
@@ -153,7 +154,7 @@ func (b Binding) sentence() string {
 // FromEntry reads the measurement that an entry holds.
 func FromEntry(entry store.Entry) (*Measurement, error) {
 	if entry.Kind != store.KindMeasurement {
-		return nil, config.Invalid("entry %d is of the kind %s, not a measurement; `muster log --kind measurement` lists them", entry.ID, entry.Kind)
+		return nil, invalid.Errorf("entry %d is of the kind %s, not a measurement; `muster log --kind measurement` lists them", entry.ID, entry.Kind)
 	}
 	m, err := store.Decode[Measurement](entry)
 	if err != nil {

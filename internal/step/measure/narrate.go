@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // narrator turns a search's steps into a dozen or two lines of progress.
@@ -28,14 +28,14 @@ func (n *narrator) tell(step Step) {
 	if n.requests == 0 || step.Phase == n.spokeIn && time.Since(n.spoke) < pause {
 		return
 	}
-	line := fmt.Sprintf("%s: %d of %d missed, %d in flight", config.Rate(step.Rate), n.misses, n.requests, step.InFlight)
+	line := fmt.Sprintf("%s: %d of %d missed, %d in flight", unit.Rate(step.Rate), n.misses, n.requests, step.InFlight)
 	switch {
 	case step.Phase == PhaseIdle:
 		line = fmt.Sprintf("one at a time: %d of %d missed", n.misses, n.requests)
 	case step.Phase == PhaseSearch && step.Estimate > 0:
-		line += fmt.Sprintf("; limit near %s", config.Rate(step.Estimate))
+		line += fmt.Sprintf("; limit near %s", unit.Rate(step.Estimate))
 	}
 	elapsed := time.Since(n.session.began).Round(time.Second)
-	n.session.say("%6s  %-7s %s", config.Seconds(elapsed), step.Phase, line)
+	n.session.say("%6s  %-7s %s", unit.Seconds(elapsed), step.Phase, line)
 	n.spokeIn, n.spoke, n.requests, n.misses = step.Phase, time.Now(), 0, 0
 }

@@ -9,8 +9,9 @@ import (
 
 	"gonum.org/v1/gonum/stat/distuv"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // byChance is how rarely a replica that holds the target may be told that it cannot.
@@ -52,8 +53,8 @@ func judgeIdle(records []Record, target slo.Target) error {
 		return errIdleFails
 	}
 	took := percentile(ended, slo.Limit(limit), 50)
-	return config.Invalid("an idle replica already misses the target: %s is %s with no other request in flight, and the limit is %s; "+
-		"raise that limit in --target, or measure shorter requests", limit, took, config.Seconds(target.Of(slo.Limit(limit))))
+	return invalid.Errorf("an idle replica already misses the target: %s is %s with no other request in flight, and the limit is %s; "+
+		"raise that limit in --target, or measure shorter requests", limit, took, unit.Seconds(target.Of(slo.Limit(limit))))
 }
 
 // judgeErrors returns lightFailures if errors that load does not explain are
@@ -135,9 +136,9 @@ func (s *Search) judgeLone() error {
 	if 2*usual.Duration() < s.target.Of(limit) {
 		return nil // more likely a stall or a few long requests, which take judgeFloor's evidence
 	}
-	return config.Invalid("the target is barely met on an idle replica, so no rate holds it at p%g: with no other request in flight, "+
+	return invalid.Errorf("the target is barely met on an idle replica, so no rate holds it at p%g: with no other request in flight, "+
 		"%s is usually %s and reached %s, and %d of %d requests missed; raise its limit of %s in --target, or free the machine of other work",
-		s.target.Percent(), limit, usual, percentile(lone, limit, 100), misses, len(lone), config.Seconds(s.target.Of(limit)))
+		s.target.Percent(), limit, usual, percentile(lone, limit, 100), misses, len(lone), unit.Seconds(s.target.Of(limit)))
 }
 
 // judgeFloor returns an error if the requests that found the least load missed
@@ -154,7 +155,7 @@ func (s *Search) judgeFloor(records []Record) error {
 		return nil
 	}
 	if limit := binding(light, s.target); limit != Errors {
-		return config.Invalid("no rate meets the target %s: at the lightest load, %d of %d requests still missed it, most on %s; "+
+		return invalid.Errorf("no rate meets the target %s: at the lightest load, %d of %d requests still missed it, most on %s; "+
 			"raise that limit, lower --percentile, or measure shorter requests", s.target, misses, len(light), limit)
 	}
 	return lightFailures{failed: misses, of: len(light), target: s.target}

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
 	"muster/internal/step/measure/known"
@@ -145,7 +145,7 @@ func TestAnEngineThatFailsAQuarterIsNamedWithItsError(t *testing.T) {
 	job := jobFor(t, front.URL)
 	job.Target.Percentile, job.Mix.OutputTokens = 99, 7
 	report, err := measure.Run(t.Context(), job)
-	if report != nil || err == nil || config.IsInvalid(err) || !strings.Contains(err.Error(), "no rate meets") || !strings.Contains(err.Error(), "misaligned address") {
+	if report != nil || err == nil || invalid.Is(err) || !strings.Contains(err.Error(), "no rate meets") || !strings.Contains(err.Error(), "misaligned address") {
 		t.Errorf("got %+v, %v", report, err)
 	}
 }

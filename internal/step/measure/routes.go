@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/traffic/wire"
 	"muster/internal/traffic/workload"
 )
@@ -29,7 +29,7 @@ func (c *calibrator) routeBodies(ctx context.Context, routes wire.Routes) (err e
 		}
 		body, refusal := overChat(protocol, r.Body, routes)
 		if refusal != nil {
-			return r, config.Invalid("%s has a request to %s that muster would refuse: %s", c.mix.Trace, r.Path, refusal.Message)
+			return r, invalid.Errorf("%s has a request to %s that muster would refuse: %s", c.mix.Trace, r.Path, refusal.Message)
 		}
 		if body != nil {
 			r.Path, r.Body = workload.ChatPath, body

@@ -8,8 +8,11 @@ import (
 	"sync"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
@@ -37,7 +40,7 @@ type Options struct {
 	// Mix is the traffic. Lengths left at zero get defaults that fit the engine.
 	Mix workload.Mix `json:"workload"`
 	// Budget bounds the run from when the engine is ready. Zero means DefaultBudget.
-	Budget config.Seconds `json:"budget_s,omitempty"`
+	Budget unit.Seconds `json:"budget_s,omitempty"`
 	// MaxRequests also bounds the search. Zero means enough to settle the answer.
 	MaxRequests int `json:"max_requests,omitempty"`
 	// Confirm adds fresh runs after the search, outside the budget.
@@ -46,17 +49,17 @@ type Options struct {
 	Samples bool `json:"samples,omitempty"`
 }
 
-// Check reports options that cannot work, as a config.Invalid error.
+// Check reports options that cannot work, as a invalid.Errorf error.
 func (o Options) Check() error {
 	switch {
 	case o.Target.IsZero():
-		return config.Invalid("a measurement needs a target; give one, as in --target ttft=2s,tpot=80ms")
+		return invalid.Errorf("a measurement needs a target; give one, as in --target ttft=2s,tpot=80ms")
 	case o.Budget != 0 && o.Budget.Duration() < leastBudget:
-		return config.Invalid("a budget of %s is too short to measure anything; give --budget at least %s", o.Budget, leastBudget)
+		return invalid.Errorf("a budget of %s is too short to measure anything; give --budget at least %s", o.Budget, leastBudget)
 	case o.MaxRequests != 0 && (o.MaxRequests < leastRequests || o.MaxRequests > maxRequests):
-		return config.Invalid("--max-requests is %d; give a number from %d to %d", o.MaxRequests, leastRequests, maxRequests)
+		return invalid.Errorf("--max-requests is %d; give a number from %d to %d", o.MaxRequests, leastRequests, maxRequests)
 	case o.Mix.Embeddings() && o.Target.E2E == 0:
-		return config.Invalid("embeddings come in one piece, so their target is e2e; write it like --target e2e=200ms")
+		return invalid.Errorf("embeddings come in one piece, so their target is e2e; write it like --target e2e=200ms")
 	}
 	return o.Mix.Check()
 }
@@ -178,9 +181,9 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 
 func (j *Job) subject() string {
 	if j.URL == "" {
-		return config.ShowCommand(j.Command)
+		return secret.ShowCommand(j.Command)
 	}
-	return cmp.Or(j.Replica, config.MaskURL(j.URL))
+	return cmp.Or(j.Replica, secret.MaskURL(j.URL))
 }
 
 func (j *Job) say(format string, args ...any) {
@@ -202,12 +205,12 @@ func (j *Job) measure(ctx context.Context, url string) (*Report, error) {
 	s := session{Job: j, url: url, client: client, began: time.Now()}
 	s.result = Measurement{
 		Target: j.Target, Engine: identity, Simulated: identity.Simulated,
-		Budget:  cmp.Or(j.Budget, config.Seconds(DefaultBudget)),
-		Command: config.MaskCommand(j.Command), URL: config.MaskURL(j.URL), Replica: j.Replica,
+		Budget:  cmp.Or(j.Budget, unit.Seconds(DefaultBudget)),
+		Command: secret.MaskCommand(j.Command), URL: secret.MaskURL(j.URL), Replica: j.Replica,
 		Version: cmp.Or(j.Version, fleet.Spec{Command: j.Command}.Version()),
 	}
 	if j.URL == "" {
-		s.result.StartUp = config.Seconds(s.began.Sub(started))
+		s.result.StartUp = unit.Seconds(s.began.Sub(started))
 	}
 	if err := s.prepare(ctx); err != nil {
 		return nil, err

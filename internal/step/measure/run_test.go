@@ -17,7 +17,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
@@ -212,7 +214,7 @@ func TestEmbeddingsAreMeasuredEndToEnd(t *testing.T) {
 	t.Parallel()
 	job := jobFor(t, sim.Start(t, sim.Options{EmbeddingsOnly: true}).URL)
 	job.Mix, job.MaxRequests = workload.Mix{}, 50
-	if _, err := measure.Run(t.Context(), job); !config.IsInvalid(err) || !strings.Contains(err.Error(), "e2e=") {
+	if _, err := measure.Run(t.Context(), job); !invalid.Is(err) || !strings.Contains(err.Error(), "e2e=") {
 		t.Errorf("with a tpot target: %v", err)
 	}
 	job.Target = slo.Target{E2E: 20 * time.Second}
@@ -240,7 +242,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 	replica := sim.Start(t, options)
 	for says, spoil := range map[string]func(*measure.Job){
 		"needs a target":     func(j *measure.Job) { j.Target = slo.Target{} },
-		"too short":          func(j *measure.Job) { j.Budget = config.Seconds(ms) },
+		"too short":          func(j *measure.Job) { j.Budget = unit.Seconds(ms) },
 		"--engine-key":       func(j *measure.Job) { j.Engine.Key = "wrong-0123456789" },
 		"nonesuch":           func(j *measure.Job) { j.Engine.Model = "nonesuch" },
 		"context of 1000":    func(j *measure.Job) { j.Mix.InputTokens = 5000 },
@@ -251,7 +253,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		job := jobFor(t, replica.URL)
 		job.Engine = engine.Options{Key: options.APIKey}
 		spoil(&job)
-		if report, err := measure.Run(t.Context(), job); report != nil || !config.IsInvalid(err) || !strings.Contains(err.Error(), says) {
+		if report, err := measure.Run(t.Context(), job); report != nil || !invalid.Is(err) || !strings.Contains(err.Error(), says) {
 			t.Errorf("want bad input that says %q, got %v", says, err)
 		}
 		if entries, _ := job.Store.List(t.Context(), store.Query{}); len(entries) > 0 {
@@ -264,7 +266,7 @@ func TestAnEngineThatExitsAtStartShowsItsLog(t *testing.T) {
 	t.Parallel()
 	job := jobFor(t, "")
 	job.Command = []string{"sh", "-c", "echo cannot open $0.gguf; exit 3", "model", "{port}"}
-	if _, err := measure.Run(t.Context(), job); err == nil || config.IsInvalid(err) || !strings.Contains(err.Error(), "cannot open model.gguf") {
+	if _, err := measure.Run(t.Context(), job); err == nil || invalid.Is(err) || !strings.Contains(err.Error(), "cannot open model.gguf") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 	"muster/internal/step/measure"
 	"muster/internal/step/measure/known"
 )
@@ -139,7 +139,7 @@ func (a altered) Next(until time.Duration) (measure.Event, bool) {
 
 func TestATargetThatIdleRequestsMissIsRefused(t *testing.T) {
 	err := measure.NewSearch(known.Fixed("", 4, time.Second, 0).New(1), slo.Target{E2E: 500 * ms}, measure.Budget{Time: time.Hour}, 1, nil).Run()
-	if !config.IsInvalid(err) || !strings.Contains(err.Error(), "e2e is 1s with no other request in flight, and the limit is 500ms") {
+	if !invalid.Is(err) || !strings.Contains(err.Error(), "e2e is 1s with no other request in flight, and the limit is 500ms") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -163,7 +163,7 @@ func TestMissesThatNoRateRemovesGiveNoRate(t *testing.T) {
 	}}
 	s := measure.NewSearch(longPrompts, eightSlots.Target, measure.Budget{Requests: 5000}, 1, nil)
 	runErr := s.Run()
-	if _, err := s.Estimate(); runErr != nil || !config.IsInvalid(err) || !strings.Contains(err.Error(), "no rate meets the target") {
+	if _, err := s.Estimate(); runErr != nil || !invalid.Is(err) || !strings.Contains(err.Error(), "no rate meets the target") {
 		t.Errorf("got %v, then %v", runErr, err)
 	}
 }

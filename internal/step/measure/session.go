@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/replica/engine"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
@@ -77,7 +78,7 @@ func (j *Job) meantForEmbeddings() bool {
 }
 
 func (s *session) tooShort() error {
-	return config.Invalid("%w in a budget of %s; raise --budget to at least 50 times what one request takes", ErrTooLittle, s.result.Budget)
+	return invalid.Errorf("%w in a budget of %s; raise --budget to at least 50 times what one request takes", ErrTooLittle, s.result.Budget)
 }
 
 func (s *session) search(ctx context.Context) (*Report, error) {
@@ -104,7 +105,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	}
 
 	search.describe(m)
-	m.Date, m.Took = time.Now().UTC(), config.Seconds(time.Since(s.began).Round(time.Millisecond))
+	m.Date, m.Took = time.Now().UTC(), unit.Seconds(time.Since(s.began).Round(time.Millisecond))
 	m.Warnings = append(m.Warnings, evidence.warnings(m)...)
 	if m.Mix.Bodies {
 		m.Mix = observedMix(m.Mix, search.records)
@@ -136,11 +137,11 @@ func (s *session) find(search *Search, subject *sockets) (Estimate, error) {
 	if err != nil {
 		return estimate, err
 	}
-	m.Rate, m.Fitted = config.Rate(significant(estimate.Rate, 3)), config.Rate(significant(estimate.Fitted, 3))
+	m.Rate, m.Fitted = unit.Rate(significant(estimate.Rate, 3)), unit.Rate(significant(estimate.Fitted, 3))
 	m.FitError = significant(estimate.Error, 2)
 	if s.Confirm && m.Confidence == Estimated {
 		requests := confirmRequests(s.Target)
-		s.say("confirming %s with %d fresh requests, which takes about %s", m.Rate, requests, config.Seconds(seconds(float64(requests)/float64(m.Rate))))
+		s.say("confirming %s with %d fresh requests, which takes about %s", m.Rate, requests, unit.Seconds(seconds(float64(requests)/float64(m.Rate))))
 		m.Confirmations = search.Confirm(float64(m.Rate))
 		for _, run := range m.Confirmations {
 			if m.Rate = run.Rate; run.Passed {
@@ -197,7 +198,7 @@ func (s *session) explain(err error, e evidence, stopped error) error {
 		err = fmt.Errorf("%w. In all, %d of %d failed; the first: %s. Mend what the engine's log shows, and measure again",
 			err, e.seen.failed, e.seen.failed+e.seen.whole, strings.TrimSuffix(e.seen.firstError, "."))
 		if rejected(e.seen.firstStatus) {
-			err = config.Invalid("%w; or measure requests that it takes, with --input-tokens, --output-tokens or --trace", err)
+			err = invalid.Errorf("%w; or measure requests that it takes, with --input-tokens, --output-tokens or --trace", err)
 		}
 	}
 	for _, warning := range []string{e.otherTraffic(), e.slowSender()} {

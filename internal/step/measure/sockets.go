@@ -8,8 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
 )
@@ -17,7 +18,7 @@ import (
 // errEngineLost marks an engine that went away in mid-measurement.
 var errEngineLost = errors.New("the engine stopped or restarted")
 
-var errNoTokenCounts = config.Invalid("the engine reports no token counts and ends its answers before their limit, so tpot cannot be measured; " +
+var errNoTokenCounts = invalid.Errorf("the engine reports no token counts and ends its answers before their limit, so tpot cannot be measured; " +
 	"turn on its usage in streams, or give a --target of ttft and e2e")
 
 // An engine counts as hung after this many requests and at least this long
@@ -178,7 +179,7 @@ func (s *sockets) checkHung() {
 	silence := s.Now() - s.lastSign
 	if len(s.sinceSign) >= hungRequests && silence > max(hungAfter, 4*s.longest) {
 		s.spoiled = append(s.spoiled, s.sinceSign...)
-		s.err = fmt.Errorf("the engine answered none of %d requests in %s", len(s.sinceSign), config.Seconds(silence))
+		s.err = fmt.Errorf("the engine answered none of %d requests in %s", len(s.sinceSign), unit.Seconds(silence))
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/step/measure"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
@@ -46,7 +46,7 @@ func TestChunksAreNotCountedAsTokens(t *testing.T) {
 	}
 	job := jobFor(t, uncounted(t, "stop"))
 	job.Target.TPOT = time.Second
-	if report, err := measure.Run(t.Context(), job); report != nil || !config.IsInvalid(err) || !strings.Contains(err.Error(), "tpot cannot be measured") {
+	if report, err := measure.Run(t.Context(), job); report != nil || !invalid.Is(err) || !strings.Contains(err.Error(), "tpot cannot be measured") {
 		t.Errorf("got %+v, %v", report, err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/workload"
 )
 
@@ -63,7 +63,7 @@ func (e evidence) mostlyIdle(m *Measurement) string {
 	}
 	return fmt.Sprintf("the target leaves little room for a second request, so at this rate the replica is idle %.0f%% of the time: "+
 		"%s is %s alone, and reached %s where at most one other was in flight at arrival; raise its limit of %s in --target for a far higher rate",
-		math.Floor(100*(1-busy)), limit, percentile(lone, limit, 50), worst, config.Seconds(target.Of(limit)))
+		math.Floor(100*(1-busy)), limit, percentile(lone, limit, 50), worst, unit.Seconds(target.Of(limit)))
 }
 
 func (e evidence) shortBudget(m *Measurement) string {
@@ -82,19 +82,19 @@ func (e evidence) shortBudget(m *Measurement) string {
 			m.Target.Percent(), e.estimate.Requests, need, enough)
 	case e.estimate.Held < steady && e.search.left(1) > 0:
 		return fmt.Sprintf("the budget is too short for queues to settle: load was held for %s, and one request takes %s; --budget %s would do",
-			config.Seconds(e.estimate.Held), config.Seconds(e.search.service), enough)
+			unit.Seconds(e.estimate.Held), unit.Seconds(e.search.service), enough)
 	}
 	return ""
 }
 
 // roundUp gives a time that is easy to type, and well above the one that was too short.
-func roundUp(d, tooShort time.Duration) config.Seconds {
+func roundUp(d, tooShort time.Duration) unit.Seconds {
 	d = max(d, tooShort*3/2)
-	unit := 10 * time.Second
+	suffix := 10 * time.Second
 	if d > 2*time.Minute {
-		unit = time.Minute
+		suffix = time.Minute
 	}
-	return config.Seconds((d + unit - 1).Truncate(unit))
+	return unit.Seconds((d + suffix - 1).Truncate(suffix))
 }
 
 func (e evidence) neverMissed(m *Measurement) string {
@@ -128,10 +128,10 @@ func (e evidence) slowSender() string {
 		return fmt.Sprintf("the sender was the bottleneck: it had no file or port left for %d requests, so the replica may carry more; raise `ulimit -n`", e.seen.exhausted)
 	}
 	target := e.search.target
-	var lags []config.Seconds
+	var lags []unit.Seconds
 	var misses, ours int
 	for _, r := range selected(e.search.records, isWhole) {
-		lags = append(lags, config.Seconds(r.Lag))
+		lags = append(lags, unit.Seconds(r.Lag))
 		if !target.Met(r.Sample) {
 			misses++
 			if r.TTFT, r.E2E = r.TTFT-r.Lag, r.E2E-r.Lag; target.Met(r.Sample) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/size/sizing"
 )
 
@@ -35,12 +35,12 @@ type Autoscaling struct {
 
 	// Steady is the demand that is exceeded nine tenths of the time. SteadyReplicas
 	// carry it, and VariableReplicas are the rest of the base.
-	Steady           config.Rate `json:"steady_per_s"`
-	SteadyReplicas   int         `json:"steady_replicas"`
-	VariableReplicas int         `json:"variable_replicas"`
+	Steady           unit.Rate `json:"steady_per_s"`
+	SteadyReplicas   int       `json:"steady_replicas"`
+	VariableReplicas int       `json:"variable_replicas"`
 
-	StartUp config.Seconds `json:"start_up_s"`
-	Drain   config.Seconds `json:"drain_s"`
+	StartUp unit.Seconds `json:"start_up_s"`
+	Drain   unit.Seconds `json:"drain_s"`
 	// StartUpAssumed says that nobody gave or measured the start-up time.
 	StartUpAssumed bool `json:"start_up_assumed"`
 
@@ -58,7 +58,7 @@ type Autoscaling struct {
 func (s *Sizing) judgeAutoscaling(o *Options) {
 	if observed := o.demand.Observed(); observed < leastData {
 		s.Autoscaling = &Autoscaling{Verdict: TooLittle,
-			Reason: fmt.Sprintf("%s of demand does not show a day's rise and fall", config.Seconds(observed))}
+			Reason: fmt.Sprintf("%s of demand does not show a day's rise and fall", unit.Seconds(observed))}
 		return
 	}
 	startUp, drain := o.StartUp, sizing.DefaultDrain
@@ -71,8 +71,8 @@ func (s *Sizing) judgeAutoscaling(o *Options) {
 	outcome := sizing.Replay(sizing.Curve{Step: step, Rates: rates}, policy, drain)
 	fixed := float64(s.Replicas)
 	a := &Autoscaling{
-		Steady: config.Rate(outcome.SteadyRate), SteadyReplicas: min(sizing.Needed(outcome.SteadyRate, policy.PerReplica), s.Base),
-		StartUp: config.Seconds(policy.StartUp), Drain: config.Seconds(drain), StartUpAssumed: startUp == 0,
+		Steady: unit.Rate(outcome.SteadyRate), SteadyReplicas: min(sizing.Needed(outcome.SteadyRate, policy.PerReplica), s.Base),
+		StartUp: unit.Seconds(policy.StartUp), Drain: unit.Seconds(drain), StartUpAssumed: startUp == 0,
 		Saved: 1 - outcome.MeanReplicas/fixed, ForesightSaved: 1 - outcome.ForesightReplicas/fixed,
 		ReplicaHoursSaved: (fixed - outcome.MeanReplicas) * outcome.Observed.Hours(),
 		OverCapacity:      outcome.OverCapacity, UsingSpare: outcome.UsingSpare, StartsPerDay: outcome.StartsPerDay,

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/step/size/sizing"
 	"muster/internal/traffic/workload"
@@ -24,16 +25,16 @@ type Demand struct {
 	Series bool `json:"series"`
 	Rows   int  `json:"rows"`
 	// Start is zero for a file whose times are relative.
-	Start    time.Time      `json:"start,omitzero"`
-	Duration config.Seconds `json:"duration_s"`
+	Start    time.Time    `json:"start,omitzero"`
+	Duration unit.Seconds `json:"duration_s"`
 	// Gaps counts the stretches with no data, and Unknown is their length in all.
-	Gaps    int            `json:"gaps"`
-	Unknown config.Seconds `json:"unknown_s"`
+	Gaps    int          `json:"gaps"`
+	Unknown unit.Seconds `json:"unknown_s"`
 	// Step is the finest time that the data resolves; zero is exact.
-	Step config.Seconds `json:"step_s"`
-	Mean config.Rate    `json:"mean_per_s"`
+	Step unit.Seconds `json:"step_s"`
+	Mean unit.Rate    `json:"mean_per_s"`
 	// Window is the one that the sum's peak was averaged over.
-	Window config.Seconds `json:"window_s"`
+	Window unit.Seconds `json:"window_s"`
 	// Peaks is the peak at several windows, shortest first.
 	Peaks []WindowPeak `json:"peaks"`
 	Curve Plot         `json:"curve"`
@@ -43,18 +44,18 @@ type Demand struct {
 
 // WindowPeak is the peak at one window, and the base that it would need.
 type WindowPeak struct {
-	Window config.Seconds `json:"window_s"`
+	Window unit.Seconds `json:"window_s"`
 	// TooCoarse says that the data cannot show this window; the rest is then zero.
-	TooCoarse bool        `json:"too_coarse,omitempty"`
-	Rate      config.Rate `json:"rate_per_s"`
+	TooCoarse bool      `json:"too_coarse,omitempty"`
+	Rate      unit.Rate `json:"rate_per_s"`
 	// At is where the window starts, counted from the demand's start.
-	At   config.Seconds `json:"at_s"`
-	Base int            `json:"base"`
+	At   unit.Seconds `json:"at_s"`
+	Base int          `json:"base"`
 }
 
 // Plot is demand over time, small enough to store and draw.
 type Plot struct {
-	Step config.Seconds `json:"step_s"`
+	Step unit.Seconds `json:"step_s"`
 	// Rates has the highest window's mean in each step, or nil where demand is unknown.
 	Rates []*float64 `json:"rates_per_s"`
 }
@@ -62,22 +63,22 @@ type Plot struct {
 // takeDemand sets the peak from data.
 func (s *Sizing) takeDemand(d *workload.Demand, window time.Duration) error {
 	peak := d.Peak(window)
-	if s.Peak = config.Rate(peak.Rate); s.Peak == 0 {
-		return config.Invalid("%s shows no request at all, so it has no peak; give other data, or --peak", d.Name)
+	if s.Peak = unit.Rate(peak.Rate); s.Peak == 0 {
+		return invalid.Errorf("%s shows no request at all, so it has no peak; give other data, or --peak", d.Name)
 	}
 	s.Demand = &Demand{
 		Source: d.Name, Format: d.Format, Series: d.IsSeries(), Rows: d.Rows, Notes: d.Notes,
-		Start: d.Start, Duration: config.Seconds(d.Duration), Step: config.Seconds(d.Step),
-		Gaps: len(d.Gaps), Unknown: config.Seconds(d.Duration - d.Observed()),
-		Mean: config.Rate(d.Mean()), Window: config.Seconds(peak.Window), Curve: plot(d, peak.Window),
+		Start: d.Start, Duration: unit.Seconds(d.Duration), Step: unit.Seconds(d.Step),
+		Gaps: len(d.Gaps), Unknown: unit.Seconds(d.Duration - d.Observed()),
+		Mean: unit.Rate(d.Mean()), Window: unit.Seconds(peak.Window), Curve: plot(d, peak.Window),
 	}
 	windows := []time.Duration{10 * time.Second, time.Minute, 5 * time.Minute, 15 * time.Minute, time.Hour}
 	windows = slices.DeleteFunc(windows, func(w time.Duration) bool { return w > d.Duration })
 	for _, w := range slices.Compact(slices.Sorted(slices.Values(append(windows, peak.Window)))) {
-		row := WindowPeak{Window: config.Seconds(w), TooCoarse: w < d.Step}
+		row := WindowPeak{Window: unit.Seconds(w), TooCoarse: w < d.Step}
 		if !row.TooCoarse {
 			p := d.Peak(w)
-			row.Rate, row.At = config.Rate(p.Rate), config.Seconds(p.At)
+			row.Rate, row.At = unit.Rate(p.Rate), unit.Seconds(p.At)
 			row.Base = sizing.Needed(p.Rate*(1+s.Growth), float64(s.PerReplica))
 		}
 		s.Demand.Peaks = append(s.Demand.Peaks, row)
@@ -87,7 +88,7 @@ func (s *Sizing) takeDemand(d *workload.Demand, window time.Duration) error {
 }
 
 func (s *Sizing) doubtDemand(asked time.Duration) {
-	d, window := s.Demand, config.Seconds(asked)
+	d, window := s.Demand, unit.Seconds(asked)
 	switch {
 	case d.Window > window:
 		s.warn("the data is too coarse for a window of %s: its steps are %s, so the peak is a mean over that and hides any shorter burst", window, d.Step)
@@ -105,7 +106,7 @@ func plot(d *workload.Demand, window time.Duration) Plot {
 	// Steps are windows, unless that would draw only a few of them or take millions.
 	step, curve := d.Curve(max(min(window, d.Duration/30), d.Duration/1_000_000, time.Second))
 	group := (len(curve) + maxPlotPoints - 1) / maxPlotPoints
-	p := Plot{Step: config.Seconds(step * time.Duration(group))}
+	p := Plot{Step: unit.Seconds(step * time.Duration(group))}
 	for rates := range slices.Chunk(curve, group) {
 		var highest *float64
 		for _, rate := range rates {
@@ -130,7 +131,7 @@ func History(ctx context.Context, past Past, pool string, since time.Time) (*wor
 		return nil, err
 	}
 	if len(buckets) == 0 {
-		return nil, config.Invalid("pool %s has no history of demand since %s; `muster serve` records it, so until it has, give --peak or --demand",
+		return nil, invalid.Errorf("pool %s has no history of demand since %s; `muster serve` records it, so until it has, give --peak or --demand",
 			pool, since.UTC().Format(time.DateTime))
 	}
 	samples := make([]workload.Sample, len(buckets))
@@ -145,13 +146,13 @@ func History(ctx context.Context, past Past, pool string, since time.Time) (*wor
 // Outgrown returns the highest demand since a time, and whether the sizing's
 // base no longer carries it. The window is the sizing's own. Nothing before the
 // sizing was made counts.
-func (s *Sizing) Outgrown(ctx context.Context, past Past, pool string, since time.Time) (peak config.Rate, outgrown bool, err error) {
+func (s *Sizing) Outgrown(ctx context.Context, past Past, pool string, since time.Time) (peak unit.Rate, outgrown bool, err error) {
 	if since.Before(s.Date) {
 		since = s.Date
 	}
 	d, err := History(ctx, past, pool, since)
 	if err != nil {
-		if config.IsInvalid(err) {
+		if invalid.Is(err) {
 			err = nil // no history
 		}
 		return 0, false, err
@@ -163,6 +164,6 @@ func (s *Sizing) Outgrown(ctx context.Context, past Past, pool string, since tim
 	if d.Observed() < window {
 		return 0, false, nil
 	}
-	peak = config.Rate(d.Peak(window).Rate)
+	peak = unit.Rate(d.Peak(window).Rate)
 	return peak, s.PerReplica > 0 && sizing.Needed(float64(peak), float64(s.PerReplica)) > s.Base, nil
 }

@@ -12,7 +12,7 @@ import (
 	"gonum.org/v1/gonum/optimize"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
@@ -82,7 +82,7 @@ func fitModel(ctx context.Context, m *measure.Measurement, trace *workload.Trace
 // to a CPU's, so there is a guess of each kind for each choice of slots.
 func firstGuesses(m *measure.Measurement) (guesses []sim.Model) {
 	model := sim.H100()
-	milliseconds := func(s config.Seconds) float64 { return s.Duration().Seconds() * 1000 }
+	milliseconds := func(s unit.Seconds) float64 { return s.Duration().Seconds() * 1000 }
 	step := milliseconds(cmp.Or(m.Idle.TPOT.Median, m.Idle.E2E.Median/2)) / model.BaseMs
 	prefill := step
 	if m.PrefillPerS > 0 {
@@ -190,7 +190,7 @@ func (f *fitter) alone(model sim.Model, rate float64, requests int, target slo.T
 // also counts the tails, where a shortage of slots and the cost of a full batch show.
 func (f *fitter) compare(model sim.Model) (medians, loss float64) {
 	// A millisecond goes to sockets and timers, which the simulator lacks.
-	logError := func(simulated time.Duration, measured config.Seconds) float64 {
+	logError := func(simulated time.Duration, measured unit.Seconds) float64 {
 		return math.Abs(math.Log(float64(simulated+time.Millisecond) / float64(measured.Duration()+time.Millisecond)))
 	}
 	var weights, tails float64

@@ -6,6 +6,8 @@ import (
 	"math"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/schedule"
@@ -30,7 +32,7 @@ type Options struct {
 
 	// Exactly one of these gives the demand. History is how far back to look in
 	// muster's own record.
-	Peak           config.Rate
+	Peak           unit.Rate
 	PeakConcurrent int
 	DemandFile     string
 	History        time.Duration
@@ -41,7 +43,7 @@ type Options struct {
 	Window time.Duration
 
 	// PerReplica, or Concurrency with PeakConcurrent, replaces the measurement.
-	PerReplica  config.Rate
+	PerReplica  unit.Rate
 	Concurrency int
 	// Measurement, or else MeasurementEntry, replaces the pool's latest.
 	Measurement      *measure.Measurement
@@ -90,19 +92,19 @@ func (o *Options) checkDemand() error {
 	}
 	switch {
 	case given == 0:
-		return config.Invalid("there is no demand to size for; give --peak 120/min, --demand FILE, --history 7d or --peak-concurrent 50")
+		return invalid.Errorf("there is no demand to size for; give --peak 120/min, --demand FILE, --history 7d or --peak-concurrent 50")
 	case given > 1:
-		return config.Invalid("--peak, --demand, --history and --peak-concurrent each give the demand; keep one")
+		return invalid.Errorf("--peak, --demand, --history and --peak-concurrent each give the demand; keep one")
 	case o.PeakConcurrent < 0:
-		return config.Invalid("--peak-concurrent is the most requests in flight, so it must be above zero, not %d", o.PeakConcurrent)
+		return invalid.Errorf("--peak-concurrent is the most requests in flight, so it must be above zero, not %d", o.PeakConcurrent)
 	case o.Window != 0 && o.DemandFile == "" && o.History == 0:
-		return config.Invalid("--window finds the peak in --demand or --history; leave it out when you give the peak")
+		return invalid.Errorf("--window finds the peak in --demand or --history; leave it out when you give the peak")
 	case o.Window != 0 && o.Window < time.Second:
-		return config.Invalid("--window %s is too short to show a rate; give at least 1s", o.Window)
+		return invalid.Errorf("--window %s is too short to show a rate; give at least 1s", o.Window)
 	case o.UseReplay && (o.NoReplay || o.DemandFile == ""):
-		return config.Invalid("--use-replay needs --demand with a trace of requests and their lengths, and cannot go with --no-replay")
+		return invalid.Errorf("--use-replay needs --demand with a trace of requests and their lengths, and cannot go with --no-replay")
 	case o.PerReplica != 0 && o.MeasurementEntry != 0:
-		return config.Invalid("--per-replica and --measurement each give a replica's rate; keep one")
+		return invalid.Errorf("--per-replica and --measurement each give a replica's rate; keep one")
 	default:
 		return nil
 	}
@@ -111,23 +113,23 @@ func (o *Options) checkDemand() error {
 func (o *Options) checkHeadroom() error {
 	switch {
 	case o.Spare < 0 || o.Spare > config.MaxReplicas:
-		return config.Invalid("--spare is a number of replicas from 0 to %d, not %d", config.MaxReplicas, o.Spare)
+		return invalid.Errorf("--spare is a number of replicas from 0 to %d, not %d", config.MaxReplicas, o.Spare)
 	case o.Zones < 0 || o.Zones > config.MaxReplicas:
-		return config.Invalid("--zones is a number of zones, such as 3, not %d", o.Zones)
+		return invalid.Errorf("--zones is a number of zones, such as 3, not %d", o.Zones)
 	case o.Zones == 1:
-		return config.Invalid("no pool survives the loss of its only zone; give --zones 2 or more, or leave it out")
+		return invalid.Errorf("no pool survives the loss of its only zone; give --zones 2 or more, or leave it out")
 	case o.Concurrency < 0:
-		return config.Invalid("--concurrency is the requests that one replica holds, so it must be above zero, not %d", o.Concurrency)
+		return invalid.Errorf("--concurrency is the requests that one replica holds, so it must be above zero, not %d", o.Concurrency)
 	case !(o.Growth >= 0 && o.Growth <= 100):
-		return config.Invalid("--growth is a share from 0%% to 10000%%, such as 20%%")
+		return invalid.Errorf("--growth is a share from 0%% to 10000%%, such as 20%%")
 	case !(o.Availability >= 0 && o.Availability <= 1):
-		return config.Invalid("--availability is a share of time up to 100%%, such as 99%%")
+		return invalid.Errorf("--availability is a share of time up to 100%%, such as 99%%")
 	case o.MinChance != 0 && o.Availability == 0:
-		return config.Invalid("--min-chance needs one replica's --availability, such as 99%%")
+		return invalid.Errorf("--min-chance needs one replica's --availability, such as 99%%")
 	case !(o.MinChance >= 0 && o.MinChance < 1):
-		return config.Invalid("no count of replicas makes a chance certain; give --min-chance below 100%%, such as 99.9%%")
+		return invalid.Errorf("no count of replicas makes a chance certain; give --min-chance below 100%%, such as 99.9%%")
 	case !(o.Cost >= 0 && o.Cost < math.MaxFloat32):
-		return config.Invalid("--cost is the price of one replica for an hour, such as 2.50")
+		return invalid.Errorf("--cost is the price of one replica for an hour, such as 2.50")
 	default:
 		return nil
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
@@ -31,10 +33,10 @@ type Replay struct {
 	// Attainment is the same with Base, or with MostTried if no count held.
 	Attainment float64 `json:"attainment"`
 	// Used says that the sizing's base is this Base.
-	Used     bool           `json:"used"`
-	Requests int            `json:"requests"`
-	Duration config.Seconds `json:"duration_s"`
-	Fit      Fit            `json:"fit"`
+	Used     bool         `json:"used"`
+	Requests int          `json:"requests"`
+	Duration unit.Seconds `json:"duration_s"`
+	Fit      Fit          `json:"fit"`
 }
 
 func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
@@ -50,7 +52,7 @@ func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil && o.UseReplay:
-		return config.Invalid("--use-replay: %w; give a trace with token counts, or size by the plain sum", err)
+		return invalid.Errorf("--use-replay: %w; give a trace with token counts, or size by the plain sum", err)
 	case err != nil:
 		s.Demand.Notes = append(s.Demand.Notes, "the sum was not checked by replay: "+err.Error())
 		return nil //nolint:nilerr // the sum stands without its check, and the note says why
@@ -64,7 +66,7 @@ func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 	if s.Replay, err = p.search(ctx, s.Base); err != nil {
 		return err
 	}
-	s.Replay.Fit, s.Replay.Duration = fit, config.Seconds(trace.Duration())
+	s.Replay.Fit, s.Replay.Duration = fit, unit.Seconds(trace.Duration())
 	s.doubtFit(m.Mix, trace)
 	return s.heedReplay(o.UseReplay)
 }
@@ -87,7 +89,7 @@ func (s *Sizing) heedReplay(use bool) error {
 		text := fmt.Sprintf("in a simulated replay no count holds the target: with %d replicas only %s of requests meet it, so some are too long for it even alone",
 			r.MostTried, Percent(r.Attainment))
 		if use {
-			return config.Invalid("%s; loosen the target, or size by the plain sum", text)
+			return invalid.Errorf("%s; loosen the target, or size by the plain sum", text)
 		}
 		s.Warnings = append(s.Warnings, text)
 	case use:

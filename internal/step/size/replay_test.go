@@ -8,8 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
@@ -29,14 +30,14 @@ func measurementOf(model sim.Model, mix workload.Mix, target slo.Target) *measur
 		return sim.Replay{Replicas: []sim.Model{model}, Config: direct, Speed: rate, StopEarly: stopEarly}.Run(requests[:n])
 	}
 	point := func(rate float64, n int) measure.Point {
-		var ttft, tpot, e2e []config.Seconds
+		var ttft, tpot, e2e []unit.Seconds
 		for _, s := range run(rate, n, false).Samples {
-			ttft, tpot, e2e = append(ttft, config.Seconds(s.TTFT)), append(tpot, config.Seconds(s.TPOT)), append(e2e, config.Seconds(s.E2E))
+			ttft, tpot, e2e = append(ttft, unit.Seconds(s.TTFT)), append(tpot, unit.Seconds(s.TPOT)), append(e2e, unit.Seconds(s.E2E))
 		}
-		spread := func(v []config.Seconds) measure.Spread {
+		spread := func(v []unit.Seconds) measure.Spread {
 			return measure.Spread{Median: slo.Percentile(v, 50), Tail: slo.Percentile(v, 99)}
 		}
-		return measure.Point{Rate: config.Rate(rate), Requests: n, TTFT: spread(ttft), TPOT: spread(tpot), E2E: spread(e2e)}
+		return measure.Point{Rate: unit.Rate(rate), Requests: n, TTFT: spread(ttft), TPOT: spread(tpot), E2E: spread(e2e)}
 	}
 	low, high := 0.01, 1000.0
 	for range 10 {
@@ -47,7 +48,7 @@ func measurementOf(model sim.Model, mix workload.Mix, target slo.Target) *measur
 		}
 	}
 	m := &measure.Measurement{
-		Rate: config.Rate(0.9 * low), Target: target, Mix: mix, Binding: "ttft", Confidence: measure.Estimated,
+		Rate: unit.Rate(0.9 * low), Target: target, Mix: mix, Binding: "ttft", Confidence: measure.Estimated,
 		Idle: point(1e-4, 5), Curve: []measure.Point{point(0.5*low, 300), point(0.9*low, 1000)},
 	}
 	m.Idle.Rate, m.Engine.Slots = 0, model.MaxSequences
@@ -117,7 +118,7 @@ func TestReplaySaysWhenNoCountWouldHold(t *testing.T) {
 	if s.Replay.Base != 0 || !warnsOf(s, "no count holds") || !warnsOf(s, "measure again with --trace") {
 		t.Errorf("got %+v and %q", s.Replay, s.Warnings)
 	}
-	if err := s.heedReplay(true); !config.IsInvalid(err) || !strings.Contains(err.Error(), "loosen the target") {
+	if err := s.heedReplay(true); !invalid.Is(err) || !strings.Contains(err.Error(), "loosen the target") {
 		t.Errorf("--use-replay gave %v", err)
 	}
 }

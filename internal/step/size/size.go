@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/measure"
@@ -66,7 +68,7 @@ func (o *Options) findMeasurement(ctx context.Context, thread *store.Store) (err
 	case o.MeasurementEntry != 0:
 		entry, err := thread.Get(ctx, o.MeasurementEntry)
 		if errors.Is(err, store.ErrNotFound) {
-			return config.Invalid("there is no entry %d; `muster log --kind measurement` lists the measurements", o.MeasurementEntry)
+			return invalid.Errorf("there is no entry %d; `muster log --kind measurement` lists the measurements", o.MeasurementEntry)
 		} else if err != nil {
 			return err
 		}
@@ -82,13 +84,13 @@ func (o *Options) findMeasurement(ctx context.Context, thread *store.Store) (err
 
 func (o *Options) noMeasurement(ctx context.Context, thread *store.Store, fix string) error {
 	if o.UseReplay {
-		return config.Invalid("--use-replay needs a measurement to fit the simulator to, and pool %s has none; run `muster measure` first", o.Pool)
+		return invalid.Errorf("--use-replay needs a measurement to fit the simulator to, and pool %s has none; run `muster measure` first", o.Pool)
 	}
 	if partial, err := thread.Latest(ctx, o.Pool, store.KindMeasurement); err == nil {
-		return config.Invalid("pool %s has only a partial measurement; run `muster measure` to its end, use that one with --measurement %d, or give %s",
+		return invalid.Errorf("pool %s has only a partial measurement; run `muster measure` to its end, use that one with --measurement %d, or give %s",
 			o.Pool, partial.ID, fix)
 	}
-	return config.Invalid("pool %s has no measurement; run `muster measure` first, or give what one replica carries, as in %s", o.Pool, fix)
+	return invalid.Errorf("pool %s has no measurement; run `muster measure` first, or give what one replica carries, as in %s", o.Pool, fix)
 }
 
 // work does everything but read and write the thread.
@@ -98,7 +100,7 @@ func work(ctx context.Context, o *Options) (*Sizing, error) {
 		s.Measurement = &Basis{Entry: m.Entry, Date: m.Date, Target: m.Target, Label: m.Label()}
 		s.PerReplica = cmp.Or(o.PerReplica, m.Rate)
 		if m.Rate <= 0 {
-			return nil, config.Invalid("the measurement in entry %d found no rate; measure again, or give --per-replica", m.Entry)
+			return nil, invalid.Errorf("the measurement in entry %d found no rate; measure again, or give --per-replica", m.Entry)
 		}
 		s.doubtMeasurement(m)
 	}
@@ -147,7 +149,7 @@ func (s *Sizing) divide(o *Options) error {
 		}
 		demand, each = float64(s.PeakConcurrent), float64(s.Concurrency)
 		demandText, eachText = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprint(s.Concurrency)
-		s.Peak = s.PerReplica * config.Rate(demand/each)
+		s.Peak = s.PerReplica * unit.Rate(demand/each)
 	}
 	s.Sum = "A peak of " + demandText
 	if s.Growth > 0 {
@@ -155,7 +157,7 @@ func (s *Sizing) divide(o *Options) error {
 		s.Sum += fmt.Sprintf(", grown by %s,", Percent(s.Growth))
 	}
 	if s.Base = max(sizing.Needed(demand, each), 1); s.Base >= sizing.MaxReplicas {
-		return config.Invalid("%s ÷ %s a replica is a million replicas or more; check the units of both", demandText, eachText)
+		return invalid.Errorf("%s ÷ %s a replica is a million replicas or more; check the units of both", demandText, eachText)
 	}
 	s.Sum += fmt.Sprintf(" ÷ %s a replica = %s", eachText, roundedUp(demand/each, s.Base))
 	return nil
@@ -174,7 +176,7 @@ func (s *Sizing) addHeadroom(o *Options) error {
 	if o.MinChance > 0 {
 		n := sizing.TotalForChance(s.Base, o.Availability, o.MinChance)
 		if n >= sizing.MaxReplicas {
-			return config.Invalid("at an availability of %s, no pool has enough replicas %s of the time", Percent(o.Availability), Percent(o.MinChance))
+			return invalid.Errorf("at an availability of %s, no pool has enough replicas %s of the time", Percent(o.Availability), Percent(o.MinChance))
 		}
 		if n > s.Replicas {
 			s.Replicas, reason = n, fmt.Sprintf(" to have enough %s of the time", Percent(o.MinChance))
@@ -182,9 +184,9 @@ func (s *Sizing) addHeadroom(o *Options) error {
 	}
 	s.Spare = s.Replicas - s.Base
 	if s.Spare == 0 {
-		s.Sum += ", with no spare: " + config.Count(s.Replicas, "replica")
+		s.Sum += ", with no spare: " + unit.Count(s.Replicas, "replica")
 	} else {
-		s.Sum += fmt.Sprintf(", plus %s%s = %s", config.Count(s.Spare, "spare"), reason, config.Count(s.Replicas, "replica"))
+		s.Sum += fmt.Sprintf(", plus %s%s = %s", unit.Count(s.Spare, "spare"), reason, unit.Count(s.Replicas, "replica"))
 	}
 	if s.Availability = o.Availability; s.Availability > 0 {
 		s.ChanceOfEnough = sizing.ChanceOfEnough(s.Base, s.Replicas, s.Availability)

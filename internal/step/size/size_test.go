@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/measure"
@@ -76,7 +78,7 @@ func TestSumIsWrittenOut(t *testing.T) {
 		"50 in flight ÷ 8 a replica = 6.25, rounded up to 7, plus 1 spare = 8 replicas":         {PeakConcurrent: 50, Concurrency: 8, Spare: 1},
 	} {
 		o.PerReplica = 40.0 / 60
-		if s := sized(t, o); !strings.Contains(s.Sum, sum) || !strings.Contains(s.Sum, config.Count(s.Base+s.Spare, "replica")) {
+		if s := sized(t, o); !strings.Contains(s.Sum, sum) || !strings.Contains(s.Sum, unit.Count(s.Base+s.Spare, "replica")) {
 			t.Errorf("got %q for %d + %d, want %q", s.Sum, s.Base, s.Spare, sum)
 		}
 	}
@@ -93,7 +95,7 @@ func TestSizingRestsOnTheLatestWholeMeasurement(t *testing.T) {
 	thread, o := newThread(t), Options{Peak: 2, Spare: 1, Actor: store.Muster}
 	wantRefusal := func(part string) {
 		t.Helper()
-		if _, err := Size(t.Context(), thread, o); !config.IsInvalid(err) || !strings.Contains(err.Error(), part) {
+		if _, err := Size(t.Context(), thread, o); !invalid.Is(err) || !strings.Contains(err.Error(), part) {
 			t.Errorf("got %v, want bad input that says %q", err, part)
 		}
 	}

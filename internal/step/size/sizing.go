@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -29,10 +29,10 @@ type Sizing struct {
 
 	// Peak is the demand before Growth. For a sizing by requests in flight it is
 	// their equivalent, or zero if no rate is known.
-	Peak config.Rate `json:"peak_per_s"`
+	Peak unit.Rate `json:"peak_per_s"`
 	// Growth is 0.2 for a pool sized for 20% more than Peak.
-	Growth     float64     `json:"growth,omitempty"`
-	PerReplica config.Rate `json:"per_replica_per_s"`
+	Growth     float64   `json:"growth,omitempty"`
+	PerReplica unit.Rate `json:"per_replica_per_s"`
 	// PeakConcurrent and Concurrency are set for a sizing by requests in flight.
 	PeakConcurrent int `json:"peak_concurrent,omitempty"`
 	Concurrency    int `json:"concurrency,omitempty"`
@@ -70,11 +70,11 @@ type Basis struct {
 }
 
 // PlannedPeak is the demand that Base was sized for: Peak after Growth.
-func (s *Sizing) PlannedPeak() config.Rate { return s.Peak * config.Rate(1+s.Growth) }
+func (s *Sizing) PlannedPeak() unit.Rate { return s.Peak * unit.Rate(1+s.Growth) }
 
 // Capacity is the demand that the pool carries with every spare lost, or zero
 // if a replica's rate is not known.
-func (s *Sizing) Capacity() config.Rate { return s.PerReplica * config.Rate(s.Base) }
+func (s *Sizing) Capacity() unit.Rate { return s.PerReplica * unit.Rate(s.Base) }
 
 // Summary is the sizing in one sentence.
 func (s *Sizing) Summary() string {

@@ -11,8 +11,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
-	"muster/internal/config"
 	"muster/internal/traffic/wire"
 )
 
@@ -119,7 +120,7 @@ func (x *exchange) failWith(err *wire.Error) {
 }
 
 func (x *exchange) fail(outcome slo.Outcome, fault Fault, message string) {
-	x.Outcome, x.Fault, x.Error = outcome, fault, config.OneLine(config.MaskText(message))
+	x.Outcome, x.Fault, x.Error = outcome, fault, printable.Line(secret.MaskText(message))
 }
 
 func (x *exchange) finish() Result {

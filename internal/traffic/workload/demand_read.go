@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/table"
 )
 
@@ -89,7 +89,7 @@ func (r *reader) arrivals() (*Demand, error) {
 	d.Duration += max(d.Step, (d.Observed()+time.Duration(d.Rows-2))/time.Duration(d.Rows-1), 1)
 	if len(d.Gaps) > 0 && r.opt.MaxGap == 0 {
 		r.Notes.Add("%s without a request, amid steady traffic, was taken for missing data; --max-gap sets the longest silence that is real",
-			config.Seconds(d.Duration-d.Observed()))
+			unit.Seconds(d.Duration-d.Observed()))
 	}
 	return d, nil
 }

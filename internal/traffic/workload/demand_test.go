@@ -17,7 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/traffic/table"
 )
 
@@ -241,7 +241,7 @@ func TestAmbiguousFileNamesTheFlagThatSettlesIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := ReadDemand(t.Context(), saved(t, c.content), ReadOptions{})
-			if !config.IsInvalid(err) || !strings.Contains(err.Error(), c.flag) {
+			if !invalid.Is(err) || !strings.Contains(err.Error(), c.flag) {
 				t.Errorf("got %v; want bad input that names %s", err, c.flag)
 			}
 			wantPeak(t, demandOf(t, c.content, c.opt), time.Minute, c.peak)
@@ -267,7 +267,7 @@ func TestLateRowSettlesWhatEarlyRowsLeftOpen(t *testing.T) {
 func TestBadRowIsReportedWithItsLine(t *testing.T) {
 	const content = "t_s,rate\n0,1\n\n60,lots\n120,3\n180,-2\n240,1,5\n"
 	_, err := ReadDemand(t.Context(), saved(t, content), ReadOptions{})
-	if !config.IsInvalid(err) || !strings.Contains(err.Error(), `line 4: "lots" under "rate"`) || !strings.Contains(err.Error(), "--skip-bad-rows") {
+	if !invalid.Is(err) || !strings.Contains(err.Error(), `line 4: "lots" under "rate"`) || !strings.Contains(err.Error(), "--skip-bad-rows") {
 		t.Errorf("got %v", err)
 	}
 	d := demandOf(t, content, ReadOptions{SkipBadRows: true})
@@ -294,7 +294,7 @@ func TestFileThatCannotBeUsedSaysWhy(t *testing.T) {
 		`line 3: "soon" under`:       "[\n{\"time\":1710925200},\n{\"time\":\"soon\"},\n{\"time\":1710925201}]",
 		"line 1: \"{\\\"a\\\":[[[[[": `{"a":` + strings.Repeat("[", 1<<16) + "\n",
 	} {
-		if _, err := ReadDemand(t.Context(), saved(t, content), ReadOptions{}); !config.IsInvalid(err) || !strings.Contains(err.Error(), cause) {
+		if _, err := ReadDemand(t.Context(), saved(t, content), ReadOptions{}); !invalid.Is(err) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %.200v; want bad input that says %q", err, cause)
 		}
 	}
@@ -386,7 +386,7 @@ func TestAccessLogLeavesOutProbesAndSaysSo(t *testing.T) {
 func TestReadingStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := ReadDemand(ctx, saved(t, requestFiles()["azure"]), ReadOptions{}); !errors.Is(err, context.Canceled) || config.IsInvalid(err) {
+	if _, err := ReadDemand(ctx, saved(t, requestFiles()["azure"]), ReadOptions{}); !errors.Is(err, context.Canceled) || invalid.Is(err) {
 		t.Errorf("got %v", err)
 	}
 }

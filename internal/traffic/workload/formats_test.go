@@ -10,13 +10,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/tidwall/gjson"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func wantQuestion(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
-		if !config.IsInvalid(err) || !strings.Contains(err.Error(), part) {
+		if !invalid.Is(err) || !strings.Contains(err.Error(), part) {
 			t.Errorf("got %v; want bad input that says %q", err, part)
 		}
 	}

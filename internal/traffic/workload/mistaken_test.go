@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func TestRequestsOwnCountIsNotTakenForDemand(t *testing.T) {
@@ -54,7 +54,7 @@ func TestSeriesOfSomethingElseIsNotTakenForARate(t *testing.T) {
 			ReadOptions{ValueColumns: []string{"2"}, Values: valuesPerSecond}, 900.5},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if _, err := ReadDemand(t.Context(), saved(t, c.content), ReadOptions{}); !config.IsInvalid(err) || !strings.Contains(err.Error(), c.says) {
+			if _, err := ReadDemand(t.Context(), saved(t, c.content), ReadOptions{}); !invalid.Is(err) || !strings.Contains(err.Error(), c.says) {
 				t.Errorf("got %v; want bad input that says %q", err, c.says)
 			}
 			wantPeak(t, demandOf(t, c.content, c.opt), time.Minute, c.peak)
@@ -85,14 +85,14 @@ func TestStructuredAccessLogLeavesOutProbesAndHeedsPath(t *testing.T) {
 			wantPeak(t, demandOf(t, content, ReadOptions{Path: "/v1/comp"}), time.Minute, 1.5)
 		})
 	}
-	if _, err := ReadDemand(t.Context(), saved(t, requestFiles()["azure"]), ReadOptions{Path: "/v1"}); !config.IsInvalid(err) {
+	if _, err := ReadDemand(t.Context(), saved(t, requestFiles()["azure"]), ReadOptions{Path: "/v1"}); !invalid.Is(err) {
 		t.Errorf("--path on a file with no paths gave %v", err)
 	}
 }
 
 func TestTimesThatExcelCutToMinutesStillGiveLengths(t *testing.T) {
 	path := saved(t, "TIMESTAMP,ContextTokens,GeneratedTokens\n15:46.7,374,44\n45:50.9,396,109\n")
-	if _, err := ReadDemand(t.Context(), path, ReadOptions{}); !config.IsInvalid(err) || !strings.Contains(err.Error(), "format the column") {
+	if _, err := ReadDemand(t.Context(), path, ReadOptions{}); !invalid.Is(err) || !strings.Contains(err.Error(), "format the column") {
 		t.Errorf("got %v", err)
 	}
 	if trace, err := ReadTrace(path, ReadOptions{}); err != nil || len(trace.Requests) != 2 || trace.Timed {

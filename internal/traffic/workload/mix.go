@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 )
 
@@ -152,17 +153,17 @@ func prefixShare(requests []Request, blockTokens int) float64 {
 	return math.Round(float64(shared)/float64(total)*1000) / 1000
 }
 
-// Check reports a mix that cannot be sent, as a config.Invalid error.
+// Check reports a mix that cannot be sent, as a invalid.Errorf error.
 func (m Mix) Check() error {
 	const mostTokens = 1 << 24
 	for _, l := range append([]Lengths{{m.InputTokens, m.OutputTokens}}, m.Sample...) {
 		if min(l.Input, l.Output) < 0 || max(l.Input, l.Output) > mostTokens {
-			return config.Invalid("a request of %d tokens in and %d out cannot be sent; lengths go up to %d", l.Input, l.Output, mostTokens)
+			return invalid.Errorf("a request of %d tokens in and %d out cannot be sent; lengths go up to %d", l.Input, l.Output, mostTokens)
 		}
 	}
 	for _, r := range append([]Request{{Path: m.Path}}, m.requests...) {
 		if r.Path != "" && !slices.Contains(routePaths, r.Path) {
-			return config.Invalid("requests to %s cannot be measured; use those to %s", r.Path, strings.Join(routePaths, ", "))
+			return invalid.Errorf("requests to %s cannot be measured; use those to %s", r.Path, strings.Join(routePaths, ", "))
 		}
 	}
 	return nil

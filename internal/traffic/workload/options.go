@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/traffic/table"
 )
 
@@ -73,11 +73,11 @@ func (o ReadOptions) check() error {
 		{"--route", o.Route, []string{"chat", "completions", "embeddings", "responses", "messages"}},
 	} {
 		if c.value != "" && !slices.Contains(c.allowed, c.value) {
-			return config.Invalid("%s is one of %s, not %q", c.flag, strings.Join(c.allowed, ", "), c.value)
+			return invalid.Errorf("%s is one of %s, not %q", c.flag, strings.Join(c.allowed, ", "), c.value)
 		}
 	}
 	if _, err := time.LoadLocation(o.TimeZone); err != nil {
-		return config.Invalid("--time-zone %q is not a zone that this machine knows; write it like Europe/Berlin or UTC", o.TimeZone)
+		return invalid.Errorf("--time-zone %q is not a zone that this machine knows; write it like Europe/Berlin or UTC", o.TimeZone)
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/traffic/table"
 )
 
@@ -62,17 +62,17 @@ func readFile[T any](ctx context.Context, path string, opt ReadOptions, read fun
 	}
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return result, config.Invalid("%s does not exist; check the path", path)
+		return result, invalid.Errorf("%s does not exist; check the path", path)
 	} else if err != nil {
-		return result, config.Invalid("%w", err)
+		return result, invalid.Errorf("%w", err)
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
-		return result, config.Invalid("%s is a folder; name one file in it, or join several with cat", path)
+		return result, invalid.Errorf("%s is a folder; name one file in it, or join several with cat", path)
 	}
 	result, err = readPasses(ctx, file, opt, read)
 	if err != nil && ctx.Err() == nil {
-		err = config.Invalid("%s: %w", path, err)
+		err = invalid.Errorf("%s: %w", path, err)
 	}
 	return result, err
 }

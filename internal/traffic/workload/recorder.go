@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // DefaultRecordBytes bounds a recorded trace unless the operator says otherwise.
@@ -55,17 +55,17 @@ func NewRecorder(path string, maxBytes int64) (*Recorder, error) {
 		maxBytes = DefaultRecordBytes
 	}
 	if maxBytes < minRecordBytes {
-		return nil, config.Invalid("a recorded trace needs at least %d KiB, not %d bytes", minRecordBytes>>10, maxBytes)
+		return nil, invalid.Errorf("a recorded trace needs at least %d KiB, not %d bytes", minRecordBytes>>10, maxBytes)
 	}
 	r := &Recorder{path: path, maxBytes: maxBytes, salt: maphash.MakeSeed(), queue: make(chan Arrival, recorderQueue)}
 	file, err := r.open()
 	if err != nil {
-		return nil, config.Invalid("record a trace: %w", err)
+		return nil, invalid.Errorf("record a trace: %w", err)
 	}
 	defer file.Close()
 	head := make([]byte, 256)
 	if n, _ := file.ReadAt(head, 0); n > 0 && !bytes.Contains(head, []byte(`"prefix_ids":`)) {
-		return nil, config.Invalid("%s is not a trace that muster recorded, and would be overwritten; name a new file", path)
+		return nil, invalid.Errorf("%s is not a trace that muster recorded, and would be overwritten; name a new file", path)
 	}
 	return r, nil
 }

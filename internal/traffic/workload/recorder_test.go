@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // recorded queues the arrivals, and runs a recorder only to write them.
@@ -98,7 +98,7 @@ func TestRecorderMendsATornLineAndSparesOtherFiles(t *testing.T) {
 	if trace, err := ReadTrace(path, ReadOptions{}); err != nil || len(trace.Requests) != 3 {
 		t.Errorf("got %+v, %v", trace, err)
 	}
-	if _, err := NewRecorder(saved(t, "my notes"), 0); !config.IsInvalid(err) {
+	if _, err := NewRecorder(saved(t, "my notes"), 0); !invalid.Is(err) {
 		t.Errorf("another file gave %v", err)
 	}
 }

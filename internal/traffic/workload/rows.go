@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/table"
 )
 
@@ -72,7 +72,7 @@ func (r *reader) valueColumns() ([]int, error) {
 func (r *reader) askWhatRowsAre(step time.Duration, numeric []int) error {
 	seen := "its times are under " + r.name(r.time)
 	if step > 0 {
-		seen += fmt.Sprintf(", %s apart", config.Seconds(step))
+		seen += fmt.Sprintf(", %s apart", unit.Seconds(step))
 	}
 	if len(numeric) > 0 {
 		seen += ", and it has numbers under " + r.listOf(numeric)

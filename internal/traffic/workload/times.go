@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/table"
 )
 
@@ -109,7 +109,7 @@ func (r *reader) timeOf(row table.Row) (time.Duration, error) {
 	r.earliest, r.latest = min(r.earliest, at), max(r.latest, at)
 	if r.latest-r.earliest > MaxSpan && r.cells.Doubt() == nil {
 		return 0, fmt.Errorf("line %d: with %s its times span %s, and the limit is %s; remove the stray row, check --time-unit, or keep a shorter stretch",
-			row.Line, table.Quote(r.timeCell(row)), config.Seconds(r.latest-r.earliest), config.Seconds(MaxSpan))
+			row.Line, table.Quote(r.timeCell(row)), unit.Seconds(r.latest-r.earliest), unit.Seconds(MaxSpan))
 	}
 	return at, nil
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/table"
 )
 
@@ -57,7 +57,7 @@ func (t *Trace) arrange(notes *table.Notes) {
 	}
 	if tick := clockTick(times); tick > 0 {
 		spread(times, tick)
-		notes.Add("its clock ticks every %s, so the arrivals of each tick were spread across it", config.Seconds(tick))
+		notes.Add("its clock ticks every %s, so the arrivals of each tick were spread across it", unit.Seconds(tick))
 	}
 	for i, at := range times {
 		t.Requests[i].At = at

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func traceOf(t *testing.T, content string) *Trace {
@@ -78,7 +78,7 @@ func TestBadTraceNamesItsLine(t *testing.T) {
 		"choose with --output-column":     "input_tokens,output_tokens,completion_tokens\n1,2,3\n",
 		"as requests that failed: line 2": "input_tokens,output_tokens\n0,0\n",
 	} {
-		if _, err := ReadTrace(saved(t, content), ReadOptions{}); !config.IsInvalid(err) || !strings.Contains(err.Error(), cause) {
+		if _, err := ReadTrace(saved(t, content), ReadOptions{}); !invalid.Is(err) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v; want bad input that says %q", err, cause)
 		}
 	}

@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet"
 )
 
@@ -54,7 +54,7 @@ func connect(kubeconfig, namespace string) (*client, error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
 	settings, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, config.Invalid("no Kubernetes cluster is configured; give --kubeconfig FILE, set KUBECONFIG, or run muster in a Pod")
+		return nil, invalid.Errorf("no Kubernetes cluster is configured; give --kubeconfig FILE, set KUBECONFIG, or run muster in a Pod")
 	}
 	if err == nil && namespace == "" {
 		namespace, _, err = loader.Namespace()
@@ -64,7 +64,7 @@ func connect(kubeconfig, namespace string) (*client, error) {
 		c, err = newClient(settings, namespace)
 	}
 	if err != nil {
-		return nil, config.Invalid("cannot use %s: %w", cmp.Or(kubeconfig, "the kubeconfig"), err)
+		return nil, invalid.Errorf("cannot use %s: %w", cmp.Or(kubeconfig, "the kubeconfig"), err)
 	}
 	return c, nil
 }

@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
@@ -63,7 +64,7 @@ type Fleet struct {
 
 var _ fleet.Orchestrator = (*Fleet)(nil)
 
-// New reads the kubeconfig, and calls nobody. Its errors are config.Invalid.
+// New reads the kubeconfig, and calls nobody. Its errors are invalid.Errorf.
 func New(opt Options) (*Fleet, error) {
 	namespace, name, found := strings.Cut(opt.Deployment, "/")
 	if !found {
@@ -148,12 +149,12 @@ func (f *Fleet) read(ctx context.Context) (*appsv1.Deployment, error) {
 	defer cancel()
 	d, err := f.client.deployments.Get(ctx, f.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, config.Invalid("there is no %s; create it, or name another with --deployment NAMESPACE/NAME", f.title())
+		return nil, invalid.Errorf("there is no %s; create it, or name another with --deployment NAMESPACE/NAME", f.title())
 	} else if err != nil {
 		return nil, explain(ctx, "read "+f.title(), err)
 	}
 	if _, _, err := f.engineOf(&d.Spec.Template.Spec); err != nil {
-		return nil, config.Invalid("%s: %w", f.title(), err)
+		return nil, invalid.Errorf("%s: %w", f.title(), err)
 	}
 	f.update(func() { f.keepDeploymentLocked(d) })
 	return d, nil
@@ -190,10 +191,10 @@ func (f *Fleet) Stop(context.Context) error { return nil }
 // Check refuses a command, a malformed image, and a template that the cluster has forgotten.
 func (f *Fleet) Check(spec fleet.Spec) error {
 	if len(spec.Command) > 0 {
-		return config.Invalid("the Pods of %s start from its template, not from a command; deploy with --image IMAGE, or edit the Deployment", f.title())
+		return invalid.Errorf("the Pods of %s start from its template, not from a command; deploy with --image IMAGE, or edit the Deployment", f.title())
 	}
 	if strings.ContainsFunc(spec.Image, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return config.Invalid("%q is not an image; write it like vllm/vllm-openai:v0.11.0", spec.Image)
+		return invalid.Errorf("%q is not an image; write it like vllm/vllm-openai:v0.11.0", spec.Image)
 	}
 	_, err := f.templateFor(spec)
 	return err

@@ -19,7 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/replica/fleet"
 )
 
@@ -200,10 +201,10 @@ func instanceOf(pod *corev1.Pod) fleet.Instance {
 			if status.State.Running == nil {
 				deaths++
 			}
-			instance.Stuck, instance.Log = deaths >= crashesToStick, config.Printable(config.MaskText(strings.TrimSpace(death.Message)))
+			instance.Stuck, instance.Log = deaths >= crashesToStick, printable.Text(secret.MaskText(strings.TrimSpace(death.Message)))
 		}
 	}
-	instance.Unready = config.OneLine(config.MaskText(why))
+	instance.Unready = printable.Line(secret.MaskText(why))
 	return instance
 }
 

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
@@ -176,7 +177,7 @@ func TestAVersionGivesBackItsTemplate(t *testing.T) {
 		t.Fatalf("got %+v, %v", restored, err)
 	}
 	s.update(func() { clear(s.sets) })
-	if err := s.Check(old); !config.IsInvalid(err) {
+	if err := s.Check(old); !invalid.Is(err) {
 		t.Errorf("a forgotten template gave %v", err)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
 )
 
 const (
@@ -59,7 +59,7 @@ func (f *Fleet) checkSoleScaler(ctx context.Context) error {
 	}
 	for _, hpa := range all.Items {
 		if target := hpa.Spec.ScaleTargetRef; target.Kind == "Deployment" && target.Name == f.name {
-			return config.Invalid("the HorizontalPodAutoscaler %s sets the count of %s, and would undo this; "+
+			return invalid.Errorf("the HorizontalPodAutoscaler %s sets the count of %s, and would undo this; "+
 				"change its bounds, or delete it to let muster scale", hpa.Name, f.title())
 		}
 	}

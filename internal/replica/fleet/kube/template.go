@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet"
 )
 
@@ -69,7 +69,7 @@ func (f *Fleet) templateFor(spec fleet.Spec) (*corev1.PodTemplateSpec, error) {
 		template = &f.deployment.Spec.Template
 	}
 	if template == nil {
-		return nil, config.Invalid("%s no longer has the ReplicaSet of version %s, whose Pods differed in more than their image; "+
+		return nil, invalid.Errorf("%s no longer has the ReplicaSet of version %s, whose Pods differed in more than their image; "+
 			"restore its template by hand, or deploy only the image with --image %s", f.title(), spec.Version(), spec.Image)
 	}
 	template = template.DeepCopy()

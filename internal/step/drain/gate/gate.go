@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
@@ -91,7 +93,7 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	}
 	// The port stays open meanwhile, so that late requests get the marked refusal.
 	if engine.stop(grace) && grace > 0 {
-		opt.Say("the engine was still there %s after SIGTERM, and was killed", config.Seconds(grace))
+		opt.Say("the engine was still there %s after SIGTERM, and was killed", unit.Seconds(grace))
 	}
 	flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
@@ -107,7 +109,7 @@ func (opt Options) prepare() (listener net.Listener, err error) {
 	check := fleet.CheckCommand
 	if len(opt.Command) > 0 && !strings.Contains(strings.Join(opt.Command, " "), "{port}") {
 		if opt.EnginePort == 0 {
-			return nil, config.Invalid("the command has no {port}; put {port} where the engine takes its port, or name its fixed port with --engine-port")
+			return nil, invalid.Errorf("the command has no {port}; put {port} where the engine takes its port, or name its fixed port with --engine-port")
 		}
 		check = fleet.CheckProgram
 	}
@@ -120,10 +122,10 @@ func (opt Options) prepare() (listener net.Listener, err error) {
 	}
 	_, portText, err := net.SplitHostPort(address)
 	if _, portErr := strconv.ParseUint(portText, 10, 16); err != nil || portErr != nil {
-		return nil, config.Invalid("--listen is %q; write it like :8000 or 127.0.0.1:8000", opt.Listen)
+		return nil, invalid.Errorf("--listen is %q; write it like :8000 or 127.0.0.1:8000", opt.Listen)
 	}
 	if opt.EnginePort != 0 && portText == strconv.Itoa(opt.EnginePort) {
-		return nil, config.Invalid("the gate and the engine cannot both have port %d; give the engine another", opt.EnginePort)
+		return nil, invalid.Errorf("the gate and the engine cannot both have port %d; give the engine another", opt.EnginePort)
 	}
 	if listener, err = net.Listen("tcp", address); err != nil {
 		return nil, fmt.Errorf("%w; choose another --listen address", err)
@@ -143,12 +145,12 @@ type gate struct {
 func (g *gate) drain() {
 	began, timeout := time.Now(), cmp.Or(g.opt.DrainTimeout, DefaultDrainTimeout)
 	empty := g.relay.close()
-	g.opt.Say("draining: %d in flight, for at most %s", g.relay.inFlight(), config.Seconds(timeout))
+	g.opt.Say("draining: %d in flight, for at most %s", g.relay.inFlight(), unit.Seconds(timeout))
 	g.await(empty, time.After(timeout))
 	if left := g.relay.inFlight(); left > 0 {
 		g.opt.Say("stopping the engine with %d still in flight", left)
 	} else {
-		g.opt.Say("drained in %s; stopping the engine", config.Since(began))
+		g.opt.Say("drained in %s; stopping the engine", unit.Since(began))
 	}
 }
 

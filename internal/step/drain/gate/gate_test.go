@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/replica/sim"
 	"muster/internal/step/route"
 	"muster/internal/testkit"
@@ -277,7 +277,7 @@ func TestBadOptionsNameTheFix(t *testing.T) {
 		"write it like":    {Listen: "http://localhost", Command: []string{"sleep", "{port}"}},
 		"cannot both have": {Listen: "127.0.0.1:9", Command: []string{"sleep", "1"}, EnginePort: 9},
 	} {
-		if _, err := Run(t.Context(), opt); !config.IsInvalid(err) || !strings.Contains(err.Error(), want) {
+		if _, err := Run(t.Context(), opt); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an invalid-input error holding %q", err, want)
 		}
 	}

@@ -7,18 +7,18 @@ import (
 	"os"
 	"path/filepath"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 // Install copies the running binary to path, for anyone to run. muster's own
 // image has no cp. The file appears whole or not at all.
 func Install(path string) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return config.Invalid("%s is not a plain file; name the copy itself, such as /gate/muster", path)
+		return invalid.Errorf("%s is not a plain file; name the copy itself, such as /gate/muster", path)
 	}
 	copied, err := os.CreateTemp(filepath.Dir(path), ".muster-")
 	if err != nil {
-		return config.Invalid("cannot write %s: %w; name a file in a folder that exists and is writable", path, err)
+		return invalid.Errorf("cannot write %s: %w; name a file in a folder that exists and is writable", path, err)
 	}
 	defer os.Remove(copied.Name())
 	if err = errors.Join(copySelf(copied), copied.Chmod(0o755), copied.Close()); err == nil {

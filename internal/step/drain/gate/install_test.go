@@ -5,13 +5,13 @@ import (
 	"path/filepath"
 	"testing"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 )
 
 func TestInstallLeavesOneWholeProgramOrNothing(t *testing.T) {
 	dir := t.TempDir()
 	for _, bad := range []string{dir, filepath.Join(dir, "missing", "muster")} {
-		if err := Install(bad); !config.IsInvalid(err) {
+		if err := Install(bad); !invalid.Is(err) {
 			t.Errorf("%s gave %v", bad, err)
 		}
 	}

@@ -12,7 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/printable"
+	"muster/internal/base/secret"
+	"muster/internal/base/unit"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/pool"
 )
@@ -46,11 +48,11 @@ type Finding struct {
 // Report is the artifact of a check, and the data of its entry.
 type Report struct {
 	// Entry is its id in the thread. It is not part of the stored data.
-	Entry    int64          `json:"entry,omitempty"`
-	Passed   bool           `json:"passed"`
-	Summary  string         `json:"summary"`
-	Findings []Finding      `json:"findings"`
-	Took     config.Seconds `json:"took_s"`
+	Entry    int64        `json:"entry,omitempty"`
+	Passed   bool         `json:"passed"`
+	Summary  string       `json:"summary"`
+	Findings []Finding    `json:"findings"`
+	Took     unit.Seconds `json:"took_s"`
 }
 
 // keepsState opens the detail of a finding that proves a leak.
@@ -116,7 +118,7 @@ func Run(ctx context.Context, subject Subject) (*Report, error) {
 			return nil, context.Cause(ctx)
 		}
 	}
-	report := &Report{Findings: r.findings, Took: config.Since(began)}
+	report := &Report{Findings: r.findings, Took: unit.Since(began)}
 	failures := r.at(Failure)
 	report.Passed, report.Summary = len(failures) == 0, r.summary()
 	if !report.Passed {
@@ -127,7 +129,7 @@ func Run(ctx context.Context, subject Subject) (*Report, error) {
 
 func (r *run) find(level Level, replica, detail, fix string) {
 	r.findings = append(r.findings, Finding{
-		Check: r.current, Level: level, Replica: replica, Detail: config.OneLine(config.MaskText(detail)), Fix: fix,
+		Check: r.current, Level: level, Replica: replica, Detail: printable.Line(secret.MaskText(detail)), Fix: fix,
 	})
 }
 

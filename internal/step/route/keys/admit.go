@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -126,5 +126,5 @@ func (k *key) take() error {
 	}
 	k.release()
 	wait := time.Duration(min(max(1-k.limiter.Tokens(), 0)/k.token.RatePerS, 86400) * float64(time.Second))
-	return &LimitError{fmt.Sprintf("key %s is past its limit of %s", k.token.Name, config.Rate(k.token.RatePerS)), wait}
+	return &LimitError{fmt.Sprintf("key %s is past its limit of %s", k.token.Name, unit.Rate(k.token.RatePerS)), wait}
 }

@@ -14,7 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/record/store"
 )
 
@@ -70,7 +71,7 @@ func Open(ctx context.Context, options Options) (*Guard, error) {
 			return nil, err
 		}
 	}
-	config.RegisterSecret(g.synthetic)
+	secret.Register(g.synthetic)
 	synthetic := newKey(store.Token{ID: "synthetic", Name: store.Muster.Credential, Scopes: []Scope{Infer}})
 	synthetic.caller.Synthetic = true
 	g.builtIn = map[hash]*key{
@@ -82,7 +83,7 @@ func Open(ctx context.Context, options Options) (*Guard, error) {
 		return nil, err
 	}
 	if ring := g.keys.Load(); !ring.open && !options.RequireKey && !IsLoopback(options.Listen) && !ring.hasInferenceKey() {
-		return nil, config.Invalid("--listen %s can be reached from other machines, and no API key exists; "+
+		return nil, invalid.Errorf("--listen %s can be reached from other machines, and no API key exists; "+
 			"run `muster token create NAME --scope infer`, pass --require-key to make one later, or pass --allow-anonymous to let anyone in", options.Listen)
 	}
 	return g, nil

@@ -12,7 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -73,7 +74,7 @@ func TestBeyondLoopbackNeedsAKeyOrTheFlag(t *testing.T) {
 	g := newGuard(t)
 	options := g.options
 	for _, options.Listen = range []string{":8080", "0.0.0.0:8080", "[::]:8080", "gpu7:8080"} {
-		if _, err := Open(t.Context(), options); !config.IsInvalid(err) || !strings.Contains(err.Error(), "--allow-anonymous") {
+		if _, err := Open(t.Context(), options); !invalid.Is(err) || !strings.Contains(err.Error(), "--allow-anonymous") {
 			t.Errorf("%s with no key: %v", options.Listen, err)
 		}
 	}
@@ -156,7 +157,7 @@ func TestAnotherRouterFollowsTheStoreAndOutlastsIt(t *testing.T) {
 		defer wg.Wait()
 		defer stop()
 
-		kept, revoked := create(t, here, Grant{Name: "kept", ExpiresIn: config.Seconds(time.Minute)}), create(t, here, Grant{Name: "revoked"})
+		kept, revoked := create(t, here, Grant{Name: "kept", ExpiresIn: unit.Seconds(time.Minute)}), create(t, here, Grant{Name: "revoked"})
 		time.Sleep(refreshEvery + time.Millisecond)
 		wantAdmit(t, there, revoked, "revoked")
 		must(here.RevokeToken(ctx, alice, "", "revoked"))
@@ -238,7 +239,7 @@ func TestBadGrantsSayWhatIsWrong(t *testing.T) {
 		"out of range":      {Name: "a", Scopes: infer, Priority: 1 << 20},
 		"only to inference": {Name: "a", Scopes: []Scope{Read}, Rate: 1},
 	} {
-		if _, err := g.CreateToken(t.Context(), alice, "", grant); !config.IsInvalid(err) || !strings.Contains(err.Error(), want) {
+		if _, err := g.CreateToken(t.Context(), alice, "", grant); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: %v, want %q", grant, err, want)
 		}
 	}

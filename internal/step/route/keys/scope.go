@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
 	"muster/internal/record/store"
 )
 
@@ -38,11 +38,11 @@ func includes(held, needed Scope) bool {
 
 func checkScopes(scopes []Scope) error {
 	if len(scopes) == 0 {
-		return config.Invalid("a token needs a scope; add --scope with one of %s", JoinScopes(Scopes()))
+		return invalid.Errorf("a token needs a scope; add --scope with one of %s", JoinScopes(Scopes()))
 	}
 	for _, scope := range scopes {
 		if !slices.Contains(Scopes(), scope) {
-			return config.Invalid("%q is not a scope; choose from %s", scope, JoinScopes(Scopes()))
+			return invalid.Errorf("%q is not a scope; choose from %s", scope, JoinScopes(Scopes()))
 		}
 	}
 	return nil

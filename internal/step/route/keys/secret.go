@@ -10,13 +10,13 @@ import (
 	"path/filepath"
 	"strings"
 
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // OwnerFile holds the owner's credential, inside the state folder.
 const OwnerFile = "owner.token"
 
-// secretPrefix lets people, secret scanners and config.MaskText recognise a token.
+// secretPrefix lets people, secret scanners and secret.MaskText recognise a token.
 const secretPrefix = "mst_"
 
 // hash stands for a secret in memory and in the store. A secret has 130 random
@@ -44,12 +44,12 @@ func OwnerSecret(dir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("read the owner's credential: %w", err)
 	}
-	secret := strings.TrimSpace(string(text))
-	if len(secret) < 20 {
+	credential := strings.TrimSpace(string(text))
+	if len(credential) < 20 {
 		return "", fmt.Errorf("the owner's credential in %s is empty or too short; delete the file to get a new one", path)
 	}
-	config.RegisterSecret(secret)
-	return secret, nil
+	secret.Register(credential)
+	return credential, nil
 }
 
 // createOwnerFile links a finished file into place, so that no reader sees

@@ -10,7 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -21,11 +22,11 @@ type Grant struct {
 	// Pool confines the token to one pool.
 	Pool string `json:"pool,omitempty"`
 	// ExpiresIn is the token's life; 0 means until it is revoked.
-	ExpiresIn config.Seconds `json:"expires_in_s,omitempty"`
+	ExpiresIn unit.Seconds `json:"expires_in_s,omitempty"`
 	// Priority, Concurrency and Rate apply to inference. See store.Token.
-	Priority    int         `json:"priority,omitempty"`
-	Concurrency int         `json:"concurrency,omitempty"`
-	Rate        config.Rate `json:"rate_per_s,omitempty"`
+	Priority    int       `json:"priority,omitempty"`
+	Concurrency int       `json:"concurrency,omitempty"`
+	Rate        unit.Rate `json:"rate_per_s,omitempty"`
 }
 
 // Issued is a new token with its secret, which is never available again.
@@ -50,21 +51,21 @@ func (g Grant) check() error {
 	reserved := []string{store.Owner, store.Muster.Credential, Anonymous}
 	switch {
 	case !validName.MatchString(g.Name) || strings.HasPrefix(g.Name, secretPrefix):
-		return config.Invalid("%q cannot name a token; use up to 63 letters, digits, dots, dashes and underscores", g.Name)
+		return invalid.Errorf("%q cannot name a token; use up to 63 letters, digits, dots, dashes and underscores", g.Name)
 	case slices.Contains(reserved, strings.ToLower(g.Name)):
-		return config.Invalid("the name %s has its own meaning in the thread; choose another", g.Name)
+		return invalid.Errorf("the name %s has its own meaning in the thread; choose another", g.Name)
 	case g.Pool != "" && !validName.MatchString(g.Pool):
-		return config.Invalid("%q is not a pool's name", g.Pool)
+		return invalid.Errorf("%q is not a pool's name", g.Pool)
 	case g.ExpiresIn < 0 || g.Concurrency < 0 || g.Rate < 0:
-		return config.Invalid("a token's expiry and limits cannot be negative; leave one out to have none")
+		return invalid.Errorf("a token's expiry and limits cannot be negative; leave one out to have none")
 	case g.Priority < -maxPriority || g.Priority > maxPriority:
-		return config.Invalid("priority %d is out of range; use %d to %d", g.Priority, -maxPriority, maxPriority)
+		return invalid.Errorf("priority %d is out of range; use %d to %d", g.Priority, -maxPriority, maxPriority)
 	}
 	if err := checkScopes(g.Scopes); err != nil {
 		return err
 	}
 	if (g.Priority != 0 || g.Concurrency != 0 || g.Rate != 0) && !(Credential{Scopes: g.Scopes}).Has(Infer) {
-		return config.Invalid("a priority and limits apply only to inference; add --scope infer, or leave them out")
+		return invalid.Errorf("a priority and limits apply only to inference; add --scope infer, or leave them out")
 	}
 	return nil
 }
@@ -100,10 +101,10 @@ func RevokeToken(ctx context.Context, s *store.Store, by store.Actor, why, name 
 	}
 	i := slices.IndexFunc(tokens, func(t store.Token) bool { return t.Name == name && t.Revoked.IsZero() })
 	if i < 0 && name == store.Owner {
-		return store.Token{}, config.Invalid("the owner's credential is not a token; to replace it, delete %s in the state folder and restart the server", OwnerFile)
+		return store.Token{}, invalid.Errorf("the owner's credential is not a token; to replace it, delete %s in the state folder and restart the server", OwnerFile)
 	}
 	if i < 0 {
-		return store.Token{}, config.Invalid("there is no token %q to revoke; `muster token list` shows them", name)
+		return store.Token{}, invalid.Errorf("there is no token %q to revoke; `muster token list` shows them", name)
 	}
 	t := tokens[i]
 	t.Revoked = now()
@@ -158,7 +159,7 @@ func Limits(t store.Token) []string {
 		words = append(words, fmt.Sprintf("%d at once", t.Concurrency))
 	}
 	if t.RatePerS != 0 {
-		words = append(words, "up to "+config.Rate(t.RatePerS).String())
+		words = append(words, "up to "+unit.Rate(t.RatePerS).String())
 	}
 	return words
 }

@@ -3,7 +3,7 @@ package autoscale
 import (
 	"fmt"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/step/size/sizing"
 )
 
@@ -21,20 +21,20 @@ type Decision struct {
 
 	// Rate is the demand over the last Window, refused requests included. It is
 	// nil if that was not known.
-	Rate   *config.Rate   `json:"rate_per_s"`
-	Window config.Seconds `json:"window_s"`
+	Rate   *unit.Rate   `json:"rate_per_s"`
+	Window unit.Seconds `json:"window_s"`
 	// Planned is the highest demand of the last Hold, with any rise expected
 	// within a StartUp.
-	Planned config.Rate `json:"planned_per_s"`
+	Planned unit.Rate `json:"planned_per_s"`
 	// Backlog says that Planned stands for open requests, and not for arrivals.
-	Backlog    bool           `json:"backlog,omitempty"`
-	Hold       config.Seconds `json:"hold_s"`
-	StartUp    config.Seconds `json:"start_up_s"`
-	PerReplica config.Rate    `json:"per_replica_per_s"`
-	Base       int            `json:"base"`
-	Spare      int            `json:"spare"`
-	Min        int            `json:"min"`
-	Max        int            `json:"max"`
+	Backlog    bool         `json:"backlog,omitempty"`
+	Hold       unit.Seconds `json:"hold_s"`
+	StartUp    unit.Seconds `json:"start_up_s"`
+	PerReplica unit.Rate    `json:"per_replica_per_s"`
+	Base       int          `json:"base"`
+	Spare      int          `json:"spare"`
+	Min        int          `json:"min"`
+	Max        int          `json:"max"`
 	// The pool as it was.
 	Serving int `json:"serving"`
 	Parked  int `json:"parked,omitempty"`

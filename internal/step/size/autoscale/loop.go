@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/step/size/sizing"
 )
@@ -171,13 +171,13 @@ func (l *Loop) decide(ctx context.Context, settings Settings, policy sizing.Poli
 	wanted := l.scaler.Decide(time.Since(l.meter.started), policy, seen)
 	d := Decision{
 		From: state.Replicas, To: wanted.Replicas + state.Parked, DryRun: settings.DryRun, Reason: wanted.Reason,
-		Window: config.Seconds(policy.Window()), Planned: config.Rate(wanted.Demand), Hold: config.Seconds(policy.HoldTime()),
-		StartUp: config.Seconds(cmp.Or(policy.StartUp, sizing.DefaultStartUp)), PerReplica: settings.PerReplica,
+		Window: unit.Seconds(policy.Window()), Planned: unit.Rate(wanted.Demand), Hold: unit.Seconds(policy.HoldTime()),
+		StartUp: unit.Seconds(cmp.Or(policy.StartUp, sizing.DefaultStartUp)), PerReplica: settings.PerReplica,
 		Base: wanted.Base, Spare: settings.Spare, Min: settings.Range.Min, Max: settings.Range.Max,
 		Serving: state.Serving, Parked: state.Parked, Waiting: state.Waiting,
 	}
 	if seen.Known {
-		d.Rate = new(config.Rate(arrivals))
+		d.Rate = new(unit.Rate(arrivals))
 	}
 	d.Backlog = l.offered > 0 && wanted.Demand == l.offered
 	d.Sum = d.sum()

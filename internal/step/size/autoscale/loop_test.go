@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/record/store"
 )
@@ -190,7 +191,7 @@ func TestDryRunAtTheMaximumDoesNotClaimThatThePoolIsThere(t *testing.T) {
 
 func TestFixedReplicasAllowOnlyADryRun(t *testing.T) {
 	settings := Settings{Range: config.Range{Min: 1, Max: 3}, PerReplica: 1, Fixed: true}
-	if err := settings.Check(); !config.IsInvalid(err) {
+	if err := settings.Check(); !invalid.Is(err) {
 		t.Errorf("got %v", err)
 	}
 	if settings.DryRun = true; settings.Check() != nil {
@@ -250,7 +251,7 @@ func TestDoesNothingWhenOff(t *testing.T) {
 
 func TestRefusesToStartWithoutARate(t *testing.T) {
 	_, err := New(Options{Settings: func() Settings { return Settings{Range: config.Range{Min: 1, Max: 2}} }})
-	if !config.IsInvalid(err) || !strings.Contains(err.Error(), "--per-replica") {
+	if !invalid.Is(err) || !strings.Contains(err.Error(), "--per-replica") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,6 +5,8 @@ package autoscale
 import (
 	"time"
 
+	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/step/size/sizing"
 )
@@ -17,7 +19,7 @@ type Settings struct {
 	// Fixed says that muster cannot start or stop a replica more, as when all are given by URL.
 	Fixed bool
 	// PerReplica is the operator's figure, else the measurement's.
-	PerReplica config.Rate
+	PerReplica unit.Rate
 	Spare      int
 	// StartUp is the measurement's start-up time, if it has one. A longer one seen
 	// live replaces it.
@@ -31,10 +33,10 @@ type Settings struct {
 // Check refuses to autoscale without knowing what a replica carries, or a way to start one.
 func (s Settings) Check() error {
 	if s.Range.Enabled() && s.PerReplica <= 0 {
-		return config.Invalid("--autoscale needs to know what one replica carries; run `muster measure` first, or give --per-replica, such as 40/min")
+		return invalid.Errorf("--autoscale needs to know what one replica carries; run `muster measure` first, or give --per-replica, such as 40/min")
 	}
 	if s.Range.Enabled() && s.Fixed && !s.DryRun {
-		return config.Invalid("--autoscale cannot add or remove replicas that are given by URL or DNS name; give their command after --, " +
+		return invalid.Errorf("--autoscale cannot add or remove replicas that are given by URL or DNS name; give their command after --, " +
 			"or add --autoscale-dry-run and let another autoscaler follow the metric muster_desired_replicas")
 	}
 	return nil

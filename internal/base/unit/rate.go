@@ -1,4 +1,5 @@
-package config
+// Package unit reads and writes rates, times and counts as people do.
+package unit
 
 import (
 	"encoding/json"
@@ -6,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"muster/internal/base/invalid"
 )
 
 // Rate is a number of requests per second. It reads and prints as "120/min",
@@ -27,7 +30,7 @@ var (
 // "5000/h". A bare number is refused, since a wrong guess is off by 60.
 func ParseRate(text string) (Rate, error) {
 	refuse := func(cause string) (Rate, error) {
-		return 0, Invalid("rate %q: %s; write it like 120/min, 2/s or 5000/h", text, cause)
+		return 0, invalid.Errorf("rate %q: %s; write it like 120/min, 2/s or 5000/h", text, cause)
 	}
 	clean := strings.ToLower(strings.TrimSpace(text))
 	if _, err := strconv.ParseFloat(clean, 64); err == nil {

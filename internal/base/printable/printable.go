@@ -1,4 +1,5 @@
-package config
+// Package printable makes untrusted text safe to show.
+package printable
 
 import (
 	"regexp"
@@ -10,10 +11,10 @@ import (
 // their terminator. Whatever it misses is made harmless by losing its ESC.
 var escapeSequence = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)`)
 
-// Printable makes untrusted text safe for a terminal. It keeps line feeds and
+// Text makes untrusted text safe for a terminal. It keeps line feeds and
 // tabs, and drops escape sequences, other control characters and the marks
 // that reverse the direction of text.
-func Printable(text string) string {
+func Text(text string) string {
 	if strings.Contains(text, "\x1b") {
 		text = escapeSequence.ReplaceAllString(text, "")
 	}
@@ -25,14 +26,14 @@ func Printable(text string) string {
 	}, text)
 }
 
-// OneLine is Printable for a table's cell or a log line: each run of white
+// Line is Text for a table's cell or a log line: each run of white
 // space becomes one space, so the text cannot forge a row of its own.
-func OneLine(text string) string { return strings.Join(strings.Fields(Printable(text)), " ") }
+func Line(text string) string { return strings.Join(strings.Fields(Text(text)), " ") }
 
 var plainWord = regexp.MustCompile(`^[\pL\pM\pN_@%+=:,./{}*-]+$`)
 
-// QuoteCommand writes argv as one line, quoted as for a shell. It masks nothing.
-func QuoteCommand(argv []string) string {
+// Command writes argv as one line, quoted as for a shell. It masks nothing.
+func Command(argv []string) string {
 	words := make([]string, len(argv))
 	for i, arg := range argv {
 		if words[i] = arg; !plainWord.MatchString(arg) {
@@ -41,6 +42,3 @@ func QuoteCommand(argv []string) string {
 	}
 	return strings.Join(words, " ")
 }
-
-// ShowCommand writes argv as one masked, printable line.
-func ShowCommand(argv []string) string { return OneLine(QuoteCommand(MaskCommand(argv))) }

@@ -1,4 +1,4 @@
-package config
+package unit
 
 import (
 	"encoding/json"
@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"muster/internal/base/invalid"
 )
 
 // Seconds is a duration that is a number of seconds in JSON and prints short.
@@ -33,9 +35,9 @@ func (s Seconds) String() string {
 	case d.Round(100*time.Millisecond) < time.Minute:
 		return readable(d.Seconds()) + "s"
 	case d < time.Hour:
-		return exactDuration(d.Round(time.Second))
+		return ExactDuration(d.Round(time.Second))
 	case d < 2*day:
-		return exactDuration(d.Round(time.Minute))
+		return ExactDuration(d.Round(time.Minute))
 	default:
 		d = d.Round(time.Hour)
 		if d%day == 0 {
@@ -45,8 +47,8 @@ func (s Seconds) String() string {
 	}
 }
 
-// exactDuration is Duration.String without the trailing zeros of "1h0m0s".
-func exactDuration(d time.Duration) string {
+// ExactDuration is Duration.String without the trailing zeros of "1h0m0s".
+func ExactDuration(d time.Duration) string {
 	text := d.String()
 	if strings.HasSuffix(text, "m0s") {
 		text = strings.TrimSuffix(text, "0s")
@@ -70,7 +72,7 @@ func (s *Seconds) UnmarshalJSON(data []byte) error {
 	}
 	nanoseconds := math.Round(seconds * float64(time.Second))
 	if math.Abs(nanoseconds) >= math.MaxInt64 {
-		return Invalid("%s seconds is too long a time", data)
+		return invalid.Errorf("%s seconds is too long a time", data)
 	}
 	*s = Seconds(nanoseconds)
 	return nil
@@ -106,7 +108,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	d, restErr := time.ParseDuration(clean)
 	inRange := days >= 0 && d >= 0 && days+d.Hours()/24 <= maxDays
 	if err != nil || restErr != nil || !inRange {
-		return 0, Invalid("%q is not a time with its unit; write it like 500ms, 90s, 15m, 2h or 30d", text)
+		return 0, invalid.Errorf("%q is not a time with its unit; write it like 500ms, 90s, 15m, 2h or 30d", text)
 	}
 	return d + time.Duration(days*24*float64(time.Hour)), nil
 }

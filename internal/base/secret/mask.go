@@ -1,4 +1,5 @@
-package config
+// Package secret recognises secrets in commands and text, and hides them.
+package secret
 
 import (
 	"cmp"
@@ -7,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"muster/internal/base/printable"
 )
 
 // Masked stands where a secret was.
@@ -80,9 +83,9 @@ var known struct {
 	replacer *strings.Replacer
 }
 
-// RegisterSecret makes every Mask function hide value from now on, wherever it
+// Register makes every Mask function hide value from now on, wherever it
 // appears. Values under six characters are hidden only next to a telling name.
-func RegisterSecret(value string) {
+func Register(value string) {
 	known.Lock()
 	defer known.Unlock()
 	if value == "" || strings.Contains(value, Masked) || slices.Contains(known.values, value) {
@@ -104,22 +107,22 @@ func RegisterSecret(value string) {
 func RegisterCommand(argv []string) { maskCommand(argv, register) }
 
 func register(secret string) string {
-	RegisterSecret(strings.Trim(secret, `"'`))
+	Register(strings.Trim(secret, `"'`))
 	return Masked
 }
 
 func hide(string) string { return Masked }
 
-// KnownSecrets lists the registered secrets.
-func KnownSecrets() []string {
+// Known lists the registered secrets.
+func Known() []string {
 	known.RLock()
 	defer known.RUnlock()
 	return slices.Clone(known.values)
 }
 
-// ReplaceSecrets is MaskCommand with other text than Masked. That text must
+// Replace is MaskCommand with other text than Masked. That text must
 // start with Masked, and hold no space or quote.
-func ReplaceSecrets(argv []string, with func(secret string) string) []string {
+func Replace(argv []string, with func(secret string) string) []string {
 	replaced := maskCommand(argv, func(secret string) string {
 		bare := strings.Trim(secret, `"'`)
 		if bare == "" || strings.HasPrefix(bare, Masked) {
@@ -127,7 +130,7 @@ func ReplaceSecrets(argv []string, with func(secret string) string) []string {
 		}
 		return strings.Replace(secret, bare, with(bare), 1)
 	})
-	for _, secret := range KnownSecrets() {
+	for _, secret := range Known() {
 		for i, arg := range replaced {
 			if len(secret) >= minSecretLength && strings.Contains(arg, secret) {
 				replaced[i] = strings.ReplaceAll(arg, secret, with(secret))
@@ -215,3 +218,6 @@ func maskPatterns(text string, patterns []pattern, replace func(string) string) 
 	}
 	return text
 }
+
+// ShowCommand writes argv as one masked, printable line.
+func ShowCommand(argv []string) string { return printable.Line(printable.Command(MaskCommand(argv))) }
