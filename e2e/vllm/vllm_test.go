@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -40,6 +39,7 @@ func TestOnRealVLLM(t *testing.T) {
 	t.Run("a first logprobs or schema request harms nothing", g.firstUses)
 	t.Run("the SDKs get what the engine gives", g.sdks)
 	t.Run("other routes give what the engine gives", g.otherRoutes)
+	t.Run("a bad schema is the client's fault", g.badSchema)
 	t.Run("Codex's requests", func(t *testing.T) { testkit.CodexTurn(t, g.server.URL, "thinker") })
 	t.Run("Claude Code's requests", func(t *testing.T) { testkit.ClaudeCodeTurn(t, g.server.URL, "claude-opus") })
 	t.Run("a kill breaks no text stream", g.kill)
@@ -129,27 +129,17 @@ func (g *rig) otherRoutes(t *testing.T) {
 	}
 }
 
-func (g *rig) kill(t *testing.T) {
-	g.awaitBoth(t)
-	chat := testkit.Chat{URL: g.server.URL, Model: "thinker", Tokens: 600}
-	continued := g.count("continuations")
-	traffic := testkit.KeepStreaming(t, 6, chat)
-	victim := slices.MaxFunc(g.Replicas(), func(a, b testkit.Replica) int { return a.InFlight - b.InFlight })
-	if victim.PID <= 1 {
-		t.Fatalf("%+v has no process", victim)
-	}
-	if err := syscall.Kill(-victim.PID, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
-	exchanges := traffic.StopWhole()
-	if g.count("continuations") == continued {
-		t.Error("the kill cut no stream")
-	}
-	// The model's text does not depend on the prompt, and the prompts are of one length.
-	want := exchanges[0].Stream(t.Context())
-	for _, e := range exchanges {
-		if want.Err != nil || e.Text != want.Text || e.PromptTokens != want.PromptTokens {
-			t.Errorf("got %d prompt tokens and %q,\nwant %d and %q (%v)", e.PromptTokens, e.Text, want.PromptTokens, want.Text, want.Err)
+// vLLM reports it inside a stream that it has begun, or just breaks the stream.
+func (g *rig) badSchema(t *testing.T) {
+	const hi, schema = `"messages":[{"role":"user","content":"hi"}],"max_tokens":9`, `"schema":{"type":"nope"}`
+	for path, fields := range map[string]string{
+		"/v1/chat/completions": hi + `,"response_format":{"type":"json_schema","json_schema":{"name":"a",` + schema + `}}`,
+		"/v1/messages":         hi + `,"output_config":{"format":{"type":"json_schema",` + schema + `}}`,
+		"/v1/responses":        `"input":"hi","text":{"format":{"type":"json_schema","name":"a",` + schema + `}}`,
+	} {
+		status, reply := post(t, g.server.URL+path, `{"model":"thinker","stream":true,`+fields+`}`)
+		if status != http.StatusBadRequest || !strings.Contains(reply, "Invalid type: nope") {
+			t.Errorf("%s: %d %s", path, status, reply)
 		}
 	}
 }

@@ -1,0 +1,84 @@
+package vllm
+
+import (
+	"bufio"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"muster/internal/testkit"
+)
+
+const streamTokens = 600
+
+// A textRoute is a protocol other than chat: its body, and where its events have their text.
+type textRoute struct{ path, body, text, last string }
+
+var textRoutes = []textRoute{
+	{"/v1/responses", `{"model":"thinker","stream":true,"input":"%d","max_output_tokens":%d}`, `[@this].#(type=="response.output_text.delta").delta`, "response.completed"},
+	{"/v1/messages", `{"model":"thinker","stream":true,"messages":[{"role":"user","content":"%d"}],"max_tokens":%d}`, "delta.text", "message_stop"},
+}
+
+// openOn starts a stream on that replica, and returns how to read its text and its last event.
+func (g *rig) openOn(t *testing.T, replica string, route textRoute) (finish func() (text, last string)) {
+	for try := range 50 {
+		response, err := http.Post(g.server.URL+route.path, "application/json", strings.NewReader(fmt.Sprintf(route.body, try, streamTokens)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		// One that went elsewhere stays open, and so sends the next one here.
+		t.Cleanup(func() { response.Body.Close() })
+		if response.Header.Get("X-Muster-Replica") != replica {
+			continue
+		}
+		return func() (text, last string) {
+			for lines := bufio.NewScanner(response.Body); lines.Scan(); {
+				if data, isData := strings.CutPrefix(lines.Text(), "data: "); isData {
+					text, last = text+gjson.Get(data, route.text).Str, data
+				}
+			}
+			return text, last
+		}
+	}
+	t.Fatalf("no request to %s went to %s", route.path, replica)
+	return nil
+}
+
+func (g *rig) kill(t *testing.T) {
+	g.awaitBoth(t)
+	continued := g.count("continuations")
+	traffic := testkit.KeepStreaming(t, 6, testkit.Chat{URL: g.server.URL, Model: "thinker", Tokens: streamTokens})
+	victim := slices.MinFunc(g.Replicas(), func(a, b testkit.Replica) int { return a.InFlight - b.InFlight })
+	if victim.PID <= 1 {
+		t.Fatalf("%+v has no process", victim)
+	}
+	var others []func() (string, string)
+	for _, route := range textRoutes {
+		others = append(others, g.openOn(t, victim.Name, route))
+	}
+	if err := syscall.Kill(-victim.PID, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	exchanges := traffic.StopWhole()
+
+	// The model's text does not depend on the prompt, and the chats' prompts are of one length.
+	want := exchanges[0].Stream(t.Context())
+	for _, e := range exchanges {
+		if want.Err != nil || e.Text != want.Text || e.PromptTokens != want.PromptTokens {
+			t.Errorf("got %d prompt tokens and %q,\nwant %d and %q (%v)", e.PromptTokens, e.Text, want.PromptTokens, want.Text, want.Err)
+		}
+	}
+	for i, finish := range others {
+		if text, last := finish(); text != want.Text || gjson.Get(last, "type").Str != textRoutes[i].last {
+			t.Errorf("%s ended with %s, after %q", textRoutes[i].path, last, text)
+		}
+	}
+	if got := g.count("continuations") - continued; got <= int64(len(others)) {
+		t.Errorf("the kill cut only %d streams", got)
+	}
+}
