@@ -143,7 +143,7 @@ func failoverLine(p api.Pool) string {
 	}
 	add("chat", c.Chat, c.Reason)
 	add("completions", c.Completions, c.Reason)
-	add("Messages", c.Messages, "")
+	add("Messages", c.Chat, "") // over chat, where its own route cannot
 	add("Ollama chat", c.OllamaChat, "")
 	line := "cut streams are continued for " + strings.Join(proved, ", ") + c.Caveat()
 	if unproved != nil {

@@ -10,7 +10,7 @@ import (
 func TestStatusSaysOfEachProtocolWhetherItIsContinued(t *testing.T) {
 	for want, proof := range map[string]wire.Continuation{
 		"cut streams are continued for chat, completions, Messages; not for Ollama chat": {
-			Chat: true, Completions: true, Messages: true, Count: wire.ByTokenizer,
+			Chat: true, Completions: true, Flags: true, Count: wire.ByTokenizer,
 		},
 		"cut streams are continued for chat, Messages, Ollama chat; not for completions (it starts afresh)": {
 			Chat: true, Messages: true, OllamaChat: true, Count: wire.ByPrompt, Reason: "it starts afresh",
