@@ -1,6 +1,6 @@
 // Command failures puts muster, HAProxy and nginx through the same faults, each
 // before three fresh simulated replicas under 60 clients, and prints the table
-// of docs/failures.md. It exits non-zero if muster misses a bar.
+// of docs/evidence.md. It exits non-zero if muster misses a bar.
 //
 //	go run ./bench/failures [-only kill,hang]
 package main

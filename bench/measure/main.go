@@ -1,5 +1,5 @@
 // Command measure checks `muster measure` against the wall clock. Run it on a
-// quiet machine; docs/measuring.md has the commands and their results.
+// quiet machine; docs/evidence.md has the commands and their results.
 package main
 
 import (

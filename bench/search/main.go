@@ -1,5 +1,5 @@
 // Command search runs the capacity search in virtual time on replicas whose true
-// capacity is known, and checks its answers against the bars in docs/measuring.md.
+// capacity is known, and checks its answers against the bars in docs/evidence.md.
 package main
 
 import (

@@ -1,5 +1,5 @@
-// Command sizing checks the size step against the figures in docs/sizing.md,
-// docs/files.md and docs/autoscaling.md. It exits non-zero if a bar is missed.
+// Command sizing checks the size step against the figures in docs/evidence.md.
+// It exits non-zero if a bar is missed.
 //
 //	go run ./bench/sizing traces FOLDER   the public traces' peaks, and the autoscaling bars
 //	go run ./bench/sizing rows            10 million rows: time, memory and growth

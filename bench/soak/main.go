@@ -1,6 +1,6 @@
 // Command soak checks that muster stays right and stays small: through 100,000
 // short streams with kills and drains, and at ten times its pool's capacity. It
-// prints the tables of docs/failures.md, and exits non-zero if a bar is missed.
+// prints the tables of docs/evidence.md, and exits non-zero if a bar is missed.
 //
 //	go run ./bench/soak [-only streams|overload]
 package main

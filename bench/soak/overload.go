@@ -34,7 +34,7 @@ var floods = []flood{{500, 200 * time.Millisecond}, {87_000, time.Second}}
 
 func (f flood) rate() float64 { return overCapacity * replicas * slots / f.serviceTime.Seconds() }
 
-// memoryBound is the bound that docs/failures.md states, for bodies of one size.
+// memoryBound is the bound that docs/reference/limits.md states, for bodies of one size.
 func memoryBound(body int) float64 {
 	const idle, perRequest = 80 << 20, 100 << 10
 	held := min(schedule.DefaultMaxQueue, schedule.DefaultMaxQueueBytes/body) + replicas*slots

@@ -60,7 +60,7 @@ func testDeploy(t *testing.T, cluster *kubetest.Cluster) {
 		t.Errorf("%v\n%s", err, output)
 	}
 	if output, err := r.helm("upgrade", "--set", "engine.image=engine:3"); err == nil || !strings.Contains(output, `conflict with "muster"`) {
-		t.Errorf("docs/kubernetes.md says that Helm refuses to replace an image that muster set: %v\n%s", err, output)
+		t.Errorf("docs/reference/kubernetes.md says that Helm refuses to replace an image that muster set: %v\n%s", err, output)
 	}
 }
 

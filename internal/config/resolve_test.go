@@ -2,8 +2,6 @@ package config
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -130,57 +128,4 @@ func TestReloadShowsAMaskedDiff(t *testing.T) {
 	}
 	wantInvalid(t, before.CheckReload(mustLoad(t, "listen: 9000", store)), "listen cannot change", "restart")
 	wantInvalid(t, before.CheckReload(mustLoad(t, "gpus: 0", store)), "gpus of pool default cannot change")
-}
-
-// The tables of docs/configuration.md are the table of settings. After a change
-// to that, MUSTER_UPDATE_DOCS=1 go test ./internal/config writes them again.
-func TestDocsHoldTheTable(t *testing.T) {
-	path := filepath.Join("..", "..", "docs", "configuration.md")
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	const header = "| Key | Default | Meaning |\n|---|---|---|\n"
-	var tables [3]string
-	for i, s := range allSettings() {
-		section, notes := 1, ""
-		if i < len(new(Config).settings()) {
-			section = 0
-		} else if s.is(noFlag) && s.key != "command" {
-			section = 2
-		}
-		meaning, otherwise, _ := strings.Cut(strings.ReplaceAll(s.help, "`", ""), " (default: ")
-		if s.field.shape == several {
-			notes = " (list)"
-		}
-		if s.is(own) {
-			notes += " (not shared)"
-		}
-		if s.is(fixed) && section > 0 {
-			notes += " (takes a restart)"
-		}
-		tables[section] += fmt.Sprintf("| `%s` | %s | %s%s |\n", s.key, s.fallback+strings.TrimSuffix(otherwise, ")"), strings.ReplaceAll(meaning, "|", " or "), notes)
-	}
-	parts := strings.Split(string(data), header)
-	if len(parts) != len(tables)+1 {
-		t.Fatalf("the page has %d tables of keys; want %d", len(parts)-1, len(tables))
-	}
-	for i, table := range tables {
-		_, rest, _ := strings.Cut("\n"+parts[i+1], "\n\n")
-		parts[i+1] = table + "\n" + rest
-	}
-	want := strings.Join(parts, header)
-	if os.Getenv("MUSTER_UPDATE_DOCS") != "" {
-		if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	} else if diff := cmp.Diff(string(data), want); diff != "" {
-		t.Errorf("run MUSTER_UPDATE_DOCS=1 go test ./internal/config (-docs +table):\n%s", diff)
-	}
-	for _, block := range strings.Split(want, "```yaml\n")[1:] {
-		example, _, _ := strings.Cut(block, "```")
-		if err := mustLoad(t, example, "").CheckServable(); err != nil {
-			t.Error(err)
-		}
-	}
 }

@@ -96,8 +96,8 @@ func (s series) state(p PoolState) {
 	s.gauge("desired_replicas", "Replicas that the pool should have.", float64(p.Desired))
 	s.gauge("warnings", "Warnings that muster status shows.", float64(p.Warnings))
 	s.counter("ejections_total", "Times that a replica left the rotation as unhealthy.", uint64(p.Ejections))
-	s.counter("returns_total", "Times that one came back.", uint64(p.Returns))
-	s.counter("restarts_total", "Times that one was started again.", uint64(p.Restarts))
+	s.counter("returns_total", "Times that an ejected replica came back.", uint64(p.Returns))
+	s.counter("restarts_total", "Times that a replica was started again.", uint64(p.Restarts))
 	if p.Headroom != nil {
 		s.gauge("headroom_ratio", "Share of the capacity that demand and open requests leave.", *p.Headroom)
 	}

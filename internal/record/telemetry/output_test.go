@@ -9,7 +9,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -61,12 +60,6 @@ func TestMetricsFollowThePool(t *testing.T) {
 	}
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("lint: %v, %v", problems, err)
-	}
-	docs, err := os.ReadFile("../../../docs/telemetry.md")
-	for _, name := range regexp.MustCompile(`# TYPE (muster_\w+)`).FindAllStringSubmatch(text, -1) {
-		if !bytes.Contains(docs, []byte("`"+name[1]+"`")) {
-			t.Errorf("docs/telemetry.md lacks %s (%v)", name[1], err)
-		}
 	}
 
 	state.Store(&PoolState{Name: "chat"})

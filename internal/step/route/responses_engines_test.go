@@ -25,7 +25,7 @@ func leaves(into map[string]string, path string, value gjson.Result) map[string]
 	return into
 }
 
-// wantEditedOnly checks a reply or an event against the edits in docs/responses.md.
+// wantEditedOnly checks a reply or an event against the edits in docs/reference/responses.md.
 func wantEditedOnly(t *testing.T, got, own gjson.Result) {
 	t.Helper()
 	const changed = " id item_id store previous_response_id created_at completed_at cached_tokens "
