@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// layers are the folders of internal/, from the top down.
+// layers are the folders of internal/, from the top down. So only cli and serve import config.
 var layers = []string{"cli", "serve", "config", "step", "replica", "record", "traffic", "base"}
 
 func TestImportsRunDownward(t *testing.T) {
@@ -31,7 +31,7 @@ func TestImportsRunDownward(t *testing.T) {
 		}
 		for _, path := range paths[1:] {
 			imported, internal := layer(path)
-			if internal && imported != "config" && slices.Index(layers, imported) < slices.Index(layers, name) && !(paths[0] == "muster/internal/record/lead" && imported == "replica") {
+			if internal && slices.Index(layers, imported) < slices.Index(layers, name) && !(paths[0] == "muster/internal/record/lead" && imported == "replica") {
 				t.Errorf("%s imports %s, which is above it", paths[0], path)
 			}
 		}

@@ -15,7 +15,7 @@ import (
 
 	"muster/internal/base/printable"
 	"muster/internal/base/secret"
-	"muster/internal/config"
+	"muster/internal/record/store"
 )
 
 // app is what every command shares: the global flags and the terminal.
@@ -52,7 +52,7 @@ func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
 }
 
 // poolName is the pool that a command works on when it asks no server.
-func (a *app) poolName() string { return cmp.Or(a.pool, config.DefaultPool) }
+func (a *app) poolName() string { return cmp.Or(a.pool, store.DefaultPool) }
 
 // declared is who says they are acting: --as, else the git or system user.
 func (a *app) declared() string {

@@ -10,6 +10,7 @@ import (
 	"muster/internal/base/secret"
 	"muster/internal/config"
 	"muster/internal/record/store"
+	"muster/internal/replica/fleet"
 	"muster/internal/serve/api"
 	"muster/internal/step/route/keys"
 )
@@ -21,7 +22,7 @@ func (a *app) client() (*api.Client, error) {
 	secret.Register(token)
 	local, err := api.Find(a.dir)
 	if a.admin != "" {
-		base, parseErr := config.ParseReplicaURL(a.admin)
+		base, parseErr := fleet.ParseReplicaURL(a.admin)
 		if parseErr != nil {
 			return nil, invalid.Errorf("--admin takes the admin port's URL, like http://10.0.0.5:8081, with its token in MUSTER_TOKEN")
 		}

@@ -13,7 +13,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/printable"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
 )
@@ -101,7 +100,7 @@ func (a *app) showLog(ctx context.Context, flags logFlags) error {
 // printEntry indents every line of an entry's text, so that none can pass for a heading.
 func (a *app) printEntry(w io.Writer, e store.Entry) {
 	pool := ""
-	if e.Pool != config.DefaultPool {
+	if e.Pool != store.DefaultPool {
 		pool = "  pool " + printable.Line(e.Pool)
 	}
 	fmt.Fprintf(w, "%s  %s\n", a.colors.bold(fmt.Sprintf("#%d %s", e.ID, printable.Line(string(e.Kind)))),

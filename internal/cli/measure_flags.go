@@ -27,7 +27,7 @@ type measureFlags struct {
 	percentile                float64
 	trace                     string
 	inputTokens, outputTokens int
-	lengths                   config.Lengths
+	lengths                   workload.Pairs
 	prefixShare               float64
 	maxRequests               int
 	embeddings, confirm       bool
@@ -37,7 +37,7 @@ type measureFlags struct {
 	key                       *config.KeySource
 	tls                       config.ClientTLS
 	gpus                      fleet.GPUs
-	ports                     config.Ports
+	ports                     fleet.Ports
 }
 
 // addMeasureFlags registers them on cmd. Call it before app.serveFlags, and
@@ -63,7 +63,7 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set.StringVar(&f.tls.CA, "replica-ca", "", "PEM `file` of the authority that signs https replicas (default: the system's)")
 	set.StringVar(&f.tls.Cert, "replica-cert", "", "PEM `file` of a client certificate to show to replicas")
 	set.StringVar(&f.tls.Key, "replica-key", "", "PEM `file` of that certificate's private key")
-	f.ports = config.DefaultPorts
+	f.ports = fleet.DefaultPorts
 	set.Var(&f.ports, "ports", "`range` of ports on loopback to hand out to replicas")
 	set.StringSliceVar(&f.gpus.Devices, "gpus", nil, "`devices` to hand out to replicas, such as 0,1,2,3")
 	set.IntVar(&f.gpus.PerReplica, "gpus-per-replica", 1, "`number` of those devices that one replica takes")
@@ -80,7 +80,7 @@ func (f *measureFlags) job(a *app, url string, command []string) (job measure.Jo
 		Progress: func(line string) { a.progress("%s", line) },
 	}
 	if url != "" {
-		if job.URL, err = config.ParseReplicaURL(url); err != nil {
+		if job.URL, err = fleet.ParseReplicaURL(url); err != nil {
 			return job, err
 		}
 	}

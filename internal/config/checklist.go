@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"muster/internal/base/invalid"
@@ -81,45 +80,3 @@ func (r *fileReader) checklist(all []entry) (Original, []entry) {
 		return refused
 	})
 }
-
-// maxLengths bounds a list of lengths.
-const maxLengths = 10_000
-
-// Lengths lists requests by their token counts: the prompt's, then the answer's.
-type Lengths [][2]int
-
-// ParseLengths reads pairs such as "512/128 40/300".
-func ParseLengths(text string) (Lengths, error) {
-	var lengths Lengths
-	for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
-		in, out, _ := strings.Cut(word, "/")
-		input, inErr := strconv.Atoi(in)
-		output, outErr := strconv.Atoi(out)
-		if inErr != nil || outErr != nil || min(input, output) < 0 || max(input, output) > 1<<24 {
-			return nil, invalid.Errorf("%q is not the tokens of a prompt and its answer; write pairs like 512/128 40/300", word)
-		}
-		lengths = append(lengths, [2]int{input, output})
-	}
-	if len(lengths) == 0 || len(lengths) > maxLengths {
-		return nil, invalid.Errorf("give from 1 to %d pairs, like 512/128 40/300; more belong in a trace", maxLengths)
-	}
-	return lengths, nil
-}
-
-// String writes what ParseLengths reads.
-func (l Lengths) String() string {
-	words := make([]string, len(l))
-	for i, pair := range l {
-		words[i] = fmt.Sprintf("%d/%d", pair[0], pair[1])
-	}
-	return strings.Join(words, " ")
-}
-
-// Set implements pflag.Value.
-func (l *Lengths) Set(text string) (err error) {
-	*l, err = ParseLengths(text)
-	return err
-}
-
-// Type implements pflag.Value.
-func (*Lengths) Type() string { return "pairs" }

@@ -56,10 +56,3 @@ func TestTheChecklistFlagTrustsNoFileThatCameWithIt(t *testing.T) {
 		t.Errorf("got %+v, %v", c, err)
 	}
 }
-
-func TestBadLengthsAreRefused(t *testing.T) {
-	for _, text := range []string{"", "512", "512/", "1/2/3", "-1/4", "1/99999999", strings.Repeat("1/1 ", maxLengths+1)} {
-		_, err := ParseLengths(text)
-		wantInvalid(t, err, "512/128")
-	}
-}

@@ -4,6 +4,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"muster/internal/base/secret"
+	"muster/internal/replica/fleet"
 )
 
 func TestAChildInheritsNoSecretButItsOwnPoolsKey(t *testing.T) {
@@ -13,7 +16,7 @@ func TestAChildInheritsNoSecretButItsOwnPoolsKey(t *testing.T) {
 	for _, name := range slices.Concat(kept, withheld) {
 		t.Setenv(name, "value of "+name)
 	}
-	env := ChildEnv("value of KEY_OF_A")
+	env := secret.ChildEnv("value of KEY_OF_A")
 	for _, name := range slices.Concat(kept, withheld) {
 		if got := slices.Contains(env, name+"=value of "+name); got != slices.Contains(kept, name) {
 			t.Errorf("%s is inherited: %v", name, got)
@@ -22,7 +25,7 @@ func TestAChildInheritsNoSecretButItsOwnPoolsKey(t *testing.T) {
 }
 
 func TestPortsAreARange(t *testing.T) {
-	if got := mustLoad(t, "ports: 9000-9009", "").Pools[0].Ports; got != (Ports{9000, 9009}) || mustLoad(t, "", "").Pools[0].Ports != DefaultPorts {
+	if got := mustLoad(t, "ports: 9000-9009", "").Pools[0].Ports; got != (fleet.Ports{First: 9000, Last: 9009}) || mustLoad(t, "", "").Pools[0].Ports != fleet.DefaultPorts {
 		t.Errorf("got %v", got)
 	}
 	for _, bad := range []string{"9000", "9009-9000", "0-10", "65000-70000"} {

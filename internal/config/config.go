@@ -11,7 +11,11 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/replica/fleet"
 	"muster/internal/replica/schedule"
+	"muster/internal/step/drill"
+	"muster/internal/step/size/autoscale"
+	"muster/internal/traffic/workload"
 )
 
 // Config is everything that one server runs with. settings.go gives each
@@ -62,7 +66,7 @@ type Pool struct {
 	StartTimeout   time.Duration
 	WarmUp         string // a file of requests
 	BuiltInWarmUp  bool
-	Ports          Ports
+	Ports          fleet.Ports
 	GPUs           []string
 	GPUsPerReplica int
 
@@ -84,7 +88,7 @@ type Pool struct {
 
 	PerReplica      unit.Rate
 	Spare           int
-	Autoscale       Range
+	Autoscale       autoscale.Range
 	AutoscaleDryRun bool
 	AutoscaleHold   time.Duration
 
@@ -120,25 +124,11 @@ type Procedure struct {
 	Budget                    time.Duration
 	Trace                     string
 	InputTokens, OutputTokens int
-	Lengths                   Lengths
+	Lengths                   workload.Pairs
 	PrefixShare               float64
 	Embeddings                bool
-	Drill                     DrillLimits
+	Drill                     drill.Limits // a zero limit leaves the drill's own in force
 }
-
-// DrillLimits are the operator's limits for a drill's verdict. A zero limit
-// leaves the drill's own in force.
-type DrillLimits struct {
-	MaxFailed                         int
-	MaxGap, MaxDetection, MaxRecovery time.Duration
-	MinAttainment                     float64 // 0 to 1
-}
-
-// Range bounds an autoscaled pool. The zero Range means autoscaling is off.
-type Range struct{ Min, Max int }
-
-// Enabled reports whether the operator gave a range.
-func (r Range) Enabled() bool { return r.Max > 0 }
 
 // StoreLocation is what store.Open takes: the PostgreSQL URL, else the state folder.
 func (c *Config) StoreLocation() string {

@@ -13,6 +13,8 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
+	"muster/internal/step/size/autoscale"
+	"muster/internal/traffic/workload"
 )
 
 // shape is how a setting's value is written.
@@ -93,8 +95,8 @@ func trueFalse(into *bool) field {
 }
 
 // lengths is listed by its count, since it may have hundreds of pairs.
-func lengths(into *Lengths) field {
-	f := value(into, ParseLengths, Lengths.String)
+func lengths(into *workload.Pairs) field {
+	f := value(into, workload.ParsePairs, workload.Pairs.String)
 	f.masked = func() string { return fmt.Sprintf("%d pairs", len(*into)) }
 	return f
 }
@@ -152,8 +154,8 @@ func percentile(into *float64) field {
 	return value(into, parse, func(p float64) string { return strconv.FormatFloat(p, 'f', -1, 64) })
 }
 
-func bounds(into *Range) field {
-	return value(into, parseRange, func(r Range) string {
+func bounds(into *autoscale.Range) field {
+	return value(into, parseRange, func(r autoscale.Range) string {
 		if !r.Enabled() {
 			return "off"
 		}
@@ -176,8 +178,8 @@ func list(into *[]string, parse func(string) (string, error)) field {
 			if slices.Contains(*into, parsed) {
 				return fmt.Errorf("%q is given twice; remove one", item)
 			}
-			if len(*into) == MaxReplicas {
-				return fmt.Errorf("the list is longer than its limit of %d", MaxReplicas)
+			if len(*into) == unit.MaxReplicas {
+				return fmt.Errorf("the list is longer than its limit of %d", unit.MaxReplicas)
 			}
 			*into = append(*into, parsed)
 		}

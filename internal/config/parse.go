@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,12 +12,11 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
+	"muster/internal/base/unit"
+	"muster/internal/replica/fleet"
+	"muster/internal/step/size/autoscale"
 	"muster/internal/traffic/wire"
 )
-
-// MaxReplicas bounds one pool, so that a slip of the finger cannot start a
-// million processes.
-const MaxReplicas = 4096
 
 var (
 	poolName     = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}$`)
@@ -35,31 +33,6 @@ func CheckPoolName(name string) error {
 		return invalid.Errorf("%q cannot name a pool; use up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
 	}
 	return nil
-}
-
-// ParseReplicaURL reads a replica's base URL into the one form by which muster
-// knows it. It supplies a missing http:// and drops the /v1 that SDKs add.
-func ParseReplicaURL(text string) (string, error) {
-	full := strings.TrimSpace(text)
-	if _, _, err := net.SplitHostPort(full); err == nil && !strings.Contains(full, "://") {
-		full = "http://" + full
-	}
-	u, err := parseHTTP(full)
-	if err != nil {
-		return "", invalid.Errorf("%q is not a replica's URL; write it like http://10.0.0.5:8000", secret.MaskURL(text))
-	}
-	if u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return "", invalid.Errorf("the URL of %s holds a password or a query; give only its base, and the key with --engine-key-env or --engine-key-file", u.Host)
-	}
-	return u.Scheme + "://" + strings.ToLower(u.Host) + strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/v1"), nil
-}
-
-func parseHTTP(text string) (*url.URL, error) {
-	u, err := url.Parse(text)
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || (u.Port() != "" && !isPort(u.Port())) {
-		return nil, fmt.Errorf("%q is not an http:// or https:// URL", secret.MaskURL(text))
-	}
-	return u, nil
 }
 
 func isPort(text string) bool {
@@ -116,7 +89,7 @@ func parseContainerPort(text string) (string, error) {
 }
 
 func parseEndpoint(text string) (string, error) {
-	if _, err := parseHTTP(text); err != nil && text != "" {
+	if _, err := fleet.ParseHTTP(text); err != nil && text != "" {
 		return "", fmt.Errorf("%w; write it like http://collector:4318", err)
 	}
 	return text, nil
@@ -126,7 +99,7 @@ func parseOrigin(text string) (string, error) {
 	if text == "*" {
 		return text, nil
 	}
-	u, err := parseHTTP(text)
+	u, err := fleet.ParseHTTP(text)
 	if err != nil || strings.Trim(u.Path, "/") != "" {
 		return "", fmt.Errorf("%q is not an origin; write it like https://chat.example.com, with no path", text)
 	}
@@ -155,17 +128,17 @@ func parseDevice(text string) (string, error) {
 	return text, nil
 }
 
-func parseRange(text string) (Range, error) {
+func parseRange(text string) (autoscale.Range, error) {
 	if strings.EqualFold(text, "off") || strings.EqualFold(text, "false") {
-		return Range{}, nil
+		return autoscale.Range{}, nil
 	}
 	low, high, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), ":")
 	least, lowErr := strconv.Atoi(low)
 	most, highErr := strconv.Atoi(high)
-	if lowErr != nil || highErr != nil || least < 0 || most < max(least, 1) || most > MaxReplicas {
-		return Range{}, fmt.Errorf("%q is not MIN:MAX with MAX from 1 to %d and MIN no larger; write it like 2:8", text, MaxReplicas)
+	if lowErr != nil || highErr != nil || least < 0 || most < max(least, 1) || most > unit.MaxReplicas {
+		return autoscale.Range{}, fmt.Errorf("%q is not MIN:MAX with MAX from 1 to %d and MIN no larger; write it like 2:8", text, unit.MaxReplicas)
 	}
-	return Range{least, most}, nil
+	return autoscale.Range{Min: least, Max: most}, nil
 }
 
 // parseSize reads MB as a million bytes, and MiB or a bare M as 2^20.

@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/base/slo"
+	"muster/internal/record/store"
 )
 
 const storeVariable = "MUSTER_STORE"
@@ -98,7 +100,7 @@ func (f *Flags) resolve(in Inputs, source *file) (*Config, error) {
 			return nil, err
 		}
 		p.settlePercentile()
-		keyVariables.Store(p.EngineKey.Env, true)
+		secret.RegisterKeyVariable(p.EngineKey.Env)
 		c.Pools = append(c.Pools, p)
 	}
 	if err := c.check(); err != nil {
@@ -110,7 +112,7 @@ func (f *Flags) resolve(in Inputs, source *file) (*Config, error) {
 // sections gives the pools to run, once it is clear which the flags are for.
 func (f *file) sections(chosen string, flags layer) ([]namedLayer, error) {
 	if len(f.pools) == 0 {
-		name := cmp.Or(chosen, DefaultPool)
+		name := cmp.Or(chosen, store.DefaultPool)
 		return []namedLayer{{name: name}}, CheckPoolName(name)
 	}
 	var names []string

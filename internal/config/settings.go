@@ -1,6 +1,12 @@
 package config
 
-import "slices"
+import (
+	"slices"
+	"time"
+
+	"muster/internal/base/unit"
+	"muster/internal/replica/fleet"
+)
 
 // setting is one row of the table: a flag of `serve`, and the key of the same
 // name in muster.yaml.
@@ -53,18 +59,18 @@ func (p *Pool) settings() []setting {
 	steps, drill := &p.Procedure, &p.Procedure.Drill
 	return []setting{
 		{"command", command(&p.Command), "", own | noFlag, "`command` that starts one replica, with {port}; on the command line it follows --"},
-		{"replica", list(&p.Replica, ParseReplicaURL), "", own, "`URL` of a replica that is already running"},
-		{"dns", text(&p.DNS, ParseReplicaURL), "", own | fixed, "`URL` whose host name resolves to every replica"},
+		{"replica", list(&p.Replica, fleet.ParseReplicaURL), "", own, "`URL` of a replica that is already running"},
+		{"dns", text(&p.DNS, fleet.ParseReplicaURL), "", own | fixed, "`URL` whose host name resolves to every replica"},
 		{"deployment", text(&p.Kubernetes.Deployment, parseDeployment), "", own | fixed, "`[NAMESPACE/]NAME` of the Kubernetes Deployment whose Pods are the replicas"},
 		{"kubeconfig", path(&p.Kubernetes.Kubeconfig), "", fixed, "`file` that says how to reach its cluster (default: as for kubectl, else the Pod's own account)"},
 		{"container", text(&p.Kubernetes.Container, parseAny), "", fixed, "`name` of the engine's container in those Pods (default: the one with the port)"},
 		{"container-port", text(&p.Kubernetes.Port, parseContainerPort), "", fixed, "number or name of the engine's `port` there (default: the one named http, or the only one)"},
-		{"replicas", count(&p.Replicas, 1, MaxReplicas), "", 0, "`number` of replicas to start (default: the latest sizing, else 1)"},
+		{"replicas", count(&p.Replicas, 1, unit.MaxReplicas), "", 0, "`number` of replicas to start (default: the latest sizing, else 1)"},
 		{"start-command", command(&p.StartCommand), "", 0, "`command` that starts a replica given by URL"},
 		{"stop-command", command(&p.StopCommand), "", fixed, "`command` that stops a replica given by URL, once it is drained"},
 		{"kill-command", command(&p.KillCommand), "", fixed, "`command` that kills a replica given by URL, in a drill"},
 		{"start-timeout", duration(&p.StartTimeout), "15m", fixed, "`time` that a new replica has to become serving"},
-		{"ports", value(&p.Ports, parsePorts, Ports.String), DefaultPorts.String(), fixed, "`range` of ports on loopback to hand out to replicas"},
+		{"ports", value(&p.Ports, fleet.ParsePorts, fleet.Ports.String), fleet.DefaultPorts.String(), fixed, "`range` of ports on loopback to hand out to replicas"},
 		{"warm-up", path(&p.WarmUp), "", fixed, "JSON Lines `file` of requests that each new replica is sent before it serves"},
 		{"built-in-warm-up", onOff(&p.BuiltInWarmUp), "on", fixed, "whether it is first sent requests for logprobs, a JSON schema and tools: `on|off`"},
 		{"gpus", list(&p.GPUs, parseDevice), "", own | fixed, "`devices` to hand out to replicas, such as 0,1,2,3"},
@@ -91,7 +97,7 @@ func (p *Pool) settings() []setting {
 		{"allow-field", list(&p.AllowFields, parsePrivilegedField), "", 0, "privileged body `field` that clients may set"},
 
 		{"per-replica", rate(&p.PerReplica), "", 0, "`rate` that one replica carries, such as 40/min (default: as measured)"},
-		{"spare", count(&p.Spare, 0, MaxReplicas), "1", 0, "`number` of replicas that the pool can lose at its peak"},
+		{"spare", count(&p.Spare, 0, unit.MaxReplicas), "1", 0, "`number` of replicas that the pool can lose at its peak"},
 		{"autoscale", bounds(&p.Autoscale), "off", 0, "follow demand between `MIN:MAX` replicas"},
 		{"autoscale-dry-run", toggle(&p.AutoscaleDryRun), "off", 0, "only record what autoscaling would do"},
 		{"autoscale-hold", duration(&p.AutoscaleHold), "", 0, "`time` for which a peak keeps its replicas (default: 12 start-ups, from 2m to 3h)"},
@@ -113,9 +119,9 @@ func (p *Pool) settings() []setting {
 		{"prefix-share", share(&steps.PrefixShare, 1), "", noFlag, "`share` of those prompts' tokens that repeat an earlier prompt's start"},
 		{"embeddings", trueFalse(&steps.Embeddings), "", noFlag, "measure embeddings, against an e2e target"},
 		{"drill-max-failed", count(&drill.MaxFailed, 0, 1<<24), "", noFlag, "`number` of requests that may fail in a drill's scenario"},
-		{"drill-max-gap", duration(&drill.MaxGap), "", noFlag, "longest `time` that a stream may pause in a drill"},
-		{"drill-max-detection", duration(&drill.MaxDetection), "", noFlag, "longest `time` to notice a drill's fault"},
-		{"drill-max-recovery", duration(&drill.MaxRecovery), "", noFlag, "longest `time` to return to full strength in a drill"},
+		{"drill-max-gap", duration((*time.Duration)(&drill.MaxGap)), "", noFlag, "longest `time` that a stream may pause in a drill"},
+		{"drill-max-detection", duration((*time.Duration)(&drill.MaxDetection)), "", noFlag, "longest `time` to notice a drill's fault"},
+		{"drill-max-recovery", duration((*time.Duration)(&drill.MaxRecovery)), "", noFlag, "longest `time` to return to full strength in a drill"},
 		{"drill-min-attainment", share(&drill.MinAttainment, 1), "", noFlag, "`share` of requests that must meet the target in a drill"},
 	}
 }

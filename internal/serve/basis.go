@@ -9,6 +9,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
+	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 	"muster/internal/replica/schedule"
 	"muster/internal/step/drain"
@@ -146,7 +147,10 @@ func (b *basis) flags() drain.Flags {
 	if b.settings.Kubernetes.Deployment != "" {
 		return drain.Flags{} // The Deployment keeps its own count and version.
 	}
-	flags := drain.FlagsOf(b.settings)
+	flags := drain.Flags{Spec: fleet.Spec{Command: b.settings.Command}, Replicas: b.settings.Replicas, URLs: b.settings.Replica}
+	if len(b.settings.StartCommand) > 0 {
+		flags.Spec.Command = b.settings.StartCommand
+	}
 	// Even a pool that scales to zero starts one, which shows that it can.
 	flags.Replicas = max(flags.Replicas, 1)
 	flags.Unsized = b.counted == nil && b.latestSizing != nil && !b.given.Given("replicas")

@@ -13,7 +13,6 @@ import (
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/fleet"
-	"muster/internal/replica/fleet/kube"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
@@ -104,13 +103,6 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 		p.scaler, err = p.newScaler()
 	}
 	return p, err
-}
-
-func newFleet(dir string, settings config.Pool) (fleet.Fleet, error) {
-	if settings.Kubernetes.Deployment != "" {
-		return kube.New(kube.OptionsOf(settings))
-	}
-	return fleet.New(fleet.OptionsOf(dir, settings))
 }
 
 // engineOptions reads what is needed to reach a pool's replicas.

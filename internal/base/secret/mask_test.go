@@ -1,6 +1,8 @@
 package secret
 
 import (
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -34,5 +36,22 @@ func BenchmarkMaskLogLine(b *testing.B) {
 	b.SetBytes(int64(len(line)))
 	for b.Loop() {
 		MaskText(line)
+	}
+}
+
+func TestCommandsLoseOnlyTheirSecrets(t *testing.T) {
+	for want, argv := range map[string][]string{
+		"llama-server --api-key *** -m m.gguf":            strings.Fields("llama-server --api-key abc -m m.gguf"),
+		"vllm serve m --api-key *** *** --port {port}":    strings.Fields("vllm serve m --api-key one two --port {port}"),
+		"tgi --hf-token=*** --max-tokens 5 --tokenizer t": strings.Fields("tgi --hf-token=abc --max-tokens 5 --tokenizer t"),
+		"env HF_TOKEN=*** LANG=C run":                     {"env", "HF_TOKEN=a b", "LANG=C", "run"},
+		"sh -c 'KEY=*** exec run --api-key *** --fast'":   {"sh", "-c", "KEY=abc exec run --api-key def --fast"},
+		"run --model https://me:***@host/m":               strings.Fields("run --model https://me:pw@host/m"),
+		"run --api-key-file keys.txt --no-auth -m x":      strings.Fields("run --api-key-file keys.txt --no-auth -m x"),
+	} {
+		before := slices.Clone(argv)
+		if got := ShowCommand(argv); got != want || !slices.Equal(argv, before) {
+			t.Errorf("got %s, leaving %q\nwant %s", got, argv, want)
+		}
 	}
 }

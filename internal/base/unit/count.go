@@ -9,3 +9,7 @@ func Count[N int | int64](n N, thing string) string {
 	}
 	return fmt.Sprintf("%d %ss", n, thing)
 }
+
+// MaxReplicas bounds one pool, so that a slip of the finger cannot start a
+// million processes.
+const MaxReplicas = 4096

@@ -13,7 +13,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
-	"muster/internal/config"
 )
 
 // Limits on one entry, in bytes.
@@ -84,7 +83,7 @@ func newDraft(e Entry) (draft, error) {
 	if err := e.check(); err != nil {
 		return draft{}, err
 	}
-	e.Pool = cmp.Or(storable(e.Pool), config.DefaultPool)
+	e.Pool = cmp.Or(storable(e.Pool), DefaultPool)
 	e.Actor.Credential = storable(e.Actor.Credential)
 	e.RestsOn = distinct(e.RestsOn)
 	e.RedactedBy = 0

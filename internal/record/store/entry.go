@@ -113,3 +113,6 @@ func Decode[T any](e Entry) (T, error) {
 	}
 	return artifact, nil
 }
+
+// DefaultPool names the pool of a server that was given no pool names.
+const DefaultPool = "default"

@@ -41,12 +41,12 @@ func newCipher(key []byte) cipher.AEAD {
 func (r *keyring) seal(value json.RawMessage) (text string, err error) {
 	var key []byte
 	sealWords := func(words []string) []string {
-		return secret.Replace(words, func(credential string) string {
+		return secret.Replace(words, func(plain string) string {
 			if key == nil {
 				key, err = r.sealingKey()
 			}
-			box := newCipher(key).Seal(nil, nil, []byte(credential), nil)
-			return secret.Masked + "[" + base64.RawURLEncoding.EncodeToString(append(mark(credential, box), box...)) + "]"
+			box := newCipher(key).Seal(nil, nil, []byte(plain), nil)
+			return secret.Masked + "[" + base64.RawURLEncoding.EncodeToString(append(mark(plain, box), box...)) + "]"
 		})
 	}
 	sealer := filter{list: sealWords, text: func(_, text string) string { return sealWords([]string{text})[0] }}
@@ -60,25 +60,25 @@ func (r *keyring) seal(value json.RawMessage) (text string, err error) {
 // the value is stored again, and secret.CheckUnsealed keeps it from being run.
 func (r *keyring) unseal(value string) string {
 	return sealedText.ReplaceAllStringFunc(value, func(text string) string {
-		credential, ok := r.open(sealedText.FindStringSubmatch(text)[1])
+		plain, ok := r.open(sealedText.FindStringSubmatch(text)[1])
 		if !ok {
 			return text
 		}
-		secret.Register(credential)
-		quoted := appendString(nil, credential)
+		secret.Register(plain)
+		quoted := appendString(nil, plain)
 		return string(quoted[1 : len(quoted)-1])
 	})
 }
 
-func (r *keyring) open(encoded string) (credential string, ok bool) {
+func (r *keyring) open(encoded string) (plain string, ok bool) {
 	sealed, err := base64.RawURLEncoding.DecodeString(encoded)
 	if err != nil {
 		return "", false
 	}
 	want, box := sealed[:markBytes], sealed[markBytes:]
 	for _, key := range r.all() {
-		if credential, err := newCipher(key).Open(nil, nil, box, nil); err == nil {
-			return string(credential), true
+		if plain, err := newCipher(key).Open(nil, nil, box, nil); err == nil {
+			return string(plain), true
 		}
 	}
 	given := secret.Known()

@@ -17,7 +17,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 	"muster/internal/testkit"
 )
 
@@ -141,7 +140,7 @@ func testRoundTrip(t *testing.T, newPlace place) {
 	check(t, s.Close())
 
 	s = open(t, location)
-	got := must(s.Latest(ctx, config.DefaultPool, KindMeasurement))
+	got := must(s.Latest(ctx, DefaultPool, KindMeasurement))
 	if diff := cmp.Diff(stored, got); diff != "" {
 		t.Errorf("after reopening (-appended +read):\n%s", diff)
 	}

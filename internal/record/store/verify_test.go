@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 )
 
 func fiveEntries(t *testing.T, s *Store) {
@@ -85,7 +84,7 @@ func testRedaction(t *testing.T, newPlace place) {
 			t.Errorf("redacted entry %+v decodes with %v", e, err)
 		}
 	}
-	if latest := must(s.Latest(ctx, config.DefaultPool, KindSizing)); latest.ID != older.ID {
+	if latest := must(s.Latest(ctx, DefaultPool, KindSizing)); latest.ID != older.ID {
 		t.Errorf("Latest returned entry %d", latest.ID)
 	}
 	for name, content := range filesIn(t, location) {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 )
 
 // counts are a pool's counters and histograms. They are plain numbers under
@@ -71,7 +71,7 @@ func (c *counts) replica(name string) *replicaCounts {
 	if found := c.replicas[name]; found != nil {
 		return found
 	}
-	if len(c.replicas) > config.MaxReplicas && name != "" {
+	if len(c.replicas) > unit.MaxReplicas && name != "" {
 		return c.replica("")
 	}
 	if c.replicas == nil {

@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
 	"muster/internal/testkit"
 )
 
@@ -264,12 +263,12 @@ func TestACopiedFolderRunsNoCommandOnAServedOriginalsReplicas(t *testing.T) {
 
 func TestChildrenTakeTheirPortsFromTheRange(t *testing.T) {
 	t.Parallel()
-	var ports config.Ports
+	var ports Ports
 	testkit.Eventually(t, "two free ports side by side", func() bool {
-		first, release, err := ReservePort(config.Ports{First: 10000, Last: 14998})
+		first, release, err := ReservePort(Ports{First: 10000, Last: 14998})
 		must(t, err)
 		release()
-		ports = config.Ports{First: first, Last: first + 1}
+		ports = Ports{First: first, Last: first + 1}
 		if release, err = reserve(ports.Last); err == nil {
 			release()
 		}

@@ -14,14 +14,13 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
 )
 
 // children is the fleet of child processes.
 type children struct {
 	folder   string
 	gpus     GPUs
-	ports    config.Ports
+	ports    Ports
 	key      string
 	grace    time.Duration // zero for what the engine needs
 	logBytes int64

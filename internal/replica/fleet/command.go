@@ -15,7 +15,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
-	"muster/internal/config"
 )
 
 const exampleCommand = "llama-server -m model.gguf --port {port}"
@@ -91,8 +90,8 @@ func Expand(argv []string, pairs ...string) []string {
 //
 // An engine may load for minutes before it binds. So until release the port's
 // UDP twin is held, which keeps other pools and other musters from choosing it.
-func ReservePort(ports config.Ports, taken ...int) (port int, release func(), err error) {
-	ports = cmp.Or(ports, config.DefaultPorts)
+func ReservePort(ports Ports, taken ...int) (port int, release func(), err error) {
+	ports = cmp.Or(ports, DefaultPorts)
 	err = errors.New("each belongs to a replica")
 	for i, from := 0, rand.IntN(ports.Count()); i < ports.Count(); i++ {
 		if port = ports.First + (from+i)%ports.Count(); slices.Contains(taken, port) {

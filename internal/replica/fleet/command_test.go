@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 	"muster/internal/testkit"
 )
 
@@ -67,15 +66,15 @@ func TestVersionsDifferWithEveryPartOfASpec(t *testing.T) {
 func TestACountIsRefusedOnlyWhenItCannotFit(t *testing.T) {
 	const gib = 1 << 30
 	for _, err := range []error{
-		fitting(GPUs{Devices: []string{"0", "1", "2", "3", "4"}, PerReplica: 2}, config.Ports{}, nil)(3),
-		fitting(GPUs{}, config.Ports{}, nil)(MaxChildren + 1),
+		fitting(GPUs{Devices: []string{"0", "1", "2", "3", "4"}, PerReplica: 2}, Ports{}, nil)(3),
+		fitting(GPUs{}, Ports{}, nil)(MaxChildren + 1),
 		fitsMemory(4, 1, 3*gib, 8*gib),
 	} {
 		if !errors.Is(err, ErrDoesNotFit) {
 			t.Errorf("got %v", err)
 		}
 	}
-	must(t, errors.Join(fitsMemory(3, 1, 3*gib, 8*gib), fitsMemory(100, 1, 0, gib), fitting(GPUs{}, config.Ports{}, nil)(4)))
+	must(t, errors.Join(fitsMemory(3, 1, 3*gib, 8*gib), fitsMemory(100, 1, 0, gib), fitting(GPUs{}, Ports{}, nil)(4)))
 	if runtime.GOOS == "linux" && privateMemory(os.Getpid()) < 1<<18 {
 		t.Errorf("this process is said to use %d bytes", privateMemory(os.Getpid()))
 	}

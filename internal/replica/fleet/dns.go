@@ -16,7 +16,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
 )
 
 const (
@@ -48,7 +47,7 @@ type dns struct {
 // parseDNS reads http://NAME:PORT for A and AAAA records, or
 // http://_SERVICE._tcp.NAME for SRV records.
 func parseDNS(text string) (*url.URL, error) {
-	clean, err := config.ParseReplicaURL(text)
+	clean, err := ParseReplicaURL(text)
 	if err != nil {
 		return nil, err
 	}

@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"github.com/shirou/gopsutil/v4/mem"
-
-	"muster/internal/config"
 )
 
 // MaxChildren bounds the child replicas of one pool, against a slip of the finger.
@@ -38,8 +36,8 @@ func (f *children) fits(count int) error {
 }
 
 // fitting judges a count by the GPUs, the ports, and the memory that the running engines use now.
-func fitting(gpus GPUs, ports config.Ports, running []process) func(count int) error {
-	ports = cmp.Or(ports, config.DefaultPorts)
+func fitting(gpus GPUs, ports Ports, running []process) func(count int) error {
+	ports = cmp.Or(ports, DefaultPorts)
 	each, available := memoryOf(running)
 	return func(count int) error {
 		switch slots := gpus.Slots(); {

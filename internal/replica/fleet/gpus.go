@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
+	"muster/internal/base/secret"
 )
 
 // GPUs are the devices that child replicas may use. With none, children see
@@ -89,7 +89,7 @@ func childLaunch(c childRecord, key, log string) launch {
 	port := strconv.Itoa(c.Port)
 	return launch{
 		argv: Expand(c.Spec.Command, "{port}", port, "{index}", strconv.Itoa(c.Index), "{name}", c.Name, "{gpus}", strings.Join(c.GPUs, ",")),
-		env:  append(config.ChildEnv(key), deviceVariables(c.Spec.Command, c.GPUs)...),
+		env:  append(secret.ChildEnv(key), deviceVariables(c.Spec.Command, c.GPUs)...),
 		log:  log, mark: mark{replica: c.Mark, port: port},
 	}
 }

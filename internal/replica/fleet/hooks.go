@@ -15,7 +15,6 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/replica/engine"
 )
 
@@ -84,7 +83,7 @@ func (h Hooks) run(ctx context.Context, what string, command []string, replica h
 	defer cancel()
 
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = config.ChildEnv(key)
+	cmd.Env = secret.ChildEnv(key)
 	// Its own session keeps Ctrl-C from it, and makes a password prompt fail rather than hang.
 	cmd.SysProcAttr = sessionAttributes(false)
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -14,7 +14,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
-	"muster/internal/config"
 	"muster/internal/replica/engine"
 )
 
@@ -23,7 +22,7 @@ type Options struct {
 	// Dir is the state folder, and Pool the pool's name.
 	Dir, Pool string
 	GPUs      GPUs
-	Ports     config.Ports // default: config.DefaultPorts
+	Ports     Ports // default: DefaultPorts
 	// Engine says how to reach the replicas. Its key is the only one that they inherit.
 	Engine engine.Options
 	// Hooks, if given, make the replicas at Desired.Addresses the managed
@@ -36,21 +35,6 @@ type Options struct {
 	LookUpEvery time.Duration // default: DefaultLookUpEvery
 	StopGrace   time.Duration // default: what the engine needs
 	MaxLogBytes int64         // default: DefaultMaxLogBytes
-}
-
-// OptionsOf are the options that a pool's settings give.
-func OptionsOf(dir string, p config.Pool) Options {
-	opt := Options{
-		Dir: dir, Pool: p.Name, Ports: p.Ports, GPUs: GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
-		Hooks: Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
-	}
-	// Whoever serves the pool reads these too, and reports what is wrong with them.
-	opt.Engine.Key, _ = p.EngineKey.Read()
-	opt.Engine.TLS, _ = p.ReplicaTLS.Load()
-	if p.DNS != "" {
-		opt.DNS = []string{p.DNS}
-	}
-	return opt
 }
 
 // part is one source of a local fleet's replicas.

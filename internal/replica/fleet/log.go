@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
-	"muster/internal/config"
+	"muster/internal/record/store"
 )
 
 const (
@@ -33,7 +33,7 @@ func poolFolder(dir, pool string) string {
 	if whole, err := filepath.Abs(dir); err == nil {
 		dir = whole
 	}
-	return filepath.Join(dir, "replicas", cmp.Or(pool, config.DefaultPool))
+	return filepath.Join(dir, "replicas", cmp.Or(pool, store.DefaultPool))
 }
 
 func logPath(folder, name string) string { return filepath.Join(folder, name+logSuffix) }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"muster/internal/base/secret"
-	"muster/internal/config"
 )
 
 // One is a single child process outside any pool. It is never restarted or adopted.
@@ -34,7 +33,7 @@ type OneOptions struct {
 	Pool string
 	// GPUs are the devices, of which the child gets the first slot.
 	GPUs  GPUs
-	Ports config.Ports
+	Ports Ports
 	// Key is the engine's API key.
 	Key string
 }

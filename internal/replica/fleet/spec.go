@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"muster/internal/base/secret"
-	"muster/internal/config"
 )
 
 // Spec says how to start a replica. Its command may hold secrets: show and
@@ -44,12 +43,4 @@ func (s Spec) SameCommand(other Spec) bool {
 // String is the image or the masked command, quoted as for a shell.
 func (s Spec) String() string {
 	return strings.TrimSpace(s.Image + " " + secret.ShowCommand(s.Command))
-}
-
-// SpecOf is what a pool's settings say to start: its command, or its start command.
-func SpecOf(p config.Pool) Spec {
-	if len(p.StartCommand) > 0 {
-		return Spec{Command: p.StartCommand}
-	}
-	return Spec{Command: p.Command}
 }

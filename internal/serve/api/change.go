@@ -9,8 +9,9 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
-	"muster/internal/config"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
+	"muster/internal/replica/fleet"
 	"muster/internal/step/drain"
 )
 
@@ -81,8 +82,8 @@ func (r ChangeRequest) Normal() (ChangeRequest, error) {
 		return r, invalid.Errorf("%s needs a replica; give its name or URL", r.Action)
 	case r.Action == Forget && r.Router == "":
 		return r, invalid.Errorf("forget needs a router; give its name, as `muster status` lists it")
-	case r.Action == Scale && (r.Count == nil || *r.Count < 0 || *r.Count > config.MaxReplicas):
-		return r, invalid.Errorf("scale needs a count from 0 to %d", config.MaxReplicas)
+	case r.Action == Scale && (r.Count == nil || *r.Count < 0 || *r.Count > unit.MaxReplicas):
+		return r, invalid.Errorf("scale needs a count from 0 to %d", unit.MaxReplicas)
 	case r.Action != Deploy && (len(r.Deploy.Command) > 0 || r.Deploy.Image != ""):
 		return r, invalid.Errorf("%s takes no command or image; use deploy", r.Action)
 	case r.Action == Accept && strings.TrimSpace(r.Why) == "":
@@ -92,7 +93,7 @@ func (r ChangeRequest) Normal() (ChangeRequest, error) {
 	}
 	var err error
 	if r.Action == Add || takesReplica && strings.Contains(r.Replica, "://") {
-		r.Replica, err = config.ParseReplicaURL(r.Replica)
+		r.Replica, err = fleet.ParseReplicaURL(r.Replica)
 	}
 	return r, err
 }

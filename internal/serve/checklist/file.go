@@ -10,6 +10,7 @@ import (
 	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/step/measure"
+	"muster/internal/traffic/workload"
 )
 
 // runLine has the checklist read with its limits whatever has been done to it since.
@@ -54,7 +55,7 @@ func writeWorkload(out *strings.Builder, m *measure.Measurement) {
 	if mix.Embeddings() {
 		out.WriteString("embeddings: true\n")
 	}
-	var lengths config.Lengths
+	var lengths workload.Pairs
 	for _, l := range mix.Sample {
 		// A real body may give no length, and then the engine's count stands in.
 		if l.Input == 0 {

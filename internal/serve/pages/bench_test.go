@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
@@ -43,7 +42,7 @@ func longHistory(b *testing.B, entries int) *history {
 	for i := range week {
 		week[i] = store.Bucket{Start: morning.Add(time.Duration(i) * store.DemandStep), Arrivals: int64(i % 17)}
 	}
-	if err := h.Store.AddDemand(b.Context(), config.DefaultPool, week...); err != nil {
+	if err := h.Store.AddDemand(b.Context(), store.DefaultPool, week...); err != nil {
 		b.Fatal(err)
 	}
 	return h

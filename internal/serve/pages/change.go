@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
 )
@@ -45,7 +44,7 @@ func (f ChangeForm) Warning() string {
 }
 
 // MaxReplicas bounds the form's count.
-func (ChangeForm) MaxReplicas() int { return config.MaxReplicas }
+func (ChangeForm) MaxReplicas() int { return unit.MaxReplicas }
 
 // Change is the page that follows a change to its end.
 type Change struct{ api.Change }

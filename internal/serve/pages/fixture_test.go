@@ -156,12 +156,12 @@ func dashboard(serving int, demand unit.Rate) Dashboard {
 		live.History = append(live.History, telemetry.Point{Time: morning.Add(time.Duration(i-90) * 10 * time.Second), Demand: unit.Rate(load), Figures: live.Figures})
 	}
 	facts := api.PoolFacts{
-		Settings: &config.Pool{Name: config.DefaultPool, Target: target, Policy: "work", PerReplica: 40.0 / 60},
+		Settings: &config.Pool{Name: store.DefaultPool, Target: target, Policy: "work", PerReplica: 40.0 / 60},
 		Pool:     pool.Status{Serving: serving, DrainTimeout: seconds(60)}, Rollout: drain.Status{Desired: 4, Version: &v1}, Live: live,
 		Recent: slo.Recent{Ended: live.Requests, Met: live.Met},
 	}
 	for i, name := range []string{"r1", "r2", "r3", "r4"} {
-		r := pool.ReplicaStatus{Name: name, Pool: config.DefaultPool, URL: "http://127.0.0.1:4100" + name[1:], State: pool.Serving, InFlight: 2 + i%3, Identity: engine.Identity{Model: "a.gguf"}}
+		r := pool.ReplicaStatus{Name: name, Pool: store.DefaultPool, URL: "http://127.0.0.1:4100" + name[1:], State: pool.Serving, InFlight: 2 + i%3, Identity: engine.Identity{Model: "a.gguf"}}
 		if i >= serving {
 			r.State, r.InFlight, r.Reason = pool.Unhealthy, 0, "its 3 streams made no progress for 5s, though /health answers 200"
 		}

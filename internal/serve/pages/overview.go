@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 )
@@ -74,7 +73,7 @@ func (r Reader) Overviews(ctx context.Context, pool string) ([]Overview, error) 
 		}
 	}
 	if len(pools) == 0 {
-		pools = []string{config.DefaultPool}
+		pools = []string{store.DefaultPool}
 	}
 	var all []Overview
 	for _, name := range pools {
@@ -104,7 +103,7 @@ func (r Reader) overview(ctx context.Context, pool string) (Overview, error) {
 	for i, name := range []string{"measure", "size", "route", "drain", "drill"} {
 		s := &steps[i]
 		s.Name = name
-		if s.Command != "" && pool != config.DefaultPool {
+		if s.Command != "" && pool != store.DefaultPool {
 			s.Command = withPool(s.Command, pool)
 		}
 		if r.Public {

@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 	"muster/internal/step/route/keys"
@@ -88,7 +87,7 @@ func TestAReaderOfOnePoolSeesNoOther(t *testing.T) {
 	h := newHistory(t).fiveSteps()
 	must(h.Store.Append(t.Context(), store.Entry{Pool: "chat", Kind: store.KindNote, Actor: alice, Summary: "ours"}))
 	h.Pool = "chat"
-	if page := words(h.html(store.Query{Pool: config.DefaultPool})); !strings.Contains(page, "ours") || strings.Contains(page, "40/min") || strings.Contains(page, "default") {
+	if page := words(h.html(store.Query{Pool: store.DefaultPool})); !strings.Contains(page, "ours") || strings.Contains(page, "40/min") || strings.Contains(page, "default") {
 		t.Errorf("the page of pool chat:\n%s", page)
 	}
 	if _, err := h.Entry(t.Context(), 1); !errors.Is(err, store.ErrNotFound) {

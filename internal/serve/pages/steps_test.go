@@ -16,7 +16,7 @@ import (
 
 func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 	demand := func(h *history, at time.Time, perMinute int64) {
-		if err := h.Store.AddDemand(h.Context(), config.DefaultPool, store.Bucket{Start: at, Arrivals: perMinute}); err != nil {
+		if err := h.Store.AddDemand(h.Context(), store.DefaultPool, store.Bucket{Start: at, Arrivals: perMinute}); err != nil {
 			h.Fatal(err)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 )
@@ -57,7 +56,7 @@ func TestARemovedPoolShowsItsStepsOnlyByName(t *testing.T) {
 	served := store.Entry{Pool: "old", Kind: store.KindConfiguration, Actor: alice, Data: store.Encode(listing(v1))}
 	add(served)
 	add(drain.RemovalEntry(drain.By{Actor: alice}, "old", "Removed."))
-	if got := shown(); !slices.Equal(got, []string{config.DefaultPool}) {
+	if got := shown(); !slices.Equal(got, []string{store.DefaultPool}) {
 		t.Errorf("after its removal the page shows %v", got)
 	}
 	if html := h.html(store.Query{Pool: "old"}); !strings.Contains(html, "<bdi>old</bdi> (removed)") {

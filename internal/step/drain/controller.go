@@ -12,7 +12,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
@@ -29,13 +28,8 @@ type Flags struct {
 	// Unsized says that Replicas is a default, because the pool's sizing was made on
 	// something else. Replicas that are running then keep their count.
 	Unsized bool
-	// URLs are in the form that config.ParseReplicaURL gives.
+	// URLs are in the form that fleet.ParseReplicaURL gives.
 	URLs []string
-}
-
-// FlagsOf picks the Flags out of a pool's settings.
-func FlagsOf(p config.Pool) Flags {
-	return Flags{Spec: fleet.SpecOf(p), Replicas: p.Replicas, URLs: p.Replica}
 }
 
 // Options are what a Controller is made with. Pool, Fleet, Store and Recorder

@@ -9,7 +9,6 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 )
@@ -207,7 +206,7 @@ func (c *Controller) await(ctx context.Context, done func([]replica) (bool, erro
 
 // find looks a replica up by its name or its URL.
 func (c *Controller) find(nameOrURL string) (replica, error) {
-	url, _ := config.ParseReplicaURL(nameOrURL) // A name is no URL.
+	url, _ := fleet.ParseReplicaURL(nameOrURL) // A name is no URL.
 	replicas := c.snapshot()
 	if i := slices.IndexFunc(replicas, func(r replica) bool { return r.Name == nameOrURL || r.URL == url }); i >= 0 {
 		return replicas[i], nil

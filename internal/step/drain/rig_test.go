@@ -20,7 +20,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
@@ -120,7 +119,7 @@ type muster struct {
 
 func open(s setup) (*muster, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	m := &muster{setup: s, pool: pool.New(pool.Options{Name: config.DefaultPool, Settings: pool.Settings{NoContinuation: true}})}
+	m := &muster{setup: s, pool: pool.New(pool.Options{Name: store.DefaultPool, Settings: pool.Settings{NoContinuation: true}})}
 	s.fleet.Dir = s.dir
 	replicas, fleetErr := fleet.New(s.fleet)
 	guard, guardErr := keys.Open(ctx, keys.Options{})

@@ -10,7 +10,6 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
 
@@ -60,7 +59,7 @@ func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error)
 // serve. One that cannot serve is taken out again, unless it only differs from
 // its pool: then it stays listed, so that the difference can be seen and accepted.
 func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, error) {
-	url, err := config.ParseReplicaURL(url)
+	url, err := fleet.ParseReplicaURL(url)
 	if err != nil {
 		return ChangeReport{}, err
 	}

@@ -10,7 +10,6 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 )
 
 // Options is what the operator asks of a drill. The zero value runs every
@@ -57,20 +56,20 @@ const (
 	maxPhase         = time.Hour
 )
 
-// Or fills the limits that are zero from those of the configuration file.
-func (l Limits) Or(file config.DrillLimits) Limits {
-	l.MaxFailed = cmp.Or(l.MaxFailed, file.MaxFailed)
-	l.MaxGap = cmp.Or(l.MaxGap, unit.Seconds(file.MaxGap))
-	l.MaxDetection = cmp.Or(l.MaxDetection, unit.Seconds(file.MaxDetection))
-	l.MaxRecovery = cmp.Or(l.MaxRecovery, unit.Seconds(file.MaxRecovery))
-	l.MinAttainment = cmp.Or(l.MinAttainment, file.MinAttainment)
+// Or fills the limits that are zero from other.
+func (l Limits) Or(other Limits) Limits {
+	l.MaxFailed = cmp.Or(l.MaxFailed, other.MaxFailed)
+	l.MaxGap = cmp.Or(l.MaxGap, other.MaxGap)
+	l.MaxDetection = cmp.Or(l.MaxDetection, other.MaxDetection)
+	l.MaxRecovery = cmp.Or(l.MaxRecovery, other.MaxRecovery)
+	l.MinAttainment = cmp.Or(l.MinAttainment, other.MinAttainment)
 	return l
 }
 
 func (l Limits) withDefaults(target slo.Target, stallTimeout, startTimeout time.Duration) Limits {
-	detection := max(defaultDetection, stallsToDetect*stallTimeout)
-	return l.Or(config.DrillLimits{
-		MaxDetection: detection, MaxGap: max(detection, l.MaxDetection.Duration()) + resumeAllowance, MaxRecovery: startTimeout,
+	detection := unit.Seconds(max(defaultDetection, stallsToDetect*stallTimeout))
+	return l.Or(Limits{
+		MaxDetection: detection, MaxGap: max(detection, l.MaxDetection) + unit.Seconds(resumeAllowance), MaxRecovery: unit.Seconds(startTimeout),
 		MinAttainment: min(defaultAttainment, 1-target.MissShare()-attainmentMargin),
 	})
 }

@@ -13,7 +13,6 @@ import (
 	"muster/internal/base/secret"
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/fleet"
@@ -78,7 +77,7 @@ type Job struct {
 	// Dir is the state folder, which keeps Command's log.
 	Dir          string
 	GPUs         fleet.GPUs
-	Ports        config.Ports
+	Ports        fleet.Ports
 	StartTimeout time.Duration
 
 	// Store, if set, gets the entry.
@@ -107,7 +106,7 @@ type Report struct {
 // and an error: when ctx ends or the engine is lost in mid-run, the report is
 // labelled Partial, and is appended all the same. No child is left running.
 func Run(ctx context.Context, job Job) (*Report, error) {
-	job.Pool = cmp.Or(job.Pool, config.DefaultPool)
+	job.Pool = cmp.Or(job.Pool, store.DefaultPool)
 	if err := job.inheritTarget(ctx); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,6 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/sim"
@@ -89,7 +88,7 @@ func TestAMeasurementIsStoredWithItsMethod(t *testing.T) {
 	if rows, err := csv.NewReader(strings.NewReader(report.Samples)).ReadAll(); err != nil || len(rows) != 1+job.MaxRequests {
 		t.Errorf("the samples have %d rows, error %v", len(rows), err)
 	}
-	stored, err := measure.Latest(t.Context(), job.Store, config.DefaultPool)
+	stored, err := measure.Latest(t.Context(), job.Store, store.DefaultPool)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -123,7 +122,7 @@ func TestAnInterruptedRunIsKeptAsPartialAndNotUsed(t *testing.T) {
 	if !errors.Is(err, context.Canceled) || report == nil || report.Confidence != measure.Partial || report.Rate <= 0 || report.Entry == 0 || !warns(report, "interrupted") {
 		t.Fatalf("got %+v and error %v", report, err)
 	}
-	if m, err := measure.Latest(t.Context(), job.Store, config.DefaultPool); !errors.Is(err, store.ErrNotFound) {
+	if m, err := measure.Latest(t.Context(), job.Store, store.DefaultPool); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("Latest gave %+v and error %v", m, err)
 	}
 	testkit.Eventually(t, "the replica to empty", func() bool { return replica.Stats().Held == 0 })

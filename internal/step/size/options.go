@@ -8,7 +8,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/replica/schedule"
 	"muster/internal/step/measure"
@@ -21,7 +20,7 @@ const DefaultWindow = time.Minute
 // Options is what the operator asks of the size step. Messages name each field
 // by its flag.
 type Options struct {
-	// Pool is config.DefaultPool if empty.
+	// Pool is store.DefaultPool if empty.
 	Pool  string
 	Actor store.Actor
 	Why   string
@@ -112,9 +111,9 @@ func (o *Options) checkDemand() error {
 
 func (o *Options) checkHeadroom() error {
 	switch {
-	case o.Spare < 0 || o.Spare > config.MaxReplicas:
-		return invalid.Errorf("--spare is a number of replicas from 0 to %d, not %d", config.MaxReplicas, o.Spare)
-	case o.Zones < 0 || o.Zones > config.MaxReplicas:
+	case o.Spare < 0 || o.Spare > unit.MaxReplicas:
+		return invalid.Errorf("--spare is a number of replicas from 0 to %d, not %d", unit.MaxReplicas, o.Spare)
+	case o.Zones < 0 || o.Zones > unit.MaxReplicas:
 		return invalid.Errorf("--zones is a number of zones, such as 3, not %d", o.Zones)
 	case o.Zones == 1:
 		return invalid.Errorf("no pool survives the loss of its only zone; give --zones 2 or more, or leave it out")

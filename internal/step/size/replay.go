@@ -8,7 +8,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
@@ -150,7 +149,7 @@ func (p player) attainment(result sim.ReplayResult) float64 {
 // search finds the smallest count that holds, outward from the plain one.
 func (p player) search(ctx context.Context, plain int) (*Replay, error) {
 	// More replicas than requests cannot help.
-	limit := min(16*plain+48, len(p.requests), config.MaxReplicas)
+	limit := min(16*plain+48, len(p.requests), unit.MaxReplicas)
 	r := &Replay{Simulated: true, PlainBase: plain, Requests: len(p.requests)}
 	tooFew, enough := 0, min(plain, limit)
 	result := p.play(enough, false)

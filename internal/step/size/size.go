@@ -11,7 +11,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/measure"
 	"muster/internal/step/size/sizing"
@@ -19,7 +18,7 @@ import (
 
 // Size works out the pool's size and appends it to the thread.
 func Size(ctx context.Context, thread *store.Store, o Options) (*Sizing, error) {
-	o.Pool = cmp.Or(o.Pool, config.DefaultPool)
+	o.Pool = cmp.Or(o.Pool, store.DefaultPool)
 	if err := o.Prepare(ctx); err != nil {
 		return nil, err
 	}
@@ -44,7 +43,7 @@ func Size(ctx context.Context, thread *store.Store, o Options) (*Sizing, error) 
 
 // Record appends a sizing that was made as a dry run, and sets its Entry.
 func Record(ctx context.Context, thread *store.Store, o Options, s *Sizing) (err error) {
-	entry := store.Entry{Time: s.Date, Pool: cmp.Or(o.Pool, config.DefaultPool), Kind: store.KindSizing, Actor: o.Actor, Why: o.Why, Summary: s.Summary(), Data: store.Encode(s)}
+	entry := store.Entry{Time: s.Date, Pool: cmp.Or(o.Pool, store.DefaultPool), Kind: store.KindSizing, Actor: o.Actor, Why: o.Why, Summary: s.Summary(), Data: store.Encode(s)}
 	if s.Measurement != nil && s.Measurement.Entry != 0 {
 		entry.RestsOn = []int64{s.Measurement.Entry}
 	}

@@ -12,7 +12,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/measure"
 )
@@ -30,7 +29,7 @@ func newThread(t *testing.T) *store.Store {
 func addMeasurement(t *testing.T, thread *store.Store, m measure.Measurement) int64 {
 	t.Helper()
 	entry, err := thread.Append(t.Context(), store.Entry{
-		Pool: config.DefaultPool, Kind: store.KindMeasurement, Actor: store.Muster, Summary: m.Summary(), Data: store.Encode(m),
+		Pool: store.DefaultPool, Kind: store.KindMeasurement, Actor: store.Muster, Summary: m.Summary(), Data: store.Encode(m),
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -110,7 +109,7 @@ func TestSizingRestsOnTheLatestWholeMeasurement(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	entry, _ := thread.Latest(t.Context(), config.DefaultPool, store.KindSizing)
+	entry, _ := thread.Latest(t.Context(), store.DefaultPool, store.KindSizing)
 	stored, err := FromEntry(entry)
 	if err != nil || stored.Replicas != 5 || stored.Entry != made.Entry || !slices.Equal(entry.RestsOn, []int64{whole}) || len(made.Warnings) > 0 {
 		t.Errorf("got %+v in %+v, %v", stored, entry, err)
@@ -131,7 +130,7 @@ func TestHistoryGivesThePeakAndShowsItOutgrown(t *testing.T) {
 		t.Helper()
 		for i := range 12 {
 			bucket := store.Bucket{Start: from.Add(time.Duration(i) * store.DemandStep), Arrivals: arrivals}
-			if err := thread.AddDemand(t.Context(), config.DefaultPool, bucket); err != nil {
+			if err := thread.AddDemand(t.Context(), store.DefaultPool, bucket); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -146,7 +145,7 @@ func TestHistoryGivesThePeakAndShowsItOutgrown(t *testing.T) {
 	}
 	for i, arrivals := range []int64{30, 31} {
 		add(now.Add(time.Duration(i+1)*time.Hour), arrivals)
-		peak, outgrown, err := s.Outgrown(t.Context(), thread, config.DefaultPool, time.Time{})
+		peak, outgrown, err := s.Outgrown(t.Context(), thread, store.DefaultPool, time.Time{})
 		if err != nil || outgrown != (arrivals > 30) || math.Abs(float64(peak)-float64(arrivals)/10) > 1e-9 {
 			t.Errorf("at %d a step: got %s, %t, %v", arrivals, peak, outgrown, err)
 		}

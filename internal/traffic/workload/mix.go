@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 )
 
 // The routes that a mix can be sent to.
@@ -91,7 +90,7 @@ func SampledMix(name string, requests []Request) Mix {
 }
 
 // ListedMix is traffic drawn from a list of lengths, as a checklist gives them.
-func ListedMix(lengths config.Lengths, prefixShare float64) Mix {
+func ListedMix(lengths Pairs, prefixShare float64) Mix {
 	requests := make([]Request, len(lengths))
 	for i, pair := range lengths {
 		requests[i] = Request{InputTokens: pair[0], OutputTokens: pair[1]}

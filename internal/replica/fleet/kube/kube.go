@@ -22,7 +22,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
-	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
 
@@ -31,14 +30,12 @@ const startPatience = 10 * time.Second
 
 // Options say which Pods are the replicas.
 type Options struct {
-	config.Kubernetes
+	Deployment string // NAME or NAMESPACE/NAME
+	Kubeconfig string
+	Container  string
+	Port       string // a number, or the name of a container's port
 	// HTTPS is set if the engines speak TLS.
 	HTTPS bool
-}
-
-// OptionsOf are the options that a pool's settings give.
-func OptionsOf(p config.Pool) Options {
-	return Options{Kubernetes: p.Kubernetes, HTTPS: p.ReplicaTLS != config.ClientTLS{}}
 }
 
 // Fleet is a fleet.Orchestrator, and its own fleet.Faults.

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
 
@@ -145,7 +144,7 @@ func TestTheEngineIsFoundAmongContainers(t *testing.T) {
 		{Name: "logs"},
 		{Name: "vllm", Ports: []corev1.ContainerPort{{Name: "metrics", ContainerPort: 9090}, {Name: "http", ContainerPort: 8000}}},
 	}}
-	for settings, want := range map[config.Kubernetes]string{
+	for settings, want := range map[Options]string{
 		{}:                                "vllm 8000",
 		{Port: "metrics"}:                 "vllm 9090",
 		{Port: "8000"}:                    "vllm 8000",
@@ -153,7 +152,7 @@ func TestTheEngineIsFoundAmongContainers(t *testing.T) {
 		{Container: "logs"}:               "--container-port",
 		{Container: "typo"}:               "no container typo",
 	} {
-		engine, port, err := (&Fleet{opt: Options{Kubernetes: settings}}).engineOf(pod)
+		engine, port, err := (&Fleet{opt: settings}).engineOf(pod)
 		got := fmt.Sprint(err)
 		if err == nil {
 			got = fmt.Sprint(engine.Name, " ", port)

@@ -20,7 +20,6 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/replica/fleet"
 )
 
@@ -62,7 +61,7 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	port := opt.EnginePort
 	if port == 0 {
 		var release func()
-		if port, release, err = fleet.ReservePort(config.DefaultPorts); err != nil {
+		if port, release, err = fleet.ReservePort(fleet.DefaultPorts); err != nil {
 			return 0, err
 		}
 		defer release()

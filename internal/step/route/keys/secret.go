@@ -44,12 +44,12 @@ func OwnerSecret(dir string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("read the owner's credential: %w", err)
 	}
-	credential := strings.TrimSpace(string(text))
-	if len(credential) < 20 {
+	owner := strings.TrimSpace(string(text))
+	if len(owner) < 20 {
 		return "", fmt.Errorf("the owner's credential in %s is empty or too short; delete the file to get a new one", path)
 	}
-	secret.Register(credential)
-	return credential, nil
+	secret.Register(owner)
+	return owner, nil
 }
 
 // createOwnerFile links a finished file into place, so that no reader sees

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"muster/internal/base/invalid"
-	"muster/internal/config"
 	"muster/internal/record/store"
 )
 
@@ -32,7 +31,7 @@ type rig struct {
 func withRig(t *testing.T, replicas int, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, state: State{Replicas: replicas, StartUp: 50 * time.Second},
-			settings: Settings{Range: config.Range{Min: 1, Max: 6}, PerReplica: 4, Spare: 1, RestsOn: []int64{7}}}
+			settings: Settings{Range: Range{Min: 1, Max: 6}, PerReplica: 4, Spare: 1, RestsOn: []int64{7}}}
 		var err error
 		r.loop, err = New(Options{Name: "chat", Pool: r,
 			Settings: func() (s Settings) { r.with(func() { s = r.settings }); return s },
@@ -190,7 +189,7 @@ func TestDryRunAtTheMaximumDoesNotClaimThatThePoolIsThere(t *testing.T) {
 }
 
 func TestFixedReplicasAllowOnlyADryRun(t *testing.T) {
-	settings := Settings{Range: config.Range{Min: 1, Max: 3}, PerReplica: 1, Fixed: true}
+	settings := Settings{Range: Range{Min: 1, Max: 3}, PerReplica: 1, Fixed: true}
 	if err := settings.Check(); !invalid.Is(err) {
 		t.Errorf("got %v", err)
 	}
@@ -240,7 +239,7 @@ func TestFailedScaleIsRecordedAndTriedAgainLater(t *testing.T) {
 
 func TestDoesNothingWhenOff(t *testing.T) {
 	withRig(t, 2, func(r *rig) {
-		r.with(func() { r.settings.Range = config.Range{} })
+		r.with(func() { r.settings.Range = Range{} })
 		r.send(12, time.Minute)
 		r.wantScaled()
 		if _, ok := r.loop.Desired(); ok {
@@ -250,7 +249,7 @@ func TestDoesNothingWhenOff(t *testing.T) {
 }
 
 func TestRefusesToStartWithoutARate(t *testing.T) {
-	_, err := New(Options{Settings: func() Settings { return Settings{Range: config.Range{Min: 1, Max: 2}} }})
+	_, err := New(Options{Settings: func() Settings { return Settings{Range: Range{Min: 1, Max: 2}} }})
 	if !invalid.Is(err) || !strings.Contains(err.Error(), "--per-replica") {
 		t.Errorf("got %v", err)
 	}

@@ -7,14 +7,13 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/config"
 	"muster/internal/step/size/sizing"
 )
 
 // Settings is what the operator and the artifacts say. With the zero Range, a
 // loop does nothing.
 type Settings struct {
-	Range  config.Range
+	Range  Range
 	DryRun bool
 	// Fixed says that muster cannot start or stop a replica more, as when all are given by URL.
 	Fixed bool
@@ -49,3 +48,9 @@ func (s Settings) policy(startUp time.Duration, parked int) sizing.Policy {
 		Min: max(s.Range.Min-parked, 0), Max: max(s.Range.Max-parked, 0),
 	}
 }
+
+// Range bounds an autoscaled pool. The zero Range means autoscaling is off.
+type Range struct{ Min, Max int }
+
+// Enabled reports whether the operator gave a range.
+func (r Range) Enabled() bool { return r.Max > 0 }

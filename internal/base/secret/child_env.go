@@ -1,4 +1,4 @@
-package config
+package secret
 
 import (
 	"os"
@@ -15,6 +15,9 @@ var ownVariable = regexp.MustCompile(`^(PG\w+|MUSTER_\w*(TOKEN|STORE|KEY|SECRET)
 // keyVariables holds the name of each variable that any pool's engine key has
 // been in, since a pool that a reload removes leaves its key in the environment.
 var keyVariables sync.Map
+
+// RegisterKeyVariable says that the variable holds an engine's key.
+func RegisterKeyVariable(name string) { keyVariables.Store(name, true) }
 
 // ChildEnv is the environment for an engine or a hook: muster's, without its
 // own secrets and without any engine's key but ownKey.

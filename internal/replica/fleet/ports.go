@@ -1,4 +1,4 @@
-package config
+package fleet
 
 import (
 	"fmt"
@@ -20,14 +20,15 @@ func (p Ports) String() string { return fmt.Sprintf("%d-%d", p.First, p.Last) }
 
 // Set implements pflag.Value.
 func (p *Ports) Set(text string) (err error) {
-	*p, err = parsePorts(text)
+	*p, err = ParsePorts(text)
 	return err
 }
 
 // Type implements pflag.Value.
 func (*Ports) Type() string { return "range" }
 
-func parsePorts(text string) (Ports, error) {
+// ParsePorts reads a range such as "20000-20099".
+func ParsePorts(text string) (Ports, error) {
 	low, high, _ := strings.Cut(strings.ReplaceAll(text, " ", ""), "-")
 	first, firstErr := strconv.Atoi(low)
 	last, lastErr := strconv.Atoi(high)

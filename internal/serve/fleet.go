@@ -1,0 +1,27 @@
+package serve
+
+import (
+	"muster/internal/config"
+	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/kube"
+)
+
+// newFleet chooses where a pool's replicas come from.
+func newFleet(dir string, p config.Pool) (fleet.Fleet, error) {
+	if k := p.Kubernetes; k.Deployment != "" {
+		return kube.New(kube.Options{
+			Deployment: k.Deployment, Kubeconfig: k.Kubeconfig, Container: k.Container, Port: k.Port, HTTPS: p.ReplicaTLS != config.ClientTLS{},
+		})
+	}
+	opt := fleet.Options{
+		Dir: dir, Pool: p.Name, Ports: p.Ports, GPUs: fleet.GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
+		Hooks: fleet.Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
+	}
+	// Whoever serves the pool reads these too, and reports what is wrong with them.
+	opt.Engine.Key, _ = p.EngineKey.Read()
+	opt.Engine.TLS, _ = p.ReplicaTLS.Load()
+	if p.DNS != "" {
+		opt.DNS = []string{p.DNS}
+	}
+	return fleet.New(opt)
+}
