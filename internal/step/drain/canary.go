@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"muster/internal/replica/pool"
 )
@@ -34,24 +33,35 @@ func (t *trial) admit(p *pool.Pool, m *member) string {
 
 // beginTrial gives the canary the share that it will have as a member, so
 // that its load is the same as that of the replicas it is compared with.
-func (ch *change) beginTrial(d *deployment) *trial {
+// beside says that it runs beside them all, and not in the place of one.
+func (ch *change) beginTrial(d *deployment, isCanary func(replica) bool, beside bool) (err error) {
 	in := ch.wanted()
-	among := ch.size(in)
-	if slots := ch.slots(in); slots == 0 || slots > ch.strength(in) {
+	among := ch.size(in) - len(in.Drained)
+	if beside {
 		among++
+	}
+	t := &trial{isNew: isCanary, share: 1 / float64(max(among, 2))}
+	if d.spoil {
+		if t.spoiler, err = startSpoiler(ch.opt.ReplicaTLS); err != nil {
+			return err
+		}
 	}
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	if ch.trial == nil {
-		ch.trial = &trial{isNew: d.isNew, share: 1 / float64(max(among-len(in.Drained), 2))}
-		if ch.orchestrator != nil {
-			ch.trial.isNew = func(r replica) bool { return r.Canary && !r.leaving && r.version == d.target.Version() }
-		}
-		for _, m := range ch.members {
-			ch.trial.admit(ch.pool, m)
-		}
+	ch.trial, ch.following.canary = t, nil
+	for _, m := range ch.members {
+		t.admit(ch.pool, m)
 	}
-	return ch.trial
+	return nil
+}
+
+// guardCanaryLocked holds another router's canary to its share.
+func (c *Controller) guardCanaryLocked() {
+	canary, known := c.roller.guestLocked()
+	if last := c.following.canary; known && c.trial == nil && (last == nil || *last != canary) {
+		c.following.canary = &canary
+		c.pool.SetCanary(canary.Replica, canary.Share)
+	}
 }
 
 func (ch *change) endTrial() {
@@ -63,45 +73,6 @@ func (ch *change) endTrial() {
 	if t != nil && t.spoiler != nil {
 		t.spoiler.close()
 	}
-}
-
-// prepareTrial is beginTrial, with the relay of a drill's bad version.
-func (ch *change) prepareTrial(d *deployment) error {
-	t := ch.beginTrial(d)
-	if d.spoil {
-		s, err := startSpoiler(ch.opt.ReplicaTLS)
-		if err != nil {
-			return err
-		}
-		ch.mu.Lock()
-		t.spoiler = s
-		ch.mu.Unlock()
-	}
-	return nil
-}
-
-// tryCanary starts the first new replica and judges it. After an error the
-// trial goes on, so that the canary gets no more than its share until it is removed.
-func (ch *change) tryCanary(ctx context.Context, d *deployment) error {
-	if err := ch.prepareTrial(d); err != nil {
-		return err
-	}
-	for !slices.ContainsFunc(ch.managed(), d.isNew) {
-		if done, err := ch.advance(ctx, d, true); err != nil {
-			return err
-		} else if done {
-			ch.endTrial()
-			return nil
-		}
-	}
-	if err := ch.awaitServing(ctx, d.opt.Timeout.Duration(), d.isNew); err != nil {
-		return err
-	}
-	if err := ch.judgeCanary(ctx, d); err != nil {
-		return err
-	}
-	ch.endTrial()
-	return nil
 }
 
 // judgeCanary returns the verdict on a serving canary, as an error if it is against it.

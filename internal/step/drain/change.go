@@ -38,14 +38,14 @@ type change struct {
 	step string
 	// departing counts the drains that the change has caused and that have not ended.
 	departing int
-	// causing is set once the change has asked an orchestrator to end replicas.
+	// causing is set once the change has asked for what may end replicas.
 	causing bool
 	// confined is the one replica that a Hold concerns, if it spares the others.
 	confined string
 	// shortHanded is set once an operator has drained a replica beside the change.
 	shortHanded bool
-	// drainedGPUs are those of the drained replicas that the change has stopped.
-	drainedGPUs []string
+	// vacancies are the drained replicas that have left during the change.
+	vacancies []*vacancy
 }
 
 // task is what a change has gathered for its report. A Hold makes several.

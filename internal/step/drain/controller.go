@@ -68,8 +68,7 @@ type Controller struct {
 	pool   *pool.Pool
 	fleet  fleet.Fleet
 	traits fleet.Traits
-	// orchestrator is the fleet again, if it is one; see orchestrated.go.
-	orchestrator fleet.Orchestrator
+	roller roller
 
 	// running lasts as long as the fleet's Run; drains use it.
 	running    context.Context
@@ -118,13 +117,12 @@ type Controller struct {
 func New(opt Options) (*Controller, error) {
 	opt.StartTimeout = cmp.Or(opt.StartTimeout, DefaultStartTimeout)
 	c := &Controller{
-		opt: opt, pool: opt.Pool, fleet: opt.Fleet, traits: opt.Fleet.Traits(), flags: opt.Flags,
+		opt: opt, pool: opt.Pool, fleet: opt.Fleet, traits: opt.Fleet.Traits(),
 		synced: make(chan struct{}), troubles: map[string]string{}, sharing: newSharing(),
 	}
-	if c.orchestrator, _ = opt.Fleet.(fleet.Orchestrator); c.orchestrator != nil && opt.Routers != nil {
-		c.orchestrator = seated{c.orchestrator, opt.Routers}
-	}
-	if err := c.checkFlags(opt.Flags); err != nil {
+	c.roller = newRoller(c)
+	c.flags = c.roller.heed(opt.Flags)
+	if err := c.checkFlags(c.flags); err != nil {
 		return nil, err
 	}
 	c.running, c.endRunning = context.WithCancel(context.Background())

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"time"
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
@@ -56,11 +54,8 @@ func (ch *change) deployAsked(ctx context.Context, opt DeployOptions, backTo str
 		ch.conclude(store.KindDeploy, &report, fmt.Sprintf("Undid the deploy that was under way; the pool is back on version %s.", version.ID), nil)
 		return report, nil
 	}
-	if c.orchestrator != nil {
-		if err := c.reachCluster(ctx); err != nil {
-			return DeployReport{}, err
-		}
-		c.endDeploy() // One that could not be undone gives way to this one.
+	if err := c.roller.beforeDeploy(ctx); err != nil {
+		return DeployReport{}, err
 	}
 	if spec := c.wanted().Spec; backTo != "" && spec.Version() == backTo { // It could not be undone.
 		opt.SkipCanary, opt.AllowBelowBase = true, true
@@ -88,11 +83,8 @@ func (c *Controller) target(action string, opt DeployOptions) (fleet.Spec, error
 		return target, invalid.Errorf("pool %s has had only one version, so there is none to roll back to", c.pool.Name())
 	case action == "rollback":
 		target = in.Previous
-	case c.orchestrator != nil:
-		target = orchestratedTarget(in.Spec, opt)
-	case target.IsZero() || target.SameCommand(in.Spec):
-		target = in.Spec
-		target.Revision = strconv.FormatInt(time.Now().UnixNano(), 36)
+	default:
+		target = c.roller.target(in.Spec, opt)
 	}
 	return target, c.fleet.Check(target)
 }
@@ -107,7 +99,7 @@ type deployment struct {
 	spoil bool
 	// renew selects replicas that are replaced although they have the target's version.
 	renew func(replica) bool
-	// rolled is set once an orchestrator may have been told of the target.
+	// rolled is set once a cluster may have been told of the target.
 	rolled bool
 
 	report DeployReport
@@ -131,7 +123,7 @@ func (d *deployment) work(ch *change) work {
 }
 
 func (ch *change) deploy(ctx context.Context, d *deployment) (DeployReport, error) {
-	plan, err := ch.plan(d)
+	plan, err := ch.roller.plan(d)
 	if err != nil {
 		return DeployReport{}, err
 	}
@@ -150,19 +142,17 @@ func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, er
 	d.report.From, d.report.To = versionOf(in.Spec), versionOf(d.target)
 
 	var err error
-	switch {
-	case ch.orchestrator != nil:
-		err = ch.carryOutOrchestrated(ctx, d, in)
-	case in.Work.Phase == phaseUndoing:
+	switch in.Work.Phase {
+	case phaseUndoing:
 		err = errors.New(in.Work.Failure)
-	case in.Work.Phase == phaseCanary:
-		if err = ch.tryCanary(ctx, d); err != nil {
+	case phaseCanary:
+		if err = ch.roller.tryCanary(ctx, ch, d); err != nil {
 			break
 		}
 		ch.note(func(in *intent) { in.Work.Phase = phaseRolling })
 		fallthrough
 	default:
-		err = ch.roll(ctx, d, true)
+		err = ch.roller.roll(ctx, ch, d, in.Spec)
 	}
 	switch {
 	case err == nil:
@@ -176,6 +166,7 @@ func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, er
 	default:
 		err = ch.undo(d, in.Spec, ch.explain(err))
 	}
+	ch.warnOfVacancies()
 	t := ch.gathered()
 	d.report.Started, d.report.Drains = t.started, t.drains
 	ch.conclude(store.KindDeploy, &d.report, d.summary(unit.Since(t.began), err), err)
@@ -199,7 +190,7 @@ func (ch *change) undo(d *deployment, old fleet.Spec, cause error) error {
 	ch.say("rolling back: %s", headline(cause))
 	ch.note(func(in *intent) { in.Work.Phase, in.Work.Failure = phaseUndoing, headline(cause) })
 	defer ch.endTrial()
-	if err := ch.rollBack(d, old); err != nil {
+	if err := ch.roller.rollBack(ch, d, old); err != nil {
 		d.report.Result = Unfinished
 		return fmt.Errorf("the deploy failed (%s), and so did rolling it back; deploy a version that works, or restart muster to try again: %w",
 			headline(cause), ch.explain(err))
@@ -210,19 +201,12 @@ func (ch *change) undo(d *deployment, old fleet.Spec, cause error) error {
 	return fmt.Errorf("%w: %s", ErrRolledBack, cause.Error())
 }
 
-func (ch *change) rollBack(d *deployment, old fleet.Spec) error {
-	if ch.orchestrator != nil {
-		return ch.undoOrchestrated(d, old)
-	}
-	// What does not work goes first, and at once; the rest one drain at a time.
-	broken := names(where(ch.managed(), func(r replica) bool {
-		return d.isNew(r) && (!r.settled() || r.status.Canary)
-	}))
-	if err := ch.converge(ch.leading, ch.resized(old, len(ch.managed())-len(broken), broken)); err != nil {
-		return err
-	}
-	ch.endTrial()
-	return ch.roll(ch.leading, &deployment{target: old, opt: DeployOptions{Timeout: unit.Seconds(ch.opt.StartTimeout)}}, false)
+// endDeploy forgets the deploy in the intent.
+func (c *Controller) endDeploy() {
+	c.note(func(in *intent) {
+		in.Work = work{}
+		c.roller.followLocked()
+	})
 }
 
 func (d *deployment) summary(took unit.Seconds, err error) string {

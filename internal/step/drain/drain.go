@@ -118,10 +118,9 @@ func (c *Controller) leavingLocked(reported fleet.Replica) {
 		return
 	}
 	m.leaving = true
-	// A replica that is not managed, and that the change has not named, left by
-	// its fleet's own doing.
+	// A replica that the change has not asked to lose left by its fleet's own doing.
 	ch := c.current
-	if ch != nil && (!m.Managed && !slices.Contains(c.intent.Work.Victims, m.Name) || c.orchestrator != nil && !ch.causing) {
+	if ch != nil && (!ch.causing || !m.Managed && !slices.Contains(c.intent.Work.Victims, m.Name)) {
 		ch = nil
 	}
 	by, cause := By{Actor: store.Muster, Why: "its fleet no longer lists it"}, "fleet"
@@ -165,6 +164,13 @@ func (t *term) depart(m member, cause string, say func(string, ...any)) (DrainRe
 		report.Stopped, report.Stop = true, unit.Since(began)
 	}
 	return report, err
+}
+
+// cause marks the change as the reason why replicas leave from now on.
+func (ch *change) cause() {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.causing = true
 }
 
 func (ch *change) departed(report DrainReport, err error) {

@@ -202,23 +202,6 @@ func (c *Controller) obeyDrainLocked(d lead.Drain) *obedience {
 	return o
 }
 
-// guardCanaryLocked holds the leader's canary to its share. An orchestrator marks its own.
-func (c *Controller) guardCanaryLocked() {
-	if c.orchestrator != nil {
-		return
-	}
-	canary := c.following.orders.Canary
-	for _, m := range c.members {
-		if canary.Version != "" && m.version == canary.Version {
-			canary.Replica = cmp.Or(canary.Replica, m.Name)
-		}
-	}
-	if last := c.following.canary; last == nil || *last != canary {
-		c.following.canary = &canary
-		c.pool.SetCanary(canary.Replica, canary.Share)
-	}
-}
-
 // Drained lists the leader's orders that this router has carried out.
 func (c *Controller) Drained() (done []lead.Drained) {
 	c.mu.Lock()
@@ -245,7 +228,7 @@ func (c *Controller) awaitShared(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.awaitOrchestrated(ctx) // Here too the replicas are someone else's to mend.
+	return c.awaitProbed(ctx) // The replicas are someone else's to mend.
 }
 
 // noteFlags takes a follower's new flags, which count once it leads.
@@ -261,7 +244,7 @@ func (c *Controller) follows() bool { return c.opt.Routers != nil && !c.Leads() 
 // flagsTroubleLocked warns a follower whose flags would change the pool if it led.
 func (c *Controller) flagsTroubleLocked() []string {
 	seen := c.intent.Flags
-	if !c.follows() || c.intent.Format == 0 || c.orchestrator != nil ||
+	if !c.follows() || c.intent.Format == 0 ||
 		c.flags.Spec.Version() == seen.Version && slices.Equal(slices.Sorted(slices.Values(c.flags.URLs)), seen.URLs) {
 		return nil
 	}

@@ -112,7 +112,7 @@ func (h *Hold) Plan(opt DeployOptions) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	return h.ch.plan(d)
+	return h.ch.roller.plan(d)
 }
 
 func (h *Hold) deployment(opt DeployOptions) (*deployment, error) {
@@ -128,19 +128,22 @@ func (h *Hold) deployment(opt DeployOptions) (*deployment, error) {
 func (h *Hold) AwaitStrength(ctx context.Context) error {
 	ctx, cancel := h.ch.whileLeading(ctx)
 	defer cancel()
-	if h.ch.orchestrator != nil {
-		return h.ch.awaitInstances(ctx, h.ch.opt.StartTimeout, func(fleet.Instance) bool { return true }, atCount)
-	}
-	return h.ch.awaitServing(ctx, h.ch.opt.StartTimeout, func(replica) bool { return true })
+	return h.ch.roller.awaitStrength(ctx, h.ch)
+}
+
+// Evict ends a replica as the drain of its node would, and returns once it has
+// drained. It wraps fleet.ErrUnsupported where nothing evicts.
+func (h *Hold) Evict(ctx context.Context, name string) ([]DrainReport, error) {
+	return under(ctx, h, "evict", func(ctx context.Context) ([]DrainReport, error) {
+		err := h.ch.roller.evict(ctx, h.ch, name)
+		return h.ch.gathered().drains, err
+	})
 }
 
 // Kill ends a replica with no warning; its fleet starts it again. Like the
 // other faults, it wraps fleet.ErrUnsupported if it cannot be done to this replica.
 func (h *Hold) Kill(ctx context.Context, name string) error {
-	if seat := h.ch.seat; seat != nil {
-		ctx = fleet.WithFence(ctx, seat.Err)
-	}
-	return h.injure(name, func(f fleet.Faults) error { return f.Kill(ctx, name) })
+	return h.injure(name, func(f fleet.Faults) error { return f.Kill(h.ch.fence(ctx), name) })
 }
 
 // Freeze stops a replica from running, with its port open, until Thaw or Release.
@@ -204,11 +207,5 @@ func (h *Hold) Release() error {
 	for _, name := range scratch.Drained {
 		ch.resumeUnlessKeptOut(name)
 	}
-	if ch.orchestrator != nil {
-		return errors.Join(err, ch.repay(ch.leading))
-	}
-	if in := ch.wanted(); scratch.Count != in.Count || scratch.Spec.Version() != in.Spec.Version() || scratch.Work.Phase != in.Work.Phase {
-		err = errors.Join(err, ch.align(ch.leading))
-	}
-	return err
+	return errors.Join(err, ch.roller.release(ch, scratch))
 }

@@ -94,8 +94,9 @@ func (t *term) takeOver() error {
 	// The last leader's orders end with it. Its canary keeps its share until restore has looked.
 	t.following.orders.Drains = nil
 	t.obeyLocked()
-	if phase := t.intent.Work.Phase; phase != phaseCanary && phase != phaseUndoing && t.orchestrator == nil {
-		t.pool.SetCanary("", 0)
+	if phase := t.intent.Work.Phase; phase != phaseCanary && phase != phaseUndoing {
+		t.following.orders.Canary = lead.Canary{}
+		t.guardCanaryLocked()
 	}
 	t.following.orders = lead.Orders{}
 	return nil
@@ -109,7 +110,7 @@ func (c *Controller) readShared(ctx context.Context) (record json.RawMessage, er
 		}
 	}
 	err = c.loadIntent(ctx)
-	c.edit(func(*intent) { c.followLocked() })
+	c.edit(func(*intent) { c.roller.followLocked() })
 	return record, err
 }
 
@@ -217,38 +218,4 @@ func (r *DrainReport) routerWarnings() (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("router %s is reporting, but had not finished the drain by the deadline, so it may have had requests there; see `muster status` on that router", name))
 	}
 	return warnings
-}
-
-// seated lets an orchestrator be written to only while the term lasts by the clock.
-type seated struct {
-	fleet.Orchestrator
-	routers *lead.Member
-}
-
-func (s seated) write(ctx context.Context, do func(context.Context) error) error {
-	term := s.routers.Term()
-	if term == nil {
-		return ErrFollowing
-	}
-	return do(fleet.WithFence(ctx, term.Err))
-}
-
-func (s seated) Scale(ctx context.Context, count int, victims []string) error {
-	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Scale(ctx, count, victims) })
-}
-
-func (s seated) StartCanary(ctx context.Context, spec fleet.Spec, life time.Duration) error {
-	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.StartCanary(ctx, spec, life) })
-}
-
-func (s seated) StopCanary(ctx context.Context, spec fleet.Spec) error {
-	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.StopCanary(ctx, spec) })
-}
-
-func (s seated) Roll(ctx context.Context, from, to fleet.Spec) error {
-	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Roll(ctx, from, to) })
-}
-
-func (s seated) Evict(ctx context.Context, name string) error {
-	return s.write(ctx, func(ctx context.Context) error { return s.Orchestrator.Evict(ctx, name) })
 }

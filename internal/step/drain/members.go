@@ -62,7 +62,7 @@ func (c *Controller) handle(event fleet.Event) {
 		c.pool.SetUnready(m.Name, m.Unready)
 	case fleet.Declared:
 		c.declared = event.Declaration
-		c.followLocked()
+		c.roller.followLocked()
 	case fleet.Down:
 		c.downLocked(event)
 	case fleet.Leaving:
@@ -115,9 +115,7 @@ func (c *Controller) listLocked(m *member) {
 	if c.trial != nil {
 		url = c.trial.admit(c.pool, m)
 	}
-	if c.guestCanaryLocked(m, true); c.follows() {
-		c.guardCanaryLocked()
-	}
+	c.guardCanaryLocked()
 	err := c.pool.Add(pool.Member{
 		Name: m.Name, URL: url, PID: m.PID, Adopted: m.Adopted, Version: m.version, Unready: m.Unready, Drained: c.keptOutLocked(m.Name),
 	})
@@ -155,7 +153,7 @@ func (c *Controller) goneLocked(name string) {
 	}
 	c.members = slices.DeleteFunc(c.members, func(other *member) bool { return other == m })
 	delete(c.troubles, name)
-	c.guestCanaryLocked(m, false)
+	c.guardCanaryLocked()
 	_ = c.pool.Remove(name) // It fails only for a replica that the pool refused.
 	// A drain outlives a shutdown, and the redeployment of an address.
 	if m.leaving && !c.intent.lists(name) && slices.Contains(c.intent.Drained, name) {

@@ -57,8 +57,7 @@ func (ch *change) setDrained(r replica, drained bool) error {
 	}
 	ch.intent.setDrained(r.Name, drained)
 	if !ch.held {
-		ch.operatorsLocked().setDrained(r.Name, drained)
-		ch.unsaved = true
+		ch.keepDrainedLocked(r.Name, drained)
 		ch.overruleLocked(r, drained)
 	}
 	return nil
@@ -111,38 +110,55 @@ func (c *Controller) resumeUnlessKeptOut(name string) bool {
 	return m != nil && !m.leaving && !c.keptOutLocked(name) && c.pool.Resume(name) == nil
 }
 
-// forgetDrainLocked drops the drain of a replica that has left. The change under
-// way remembers its GPUs, which may be why it was drained.
+// vacancy is a replica that an operator drained, and that has left.
+type vacancy struct {
+	name string
+	// gpus may be why it was drained. They are those that no new replica has taken.
+	gpus []string
+	// inherited is set once a new replica is drained in its place.
+	inherited bool
+}
+
+// forgetDrainLocked drops the drain of a replica that has left. The change under way remembers it.
 func (c *Controller) forgetDrainLocked(m *member) {
 	if ch := c.current; ch != nil && slices.Contains(c.operatorsLocked().Drained, m.Name) {
-		ch.drainedGPUs = append(ch.drainedGPUs, m.GPUs...)
+		ch.vacancies = append(ch.vacancies, &vacancy{name: m.Name, gpus: slices.Clone(m.GPUs)})
 	}
-	c.intent.setDrained(m.Name, false)
-	c.operatorsLocked().setDrained(m.Name, false)
+	c.keepDrainedLocked(m.Name, false)
+}
+
+// keepDrainedLocked changes the operator's intent, and a Hold's with it.
+func (c *Controller) keepDrainedLocked(name string, drained bool) {
+	c.intent.setDrained(name, drained)
+	c.operatorsLocked().setDrained(name, drained)
 	c.unsaved = true
 }
 
 // inheritDrainLocked keeps out a new replica that has the GPUs of a drained one.
 func (c *Controller) inheritDrainLocked(m *member) {
 	ch := c.current
-	if ch == nil || !slices.ContainsFunc(m.GPUs, func(gpu string) bool { return slices.Contains(ch.drainedGPUs, gpu) }) {
+	if ch == nil {
 		return
 	}
-	ch.drainedGPUs = slices.DeleteFunc(ch.drainedGPUs, func(gpu string) bool { return slices.Contains(m.GPUs, gpu) })
-	ch.warnings = append(ch.warnings, fmt.Sprintf("%s has the GPUs of a drained replica, so it is drained until `muster resume %[1]s`", m.Name))
-	c.intent.setDrained(m.Name, true)
-	c.operatorsLocked().setDrained(m.Name, true)
-	c.unsaved = true
+	taken := func(gpu string) bool { return slices.Contains(m.GPUs, gpu) }
+	for _, v := range ch.vacancies {
+		if slices.ContainsFunc(v.gpus, taken) {
+			v.gpus, v.inherited = slices.DeleteFunc(v.gpus, taken), true
+			ch.warnings = append(ch.warnings, fmt.Sprintf("%s has the GPUs of %s, which was drained, so it is drained until `muster resume %[1]s`", m.Name, v.name))
+			c.keepDrainedLocked(m.Name, true)
+		}
+	}
 }
 
-// checkRetiring keeps a deploy from stopping the last replica that serves, if a
-// drain has spoiled the plan that it began with.
-func (ch *change) checkRetiring(d *deployment, r replica) error {
+// warnOfVacancies tells of the drains that a deploy could not pass on.
+func (ch *change) warnOfVacancies() {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	forward := ch.intent.Work.Phase == phaseCanary || ch.intent.Work.Phase == phaseRolling
-	if forward && ch.shortHanded && !d.opt.AllowBelowBase && r.serving() && ch.pool.Serving() == 1 {
-		return fmt.Errorf("%w: since a drain, %s is the only one that does", ErrBelowBase, r.Name)
+	for _, v := range ch.vacancies {
+		if !v.inherited {
+			ch.warnings = append(ch.warnings, v.name+" was drained and is now gone; no new replica is known to have its machine or GPUs, "+
+				"so none is drained in its place, and `muster drain NAME` takes one out")
+		}
 	}
-	return nil
+	ch.vacancies = nil
 }

@@ -9,13 +9,13 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/printable"
 	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/pool"
 )
 
 const (
@@ -26,6 +26,9 @@ const (
 	// addressPatience is how long the start waits for a replica given by URL
 	// once another serves.
 	addressPatience = 2 * time.Second
+	// adoptedPatience bounds the wait for adopted replicas to pass their probes. A
+	// roll must not take them for broken, nor wait long on ones that are.
+	adoptedPatience = 30 * time.Second
 	remindEvery     = 10 * time.Second
 )
 
@@ -148,52 +151,7 @@ func (t *term) awaitReady(ctx context.Context) error {
 	if t.startErr != nil {
 		return t.startErr
 	}
-	if t.orchestrator != nil {
-		return t.awaitOrchestrated(ctx)
-	}
-	err := t.awaitStrength(ctx)
-	if differences := t.Status().Differences; err != nil && ctx.Err() == nil && len(differences) > 0 {
-		return fmt.Errorf("%w\nEarlier changes to the pool are in force: %s. A setting overrides them once it is itself changed",
-			err, strings.Join(differences, "; "))
-	}
-	return err
-}
-
-func (c *Controller) awaitStrength(ctx context.Context) error {
-	w := waiter{say: By{}.say, began: time.Now()}
-	if c.narrating.CompareAndSwap(false, true) {
-		defer c.narrating.Store(false)
-		w.say = By{Progress: c.opt.Progress}.say
-	}
-	var firstServed time.Time
-	return c.await(ctx, func(replicas []replica) (bool, error) {
-		c.mu.Lock()
-		starting, strength := c.current != nil && c.current.atStart, c.strength(c.intent)
-		c.mu.Unlock()
-		if starting {
-			w.began = time.Now()
-			return false, nil
-		}
-		replicas = where(replicas, func(r replica) bool { return !r.leaving })
-		if len(where(replicas, func(r replica) bool { return r.Managed })) < strength {
-			return false, nil
-		}
-		anyServes := slices.ContainsFunc(replicas, replica.serving)
-		if anyServes && firstServed.IsZero() {
-			firstServed = time.Now()
-		}
-		awaited := where(replicas, func(r replica) bool {
-			switch {
-			case r.settled() || !r.listed || r.status.Leak != "": // It can be accepted only while muster runs.
-				return false
-			case r.Owned: // One that differs from its pool is kept out, and status says why.
-				return r.status.Drift == nil || !anyServes
-			default:
-				return !anyServes || r.failure() == nil && time.Since(firstServed) < addressPatience
-			}
-		})
-		return w.judge(awaited, replicas, c.opt.StartTimeout)
-	})
+	return t.roller.awaitReady(ctx)
 }
 
 // awaitOne gives an engine that is loading all its time, but not an address
@@ -219,4 +177,33 @@ func reachable(ctx context.Context, address string) bool {
 		conn.Close()
 	}
 	return err == nil
+}
+
+// awaitProbed is AwaitReady where the replicas are someone else's to mend:
+// the router must stay up while they are few or broken. It fails only for a
+// wrong key or model.
+func (c *Controller) awaitProbed(ctx context.Context) error {
+	began := time.Now()
+	return c.await(ctx, func(replicas []replica) (bool, error) {
+		ready := where(replicas, func(r replica) bool { return r.Unready == "" && !r.leaving })
+		if len(ready) > 0 && !slices.ContainsFunc(ready, func(r replica) bool { return r.status.Problem == nil }) {
+			return false, ready[0].failure()
+		}
+		warming := slices.ContainsFunc(ready, func(r replica) bool { return r.status.State == pool.Warming && r.failure() == nil })
+		return !warming || time.Since(began) > adoptedPatience, nil
+	})
+}
+
+// awaitWarm waits until the replicas have had their chance to serve.
+func (ch *change) awaitWarm(ctx context.Context) error {
+	began := time.Now()
+	return ch.await(ctx, func(replicas []replica) (bool, error) {
+		return !slices.ContainsFunc(replicas, func(r replica) bool {
+			patience := ch.opt.StartTimeout
+			if r.Adopted || !r.Owned {
+				patience = min(patience, adoptedPatience)
+			}
+			return r.Managed && r.status.State == pool.Warming && r.failure() == nil && time.Since(began) < patience
+		}), nil
+	})
 }

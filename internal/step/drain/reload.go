@@ -17,6 +17,7 @@ func (c *Controller) actedOnLocked(flags Flags) bool {
 
 // CheckReload says why Reload would refuse these flags. It changes nothing.
 func (c *Controller) CheckReload(flags Flags) error {
+	flags = c.roller.heed(flags)
 	c.mu.Lock()
 	actedOn := c.actedOnLocked(flags)
 	c.mu.Unlock()
@@ -31,6 +32,7 @@ func (c *Controller) CheckReload(flags Flags) error {
 // that has changed then overrides what the operator changed by command. Removals
 // drain, and a new command is deployed with its canary.
 func (c *Controller) Reload(flags Flags) func(context.Context, By) (ChangeReport, error) {
+	flags = c.roller.heed(flags)
 	err := c.CheckReload(flags)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -84,11 +86,12 @@ func (c *Controller) reload(ctx context.Context, by By) (ChangeReport, error) {
 	if actedOn {
 		return unchanged(), nil
 	}
-	before, running, deploy := c.wanted(), len(c.managed()) > 0, false
-	err = c.commit(func(in *intent) {
+	running, deploy := len(c.managed()) > 0, false
+	before, settle, err := ch.resize(ctx, func(in *intent) {
+		had := slices.Clone(in.Addresses)
 		deploy = in.merge(flags, running)
 		var dropped []string
-		for _, address := range before.Addresses {
+		for _, address := range had {
 			if !in.lists(address.Name) {
 				dropped = append(dropped, address.Name)
 			}
@@ -101,7 +104,7 @@ func (c *Controller) reload(ctx context.Context, by By) (ChangeReport, error) {
 		c.flags = old
 		return ChangeReport{}, err
 	}
-	if err = ch.resize(ctx, c.wanted().Spec, c.opt.StartTimeout); err == nil && deploy {
+	if err = settle(ctx, settled); err == nil && deploy {
 		if c.strength(c.wanted()) == 0 {
 			c.note(func(in *intent) { in.merge(flags, false) })
 		} else {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"muster/internal/record/lead"
+	"muster/internal/replica/fleet"
 )
 
 // ErrFollowing refuses a change that was asked of a router that does not lead.
@@ -128,4 +129,12 @@ func (ch *change) noteConcluded(report reporter) {
 	if ch.restoring {
 		ch.inherited.report, ch.inherited.action = report, ch.action
 	}
+}
+
+// fence lets a fleet be written to only while the term lasts by the clock.
+func (t *term) fence(ctx context.Context) context.Context {
+	if t.seat == nil {
+		return ctx
+	}
+	return fleet.WithFence(ctx, t.seat.Err)
 }
