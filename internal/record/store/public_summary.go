@@ -55,7 +55,11 @@ func (e Entry) publicSummary() string {
 		return fmt.Sprintf("The drill %s%s: %s.", either(field("passed").Bool(), "passed", "failed"),
 			either(field("simulated").Bool(), " (simulated)", ""), cmp.Or(strings.Join(scenarios, "; "), "no scenario ran"))
 	case KindCheck:
-		return "The check " + either(field("passed").Bool(), "passed.", "failed.")
+		var skipped []string
+		for _, name := range field(`findings.#(level=="skipped")#.check`).ForEach {
+			skipped = append(skipped, name.Str)
+		}
+		return "The check " + either(field("passed").Bool(), "passed.", "failed.") + either(skipped != nil, " It skipped these: "+strings.Join(skipped, ", ")+".", "")
 	case KindHealth:
 		return fmt.Sprintf("The health of %s changed: %s.", replica, field("kind").Str)
 	case KindAutoscale:

@@ -50,6 +50,11 @@ func TestThePublicFormHoldsOnlyWhatIsKnownToBeSafe(t *testing.T) {
 		`{"error":"[hidden]","took_s":1.50,"result":"rolled-back","to":{"id":"0a1b2c3d","command":["[hidden]"]},` +
 			`"canary":{"replica":"[hidden]"},"started":[{"replica":"r4"}],"added_later":"[hidden]","by_host":{}}`,
 	}, {
+		Entry{Kind: KindCheck, Actor: alice, Summary: log, Data: json.RawMessage(
+			`{"passed": true, "findings": [{"check": "routes", "level": "passed"}, {"check": "state", "level": "skipped", "detail": "` + log + `"}]}`)},
+		"The check passed. It skipped these: state.",
+		`{"passed":true,"findings":[{"check":"routes","level":"passed"},{"check":"state","level":"skipped","detail":"[hidden]"}]}`,
+	}, {
 		Entry{Kind: KindHealth, Actor: Muster, Why: log, Summary: "Ejected r1: " + log,
 			Data: json.RawMessage(`{"time": "2026-03-01T10:00:00Z", "replica": "r1", "kind": "ejected", "evidence": "` + log + `"}`)},
 		"The health of r1 changed: ejected.",

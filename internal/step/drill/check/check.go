@@ -149,14 +149,17 @@ func (r *run) summary() string {
 		return "The check failed: " + describe(failures) + "."
 	}
 	text := fmt.Sprintf("The check passed on %d of %d replicas", len(r.serving), len(r.Replicas))
-	switch warnings := len(r.at(Warning)); warnings {
-	case 0:
-		return text + "."
-	case 1:
-		return text + ", with 1 warning."
-	default:
-		return fmt.Sprintf("%s, with %d warnings.", text, warnings)
+	if warnings := len(r.at(Warning)); warnings > 0 {
+		text += ", with " + unit.Count(warnings, "warning")
 	}
+	var skipped []string
+	for _, f := range r.at(Skipped) {
+		skipped = append(skipped, f.Check)
+	}
+	if len(skipped) > 0 {
+		text += fmt.Sprintf(". It skipped these, since %s: %s", printable.Line(secret.MaskText(r.noText)), strings.Join(skipped, ", "))
+	}
+	return text + "."
 }
 
 // mostDescribed keeps a summary to one sentence; the findings have the rest.

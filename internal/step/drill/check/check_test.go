@@ -40,3 +40,15 @@ func TestARouterThatPassesEverythingOnFailsTheCheck(t *testing.T) {
 		}
 	}
 }
+
+func TestAPassNamesWhatWasSkipped(t *testing.T) {
+	embedder := httptest.NewServer(http.NotFoundHandler())
+	defer embedder.Close()
+	r := &run{Subject: Subject{RouterURL: embedder.URL}, router: embedder.Client(), serving: []pool.ReplicaStatus{{Name: "a"}}, current: "answers"}
+	r.compareAnswers(t.Context())
+	r.current = "state"
+	r.lookForState(t.Context())
+	if got := r.summary(); !strings.Contains(got, "It skipped these, since the engine does not chat") || !strings.HasSuffix(got, ": answers, state.") {
+		t.Error(got)
+	}
+}
