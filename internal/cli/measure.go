@@ -100,7 +100,13 @@ func (a *app) runMeasurement(ctx context.Context, job measure.Job) (*measure.Rep
 	}
 	defer thread.Close()
 	job.Store = thread
-	return measure.Run(ctx, job)
+	report, err := measure.Run(ctx, job)
+	if report != nil && report.Entry != 0 {
+		if _, serves := a.liveStatus(ctx, a.poolName()); serves {
+			a.noteLook(ctx, thread, report.Entry)
+		}
+	}
+	return report, err
 }
 
 // measureMember has the running server drain one of its replicas, measure it and

@@ -20,8 +20,18 @@ import (
 // was made on. One that is made while the pool serves is only a look, and is held
 // back until `muster reload`, unless it is the measurement of one of its replicas.
 
-// choiceKey is the state that holds a pool's choice.
-const choiceKey = "artifacts"
+const (
+	// choiceKey is the state that holds a pool's choice.
+	choiceKey = "artifacts"
+	// lookKey is the state that names the newest artifact made beside a server.
+	lookKey = "looked"
+)
+
+// NoteLook says that an artifact was made while its pool served, so that the next
+// start holds it back even if the server is killed before it has seen it.
+func NoteLook(ctx context.Context, thread *store.Store, pool string, entry int64) error {
+	return thread.PutState(ctx, pool, lookKey, store.Encode(entry))
+}
 
 // choice says which artifacts are in force. It is stored, so that a restart, another
 // router and the next leader come to the same.

@@ -66,6 +66,10 @@ func (b basis) reread(ctx context.Context, thread *store.Store, now present, whe
 	b.accepted, stored.Runs = nil, measure.Running{Version: stored.Runs.Version}
 	kinds := []store.Kind{store.KindMeasurement, store.KindSizing, store.KindRedaction, store.KindStore}
 	newest, err := thread.List(ctx, store.Query{Kinds: kinds, Limit: 1})
+	var looked int64
+	if when == starting {
+		err = errors.Join(err, readState(ctx, thread, name, lookKey, &looked))
+	}
 	if err = errors.Join(err, readState(ctx, thread, name, acceptedKey, &b.accepted), readState(ctx, thread, name, choiceKey, &stored)); err != nil {
 		return nil, err
 	}
@@ -73,6 +77,7 @@ func (b basis) reread(ctx context.Context, thread *store.Store, now present, whe
 	if !stored.equal(b.stored) { // The last server, or the leader, has chosen.
 		before, b.stored = stored, stored
 	}
+	before.Seen = max(before.Seen, looked)
 	runs := subjectOf(b.given.Command)
 	if hasChildren(&b.given) && len(now.command) > 0 {
 		runs = subjectOf(now.command)

@@ -142,6 +142,20 @@ func TestALookChangesNothingUntilItIsApplied(t *testing.T) {
 	l.expect("a sizing made while no server ran", 6, 5)
 }
 
+func TestALookIsHeldBackThoughItsServerWasKilledAtOnce(t *testing.T) {
+	l := newLife(t)
+	l.size(l.measure(small, 8, ""), 4)
+	l.start(small)
+	if err := NoteLook(t.Context(), l.thread, "default", l.size(l.measure(small, 2, ""), 2)); err != nil {
+		t.Fatal(err)
+	}
+	l.start(small)
+	l.expect("a restart", 4, 8)
+	l.size(0, 6)
+	l.start(small)
+	l.expect("a sizing made while no server ran", 6, 8)
+}
+
 func TestADeployKeepsTheCountAndNotTheCap(t *testing.T) {
 	l := newLife(t)
 	l.size(l.measure(small, 8, ""), 4)
