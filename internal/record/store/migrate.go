@@ -137,6 +137,11 @@ func (s *Store) migrate(ctx context.Context, steps [][]string) error {
 				}
 			}
 		}
+		if version == 1 && !IsPostgres(s.location) {
+			if err := padResponses(ctx, tx); err != nil {
+				return fmt.Errorf("rewrite the stored responses: %w", err)
+			}
+		}
 		return s.dialect.setVersion(ctx, tx, len(steps))
 	})
 }

@@ -44,6 +44,21 @@ const blankBytes = 4096
 
 var blanks = strings.Repeat(" ", blankBytes)
 
+// padResponses rewrites format 1's responses with those blanks, which also clears their
+// stray copies. It leaves a store so large that this would hold up the start, or fill the disk.
+func padResponses(ctx context.Context, tx *sql.Tx) error {
+	const mostBytes = 256 << 20
+	var size int64
+	if err := tx.QueryRowContext(ctx, "SELECT COALESCE(SUM(bytes + $1), 0) FROM responses", blankBytes).Scan(&size); err != nil || size > mostBytes {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, `CREATE TABLE unpadded AS SELECT * FROM responses;
+		DELETE FROM responses;
+		INSERT INTO responses SELECT id, pool, owner, previous, created, expires, bytes, context_bytes, '`+blanks+`' || rest, input, output FROM unpadded;
+		DROP TABLE unpadded`)
+	return err
+}
+
 // rowBytes stands for those, and a response's ids, times and index entries.
 const rowBytes = blankBytes + 400
 

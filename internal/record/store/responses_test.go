@@ -198,14 +198,32 @@ func testResponsesAtOnce(t *testing.T, newPlace place) {
 }
 
 func TestARemovedResponseIsInNoFile(t *testing.T) {
-	s, ctx := open(t, t.TempDir()), t.Context()
-	// The sizes put some inside a shared page, and some on pages of their own.
+	// These sizes put some inside a shared page, and some on pages of their own.
+	t.Run("new", func(t *testing.T) {
+		testRemovedResponses(t, len(migrations), 120, func(i int) int { return 1 + i*i%7*i%11*i })
+	})
+	// These make SQLite move rows about, unless they are padded.
+	t.Run("stored in format 1", func(t *testing.T) { testRemovedResponses(t, 1, 240, func(i int) int { return 1 + i*7%60 }) })
+}
+
+func testRemovedResponses(t *testing.T, format, count int, words func(i int) int) {
+	dir, ctx := t.TempDir(), t.Context()
+	s := must(openFolder(dir))
+	check(t, s.migrate(ctx, migrations[:format]))
 	word := func(i int) string { return fmt.Sprintf("<secret %d>", i) }
-	const count = 120
 	for i := range count {
 		r := turn(fmt.Sprint(i), "")
-		r.Input, r.Output, r.Rest = strings.Repeat(word(i), 1+i*i%7*i%11*i), word(i), word(i)
-		check(t, s.PutResponse(ctx, r, roomy))
+		r.Input, r.Output, r.Rest = strings.Repeat(word(i), words(i)), word(i), word(i)
+		if format > 1 {
+			check(t, s.PutResponse(ctx, r, roomy))
+			continue
+		}
+		check(t, s.exec(ctx, "INSERT INTO responses VALUES ($1, $2, $3, '', $4, $5, $6, $6, $7, $8, $9)",
+			r.ID, r.Pool, r.Owner, i, time.Now().Add(time.Hour).UnixMicro(), len(r.Input), r.Rest, r.Input, r.Output))
+	}
+	check(t, s.Close())
+	if s = open(t, dir); must(s.Response(ctx, "key", "3")).Rest != word(3) {
+		t.Fatal("a response has changed")
 	}
 	onDisk := func(i int) bool {
 		return bytes.Contains(append(must(os.ReadFile(s.location+"-wal")), must(os.ReadFile(s.location))...), []byte(word(i)))
