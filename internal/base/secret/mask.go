@@ -2,8 +2,10 @@
 package secret
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -37,6 +39,10 @@ var (
 
 	// What follows sh -c is a script, in which a value ends at the first space.
 	scriptFlag = regexp.MustCompile(`^-[a-z]{0,3}c$`)
+	// Elsewhere -p is a port, and -u a user and a group.
+	takesPassword = regexp.MustCompile(`\b(?:sshpass$|(?:docker|podman) login\b)`)
+	runsCurl      = regexp.MustCompile(`\bcurl `)
+	userFlag      = regexp.MustCompile(`^(?:-[a-zA-Z]*u|--user)$`)
 
 	nameWords   = []string{"key", "token", "secret", "pass", "credential", "auth", "sig"}
 	urlPatterns = []pattern{
@@ -45,8 +51,10 @@ var (
 		{regexp.MustCompile(`(?i)[?&](?:` + secretName + `|sig|[\w-]*signature)=([^\s&"']+)`), "?", nameWords},
 	}
 	textPatterns = slices.Concat(urlPatterns, []pattern{
-		{regexp.MustCompile(`(?i)\b(?:bearer|authorization:\s*basic)\s+([\w.~+/=-]{8,})`), "", []string{"bearer", "basic"}},
-		{regexp.MustCompile(`(?i)\b(?:x-)?api[-_]key:\s*([^\s"']+)`), "key:", []string{"api"}},
+		{regexp.MustCompile(`(?i)\b(?:bearer|authorization:\s*(?:basic|token|api-?key))\s+([\w.~+/=-]{8,})`), "", []string{"bearer", "authorization:"}},
+		{regexp.MustCompile(`(?i)\b(?:(?:x-)?api[-_]key|x-(?:[a-z]+-)*(?:token|key|secret)|private-token):\s*([^\s"']+)`), ":", []string{"key:", "-token:", "-secret:"}},
+		{regexp.MustCompile(`\bcurl\s(?:[^\n]*?\s)?(?:-[a-zA-Z]*u|--user)[ =]?["']?[^\s:"']*:([^\s"']+)`), ":", []string{"curl"}},
+		{regexp.MustCompile(`\b(?:sshpass|(?:docker|podman) login[^\n;&|]*?) -p ?(` + quoted + `|[^\s"']+)`), " -p", []string{"sshpass", " login"}},
 		{regexp.MustCompile(`(?i)\b` + secretName + `=(` + quoted + `|\[[^\]\n]*\]|[^\s&"']+)`), "=", withSuffix(nameEnds, "=")},
 		{regexp.MustCompile(`(?i)(?:^|[\s"'])--` + secretName + `[ \t]+(` + quoted + `|[^\s"'-][^\s"']*)`), "--", nameWords},
 		{regexp.MustCompile(`(?i)["']` + secretName + `["']\s*:\s*\[?["']([^"'\n]+)["']`), ":", slices.Concat(withSuffix(nameEnds, `"`), withSuffix(nameEnds, "'"))},
@@ -120,6 +128,23 @@ func Known() []string {
 	return slices.Clone(known.values)
 }
 
+// Spans yields the start and the end of each registered secret in text.
+func Spans(text []byte) iter.Seq2[int, int] {
+	return func(yield func(start, end int) bool) {
+		for _, secret := range Known() {
+			for end := 0; len(secret) >= minSecretLength; {
+				i := bytes.Index(text[end:], []byte(secret))
+				if i < 0 {
+					break
+				}
+				if end += i + len(secret); !yield(end-len(secret), end) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // Replace is MaskCommand with other text than Masked. That text must
 // start with Masked, and hold no space or quote.
 func Replace(argv []string, with func(secret string) string) []string {
@@ -169,6 +194,11 @@ func maskCommand(argv []string, replace func(secret string) string) []string {
 		case afterFlag || inKeyList:
 			inKeyList = inKeyList || keyListFlag.MatchString(argv[i-1])
 			masked[i] = replace(arg)
+		case i > 0 && argv[i-1] == "-p" && takesPassword.MatchString(strings.Join(argv[:i-1], " ")):
+			masked[i] = replace(arg)
+		case i > 0 && userFlag.MatchString(argv[i-1]) && strings.Contains(arg, ":") && runsCurl.MatchString(strings.Join(argv[:i], " ")):
+			user, password, _ := strings.Cut(arg, ":")
+			masked[i] = user + ":" + replace(password)
 		case given != nil && (i == 0 || !scriptFlag.MatchString(argv[i-1])):
 			masked[i] = strings.TrimSuffix(arg, given[1]) + replace(given[1])
 		default:

@@ -12,6 +12,7 @@ func TestTextLosesOnlyItsSecrets(t *testing.T) {
 		"host=db password=abc user=me":              "host=db password=*** user=me",
 		"GET /m?x=1&sig=abc&y=2":                    "GET /m?x=1&sig=***&y=2",
 		"Authorization: Bearer abcdefgh1234":        "Authorization: Bearer ***",
+		"Authorization: token abcdefgh1234":         "Authorization: token ***",
 		"X-Api-Key: abc":                            "X-Api-Key: ***",
 		`args: {'api_key': ['abc'], 'port': 1}`:     `args: {'api_key': ['***'], 'port': 1}`,
 		"Namespace(api_key='abc', seed=0)":          "Namespace(api_key=***, seed=0)",
@@ -27,6 +28,22 @@ func TestTextLosesOnlyItsSecrets(t *testing.T) {
 		}
 		if got := MaskText(text); got != want || MaskText(got) != got {
 			t.Errorf("got %q, then %q; want %q", got, MaskText(got), want)
+		}
+	}
+}
+
+func TestAStartCommandLosesThePasswordsOfItsTools(t *testing.T) {
+	for command, want := range map[string]string{
+		"sshpass -p hunter2 ssh -p 2222 gpu1 docker run -u 1000:1000 -p 80:80": "sshpass -p *** ssh -p 2222 gpu1 docker run -u 1000:1000 -p 80:80",
+		"ssh gpu1 docker login -u me -p hunter2 registry":                      "ssh gpu1 docker login -u me -p *** registry",
+		"/usr/bin/curl -fsu me:hunter2 http://gpu1:80/start":                   "/usr/bin/curl -fsu me:*** http://gpu1:80/start",
+		"curl -H X-Nomad-Token:hunter2 -H PRIVATE-TOKEN:hunter2 -H X-Id:7":     "curl -H X-Nomad-Token:*** -H PRIVATE-TOKEN:*** -H X-Id:7",
+	} {
+		if got := strings.Join(MaskCommand(strings.Fields(command)), " "); got != want {
+			t.Errorf("as words: got %q, want %q", got, want)
+		}
+		if got := MaskCommand([]string{"sh", "-c", command})[2]; got != want {
+			t.Errorf("as a script: got %q, want %q", got, want)
 		}
 	}
 }

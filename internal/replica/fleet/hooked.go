@@ -78,12 +78,17 @@ func (f *hooked) run(ctx context.Context, report func(Event)) error {
 	report(Event{Kind: Synced})
 	f.mu.Unlock()
 
-	for pause.For(ctx, trimLogEvery) {
+	masked := map[string]int64{}
+	tendLogs := func() {
 		for _, name := range logNames(f.folder) {
-			trimLog(logPath(f.folder, name), f.logBytes)
+			masked[name] = tendLog(logPath(f.folder, name), f.logBytes, masked[name])
 		}
 	}
+	for pause.For(ctx, trimLogEvery) {
+		tendLogs()
+	}
 	f.await(&f.mu)
+	tendLogs()
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
+	"muster/internal/base/secret"
 	"muster/internal/record/store"
 )
 
@@ -57,26 +58,57 @@ func noteLog(path, format string, a ...any) {
 // noteStart marks where a new process begins in a log.
 func noteStart(path string, argv []string) { noteLog(path, "%s%s", startNote, Spec{Command: argv}) }
 
-// trimLog bounds a log that a child holds open: it copies the end aside and
-// truncates the file. What the child writes between the two steps is lost.
-func trimLog(path string, limit int64) {
-	if info, err := os.Stat(path); err != nil || info.Size() <= limit {
-		return
+// tendLog masks and bounds a log that a child holds open, given how much of it was
+// masked before, and returns how much is now. To bound it, it copies the end aside and
+// truncates the file. What the child writes between those two steps is lost.
+func tendLog(path string, limit, masked int64) int64 {
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return 0
+	case info.Size() == masked:
+		return masked
+	case info.Size() <= limit:
+		if info.Size() < masked {
+			masked = 0
+		}
+		return maskLog(path, masked)
 	}
 	if end, err := readEnd(path, limit); err == nil {
 		// On a full disk this fails, and truncating is all the more urgent.
 		_ = os.WriteFile(path+olderSuffix, end, 0o600)
 	}
 	_ = os.Truncate(path, 0)
+	maskLog(path+olderSuffix, 0)
+	return 0
 }
 
-// keepLogBounded trims the log until ctx ends.
-func keepLogBounded(ctx context.Context, path string, limit int64) {
-	for {
-		trimLog(path, limit)
-		if !pause.For(ctx, trimLogEvery) {
-			return
+// maskLog overwrites secrets in place from an offset on, and returns how far it got.
+// A log outlives its command, and nobody knows that command's secrets after a deploy and a restart.
+func maskLog(path string, from int64) int64 {
+	const (
+		longestSecret = 16 << 10 // the last pass may have ended inside one
+		filler        = "\x7f"   // DEL, which terminals and cleanLog pass over
+	)
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return from
+	}
+	defer file.Close()
+	from = max(0, from-longestSecret)
+	text, _ := io.ReadAll(io.NewSectionReader(file, from, DefaultMaxLogBytes)) // the next pass has the rest
+	for start, end := range secret.Spans(text) {
+		if _, err := file.WriteAt([]byte(secret.Masked+strings.Repeat(filler, end-start-len(secret.Masked))), from+int64(start)); err != nil {
+			return from
 		}
+	}
+	return from + int64(len(text))
+}
+
+// keepLogBounded tends the log until ctx ends, and once more then.
+func keepLogBounded(ctx context.Context, path string, limit int64) {
+	masked := tendLog(path, limit, 0)
+	for running := true; running; masked = tendLog(path, limit, masked) {
+		running = pause.For(ctx, trimLogEvery)
 	}
 }
 

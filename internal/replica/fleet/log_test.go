@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/secret"
 	"muster/internal/testkit"
 )
 
@@ -58,6 +59,29 @@ func TestALogIsShownWithoutSecretsOrControlSequences(t *testing.T) {
 	}
 }
 
+func TestALogKeepsNoSecretForThoseWhoNoLongerKnowIt(t *testing.T) {
+	const word = "mouldy"
+	secret.Register(word)
+	path := logPath(t.TempDir(), "r1")
+	child, err := openLog(path)
+	must(t, err)
+	defer child.Close()
+	var masked int64
+	for _, step := range []struct{ written, file, want string }{
+		{"using " + word + ", and " + word[:5], path, "using ***\x7f\x7f\x7f, and " + word[:5]},
+		{word[5:] + "\n", path, "using ***\x7f\x7f\x7f, and ***\x7f\x7f\x7f\n"},
+		{strings.Repeat(word+" ", 10), path + olderSuffix, strings.Repeat("***\x7f\x7f\x7f ", 5)},
+		{word, path, "***\x7f\x7f\x7f"},
+	} {
+		_, err := child.WriteString(step.written)
+		must(t, err)
+		masked = tendLog(path, 35, masked)
+		if got, _ := os.ReadFile(step.file); string(got) != step.want {
+			t.Errorf("got %q, want %q", got, step.want)
+		}
+	}
+}
+
 type lineWriter chan string
 
 func (w lineWriter) Write(p []byte) (int, error) {
@@ -76,7 +100,7 @@ func TestFollowingSurvivesARotation(t *testing.T) {
 	lines, ended := make(lineWriter), make(chan error)
 	go func() { ended <- WriteLog(ctx, lines, dir, "", "r1", LogOptions{Follow: true}) }()
 	<-lines
-	trimLog(path, 1)
+	tendLog(path, 1, 0)
 	noteLog(path, "next")
 	if line := <-lines; !strings.HasPrefix(line, notePrefix) || !strings.HasSuffix(line, " next\n") {
 		t.Errorf("after the rotation came %q", line)
