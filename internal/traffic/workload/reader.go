@@ -26,9 +26,10 @@ type reader struct {
 	// The columns, each -1 if the file lacks it. date is set only beside a
 	// column that holds the time of day.
 	time, date, input, output, blocks, path, method, status int
-	// cached are the columns of prompt tokens that input leaves out, among the first seen.
-	cached []int
-	seen   int
+	// Among the first seen columns, cached are those of prompt tokens that input leaves
+	// out, and reused those of tokens that were read from a cache.
+	cached, reused []int
+	seen           int
 	// clock is the key of a body's time.
 	clock string
 	// unit is that of times that are plain numbers, else zero.

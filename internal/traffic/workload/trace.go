@@ -24,6 +24,9 @@ type Request struct {
 	// token counts are estimates.
 	Body []byte
 	Path string
+
+	// CachedTokens is how many of the prompt's tokens the file says came from a cache.
+	CachedTokens int
 }
 
 // Trace is a list of requests in order of arrival.

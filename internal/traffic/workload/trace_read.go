@@ -7,7 +7,6 @@ import (
 	"hash/fnv"
 	"math"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -62,6 +61,9 @@ func (r *reader) trace(name string, only *stretch) (*Trace, error) {
 			request.At = at
 			t.Requests = append(t.Requests, request)
 			size += requestBytes + 8*len(request.Blocks) + len(request.Body)
+			if r.reused != nil {
+				size += 8 * (request.InputTokens / cacheBlockTokens)
+			}
 		}
 		if r.format.name == formatTranscript {
 			r.amend = func(row table.Row) {
@@ -83,6 +85,9 @@ func (r *reader) trace(name string, only *stretch) (*Trace, error) {
 		return nil, r.noRows()
 	}
 	t.arrange(&r.Notes)
+	if slices.ContainsFunc(t.Requests, func(r Request) bool { return r.CachedTokens >= cacheBlockTokens }) {
+		t.shareCached(&r.Notes)
+	}
 	t.Notes = r.Notes.List()
 	return t, nil
 }
@@ -130,7 +135,7 @@ func (r *reader) countedRequests(row table.Row) (_ []Request, err error) {
 	if r.format.name == formatBatch && row.Cell(r.input) == "" {
 		return nil, errFailed
 	}
-	if request.InputTokens, err = r.promptTokens(row); err != nil {
+	if request.InputTokens, request.CachedTokens, err = r.promptTokens(row); err != nil {
 		return nil, err
 	}
 	if request.OutputTokens, err = r.tokens(row, r.output); err != nil {
@@ -149,34 +154,6 @@ func (r *reader) countedRequests(row table.Row) (_ []Request, err error) {
 		})
 	}
 	return []Request{request}, nil
-}
-
-// Anthropic, Bedrock and llama.cpp count a prompt's cached tokens beside its
-// input tokens. OpenAI's prompt_tokens and cached_tokens are the whole and a part.
-var (
-	uncachedName = regexp.MustCompile(`^(input(tokens|tokencount)?|promptn)$`)
-	cachedName   = regexp.MustCompile(`^cache((read|creation|write)(input)?(tokens|tokencount)?|n)$`)
-)
-
-// promptTokens counts the whole prompt, cached or not.
-func (r *reader) promptTokens(row table.Row) (int, error) {
-	for ; r.seen < len(r.Columns); r.seen++ {
-		input := r.Columns[r.input]
-		parent := input[:strings.LastIndexByte(input, '.')+1]
-		if name, beside := strings.CutPrefix(r.Columns[r.seen], parent); beside && !strings.Contains(name, ".") &&
-			cachedName.MatchString(normalName(name)) && uncachedName.MatchString(normalName(input[len(parent):])) {
-			r.cached = append(r.cached, r.seen)
-		}
-	}
-	sum, err := r.tokens(row, r.input)
-	for _, column := range r.cached {
-		if err == nil && !table.IsMissing(row.Cell(column)) {
-			var cached int
-			cached, err = r.tokens(row, column)
-			sum += cached
-		}
-	}
-	return min(sum, MaxTokens), err
 }
 
 // blockID keeps a whole number as it is, and hashes any other name.
