@@ -30,17 +30,14 @@ func newDrillCommand(app *app) *cobra.Command {
 		Short: "Inject faults into the live pool under load, and give a verdict",
 		Long: `Top the pool's traffic up to its sized peak, inject one fault at a time, and
 judge the pool by what the drill's own clients saw. With no scenario named, all run:
-
-  ` + strings.Join(drill.Options{}.Steps(), "\n  ") + `
-
-On Kubernetes, evict also runs: it evicts one Pod, as the drain of its node would.
+` + drill.Options{}.Steps() + `
 
 It asks first, refuses a pool that is already degraded, stops if real traffic
 suffers, and undoes its fault however it ends. It exits with 0 only if no
 scenario failed or showed too little, and all that were named passed (with none
 named, most).`,
 		Example:   "  muster drill kill deploy\n  muster drill --yes --junit drill.xml --max-gap 8s",
-		ValidArgs: drill.Options{}.ForPods().Scenarios,
+		ValidArgs: drill.AllNames(),
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			options.Scenarios = args
@@ -79,19 +76,14 @@ named, most).`,
 
 // confirmDrill says what the drill will do, and asks.
 func (a *app) confirmDrill(ctx context.Context, options drill.Options) error {
-	client, err := a.client()
-	if err != nil {
+	if _, err := a.client(); err != nil {
 		return err
-	}
-	// A status that cannot be read is no reason not to ask.
-	if status, _ := client.Status(ctx, a.pool); len(status.Pools) == 1 && status.Pools[0].Version != nil && status.Pools[0].Version.Image != "" {
-		options = options.ForPods()
 	}
 	load := "its sized peak (with no sizing, a few streams on each replica)"
 	if options.Rate > 0 {
 		load = options.Rate.String()
 	}
-	a.progress("This drill loads the live pool up to %s, and will:\n  %s", load, strings.Join(options.Steps(), "\n  "))
+	a.progress("This drill loads the live pool up to %s, and will:%s", load, options.Steps())
 	a.progress("Real requests meet the same faults. It stops if they suffer; Ctrl-C stops it too.")
 	if !isTerminal(a.stdin) {
 		return invalid.Errorf("a drill asks before it begins, and there is no terminal to ask on; pass --yes")

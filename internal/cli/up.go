@@ -106,8 +106,8 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 		return job, err
 	}
 	url := flags.url
-	if pool.Kubernetes.Deployment != "" {
-		return job, invalid.Errorf("up does not rescale a Deployment; run `muster serve --deployment`, and then `measure --replica POD`, `size`, `scale` and `drill`")
+	if err := serve.CheckResizable(*pool); err != nil {
+		return job, err
 	}
 	if len(pool.Command) > 0 {
 		err = fleet.CheckCommand(pool.Command)

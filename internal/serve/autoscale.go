@@ -3,13 +3,14 @@ package serve
 import (
 	"context"
 
+	"muster/internal/replica/fleet"
 	"muster/internal/step/size/autoscale"
 )
 
-func (b *basis) scaling() autoscale.Settings {
+func (b *basis) scaling(can fleet.Traits) autoscale.Settings {
 	c := &b.settings
 	settings := autoscale.Settings{Range: c.Autoscale, DryRun: c.AutoscaleDryRun, Hold: c.AutoscaleHold, PerReplica: c.PerReplica, Spare: c.Spare}
-	settings.Fixed = len(c.Command) == 0 && c.Kubernetes.Deployment == ""
+	settings.Fixed = !can.Scales || can.Local && len(c.Command) == 0
 	if m := b.measurement; m != nil {
 		settings.StartUp, settings.RestsOn = m.StartUp.Duration(), []int64{m.Entry}
 	}
@@ -25,7 +26,7 @@ func (b *basis) scalesToZero() bool {
 func (p *servedPool) newScaler() (*autoscale.Loop, error) {
 	return autoscale.New(autoscale.Options{
 		Name: p.name, Pool: scaled{autoscale.Live(p.pool, p.rollout), p}, Record: p.recordIfLeading,
-		Settings: func() autoscale.Settings { return p.basis.Load().scaling() },
+		Settings: func() autoscale.Settings { return p.basis.Load().scaling(p.fleet.Traits()) },
 	})
 }
 

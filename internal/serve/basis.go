@@ -116,11 +116,7 @@ func (b basis) settled() *basis {
 		b.settings = b.settings.Underlay(artifact)
 	}
 	if z := b.counted; z != nil {
-		artifact := config.Artifact{Kind: string(store.KindSizing), Entry: z.Entry, Spare: &z.Spare}
-		if b.given.Kubernetes.Deployment == "" { // A Deployment is only warned of, never rescaled.
-			artifact.Replicas = z.Replicas
-		}
-		b.settings = b.settings.Underlay(artifact)
+		b.settings = b.settings.Underlay(config.Artifact{Kind: string(store.KindSizing), Entry: z.Entry, Spare: &z.Spare, Replicas: z.Replicas})
 	}
 	return &b
 }
@@ -149,9 +145,6 @@ func (b *basis) poolSettings() pool.Settings {
 }
 
 func (b *basis) flags() drain.Flags {
-	if b.settings.Kubernetes.Deployment != "" {
-		return drain.Flags{} // The Deployment keeps its own count and version.
-	}
 	flags := drain.Flags{Spec: fleet.Spec{Command: b.settings.Command}, Replicas: b.settings.Replicas, URLs: b.settings.Replica}
 	if len(b.settings.StartCommand) > 0 {
 		flags.Spec.Command = b.settings.StartCommand

@@ -10,7 +10,7 @@ import (
 	"muster/internal/base/pause"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
-	"muster/internal/replica/fleet/kube"
+	"muster/internal/replica/fleet"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 )
@@ -21,7 +21,7 @@ func (c *colleague) keepUp(ctx context.Context) {
 	// Container runtimes set HOSTNAME to the Pod's name.
 	for ownPod := os.Getenv("HOSTNAME"); ; {
 		round, cancel := context.WithTimeout(ctx, storeTimeout)
-		if pods, onKubernetes := c.fleet.(*kube.Fleet); onKubernetes && ownPod != "" {
+		if pods, hosts := c.fleet.(fleet.Host); hosts && ownPod != "" {
 			if runs, err := pods.PodRuns(round, ownPod); runs {
 				c.pod.Store(new(ownPod))
 				ownPod = ""
@@ -61,7 +61,7 @@ func (c *colleague) forgetEnded(ctx context.Context) {
 
 // proofOfEnd says why a router can hold no request, or nothing.
 func (c *colleague) proofOfEnd(ctx context.Context, place lead.Place) string {
-	if pods, onKubernetes := c.fleet.(*kube.Fleet); onKubernetes && place.Pod != "" {
+	if pods, hosts := c.fleet.(fleet.Host); hosts && place.Pod != "" {
 		if runs, err := pods.PodRuns(ctx, place.Pod); !runs && err == nil {
 			return "its Pod " + place.Pod + " has ended"
 		}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/fleet/kube"
@@ -24,4 +25,12 @@ func newFleet(dir string, p config.Pool) (fleet.Fleet, error) {
 		opt.DNS = []string{p.DNS}
 	}
 	return fleet.New(opt)
+}
+
+// CheckResizable refuses a pool that `up` must not bring to its sized count.
+func CheckResizable(p config.Pool) error {
+	if p.Kubernetes.Deployment != "" {
+		return invalid.Errorf("up does not rescale a Deployment; run `muster serve --deployment`, and then `measure --replica POD`, `size`, `scale` and `drill`")
+	}
+	return nil
 }

@@ -152,7 +152,7 @@ func (s *Server) Start(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if pools = append(pools, p); settings.Kubernetes.Deployment == "" {
+		if pools = append(pools, p); p.fleet.Traits().Local {
 			local = append(local, p.name)
 		}
 	}

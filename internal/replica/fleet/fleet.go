@@ -43,7 +43,7 @@ type Fleet interface {
 	Faults() Faults
 }
 
-// Traits is what differs among fleets, as far as a rollout must know.
+// Traits is what differs among fleets, as far as other packages must know.
 type Traits struct {
 	// Scales is set if Group counts may be chosen freely, up to Slots.
 	Scales bool
@@ -52,6 +52,13 @@ type Traits struct {
 	InPlace bool
 	// Slots is how many managed replicas can exist at once; zero is no limit.
 	Slots int
+	// Local is set if it starts only what the pool's settings name, and adopts the
+	// children that the state folder records for its pool.
+	Local bool
+	// Evicts is set if a replica can be ended as the drain of its machine would end it.
+	Evicts bool
+	// Grace is how long a replica that is killed or evicted may go on answering.
+	Grace time.Duration
 }
 
 // Desired is the whole of what is wanted from a fleet.

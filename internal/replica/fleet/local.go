@@ -178,9 +178,9 @@ func (f *local) Fits(count int) error {
 
 func (f *local) Traits() Traits {
 	if f.hooked != nil {
-		return Traits{InPlace: true}
+		return Traits{Local: true, InPlace: true}
 	}
-	return Traits{Scales: true, Slots: f.children.gpus.Slots()}
+	return Traits{Local: true, Scales: true, Slots: f.children.gpus.Slots()}
 }
 
 func (f *local) Faults() Faults { return f }

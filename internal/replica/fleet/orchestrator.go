@@ -95,3 +95,9 @@ func CheckFence(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Host is a Fleet whose cluster may run routers too, and knows when one has ended.
+type Host interface {
+	// PodRuns reports whether a Pod of this name exists and has not ended.
+	PodRuns(ctx context.Context, name string) (bool, error)
+}

@@ -13,7 +13,7 @@ func (c *Controller) Status() Status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	in := c.operatorsLocked()
-	status := Status{Desired: c.size(c.intent), Count: c.strength(c.intent), Slots: c.traits.Slots}
+	status := Status{Desired: c.size(c.intent), Count: c.strength(c.intent), Slots: c.traits.Slots, Traits: c.traits}
 	c.roller.describeLocked(&status)
 	if !in.Spec.IsZero() {
 		status.Version = new(versionOf(in.Spec))

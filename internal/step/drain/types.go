@@ -14,6 +14,7 @@ import (
 
 	"muster/internal/base/unit"
 	"muster/internal/record/store"
+	"muster/internal/replica/fleet"
 )
 
 // By says who asks for a change and why.
@@ -213,6 +214,8 @@ type Plan struct {
 type Status struct {
 	// Orchestrator names what keeps the replicas, such as "Deployment llm/engine", or is empty.
 	Orchestrator string `json:"orchestrator,omitempty"`
+	// Traits are the fleet's.
+	Traits fleet.Traits `json:"-"`
 	// Version is nil where muster starts no replicas.
 	Version  *Version `json:"version,omitempty"`
 	Previous *Version `json:"previous,omitempty"`

@@ -7,8 +7,9 @@ import (
 	"muster/internal/step/drain"
 )
 
-var badDeploy = scenario{
-	name: "bad-deploy", does: "deploy a version that passes its probes and fails every request, and see it rolled back",
+var _ = register(scenario{
+	place: 80,
+	name:  "bad-deploy", does: "deploy a version that passes its probes and fails every request, and see it rolled back",
 	obstacle: needsDeploys,
 	play: func(t *trial) error {
 		report, err := t.roll("deploying a version that fails every request", t.Hold.DeployBad)
@@ -28,4 +29,4 @@ var badDeploy = scenario{
 		}
 		return t.awaitStrength()
 	},
-}
+})

@@ -16,13 +16,14 @@ const (
 	maxBurst    = 2000
 )
 
-var burst = scenario{
-	name: "burst", does: "send three times what the pool can carry, and more until requests have to wait",
+var _ = register(scenario{
+	place: 90,
+	name:  "burst", does: "send three times what the pool can carry, and more until requests have to wait",
 	obstacle: func(d *drill) error {
 		switch {
 		case d.PerReplica == 0 && d.Concurrency == 0:
 			return skip("the pool's capacity is not known; run `muster measure` first")
-		case d.Real.present() && !slices.Contains(d.named, "burst"):
+		case d.Real.present() && !slices.Contains(d.Scenarios, "burst"):
 			return skip("real requests would wait behind the burst; `muster drill burst` runs it all the same")
 		default:
 			return nil
@@ -44,7 +45,7 @@ var burst = scenario{
 		}
 		return skip(fmt.Sprintf("a burst of %d requests, the most that a drill sends, did not overload the pool", sent))
 	},
-}
+})
 
 // sendWave sends the load of that many replicas, in no more than most requests,
 // and waits for the answers. It is a hit if the pool was past its capacity.

@@ -10,13 +10,14 @@ import (
 	"muster/internal/replica/fleet"
 )
 
-var cold = scenario{
-	name: "cold", does: "add one replica that has to load and warm up, then remove one",
+var _ = register(scenario{
+	place: 100,
+	name:  "cold", does: "add one replica that has to load and warm up, then remove one",
 	obstacle: func(d *drill) error {
 		switch {
 		case d.Fleet.Count == 0:
 			return skip("muster does not start these replicas, so it cannot add one")
-		case d.byCommands():
+		case d.Fleet.Traits.InPlace:
 			return skip("these replicas have fixed addresses, so muster cannot add one")
 		case d.Fleet.Slots > 0 && d.Fleet.Count >= d.Fleet.Slots:
 			return skip("no GPU is free for one more replica")
@@ -41,7 +42,7 @@ var cold = scenario{
 		}
 		return undoErr
 	},
-}
+})
 
 // judgeNewcomer checks that a new replica is sent nothing before it can answer,
 // and that it then takes work.

@@ -14,7 +14,8 @@ import (
 // canaryPhases is the canary's window.
 const canaryPhases = 2
 
-var deploy = scenario{
+var _ = register(scenario{
+	place: 70, brief: true,
 	name: "deploy", does: "replace every replica with a fresh one of the same version, by a rolling deploy",
 	obstacle: needsDeploys,
 	play: func(t *trial) error {
@@ -31,7 +32,7 @@ var deploy = scenario{
 		}
 		return t.awaitStrength()
 	},
-}
+})
 
 func needsDeploys(d *drill) error {
 	_, err := d.Hold.Plan(drain.DeployOptions{})

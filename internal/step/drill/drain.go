@@ -8,8 +8,9 @@ import (
 	"muster/internal/step/drain"
 )
 
-var drainOne = scenario{
-	name: "drain", does: "drain one replica under load, then resume it",
+var _ = register(scenario{
+	place: 50,
+	name:  "drain", does: "drain one replica under load, then resume it",
 	obstacle: needsPeer,
 	play: func(t *trial) error {
 		victim, err := t.aim(false)
@@ -27,7 +28,7 @@ var drainOne = scenario{
 		t.checkBase()
 		return t.stayDrained(victim)
 	},
-}
+})
 
 // judgeDrains fails drains that did not let their requests finish, even if the
 // router then continued those elsewhere.

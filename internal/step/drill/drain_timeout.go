@@ -14,8 +14,9 @@ const (
 	drainOverrun = unit.Seconds(time.Second)
 )
 
-var drainTimeout = scenario{
-	name: "drain-timeout", does: "drain one replica with a timeout that its requests outlast, then resume it",
+var _ = register(scenario{
+	place: 60,
+	name:  "drain-timeout", does: "drain one replica with a timeout that its requests outlast, then resume it",
 	obstacle: needsPeer,
 	play: func(t *trial) error {
 		victim, err := t.aimToLose(false)
@@ -33,4 +34,4 @@ var drainTimeout = scenario{
 		}
 		return t.stayDrained(victim)
 	},
-}
+})

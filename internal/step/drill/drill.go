@@ -34,6 +34,7 @@ type Hold interface {
 	Kill(ctx context.Context, name string) error
 	Freeze(ctx context.Context, name string) error
 	Slow(ctx context.Context, name string, factor float64) error
+	Evict(ctx context.Context, name string) ([]drain.DrainReport, error)
 	Thaw(ctx context.Context, name string) error
 	Drain(ctx context.Context, name string, opt drain.DrainOptions) (drain.DrainReport, error)
 	Resume(ctx context.Context, name string) (drain.ChangeReport, error)
@@ -74,8 +75,6 @@ type Job struct {
 // drill is a Job on its way.
 type drill struct {
 	Job
-	// named are the scenarios that the operator asked for by name.
-	named []string
 	// limits are the job's, with the defaults.
 	limits Limits
 	// strength is how many replicas served at the start, and sample one of them.
@@ -96,13 +95,13 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 	report := &Report{
 		Pool: d.sample.Pool, Date: time.Now().UTC(), Simulated: d.sample.Identity.Simulated, Replicas: d.strength,
 		Rate: d.Peak, Streams: d.streams(), Workload: d.Traffic.Mix.String(), Target: d.Target, Limits: d.limits,
-		Named: len(d.named) > 0,
+		Named: len(d.Scenarios) > 0,
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	d.Real.guard(d.Target, d.limits, stop)
 	d.Progress("drilling " + report.Load())
-	for _, s := range d.chosen() {
+	for _, s := range d.chosen(d.Fleet.Traits) {
 		result := d.play(ctx, s)
 		result.Passed, result.Previous = result.Status == Passed, d.previous(s.name)
 		report.Scenarios = append(report.Scenarios, result)
@@ -126,11 +125,7 @@ func newDrill(job Job) (*drill, error) {
 	if err := cmp.Or(job.Check(), degraded(status, job.Fleet.Desired)); err != nil {
 		return nil, err
 	}
-	named := job.Scenarios
-	if job.Fleet.Orchestrator != "" {
-		job.Options = job.ForPods()
-	}
-	d := &drill{Job: job, named: named, strength: status.Serving, sample: status.Replicas[0]}
+	d := &drill{Job: job, strength: status.Serving, sample: status.Replicas[0]}
 	d.limits = job.Limits.withDefaults(job.Target, status.StallTimeout.Duration(), job.StartTimeout)
 	if d.Rate > 0 {
 		if d.Peak, d.Base = d.Rate, 0; d.PerReplica > 0 {
@@ -227,17 +222,10 @@ func needsFaults(d *drill) error {
 
 // needsProcesses is for the faults that work by signals.
 func needsProcesses(d *drill) error {
-	if d.byCommands() {
+	if d.Fleet.Traits.InPlace {
 		return skip("these replicas are not muster's own processes, so it cannot pause one")
 	}
 	return needsFaults(d)
-}
-
-// byCommands reports replicas that muster starts only through the operator's commands.
-func (d *drill) byCommands() bool {
-	managed := slices.ContainsFunc(d.Fleet.Replicas, func(r drain.ReplicaStatus) bool { return r.Managed })
-	owned := slices.ContainsFunc(d.Fleet.Replicas, func(r drain.ReplicaStatus) bool { return r.Owned })
-	return managed && !owned && d.Fleet.Orchestrator == ""
 }
 
 func stopReason(ctx context.Context) string {

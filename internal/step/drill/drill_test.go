@@ -43,9 +43,7 @@ func TestWhatCommandsCannotDoIsSkippedBeforeAnyLoad(t *testing.T) {
 	t.Parallel()
 	g := newRig(t, "hang", "slow", "cold")
 	g.start()
-	for i := range g.job.Fleet.Replicas {
-		g.job.Fleet.Replicas[i].Owned = false
-	}
+	g.job.Fleet.Traits.InPlace = true
 	for _, s := range g.run(t.Context()).Scenarios {
 		if s.Status != Skipped || s.Requests > 0 {
 			t.Errorf("%s was %s after %d requests", s.Name, s.Status, s.Requests)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync/atomic"
 	"testing"
 
+	"muster/internal/replica/fleet"
 	"muster/internal/replica/sim"
 	"muster/internal/step/drain"
 	"muster/internal/step/route"
@@ -50,6 +52,20 @@ func TestAGateThatTurnsRequestsAwayPassesAnEviction(t *testing.T) {
 	g := &gated{rig: newRig(t, "evict")}
 	g.front = g.gate
 	g.start()
-	g.job.Hold, g.job.Fleet.Orchestrator = g, "Deployment llm/engine"
+	g.job.Hold, g.job.Fleet.Traits.Evicts = g, true
 	g.want(Passed)
+}
+
+func (*rig) Evict(context.Context, string) ([]drain.DrainReport, error) {
+	return nil, fleet.ErrUnsupported
+}
+
+func TestOnlyAFleetThatEvictsHasAnEvictionInItsFullDrill(t *testing.T) {
+	evicts := fleet.Traits{Evicts: true}
+	if got, want := namesOf(Options{}.chosen(evicts)), slices.Insert(Names(), 1, "evict"); !slices.Equal(got, want) {
+		t.Errorf("the full drill is %v, want %v", got, want)
+	}
+	if got := namesOf(Options{Brief: true}.chosen(evicts)); !slices.Equal(got, []string{"kill", "deploy"}) {
+		t.Errorf("the brief drill is %v", got)
+	}
 }

@@ -2,8 +2,9 @@ package drill
 
 import "cmp"
 
-var hang = scenario{
-	name: "hang", does: "freeze one replica with its port open, then let it run again",
+var _ = register(scenario{
+	place: 30,
+	name:  "hang", does: "freeze one replica with its port open, then let it run again",
 	obstacle: needsProcesses,
 	play: func(t *trial) error {
 		victim, countHits, err := t.strike("freezing", t.Hold.Freeze)
@@ -16,7 +17,7 @@ var hang = scenario{
 		countHits()
 		return cmp.Or(err, t.thaw(victim))
 	},
-}
+})
 
 // thaw undoes a freeze or a slowdown, and waits for the victim to serve.
 func (t *trial) thaw(victim string) error {

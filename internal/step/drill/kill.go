@@ -9,10 +9,12 @@ import (
 	"muster/internal/step/drain"
 )
 
-var kill = scenario{
+var _ = register(scenario{
+	place: 10, brief: true,
 	name: "kill", does: "kill one replica with no warning, and wait for its replacement",
 	obstacle: needsFaults,
 	play: func(t *trial) error {
+		t.grace = t.Fleet.Traits.Grace
 		victim, countHits, err := t.strike("killing", t.Hold.Kill)
 		if err != nil {
 			return err
@@ -26,7 +28,7 @@ var kill = scenario{
 		}
 		return t.prolongLoss(victim)
 	},
-}
+})
 
 // prolongLoss keeps a replacement out until the loss can be judged. A replica that
 // restarts in a moment would otherwise hide that the others cannot carry the peak.

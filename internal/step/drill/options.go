@@ -2,7 +2,6 @@ package drill
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -77,8 +76,8 @@ func (l Limits) withDefaults(target slo.Target, stallTimeout, startTimeout time.
 // Check reports options that cannot be run, as a invalid.Errorf error.
 func (o Options) Check() error {
 	for i, name := range o.Scenarios {
-		if _, known := find(name); !known {
-			return invalid.Errorf("there is no scenario %q; choose among %s, and on Kubernetes evict", name, strings.Join(Names(), ", "))
+		if !slices.Contains(AllNames(), name) {
+			return invalid.Errorf("there is no scenario %q; choose among %s", name, strings.Join(AllNames(), ", "))
 		}
 		if slices.Contains(o.Scenarios[:i], name) {
 			return invalid.Errorf("the scenario %s is named twice; name it once", name)
@@ -94,53 +93,4 @@ func (o Options) Check() error {
 	default:
 		return nil
 	}
-}
-
-// A scenario is one fault, and what must hold while it lasts.
-type scenario struct {
-	name string
-	// does says, for the operator who is asked, what will be done to the pool.
-	does string
-	// obstacle, if set, says before any load why the scenario cannot run, as a
-	// skip or a failure.
-	obstacle func(*drill) error
-	// play injects the fault and returns once it is undone. It reports what it
-	// finds through the trial; its error is a skip, or a failure that cut it short.
-	play func(*trial) error
-}
-
-func scenarios() []scenario {
-	return []scenario{kill, hang, slow, drainOne, drainTimeout, deploy, badDeploy, burst, cold}
-}
-
-// Names lists every scenario, in the order of a full drill.
-func Names() (names []string) {
-	for _, s := range scenarios() {
-		names = append(names, s.name)
-	}
-	return names
-}
-
-// chosen needs checked options.
-func (o Options) chosen() (chosen []scenario) {
-	switch {
-	case len(o.Scenarios) > 0:
-		for _, name := range o.Scenarios {
-			s, _ := find(name)
-			chosen = append(chosen, s)
-		}
-		return chosen
-	case o.Brief:
-		return []scenario{kill, deploy}
-	default:
-		return scenarios()
-	}
-}
-
-// Steps says what checked options will do to a pool, one line a scenario.
-func (o Options) Steps() (steps []string) {
-	for _, s := range o.chosen() {
-		steps = append(steps, fmt.Sprintf("%-14s %s", s.name, s.does))
-	}
-	return steps
 }

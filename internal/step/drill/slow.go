@@ -25,8 +25,9 @@ const (
 	shareWait   = 30 * time.Second
 )
 
-var slow = scenario{
-	name: "slow", does: "make one replica ten times slower, then let it run again",
+var _ = register(scenario{
+	place: 40,
+	name:  "slow", does: "make one replica ten times slower, then let it run again",
 	obstacle: needsProcesses,
 	play: func(t *trial) error {
 		victim, err := t.aim(true)
@@ -62,7 +63,7 @@ var slow = scenario{
 		}
 		return nil
 	},
-}
+})
 
 // awaitEjection gives the pool its time to eject the victim. If it does not, the
 // wait goes on for a phase, and until the victim's share can be judged.

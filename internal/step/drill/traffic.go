@@ -27,9 +27,6 @@ const (
 	longStreamPrompt = 48
 	longStreamTokens = 2048
 	mostLongStreams  = 8
-	// kubeletGrace is what even a Pod that is deleted by force gets. A stream must
-	// outlast it, and the time that an eviction takes to reach the node.
-	kubeletGrace = 2 * time.Second
 	// aimPatience bounds the wait for a long stream to start.
 	aimPatience = 30 * time.Second
 )
@@ -67,11 +64,7 @@ func (t *trial) longMix() workload.Mix {
 	if mix.Embeddings() {
 		return mix
 	}
-	length := longStreamTime
-	if t.Fleet.Orchestrator != "" && (t.result.Name == "kill" || t.result.Name == "evict") {
-		length += kubeletGrace
-	}
-	tokens := min(int(length/max(t.seen.usual().TPOT, time.Microsecond)), longStreamTokens)
+	tokens := min(int((longStreamTime+t.grace)/max(t.seen.usual().TPOT, time.Microsecond)), longStreamTokens)
 	if length := t.sample.Identity.ContextLength; length > 0 {
 		tokens = min(tokens, length/2-longStreamPrompt)
 	}

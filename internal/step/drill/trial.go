@@ -34,6 +34,8 @@ const (
 // after. Its methods belong to the goroutine that plays the scenario.
 type trial struct {
 	*drill
+	// grace is how long the victim goes on working after its fault. Long streams outlast it.
+	grace time.Duration
 	// ctx ends when the drill is stopped, which abandons the open requests.
 	ctx    context.Context
 	sender *load.Sender

@@ -59,7 +59,10 @@ type Fleet struct {
 	failing, troubles map[string]string
 }
 
-var _ fleet.Orchestrator = (*Fleet)(nil)
+var (
+	_ fleet.Orchestrator = (*Fleet)(nil)
+	_ fleet.Host         = (*Fleet)(nil)
+)
 
 // New reads the kubeconfig, and calls nobody. Its errors are invalid.Errorf.
 func New(opt Options) (*Fleet, error) {
@@ -200,5 +203,7 @@ func (f *Fleet) Check(spec fleet.Spec) error {
 // Fits leaves room to the scheduler: a Pod with none stays Pending, and says why.
 func (f *Fleet) Fits(int) error { return nil }
 
-// Traits says that any count may be asked for.
-func (f *Fleet) Traits() fleet.Traits { return fleet.Traits{Scales: true} }
+// Traits allows any count. Its grace is what the kubelet gives even a Pod that is deleted by force.
+func (f *Fleet) Traits() fleet.Traits {
+	return fleet.Traits{Scales: true, Evicts: true, Grace: 2 * time.Second}
+}
