@@ -281,7 +281,7 @@ func TestTheDefaultLimitIsCountedInTokensAndNotChunks(t *testing.T) {
 		"POST /v1/completions": `data: {"choices":[{"index":0,"text":" a b c","finish_reason":"length"}]}` + "\n\n",
 	}).client(t, Options{})
 	proof := wire.Continuation{Count: wire.ByTokenizer}
-	p := prober{ctx: t.Context(), client: c, id: mustIdentify(t, c), path: "/v1/completions", protocol: wire.Completions, proof: &proof}
+	p := prober{ctx: t.Context(), client: c, id: mustIdentify(t, c), probeRoute: completionsRoute, proof: &proof}
 	if err := p.findDefaultLimit(); err != nil || proof.CompletionsLimit != 3 {
 		t.Errorf("the limit is %d, %v; want 3", proof.CompletionsLimit, err)
 	}

@@ -45,8 +45,8 @@ func (c *Client) ProbeContinuation(ctx context.Context) (wire.Continuation, erro
 	if quirks.ownTemplates != nil && quirks.ownTemplates(id) {
 		proof.Model = id.Model
 	}
-	chat := &prober{ctx: ctx, client: c, id: id, path: "/v1/chat/completions", protocol: wire.Chat, proof: &proof}
-	completions := &prober{ctx: ctx, client: c, id: id, path: "/v1/completions", protocol: wire.Completions, proof: &proof}
+	chat := &prober{ctx: ctx, client: c, id: id, probeRoute: chatRoute, proof: &proof}
+	completions := chat.on(completionsRoute)
 	for _, route := range []struct {
 		prove  func() error
 		proved *bool
@@ -119,6 +119,38 @@ func (p *prober) proveChatVariant(ref *reference) error {
 	return p.findCountMethod(ref, text, growth)
 }
 
+// proveDialects tries the routes that can share chat's proof. They have no
+// field for continue_final_message, so an engine that needs it has none.
+func (p *prober) proveDialects(ref *reference) (err error) {
+	if p.proof.Flags || p.proof.Count == "" {
+		return nil
+	}
+	if p.proof.Messages, err = p.on(messagesRoute).sharesTemplate(ref); err == nil && p.id.Kind.Traits().OllamaAPI {
+		p.proof.OllamaChat, err = p.on(ollamaRoute).sharesTemplate(ref)
+	}
+	return err
+}
+
+// sharesTemplate reports whether the route leaves the turn open by token count, and
+// goes on as chat's reference did at a cut where a fresh start would not.
+func (p *prober) sharesTemplate(ref *reference) (agrees bool, err error) {
+	var bare, longer int
+	if bare, err = p.promptTokens(""); err == nil && bare > 0 {
+		longer, err = p.promptTokens(strings.TrimRightFunc(ref.text(), unicode.IsSpace))
+	}
+	for _, cut := range ref.cuts() {
+		if err == nil && !agrees && ref.leavesTurnOpen(longer-bare) && !strings.HasPrefix(ref.text(), ref.after(cut)) {
+			agrees, err = p.agrees(ref, cut)
+		}
+	}
+	// A gateway may turn the path away with any status, and chat must still be served.
+	status := statusOf(err)
+	if _, refused := errors.AsType[unproved](err); refused || (status != 0 && status != http.StatusTooManyRequests) {
+		return false, nil
+	}
+	return agrees, err
+}
+
 func (p *prober) proveCompletions() error {
 	if reason := p.quirks().noCompletions; reason != "" {
 		return reason
@@ -163,7 +195,7 @@ func (p *prober) compareCuts(ref *reference, growth int) error {
 			agreed, telling = agreed+1, telling+1
 		}
 		// A completion's prompt grows just the same inside a template, so it takes two.
-		enough := agreed >= 2 || (telling >= 1 && missed >= 2 && p.protocol == wire.Chat)
+		enough := agreed >= 2 || (telling >= 1 && missed >= 2 && p.probeRoute == chatRoute)
 		if (open && enough) || (missed == 0 && telling >= 3) {
 			return nil
 		}
@@ -243,7 +275,7 @@ func (p *prober) findDefaultLimit() error {
 	if err != nil || got.FinishReason != "length" {
 		return err
 	}
-	tokens := got.engineTokens
+	tokens := got.Usage.OutputTokens
 	if tokens == 0 && p.proof.Count == wire.ByTokenizer { // A chunk may hold several.
 		tokens, err = p.client.CountTokens(p.ctx, got.Text())
 	}

@@ -22,7 +22,7 @@ func TestMessagesNeedsAProofOfItsOwn(t *testing.T) {
 		front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
 			switch {
-			case r.URL.Path != messagesDialect.path:
+			case r.URL.Path != messagesRoute.path:
 			case route == "turned away":
 				w.WriteHeader(http.StatusServiceUnavailable)
 				return

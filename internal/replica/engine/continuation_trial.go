@@ -9,8 +9,6 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/tidwall/gjson"
-
 	"muster/internal/traffic/wire"
 )
 
@@ -21,26 +19,40 @@ const (
 	probePrompt   = `"prompt":"At dawn the river was quiet, and the old ferryman"`
 )
 
+// A probeRoute is how to ask one route for a greedy answer: prompt holds the
+// members that every request has, and limit formats its bound on tokens.
+type probeRoute struct{ path, prompt, limit string }
+
+var (
+	chatRoute        = probeRoute{wire.ChatPath, probeMessages + `,"temperature":0`, `"max_tokens":%d`}
+	completionsRoute = probeRoute{"/v1/completions", probePrompt + `,"temperature":0`, chatRoute.limit}
+	messagesRoute    = probeRoute{"/v1/messages", chatRoute.prompt, chatRoute.limit}
+	ollamaRoute      = probeRoute{"/api/chat", probeMessages, `"options":{"temperature":0,"num_predict":%d}`}
+)
+
 // A prober makes one route's trial requests. They go through wire as the
 // router's do, so that what is proved is what will run.
 type prober struct {
-	ctx      context.Context
-	client   *Client
-	id       Identity
-	path     string
-	protocol wire.Protocol
+	ctx    context.Context
+	client *Client
+	id     Identity
+	probeRoute
 	// proof is what has been found so far, and shapes each request.
 	proof *wire.Continuation
 }
 
+func (p *prober) on(route probeRoute) *prober {
+	other := *p
+	other.probeRoute = route
+	return &other
+}
+
 // A trial is an answer as a client would have got it.
 type trial struct {
-	wire.Answer
+	*wire.Answer
+	// chunks is the text of each event, and first the engine's usage as of its first output.
 	chunks []string
-	// first is the engine's usage as of its first output, and engineTokens its
-	// last count of the answer.
-	first        wire.Usage
-	engineTokens int
+	first  wire.Usage
 }
 
 // A reference is an uninterrupted answer.
@@ -91,14 +103,14 @@ func (p *prober) reference() (*reference, error) {
 	ref := new(reference)
 	// Where a chunk holds several tokens, it takes more of them to have cuts.
 	for _, limit := range []int{referenceTokens, 4 * referenceTokens} {
-		got, err := p.generate(fmt.Sprintf(`"max_tokens":%d`, limit), 0)
+		got, err := p.generate(fmt.Sprintf(p.limit, limit), 0)
 		if err != nil {
 			return nil, err
 		}
 		if got.Extra != "" {
 			return nil, unproved("the model's answers start with " + got.Extra)
 		}
-		ref.chunks, ref.tokens = got.chunks, got.engineTokens
+		ref.chunks, ref.tokens = got.chunks, got.Usage.OutputTokens
 		if ref.tokens == 0 && got.FinishReason == "length" {
 			ref.tokens = limit
 		}
@@ -113,12 +125,8 @@ func (p *prober) reference() (*reference, error) {
 
 func (p *prober) newCall(stream bool, fields string) (wire.Call, error) {
 	model, _ := json.Marshal(p.id.Model) // a string always encodes
-	prompt := probeMessages
-	if p.protocol == wire.Completions {
-		prompt = probePrompt
-	}
-	body := fmt.Sprintf(`{"model":%s,%s,"temperature":0,"stream":%t,%s`, model, prompt, stream, fields)
-	call, refusal := p.protocol.Read("application/json", []byte(strings.TrimSuffix(body, ",")+"}"))
+	body := fmt.Sprintf(`{"model":%s,%s,"stream":%t,%s`, model, p.prompt, stream, fields)
+	call, refusal := wire.Endpoints[p.path].Read("application/json", []byte(strings.TrimSuffix(body, ",")+"}"))
 	if refusal != nil {
 		return nil, fmt.Errorf("build the probe's request: %w", refusal)
 	}
@@ -142,14 +150,13 @@ func (oneTokenMeter) CountTokens(string) (int, error) { return 1, nil }
 // continued returns the request for some more tokens of an answer that begins
 // with delivered.
 func (p *prober) continued(delivered string, stream bool, tokens int) (wire.Call, wire.Body, error) {
-	call, err := p.newCall(stream, fmt.Sprintf(`"max_tokens":%d`, tokens+min(len(delivered), 1)))
+	call, err := p.newCall(stream, fmt.Sprintf(p.limit, tokens+min(len(delivered), 1)))
 	if err != nil {
 		return nil, nil, err
 	}
-	text, _ := json.Marshal(delivered)
-	call.Stream().Relay(nil, wire.Event{Data: fmt.Appendf(nil, `{"choices":[{"text":%s}]}`, text)})
+	call.Stream().Sent().AddText(delivered)
 	assumed := *p.proof
-	assumed.Chat, assumed.Completions, assumed.Count = true, true, wire.ByTokenizer
+	assumed.Chat, assumed.Completions, assumed.Messages, assumed.OllamaChat, assumed.Count = true, true, true, true, wire.ByTokenizer
 	body, err := call.Stream().Continue(wire.Engine{Continuation: assumed}, oneTokenMeter{})
 	if err != nil {
 		return nil, nil, unproved("the test answer cannot be continued: " + err.Error())
@@ -167,17 +174,18 @@ func (p *prober) carryOn(delivered string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return got.Text(), nil
+	return strings.Join(got.chunks, ""), nil
 }
 
 // promptTokens is the size of the prompt that continues delivered, or zero.
 func (p *prober) promptTokens(delivered string) (int, error) {
-	_, body, err := p.continued(delivered, false, 1)
+	call, body, err := p.continued(delivered, false, 1)
 	if err != nil {
 		return 0, err
 	}
 	reply, err := p.client.fetch(p.ctx, http.MethodPost, p.path, body.Bytes())
-	return int(gjson.GetBytes(reply, "usage.prompt_tokens").Int()), verdict(err)
+	usage, _ := call.ReadReply(reply) // what is not a whole answer has no usage
+	return usage.InputTokens, verdict(err)
 }
 
 func (p *prober) follow(call wire.Call, body wire.Body, enough int) (*trial, error) {
@@ -186,13 +194,20 @@ func (p *prober) follow(call wire.Call, body wire.Body, enough int) (*trial, err
 		return nil, verdict(err)
 	}
 	defer response.Body.Close()
-	stream, got := call.Stream(), &trial{Answer: wire.Answer{KeepText: true}}
+	stream := call.Stream()
+	got := &trial{Answer: stream.Sent()}
 	for event, err := range wire.Events(response.Body, stream.Framing()) {
 		if err != nil {
 			return nil, fmt.Errorf("POST %s: read the stream: %w", p.path, err)
 		}
-		out, step := stream.Relay(nil, event)
-		got.read(out, stream.LegUsage())
+		before, outputs := len(got.Text()), got.Outputs
+		_, step := stream.Relay(nil, event)
+		if text := got.Text(); len(text) > before {
+			got.chunks = append(got.chunks, text[before:])
+		}
+		if outputs == 0 && step.Output {
+			got.first = got.Usage
+		}
 		if enough > 0 && got.Outputs >= enough {
 			return got, nil
 		}
@@ -204,22 +219,4 @@ func (p *prober) follow(call wire.Call, body wire.Body, enough int) (*trial, err
 		return nil, unproved("a test answer did not come whole: " + err.Error())
 	}
 	return got, nil
-}
-
-func (t *trial) read(relayed []byte, engine wire.Usage) {
-	t.engineTokens = engine.OutputTokens
-	var splitter wire.Splitter
-	splitter.Feed(relayed)
-	for event, ok := splitter.Next(); ok; event, ok = splitter.Next() {
-		before := len(t.Text())
-		if !t.Read(event) {
-			continue
-		}
-		if t.Outputs == 1 {
-			t.first = engine
-		}
-		if text := t.Text(); len(text) > before {
-			t.chunks = append(t.chunks, text[before:])
-		}
-	}
 }

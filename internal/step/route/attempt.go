@@ -80,10 +80,10 @@ func (a *attempt) do() outcome {
 		var err error
 		body, err = a.stream.Continue(a.engine(a.lease), a)
 		switch {
-		case a.meterErr != nil:
+		case err != nil && a.meterErr != nil:
 			return a.meterFailed()
 		case err != nil:
-			cut := failure(http.StatusBadGateway, "answer_cut", "the answer was cut")
+			cut := wire.Errorf(http.StatusBadGateway, "answer_cut", "the answer was cut")
 			return outcome{ending: pool.Rejected, failure: cut}.notContinued(err)
 		case body == nil:
 			return outcome{ending: pool.Whole}
@@ -189,7 +189,7 @@ func (a *attempt) judgeReply(response *upstream.Response) outcome {
 		o.ending = pool.MovedOff
 	case response.Status == http.StatusInternalServerError && a.bodyIsMalformed():
 		// llama.cpp's answer to bad JSON, which the SDKs would send again.
-		return outcome{ending: pool.Rejected, failure: failure(http.StatusBadRequest, "invalid_json",
+		return outcome{ending: pool.Rejected, failure: wire.Errorf(http.StatusBadRequest, "invalid_json",
 			"a string in the request body is not valid JSON: escape line ends and backslashes, and use UTF-8")}
 	}
 	return o
@@ -229,7 +229,7 @@ func (a *attempt) unfinished(err error) outcome {
 	}
 	return outcome{
 		ending: pool.Failed, evidence: "an answer that it did not finish",
-		failure: failure(http.StatusBadGateway, "answer_cut", "replica %s did not finish the answer: %v", a.lease.Name(), err),
+		failure: wire.Errorf(http.StatusBadGateway, "answer_cut", "replica %s did not finish the answer: %v", a.lease.Name(), err),
 	}
 }
 
@@ -240,15 +240,15 @@ func (a *attempt) broken(err error) outcome {
 	o := outcome{ending: pool.Cut, evidence: err.Error()}
 	switch cause := a.lease.Interrupted(); {
 	case cause != nil:
-		o.failure = failure(http.StatusBadGateway, "answer_cut", "the request was taken off replica %s: %v", name, cause)
+		o.failure = wire.Errorf(http.StatusBadGateway, "answer_cut", "the request was taken off replica %s: %v", name, cause)
 	case errors.Is(err, upstream.ErrUnreachable) && !upstream.IsLocal(err):
-		o.ending, o.failure = pool.Unreachable, failure(http.StatusServiceUnavailable, "replica_unreachable", "replica %s cannot be reached", name)
+		o.ending, o.failure = pool.Unreachable, wire.Errorf(http.StatusServiceUnavailable, "replica_unreachable", "replica %s cannot be reached", name)
 		o.evidence = strings.TrimPrefix(o.evidence, upstream.ErrUnreachable.Error()+": ")
 	case errors.Is(err, upstream.ErrUnreachable):
 		o.ending, o.final = pool.Busy, true
-		o.failure = failure(http.StatusServiceUnavailable, "out_of_sockets", "the router has run out of sockets; the operator can raise its limit on open files")
+		o.failure = wire.Errorf(http.StatusServiceUnavailable, "out_of_sockets", "the router has run out of sockets; the operator can raise its limit on open files")
 	default:
-		o.failure = failure(http.StatusBadGateway, "answer_cut", "the connection to replica %s broke before the answer was finished", name)
+		o.failure = wire.Errorf(http.StatusBadGateway, "answer_cut", "the connection to replica %s broke before the answer was finished", name)
 	}
 	return o
 }

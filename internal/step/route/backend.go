@@ -146,7 +146,7 @@ func (x *exchange) choosePool(name string) *wire.Error {
 	switch {
 	case best == byDefault && !x.isAgentsOwn(name) && slices.ContainsFunc(all, func(b *backend) bool { return b != x.backend && b.nameless() }):
 		// The name may be that pool's, and another model must not answer for it.
-		return failure(http.StatusServiceUnavailable, "no_replica", "%.100q may be the model of a pool in which no replica has served yet; try again shortly", name)
+		return wire.Errorf(http.StatusServiceUnavailable, "no_replica", "%.100q may be the model of a pool in which no replica has served yet; try again shortly", name)
 	case best != noClaim:
 	case lone && x.isAgentsOwn(name):
 		x.backend, best = all[0], byDefault
@@ -158,7 +158,7 @@ func (x *exchange) choosePool(name string) *wire.Error {
 	case x.backend == nil:
 		return x.unknownModel(name)
 	case !x.caller.MayUse(x.backend.Pool.Name()):
-		return failure(http.StatusForbidden, "wrong_pool", "key %s is only for pool %s, which does not serve %.100q", x.caller.Name, x.caller.Pool, name)
+		return wire.Errorf(http.StatusForbidden, "wrong_pool", "key %s is only for pool %s, which does not serve %.100q", x.caller.Name, x.caller.Pool, name)
 	}
 	return nil
 }
@@ -169,16 +169,10 @@ func (b *backend) nameless() bool {
 	return !identified && b.Model == ""
 }
 
-// isAgentsOwn reports whether Claude Code or Codex would ask for the name until
-// told another. No engine can have those models, so it is no slip for one that it has.
+// isAgentsOwn reports whether the name is a coding agent's default, and so no slip
+// for one that an engine has.
 func (x *exchange) isAgentsOwn(name string) bool {
-	switch x.record.Route {
-	case "/v1/messages", "/v1/messages/count_tokens":
-		return strings.HasPrefix(name, "claude-")
-	case responsesPath:
-		return strings.HasPrefix(name, "codex-") || strings.HasPrefix(name, "gpt-") && !strings.HasPrefix(name, "gpt-oss")
-	}
-	return false
+	return x.route.AgentsModel != nil && x.route.AgentsModel(name)
 }
 
 // renames reports whether the client's name for the model is not the engine's.
@@ -198,9 +192,9 @@ func (x *exchange) unknownModel(name string) *wire.Error {
 			known = append(known, b.Model)
 		}
 	}
-	e := failure(http.StatusNotFound, "model_not_found", "there is no model %.100q here", name)
+	e := wire.Errorf(http.StatusNotFound, "model_not_found", "there is no model %.100q here", name)
 	if name == "" {
-		e = failure(http.StatusBadRequest, "model_missing", "the request names no model")
+		e = wire.Errorf(http.StatusBadRequest, "model_missing", "the request names no model")
 	}
 	if slices.Sort(known); len(known) > 0 {
 		e.Message += "; choose from " + strings.Join(slices.Compact(known), ", ")
@@ -235,7 +229,7 @@ func (x *exchange) screen(request *wire.Request) *wire.Error {
 	if refused == "" {
 		return nil
 	}
-	e := failure(http.StatusBadRequest, "privileged_field",
+	e := wire.Errorf(http.StatusBadRequest, "privileged_field",
 		"%s changes how the engine treats more than this request; leave it out, or have the operator allow it in pool %s with --allow-field", refused, x.record.Pool)
 	e.Param = refused
 	return e

@@ -34,7 +34,7 @@ func (x *exchange) readBody() *wire.Error {
 	encoding := strings.ToLower(first(x.request.Header, "Content-Encoding"))
 	if encoding != "" && encoding != "identity" && encoding != "gzip" && encoding != "zstd" {
 		x.client.Header().Set("Accept-Encoding", "zstd, gzip")
-		return failure(http.StatusUnsupportedMediaType, "compressed_body", "muster does not read a body with Content-Encoding %.20q; send it uncompressed, or in gzip or zstd", encoding)
+		return wire.Errorf(http.StatusUnsupportedMediaType, "compressed_body", "muster does not read a body with Content-Encoding %.20q; send it uncompressed, or in gzip or zstd", encoding)
 	}
 	refusal := x.fill(x.request.Body, x.request.ContentLength)
 	if x.upload != nil {
@@ -52,7 +52,7 @@ func (x *exchange) fill(from io.Reader, length int64) *wire.Error {
 	for extended := 0; ; {
 		have := len(x.body.bytes)
 		if max(int64(have), length) > limits.Body {
-			return failure(http.StatusRequestEntityTooLarge, "body_too_large", "the request body is over the limit of %d bytes; the operator can raise it with --max-body", limits.Body)
+			return wire.Errorf(http.StatusRequestEntityTooLarge, "body_too_large", "the request body is over the limit of %d bytes; the operator can raise it with --max-body", limits.Body)
 		}
 		if have == cap(x.body.bytes) && !x.grow(&x.body, x.router.memory.nextRead(have, length)) {
 			return outOfMemory()
@@ -65,9 +65,9 @@ func (x *exchange) fill(from io.Reader, length int64) *wire.Error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return failure(http.StatusRequestTimeout, "slow_sender", "the request body stopped coming after %d bytes; send at least 64 KB every %v", have, limits.ClientTimeout)
+			return wire.Errorf(http.StatusRequestTimeout, "slow_sender", "the request body stopped coming after %d bytes; send at least 64 KB every %v", have, limits.ClientTimeout)
 		case err != nil:
-			return failure(http.StatusBadRequest, "broken_body", "the request body broke off after %d bytes", have)
+			return wire.Errorf(http.StatusBadRequest, "broken_body", "the request body broke off after %d bytes", have)
 		case from != io.Reader(x.request.Body):
 		case x.upload == nil:
 			x.upload = x.router.uploads.begin(&x.client.control)
@@ -79,7 +79,7 @@ func (x *exchange) fill(from io.Reader, length int64) *wire.Error {
 }
 
 func outOfMemory() *wire.Error {
-	return failure(http.StatusServiceUnavailable, "out_of_memory", "the router holds as many request bodies as it may; try again shortly")
+	return wire.Errorf(http.StatusServiceUnavailable, "out_of_memory", "the router holds as many request bodies as it may; try again shortly")
 }
 
 // nextRead is how much more room a body gets. Lengths that are only claimed
@@ -118,7 +118,7 @@ func (x *exchange) unpack(encoding string) *wire.Error {
 			return refusal
 		}
 	}
-	return failure(http.StatusBadRequest, "broken_body", "the request body is not whole %s, as Content-Encoding says, or needs a window of more than 8 MB; send it uncompressed", encoding)
+	return wire.Errorf(http.StatusBadRequest, "broken_body", "the request body is not whole %s, as Content-Encoding says, or needs a window of more than 8 MB; send it uncompressed", encoding)
 }
 
 // uploads lists the bodies that are still coming, oldest first. When memory is
@@ -188,7 +188,7 @@ func (x *exchange) endUpload(refusal *wire.Error) *wire.Error {
 	}
 	x.router.memory.free(&x.body)
 	close(up.freed)
-	return failure(http.StatusRequestTimeout, "slow_sender", "the request body came too slowly while the router was short of memory; send it again")
+	return wire.Errorf(http.StatusRequestTimeout, "slow_sender", "the request body came too slowly while the router was short of memory; send it again")
 }
 
 // grow is memory.grow, with the room that slow uploads can give.
@@ -221,5 +221,5 @@ func (r *Router) full() *wire.Error {
 }
 
 func tooManyConnections() *wire.Error {
-	return failure(http.StatusServiceUnavailable, "too_many_connections", "the router is answering on as many connections as it may; try again shortly, or have the operator raise its limit on open files or add a router")
+	return wire.Errorf(http.StatusServiceUnavailable, "too_many_connections", "the router is answering on as many connections as it may; try again shortly, or have the operator raise its limit on open files or add a router")
 }

@@ -36,6 +36,8 @@ type exchange struct {
 	// credential is the Authorization header that the latest replica got.
 	credential string
 	body       buffer
+	// loaded is the size of what the store has added to the body.
+	loaded int64
 	// upload is set while the body is coming, if it takes more than one read.
 	upload *transfer
 	// overPath, if set, is the route that the call is put to in place of its own.
@@ -86,13 +88,10 @@ func (r *Router) newExchange(w http.ResponseWriter, request *http.Request, route
 func (x *exchange) infer() {
 	x.scratch = spareScratch.Get().(*scratch)
 	defer x.close()
-	if guard := x.router.options.Guard; guard != nil {
-		caller, release, err := guard.Admit(clientKey(x.request.Header))
-		defer release()
-		if x.caller = caller; err != nil {
-			x.refuse(x.denied(err))
-			return
-		}
+	release, admitted := x.admit()
+	defer release()
+	if !admitted {
+		return
 	}
 	switch refusal := x.read(); {
 	case refusal == nil:
@@ -109,11 +108,25 @@ func (x *exchange) infer() {
 		x.refuse(refusal)
 		return
 	}
-	if x.route.serve != nil {
-		x.route.serve(x)
+	if x.route.Stored {
+		x.runStored()
 		return
 	}
 	x.run(x.poolRequest())
+}
+
+// admit checks the caller's key, and refuses the request if that fails. Either way,
+// call release when the request ends.
+func (x *exchange) admit() (release func(), admitted bool) {
+	guard := x.router.options.Guard
+	if guard == nil {
+		return func() {}, true
+	}
+	var err error
+	if x.caller, release, err = guard.Admit(clientKey(x.request.Header)); err != nil {
+		x.refuse(x.denied(err))
+	}
+	return release, err == nil
 }
 
 // read checks the request and finds its pool.
@@ -121,7 +134,7 @@ func (x *exchange) read() (refusal *wire.Error) {
 	if refusal = x.readBody(); refusal != nil {
 		return refusal
 	}
-	if x.call, refusal = x.route.protocol.Read(first(x.request.Header, "Content-Type"), x.body.bytes); refusal != nil {
+	if x.call, refusal = x.route.Read(first(x.request.Header, "Content-Type"), x.body.bytes); refusal != nil {
 		return refusal
 	}
 	x.translatable, _ = x.call.(wire.Translatable)
@@ -163,7 +176,7 @@ func (x *exchange) poolRequest() pool.Request {
 	x.blocks, x.record.Blocks, x.record.PromptBytes = prompt.Blocks, prompt.Blocks, prompt.Bytes
 	request := pool.Request{
 		Caller: x.caller.ID, Priority: x.caller.Priority, Synthetic: x.caller.Synthetic,
-		Prompt: prompt, BodyBytes: len(x.body.bytes), Stream: x.record.Stream, Arrived: x.record.Arrived,
+		Prompt: prompt, BodyBytes: len(x.body.bytes) + int(x.loaded), Stream: x.record.Stream, Arrived: x.record.Arrived,
 		MayPause: x.call.Request().Tools, Model: x.call.Request().Model,
 	}
 	if x.caller.Synthetic {
@@ -190,9 +203,7 @@ func (x *exchange) completeRecord() {
 	record, sample := &x.record, &x.record.Sample
 	record.Caller, record.Synthetic = x.caller.Name, x.caller.Synthetic
 	if x.streaming {
-		if x.noteUsage(x.stream.Usage()); x.stream.LegUsage().OutputTokens == 0 && record.Continuations == 0 {
-			sample.OutputTokens = 0 // it was a count of chunks
-		}
+		x.noteUsage(x.stream.Usage())
 	}
 	sample.E2E = time.Since(record.Arrived)
 	sample.TTFT = sample.E2E
@@ -226,13 +237,13 @@ func overloaded(status int) bool {
 func (x *exchange) denied(err error) *wire.Error {
 	if limit, ok := errors.AsType[*keys.LimitError](err); ok {
 		x.retryAfter(limit.RetryAfter)
-		return failure(http.StatusTooManyRequests, "rate_limited", "%v", err)
+		return wire.Errorf(http.StatusTooManyRequests, "rate_limited", "%v", err)
 	}
 	if errors.Is(err, keys.ErrForbidden) {
-		return failure(http.StatusForbidden, "forbidden", "%v", err)
+		return wire.Errorf(http.StatusForbidden, "forbidden", "%v", err)
 	}
 	x.client.Header().Set("WWW-Authenticate", "Bearer")
-	return failure(http.StatusUnauthorized, "invalid_api_key", "%v", err)
+	return wire.Errorf(http.StatusUnauthorized, "invalid_api_key", "%v", err)
 }
 
 // retryAfter stays under the 60 s past which OpenAI's Node SDK ignores it.
@@ -252,13 +263,17 @@ func (x *exchange) refuse(e *wire.Error) {
 		_ = x.client.sendLast(x.stream.AppendError(x.out, e)) // a client that has left needs no error
 		return
 	}
-	if x.cueCodex(e) {
-		return
+	if write := x.route.StreamRefusal; write != nil && x.record.Stream {
+		if events := write(e, x.request.Header); events != nil {
+			x.sendWhole(head{http.StatusOK, []upstream.Field{{Name: "Content-Type", Value: "text/event-stream"}}}, events)
+			x.record.Status = e.Status
+			return
+		}
 	}
 	if overloaded(e.Status) && x.client.Header()["Retry-After"] == nil {
 		x.retryAfter(time.Second)
 	}
-	x.sendJSON(e.Status, x.route.protocol.AppendError(nil, e))
+	x.sendJSON(e.Status, x.route.AppendError(nil, e))
 }
 
 func (x *exchange) sendJSON(status int, body []byte) {

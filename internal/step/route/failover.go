@@ -90,7 +90,7 @@ func (x *exchange) giveUp(last outcome, err error) {
 		x.retryAfter(refusal.RetryAfter)
 	}
 	if last.failure == nil {
-		x.refuse(failure(status, string(refusal.Reason), "%v", refusal))
+		x.refuse(wire.Errorf(status, string(refusal.Reason), "%v", refusal))
 		return
 	}
 	e := *last.failure

@@ -71,8 +71,8 @@ func (a *attempt) askWithinContext(ask func() outcome) outcome {
 		}
 		if !a.resumed {
 			words := strings.TrimPrefix(o.failure.Message, "replica "+a.lease.Name()+" failed: ")
-			o.failure = overflow.Cue(a.route.protocol, words, useful)
-			o.held = o.held && a.route.protocol != wire.Messages && a.route.protocol != wire.Responses
+			o.failure = overflow.Cue(a.route.Endpoint, words, useful)
+			o.held = o.held && !a.route.NeedsCue
 		}
 		return o
 	}
@@ -93,7 +93,7 @@ func (a *attempt) fit() *wire.Error {
 		return nil
 	}
 	if a.amendment.Uncut = true; id.ContextLength == 0 || !refusesToCut(id.Version) {
-		e := failure(http.StatusBadRequest, "context_too_small",
+		e := wire.Errorf(http.StatusBadRequest, "context_too_small",
 			"options.num_ctx asks for %d tokens, and this Ollama might cut the prompt to the context that pool %s has loaded; leave num_ctx out, or have the operator raise OLLAMA_CONTEXT_LENGTH or upgrade Ollama",
 			request.NumCtx, a.record.Pool)
 		e.Param = wire.NumCtx
@@ -134,18 +134,18 @@ func (a *attempt) cramped(usage wire.Usage) bool {
 func (a *attempt) tooCramped(usage wire.Usage) outcome {
 	overflow := wire.Overflow{Context: a.context, Prompt: usage.InputTokens}
 	words := fmt.Sprintf("This model's maximum context length is %d tokens, and the prompt's %d leave too few for an answer; shorten the conversation", a.context, usage.InputTokens)
-	return outcome{ending: pool.Rejected, final: true, usage: usage, failure: overflow.Cue(a.route.protocol, words, overflow.Useful(a.asked))}
+	return outcome{ending: pool.Rejected, final: true, usage: usage, failure: overflow.Cue(a.route.Endpoint, words, overflow.Useful(a.asked))}
 }
 
 // explain finds out whether a stream that failed before any output was refused.
-// On Messages and Responses, vLLM breaks the stream of a request that it finds
+// On some routes, vLLM breaks the stream of a request that it finds
 // bad late, as for its schema, and says why only to a call that does not stream.
 func (a *attempt) explain(o outcome) outcome {
 	if o.failure == nil || o.final || a.head.status != http.StatusOK || a.progressed || a.resumed || !a.record.Stream {
 		return o
 	}
 	path, _, _ := strings.Cut(a.sent.Path, "?")
-	if path != "/v1/messages" && path != responsesPath || !a.lease.Identity().Kind.Traits().RefusesInStream || a.lease.Interrupted() != nil {
+	if at := wire.Endpoints[path]; at == nil || !at.RefusedLate || !a.lease.Identity().Kind.Traits().RefusesInStream || a.lease.Interrupted() != nil {
 		return o
 	}
 	trial := a.sent
@@ -155,16 +155,4 @@ func (a *attempt) explain(o outcome) outcome {
 		return a.engineFailed(e)
 	}
 	return o
-}
-
-// cueCodex tells Codex of an overflow, and reports whether it has. Codex takes a
-// status as final, and compacts only after a stream that fails with the code.
-func (x *exchange) cueCodex(e *wire.Error) bool {
-	if e.Code != wire.OverflowCode || x.route.protocol != wire.Responses || !x.record.Stream ||
-		!strings.HasPrefix(strings.ToLower(first(x.request.Header, "Originator")), "codex") {
-		return false
-	}
-	x.sendWhole(head{http.StatusOK, []upstream.Field{{Name: "Content-Type", Value: "text/event-stream"}}}, wire.AppendFailedResponse(nil, e))
-	x.record.Status = e.Status
-	return true
 }

@@ -140,8 +140,8 @@ func (x *exchange) crossOrigin() (answered bool) {
 	if !slices.ContainsFunc(allowed, func(o string) bool { return o == "*" || strings.EqualFold(strings.TrimSuffix(o, "/"), origin) }) {
 		// A page may post a form to any address without asking first. It must ask to post JSON.
 		unasked := request.Method == http.MethodPost && !strings.HasPrefix(first(request.Header, "Content-Type"), "application/json")
-		if answered = x.route.protocol != nil && (preflight || unasked); answered {
-			x.refuse(failure(http.StatusForbidden, "origin_not_allowed", "pages from %.100q may not call this router; the operator can allow them with --cors", origin))
+		if answered = x.route.Endpoint != nil && (preflight || unasked); answered {
+			x.refuse(wire.Errorf(http.StatusForbidden, "origin_not_allowed", "pages from %.100q may not call this router; the operator can allow them with --cors", origin))
 		}
 		return answered
 	}

@@ -140,8 +140,5 @@ func (a *attempt) endRelay(response *upstream.Response, readErr error) (o outcom
 		o = a.broken(readErr)
 	}
 	o.usage = a.stream.LegUsage()
-	if o.usage.OutputTokens == 0 && !a.resumed {
-		o.usage.OutputTokens = a.stream.Usage().OutputTokens
-	}
 	return o
 }

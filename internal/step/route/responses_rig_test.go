@@ -16,6 +16,8 @@ import (
 	"muster/internal/traffic/wire"
 )
 
+const responsesPath = wire.ResponsesPath
+
 func openStore(t *testing.T) *store.Store {
 	t.Helper()
 	s, err := store.Open(t.Context(), t.TempDir())

@@ -2,6 +2,7 @@ package route
 
 import (
 	"net/http"
+	"strings"
 
 	"muster/internal/replica/pool"
 	"muster/internal/traffic/wire"
@@ -24,7 +25,7 @@ func (a *attempt) askEitherWay() outcome {
 		if !absent || a.translatable.OverChat() {
 			return o
 		}
-		routes.Responses, routes.Messages = false, false
+		routes = routes.ChatOnly()
 	}
 }
 
@@ -41,12 +42,25 @@ func (a *attempt) enginePath() string {
 	return a.record.Route
 }
 
+// reword replaces an engine's error that the route's clients could not read, or
+// that says "not found" without saying what.
+func (a *attempt) reword(o outcome, e *wire.Error) outcome {
+	absent := e.Status == http.StatusNotFound || e.Status == http.StatusMethodNotAllowed
+	if a.route.Optional && absent && !a.resumed && !strings.Contains(strings.ToLower(e.Message), "model") {
+		return outcome{ending: pool.Rejected, failure: notServed(a.backend, a.record.Route)}
+	}
+	if checker, ok := a.route.Protocol.(wire.ErrorChecker); ok && !checker.ReadsError(a.reply.bytes) {
+		o.held = false
+	}
+	return o
+}
+
 // tooLongToEdit ends an attempt whose reply cannot be held whole. That is no
 // fault of the replica, and another would send the same.
 func (a *attempt) tooLongToEdit(size int) outcome {
-	e := failure(http.StatusServiceUnavailable, "out_of_memory", "the router holds as many replies as it may; try again shortly")
+	e := wire.Errorf(http.StatusServiceUnavailable, "out_of_memory", "the router holds as many replies as it may; try again shortly")
 	if limit := a.router.options.Limits.Reply; int64(size) > limit {
-		e = failure(http.StatusBadGateway, "reply_too_large", "the engine's reply is over the limit of %d bytes; ask for fewer tokens", limit)
+		e = wire.Errorf(http.StatusBadGateway, "reply_too_large", "the engine's reply is over the limit of %d bytes; ask for fewer tokens", limit)
 		a.client.Header().Set("X-Should-Retry", "false")
 	}
 	return outcome{ending: pool.Rejected, failure: e}

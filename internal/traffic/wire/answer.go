@@ -58,7 +58,7 @@ const (
 // Read takes the next event and reports whether it carried output: content,
 // reasoning or a tool call. A role, a comment and usage are not output.
 func (a *Answer) Read(event Event) (output bool) {
-	return a.parse(event) && a.accept()
+	return a.parse(event) && a.accept(a.chunk.usage, a.chunk.choices)
 }
 
 // ReadBody takes the whole body of a call that did not stream.
@@ -99,12 +99,15 @@ func brokenStream(message string) *Error {
 	return &Error{Status: http.StatusBadGateway, Code: "answer_cut", Message: message}
 }
 
-// accept adds the parsed chunk to the answer.
-func (a *Answer) accept() (output bool) {
-	if a.chunk.usage != (Usage{}) {
-		a.Usage = a.chunk.usage
+// AddText takes text as if an event had carried it.
+func (a *Answer) AddText(text string) { a.accept(Usage{}, []choice{{text: escapedText(quote(text))}}) }
+
+// accept adds one event's usage and parts to the answer.
+func (a *Answer) accept(usage Usage, parts []choice) (output bool) {
+	if usage != (Usage{}) {
+		a.Usage = usage
 	}
-	for _, c := range a.chunk.choices {
+	for _, c := range parts {
 		a.track(c)
 		if c.extra != "" {
 			a.Extra = c.extra

@@ -3,7 +3,6 @@ package wire
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"mime"
 	"net/textproto"
 	"strings"
@@ -27,7 +26,7 @@ type audioCall struct {
 	body    []byte
 	// fields holds the places of model and stream.
 	fields   map[string]span
-	follower transcriptStream
+	follower audioStream
 }
 
 func (audio) Read(contentType string, body []byte) (Call, *Error) {
@@ -36,6 +35,7 @@ func (audio) Read(contentType string, body []byte) (Call, *Error) {
 		return nil, invalid("invalid_form", "", "this route takes multipart/form-data, as `curl -F model=NAME -F file=@sound.wav` sends it")
 	}
 	c := &audioCall{request: Request{verbatim: true}, body: body, fields: map[string]span{}}
+	c.follower.dialect = unspoken{why: "it is a transcript"}
 	if refusal := readForm(body, params["boundary"], c.note); refusal != nil {
 		return nil, refusal
 	}
@@ -108,7 +108,7 @@ func (audio) AppendError(dst []byte, e *Error) []byte { return Chat.AppendError(
 func (c *audioCall) Request() *Request { return &c.request }
 
 func (c *audioCall) Body(engine Engine) Body {
-	c.follower = transcriptStream{}
+	c.follower.answer = Answer{}
 	if at := c.fields["model"]; engine.Model != "" && at.present() {
 		return Body{c.body[:at.from], []byte(engine.Model), c.body[at.to:]}
 	}
@@ -131,13 +131,11 @@ func (c *audioCall) Stream() Stream {
 	return &c.follower
 }
 
-// A transcriptStream relays a transcript in OpenAI's events, or in chat chunks
+// An audioStream relays a transcription in OpenAI's events, or in chat chunks
 // as vLLM sends it. It is never continued.
-type transcriptStream struct{ answer Answer }
+type audioStream struct{ transcript }
 
-var errNoTranscript = errors.New("it is a transcript")
-
-func (s *transcriptStream) Relay(dst []byte, event Event) ([]byte, Step) {
+func (s *audioStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	a := &s.answer
 	output := a.Read(event)
 	if a.failure != nil || (a.Done && !a.Whole()) {
@@ -155,16 +153,8 @@ func (s *transcriptStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	return append(dst, event.Raw...), Step{Output: output, Last: a.Done}
 }
 
-func (s *transcriptStream) Framing() Framing                        { return SSE }
-func (s *transcriptStream) Err() error                              { return s.answer.Err() }
-func (s *transcriptStream) Usage() Usage                            { return s.answer.Usage }
-func (s *transcriptStream) LegUsage() Usage                         { return s.answer.Usage }
-func (s *transcriptStream) Delivered() bool                         { return s.answer.Outputs > 0 || s.answer.finished > 0 }
-func (s *transcriptStream) CanContinue(Continuation) error          { return errNoTranscript }
-func (s *transcriptStream) Continue(Engine, Meter) (Body, error)    { return nil, errNoTranscript }
-func (s *transcriptStream) AppendMoved(dst []byte, _ string) []byte { return dst }
-func (s *transcriptStream) AppendEnd(dst []byte, _ bool) []byte     { return dst }
+func (s *audioStream) AppendEnd(dst []byte, _ bool) []byte { return dst }
 
-func (s *transcriptStream) AppendError(dst []byte, e *Error) []byte {
+func (s *audioStream) AppendError(dst []byte, e *Error) []byte {
 	return appendData(dst, Chat.AppendError(nil, e))
 }

@@ -18,6 +18,7 @@ type chunk struct {
 	failure            []byte // the engine's error, as JSON
 }
 
+// A choice is what one event adds to one of the answers, in any protocol.
 type choice struct {
 	index  int
 	text   []byte // still escaped

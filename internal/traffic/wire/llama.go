@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"errors"
-
 	"github.com/tidwall/gjson"
 )
 
@@ -12,18 +10,18 @@ var Llama Protocol = llama{}
 type llama struct{}
 
 type llamaCall struct {
-	*dialectCall
+	*jsonCall
 	follower llamaStream
 }
 
 func (llama) Read(_ string, body []byte) (Call, *Error) {
-	c, err := readDialect(body, []string{"input_extra", "input_prefix", "prompt", "input_suffix"}, "n_cmpl")
+	c, err := readJSONCall(body, []string{"input_extra", "input_prefix", "prompt", "input_suffix"}, "n_cmpl")
 	if err != nil {
 		return nil, err
 	}
 	c.usage = llamaUsage
-	s := llamaStream{newDialectStream(c)}
-	s.answer.KeepText, s.answer.Choices = false, max(c.choices(), count(c.raw("n_cmpl")))
+	s := llamaStream{transcript{dialect: unspoken{why: "continuation is not proved for llama.cpp's own routes"}}}
+	s.answer.Choices = max(c.choices(), count(c.raw("n_cmpl")))
 	return &llamaCall{c, s}, nil
 }
 
@@ -33,13 +31,15 @@ func llamaUsage(reply gjson.Result) Usage {
 	return Usage{InputTokens: countOf(reply, "tokens_evaluated"), CachedTokens: countOf(reply, "timings.cache_n"), OutputTokens: countOf(reply, "tokens_predicted")}
 }
 
-func (c *llamaCall) Stream() Stream          { return &c.follower }
-func (c *llamaCall) Body(engine Engine) Body { return c.follower.start(engine) }
+func (c *llamaCall) Stream() Stream { return &c.follower }
+
+func (c *llamaCall) Body(engine Engine) Body {
+	c.follower.beginLeg(unasked{})
+	return c.jsonCall.Body(engine)
+}
 
 // A llamaStream has no event for its end: each choice's last says "stop": true.
-type llamaStream struct{ dialectStream }
-
-var errLlamaRoute = errors.New("continuation is not proved for llama.cpp's own routes")
+type llamaStream struct{ transcript }
 
 func (s *llamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	if len(event.Data) == 0 {
@@ -53,11 +53,8 @@ func (s *llamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	if value.Get("stop").Bool() {
 		part.finish = []byte("stop")
 	}
-	output := s.deliver(part)
-	s.answer.Usage = llamaUsage(value)
-	return append(dst, event.Raw...), Step{Output: output}
+	return append(dst, event.Raw...), Step{Output: s.deliver(llamaUsage(value), part)}
 }
 
-func (s *llamaStream) CanContinue(Continuation) error       { return errLlamaRoute }
-func (s *llamaStream) Continue(Engine, Meter) (Body, error) { return nil, errLlamaRoute }
-func (s *llamaStream) AppendEnd(dst []byte, _ bool) []byte  { return dst }
+func (*llamaStream) AppendEnd(dst []byte, _ bool) []byte     { return dst }
+func (*llamaStream) AppendError(dst []byte, e *Error) []byte { return appendChatError(dst, e) }

@@ -17,13 +17,18 @@ var (
 
 type anthropic struct{ generates bool }
 
+// A messagesCall is served on the engine's own route, or over chat.
 type messagesCall struct {
-	*dialectCall
-	follower messagesStream
+	*jsonCall
+	translation
+	// current is own, or blocks once the answer comes over chat.
+	current struct{ Stream }
+	own     messagesStream
+	blocks  *blockStream
 }
 
 func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
-	c, err := readDialect(body, []string{"tools", "system", "messages"}, "stop_sequences", "tool_choice", "thinking", "output_config", "output_format")
+	c, err := readJSONCall(body, []string{"tools", "system", "messages"}, "stop_sequences", "tool_choice", "thinking", "output_config", "output_format")
 	if err != nil {
 		return nil, err
 	}
@@ -45,10 +50,14 @@ func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
 	c.barIf(isSet(c.raw("output_format")), "output_format")
 	c.usage = func(reply gjson.Result) Usage { return messagesUsage(reply.Get("usage")) }
 
-	s := newDialectStream(c)
-	s.limit, s.stops = count(c.value(fieldMaxTokens)), textsOf(c.get("stop_sequences"))
-	s.setLimit = func(e *editor, tokens int) { c.set(e, fieldMaxTokens, strconv.Itoa(tokens)) }
-	return newMessagesTurn(&messagesCall{c, messagesStream{dialectStream: s}}), nil
+	c.asked = terms{limit: count(c.value(fieldMaxTokens)), stops: textsOf(c.get("stop_sequences")), endsWithOutput: true}
+	c.setLimit = func(e *editor, tokens int) { c.set(e, fieldMaxTokens, strconv.Itoa(tokens)) }
+
+	call := &messagesCall{jsonCall: c}
+	call.translation = translation{write: func(r *chatRequest) *Error { return writeMessagesChat(c, r) }, follow: call.followChat}
+	call.own = messagesStream{transcript: newTranscript(call), stops: c.asked.stops}
+	call.own.fallback, call.current.Stream = &call.translation, &call.own
+	return call, nil
 }
 
 // messagesUsage adds up the prompt, of which input_tokens is only the uncached part.
@@ -61,15 +70,32 @@ func messagesUsage(usage gjson.Result) Usage {
 	}
 }
 
-func (c *messagesCall) Stream() Stream { return &c.follower }
+func (c *messagesCall) Stream() Stream { return &c.current }
+
+func (c *messagesCall) proved(proof Continuation) error {
+	return proof.require(proof.Chat && proof.Messages)
+}
+
+func (c *messagesCall) Choose(routes Routes, proof Continuation) *Error {
+	return c.choose(routes, proof, routes.Messages, messagesFromAgent(c.jsonCall))
+}
 
 func (c *messagesCall) Body(engine Engine) Body {
-	c.follower.joined, c.follower.opening = false, nil
-	return c.follower.start(engine)
+	if c.overChat {
+		c.takeOver(new(newTranscript(nil)))
+		c.blocks.model = cmp.Or(engine.Model, c.request.Model)
+		return c.chatCall.Body(engine)
+	}
+	c.own.beginLeg(unasked{})
+	c.own.opening, c.current.Stream = nil, &c.own
+	return c.jsonCall.Body(engine)
 }
 
 func (c *messagesCall) ReadReply(body []byte) (Usage, error) {
-	usage, err := c.dialectCall.ReadReply(body)
+	if c.overChat {
+		return c.blocks.readWhole(body)
+	}
+	usage, err := c.jsonCall.ReadReply(body)
 	if reason := gjson.GetBytes(body, "stop_reason").Str; err == nil && (reason == "" || reason == "abort") {
 		return Usage{}, errors.New("the engine gave up the answer before it was finished")
 	}

@@ -19,12 +19,12 @@ var notForMessagesChat = []string{
 
 // messagesFromAgent reports whether the request has what the engines' own routes,
 // or their chat templates, drop or refuse.
-func messagesFromAgent(c *dialectCall) bool {
+func messagesFromAgent(c *jsonCall) bool {
 	return gjson.GetBytes(c.value(fieldMessages), `#(role=="system").role`).Exists() || gjson.GetBytes(c.value(fieldTools), "#(defer_loading==true)").Exists()
 }
 
 // writeMessagesChat writes the chat request that asks the same as a Messages request.
-func writeMessagesChat(c *dialectCall, r *chatRequest) *Error {
+func writeMessagesChat(c *jsonCall, r *chatRequest) *Error {
 	body := c.editor.src
 	if err := checkStrings(body); err != nil {
 		return err
@@ -62,7 +62,7 @@ func writeMessagesChat(c *dialectCall, r *chatRequest) *Error {
 	return w.err
 }
 
-func writeThinking(c *dialectCall, r *chatRequest) {
+func writeThinking(c *jsonCall, r *chatRequest) {
 	switch thinking := c.get("thinking"); {
 	case thinking.Get("type").Str == "disabled" && r.routes.PlainReasoning:
 		r.set("reasoning_effort", `"none"`)
@@ -214,13 +214,13 @@ func (w *messagesWriter) offerTools(choice gjson.Result) {
 // A countCall is a request for a prompt's size. Over chat the engine is asked for
 // one token, since only its usage counts the template and the tools.
 type countCall struct {
-	*dialectCall
+	*jsonCall
 	translation
 	tokens int
 }
 
-func newCountCall(c *dialectCall) *countCall {
-	return &countCall{dialectCall: c, translation: translation{write: func(r *chatRequest) *Error {
+func newCountCall(c *jsonCall) *countCall {
+	return &countCall{jsonCall: c, translation: translation{write: func(r *chatRequest) *Error {
 		err := writeMessagesChat(c, r)
 		r.set("stream", "false")
 		r.set("max_tokens", "1")
@@ -234,14 +234,14 @@ func (c *countCall) Choose(routes Routes, proof Continuation) *Error {
 
 func (c *countCall) Body(engine Engine) Body {
 	if c.overChat {
-		return c.begin().call.Body(engine)
+		return c.chatCall.Body(engine)
 	}
-	return c.dialectCall.Body(engine)
+	return c.jsonCall.Body(engine)
 }
 
 func (c *countCall) ReadReply(body []byte) (Usage, error) {
 	if !c.overChat {
-		return c.dialectCall.ReadReply(body)
+		return c.jsonCall.ReadReply(body)
 	}
 	usage, err := c.openAICall.ReadReply(body)
 	if c.tokens = usage.InputTokens; err == nil && c.tokens == 0 {

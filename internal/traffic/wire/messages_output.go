@@ -12,60 +12,25 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// A messagesTurn is a Messages call that can be served over chat.
-type messagesTurn struct {
-	*messagesCall
-	translation
-	stream turnStream
-	// blocks writes the answer once it comes over chat.
-	blocks *blockStream
-}
-
-func newMessagesTurn(own *messagesCall) *messagesTurn {
-	c := &messagesTurn{messagesCall: own}
-	c.write = func(r *chatRequest) *Error { return writeMessagesChat(own.dialectCall, r) }
-	c.stream = turnStream{own.Stream(), c}
-	return c
-}
-
-func (c *messagesTurn) Choose(routes Routes, proof Continuation) *Error {
-	return c.choose(routes, proof, routes.Messages, messagesFromAgent(c.dialectCall))
-}
-
-func (c *messagesTurn) Stream() Stream { return &c.stream }
-
-func (c *messagesTurn) Body(engine Engine) Body {
-	if !c.overChat {
-		c.stream.Stream = c.messagesCall.Stream()
-		return c.messagesCall.Body(engine)
-	}
-	c.follow(c.begin()).model = cmp.Or(engine.Model, c.request.Model)
-	return c.blocks.call.Body(engine)
-}
-
-// follow lets a chat answer carry on from whatever the client has of the engine's own events.
-func (c *messagesTurn) follow(answer *chatAnswer) *blockStream {
-	own := &c.follower
+// followChat lets a chat answer carry on from whatever the client has of the engine's own events.
+func (c *messagesCall) followChat(answer *chatAnswer) {
+	own := &c.own
 	c.blocks = &blockStream{chatAnswer: answer, id: rand.Text(), stops: own.stops, started: own.head != nil, first: own.blocks}
 	if own.open {
 		c.blocks.first, c.blocks.blocks = own.blocks-1, []*block{{begun: true}}
 	}
-	c.stream.Stream = c.blocks
-	return c.blocks
+	c.current.Stream = c.blocks
 }
 
-func (c *messagesTurn) ReadReply(body []byte) (Usage, error) {
-	if !c.overChat {
-		return c.messagesCall.ReadReply(body)
-	}
-	pieces, usage, err := c.blocks.readReply(body)
-	if err == nil && !c.blocks.add(pieces) {
-		err = c.blocks.Err()
+func (s *blockStream) readWhole(body []byte) (Usage, error) {
+	pieces, usage, err := s.readReply(body)
+	if err == nil && !s.add(pieces) {
+		err = s.Err()
 	}
 	return usage, err
 }
 
-func (c *messagesTurn) Reply(engines []byte) []byte {
+func (c *messagesCall) Reply(engines []byte) []byte {
 	if !c.overChat {
 		return engines
 	}
@@ -75,38 +40,6 @@ func (c *messagesTurn) Reply(engines []byte) []byte {
 		content[i] = s.blockJSON(b, true)
 	}
 	return []byte(s.message(jsonList(content), s.ending()))
-}
-
-// A turnStream is the engine's own events, or a blockStream.
-type turnStream struct {
-	Stream
-	call *messagesTurn
-}
-
-// successor returns the chat stream that would carry on, or nil if this one would itself.
-func (s *turnStream) successor(proof Continuation) (*chatAnswer, error) {
-	needsChat := !s.call.overChat && proof.Chat && !proof.Messages
-	proof.Messages = proof.Messages || needsChat
-	if err := s.Stream.CanContinue(proof); err != nil || !needsChat {
-		return nil, err
-	}
-	return s.call.asChat(s.call.follower.answer.text, proof)
-}
-
-func (s *turnStream) CanContinue(proof Continuation) error {
-	_, err := s.successor(proof)
-	return err
-}
-
-func (s *turnStream) Continue(engine Engine, meter Meter) (Body, error) {
-	answer, err := s.successor(engine.Continuation)
-	if err != nil {
-		return nil, err
-	} else if answer != nil {
-		s.call.overChat = true
-		s.call.follow(answer)
-	}
-	return s.Stream.Continue(engine, meter)
 }
 
 // A blockStream writes a chat answer as Anthropic's events. Its blocks come one

@@ -13,29 +13,17 @@ import (
 // A messagesStream relays Anthropic's events. A later leg's first text block
 // carries on the one that the client has open, and its others are renumbered.
 type messagesStream struct {
-	dialectStream
+	transcript
+	stops []string
 	// blocks is how many the client has seen begin. Only the last can be open.
 	blocks int
 	open   bool
-	// joined is set once this leg has begun a block, and shift then turns its
-	// indexes into the client's.
-	joined bool
-	shift  int
+	// shift turns the indexes of a leg that has been joined into the client's.
+	shift    int
+	doneSent bool
 	// opening is message_start, held until the next event so that a refusal which
 	// follows it can still have a status.
 	opening []byte
-}
-
-func (s *messagesStream) CanContinue(proof Continuation) error {
-	return s.canContinue(proof, proof.Messages)
-}
-
-func (s *messagesStream) Continue(engine Engine, meter Meter) (Body, error) {
-	if err := s.CanContinue(engine.Continuation); err != nil {
-		return nil, err
-	}
-	s.joined = false
-	return s.carryOn(engine, meter)
 }
 
 func (s *messagesStream) Relay(dst []byte, event Event) ([]byte, Step) {
@@ -58,7 +46,7 @@ func (s *messagesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	}
 	if s.leg.seam.open() && (kind == "content_block_stop" || kind == "message_delta") {
 		var ok bool
-		if dst, ok = s.appendText(dst, "", true); !ok {
+		if dst, ok = s.appendText(dst, choice{}, true); !ok {
 			return dst, Step{Last: true}
 		}
 	}
@@ -99,24 +87,24 @@ func (s *messagesStream) startBlock(dst []byte, event Event, value gjson.Result)
 	default:
 		part.extra = "content that is not text"
 	}
-	if !s.joined && s.leg.follows {
-		s.joined, s.shift = true, s.blocks-countOf(value, "index")
+	if !s.leg.joined && s.leg.follows {
+		s.leg.joined, s.shift = true, s.blocks-countOf(value, "index")
 		if s.open && part.extra == "" {
 			s.shift--
-			dst, ok := s.appendText(dst, unescape(part.text), false)
+			dst, ok := s.appendText(dst, part, false)
 			return dst, Step{Last: !ok}
 		}
 		dst = s.closeBlock(dst)
 	}
 	s.blocks, s.open = s.blocks+1, true
-	return s.appendShifted(dst, event, value), Step{Output: s.deliver(part)}
+	return s.appendShifted(dst, event, value), Step{Output: s.deliver(Usage{}, part)}
 }
 
 func (s *messagesStream) extendBlock(dst []byte, event Event, value gjson.Result) ([]byte, Step) {
 	text, part := value.Get("delta.text"), choice{}
 	switch {
 	case text.Type == gjson.String && s.leg.seam.open():
-		dst, ok := s.appendText(dst, text.Str, false)
+		dst, ok := s.appendText(dst, choice{text: escapedText([]byte(text.Raw))}, false)
 		return dst, Step{Output: text.Str != "", Last: !ok}
 	case text.Type == gjson.String:
 		part.text = escapedText([]byte(text.Raw))
@@ -125,18 +113,16 @@ func (s *messagesStream) extendBlock(dst []byte, event Event, value gjson.Result
 	default:
 		part.extra = "content that is not text"
 	}
-	return s.appendShifted(dst, event, value), Step{Output: s.deliver(part)}
+	return s.appendShifted(dst, event, value), Step{Output: s.deliver(Usage{}, part)}
 }
 
 // appendText passes text across the seam, and returns false if the leg ends there.
-func (s *messagesStream) appendText(dst []byte, fresh string, last bool) ([]byte, bool) {
-	text, ok := s.fit(fresh, last)
-	if text == "" {
+func (s *messagesStream) appendText(dst []byte, part choice, last bool) ([]byte, bool) {
+	if ok := s.fit(&part, last); !ok || len(part.text) == 0 {
 		return dst, ok
 	}
-	quoted := quote(text)
-	s.deliver(choice{text: escapedText(quoted)})
-	return appendOwnEvent(dst, "content_block_delta", `,"index":%d,"delta":{"type":"text_delta","text":%s}`, s.blocks-1, quoted), ok
+	s.deliver(Usage{}, part)
+	return appendOwnEvent(dst, "content_block_delta", `,"index":%d,"delta":{"type":"text_delta","text":%s}`, s.blocks-1, requoted(part.text)), true
 }
 
 func (s *messagesStream) appendShifted(dst []byte, event Event, value gjson.Result) []byte {
@@ -165,7 +151,7 @@ func (s *messagesStream) endMessage(dst []byte, event Event, value gjson.Result)
 		s.answer.Usage = usage
 	}
 	s.answer.Usage.OutputTokens = usage.OutputTokens
-	s.deliver(part)
+	s.deliver(Usage{}, part)
 	if !s.leg.follows {
 		return append(dst, event.Raw...), Step{}
 	}

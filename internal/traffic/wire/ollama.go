@@ -41,12 +41,13 @@ var ollamaReloading = []string{
 }
 
 type ollamaCall struct {
-	*dialectCall
+	*jsonCall
+	route    ollama
 	follower ollamaStream
 }
 
 func (p ollama) Read(_ string, body []byte) (Call, *Error) {
-	c, err := readDialect(body, ollamaPrompts[p], "options", "format", "think", "template", "name", "shift", "keep_alive")
+	c, err := readJSONCall(body, ollamaPrompts[p], "options", "format", "think", "template", "name", "shift", "keep_alive")
 	if err != nil {
 		return nil, err
 	}
@@ -62,19 +63,29 @@ func (p ollama) Read(_ string, body []byte) (Call, *Error) {
 	c.barIf(isSet(c.raw("format")), "format")
 	c.barIf(isSet(c.raw("think")), "think")
 
-	s, options := newDialectStream(c), c.get("options")
-	s.limit, s.stops = countOf(options, "num_predict"), textsOf(options.Get("stop"))
-	s.setLimit = func(e *editor, tokens int) {
+	options := c.get("options")
+	c.asked = terms{limit: countOf(options, "num_predict"), stops: textsOf(options.Get("stop")), endsWithOutput: true, endsWithInput: true}
+	c.setLimit = func(e *editor, tokens int) {
 		edited := []byte("{}")
 		if options.IsObject() {
 			edited = c.raw("options")
 		}
 		e.set(c.places["options"], "options", string(setRaw(edited, "num_predict", strconv.Itoa(tokens))))
 	}
-	return &ollamaCall{c, ollamaStream{dialectStream: s, route: p}}, nil
+	call := &ollamaCall{jsonCall: c, route: p}
+	call.follower.transcript = newTranscript(call)
+	call.follower.framing = NDJSON
+	return call, nil
 }
 
-func (c *dialectCall) screenOllama() {
+func (c *ollamaCall) proved(proof Continuation) error {
+	if c.route == ollamaGenerate {
+		return errors.New("the engine wraps the prompt of /api/generate in the chat template")
+	}
+	return proof.require(proof.Chat && proof.OllamaChat)
+}
+
+func (c *jsonCall) screenOllama() {
 	r := &c.request
 	if isSet(c.raw("template")) { // which is code
 		r.notePrivileged("template")
@@ -114,11 +125,12 @@ func (c *ollamaCall) Stream() Stream { return &c.follower }
 
 func (c *ollamaCall) Body(engine Engine) Body {
 	c.follower.fence = engine.Fence
-	return c.follower.start(engine)
+	c.follower.beginLeg(unasked{})
+	return c.jsonCall.Body(engine)
 }
 
 func (c *ollamaCall) ReadReply(body []byte) (Usage, error) {
-	usage, err := c.dialectCall.ReadReply(body)
+	usage, err := c.jsonCall.ReadReply(body)
 	if err == nil && !gjson.GetBytes(body, "done").Bool() {
 		return Usage{}, errors.New("the engine gave up the answer before it was finished")
 	}
@@ -137,25 +149,8 @@ func (ollama) ReadsError(body []byte) bool { return gjson.GetBytes(body, "error"
 // An ollamaStream relays lines of JSON. They carry no id, so a later leg differs
 // from the first only at the seam and in its last line's counts.
 type ollamaStream struct {
-	dialectStream
-	route ollama
+	transcript
 	fence int
-}
-
-func (s *ollamaStream) Framing() Framing { return NDJSON }
-
-func (s *ollamaStream) CanContinue(proof Continuation) error {
-	if s.route == ollamaGenerate {
-		return errors.New("the engine wraps the prompt of /api/generate in the chat template")
-	}
-	return s.canContinue(proof, proof.OllamaChat)
-}
-
-func (s *ollamaStream) Continue(engine Engine, meter Meter) (Body, error) {
-	if err := s.CanContinue(engine.Continuation); err != nil {
-		return nil, err
-	}
-	return s.carryOn(engine, meter)
 }
 
 func (s *ollamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
@@ -180,14 +175,12 @@ func (s *ollamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
 		s.head = bytes.Clone(data)
 	}
 	if s.leg.seam.open() {
-		text, ok := s.fit(unescape(part.text), step.Last || part.extra != "")
-		if !ok {
+		if !s.fit(&part, false) {
 			return dst, Step{Last: true}
 		}
-		quoted := quote(text)
-		part.text, data = escapedText(quoted), setRaw(data, "message.content", string(quoted))
+		data = setRaw(data, "message.content", requoted(part.text))
 	}
-	s.deliver(part)
+	s.deliver(Usage{}, part)
 	if step.Last {
 		if s.answer.Usage = ollamaUsage(line); s.leg.before > 0 {
 			data = s.withUsage(data)
@@ -221,9 +214,6 @@ func (s *ollamaStream) withUsage(line []byte) []byte {
 	return setRaw(setRaw(line, "prompt_eval_count", strconv.Itoa(u.InputTokens)), "eval_count", strconv.Itoa(u.OutputTokens))
 }
 
-// AppendMoved adds nothing, since this format has no comments.
-func (s *ollamaStream) AppendMoved(dst []byte, _ string) []byte { return dst }
-
 func (s *ollamaStream) AppendEnd(dst []byte, _ bool) []byte {
 	if s.ownFinish == "" {
 		return dst
@@ -233,5 +223,5 @@ func (s *ollamaStream) AppendEnd(dst []byte, _ bool) []byte {
 }
 
 func (s *ollamaStream) AppendError(dst []byte, e *Error) []byte {
-	return append(s.route.AppendError(dst, e), '\n')
+	return append(ollamaChat.AppendError(dst, e), '\n')
 }

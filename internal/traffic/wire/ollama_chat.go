@@ -21,7 +21,7 @@ func OverOpenAI(call Call) (over Translatable, path string) {
 	}
 	o, options := &ollamaOver{client: c, route: chat}, c.get("options")
 	path, body := ChatPath, fmt.Sprintf(`{"model":%s,"stream":%t`, quote(c.request.Model), c.request.Stream)
-	if c.follower.route == ollamaGenerate {
+	if c.route == ollamaGenerate {
 		prompt := c.get("prompt").Str
 		if system := c.get("system").Str; system != "" {
 			prompt = system + "\n\n" + prompt
@@ -43,7 +43,7 @@ func OverOpenAI(call Call) (over Translatable, path string) {
 		body += `,"stream_options":{"include_usage":true}`
 	}
 	const sglangsLimit = 2048
-	o.body = fmt.Appendf([]byte(body), `,"max_tokens":%d}`, cmp.Or(c.follower.limit, sglangsLimit))
+	o.body = fmt.Appendf([]byte(body), `,"max_tokens":%d}`, cmp.Or(c.asked.limit, sglangsLimit))
 	return o, path
 }
 

@@ -61,7 +61,7 @@ type openAICall struct {
 	parts   [3][]byte // backs request.Prompt
 	// bar names a field that rules out a continuation.
 	bar    string
-	stream *openAIStream
+	stream openAIStream
 }
 
 func (p openAI) Read(_ string, body []byte) (Call, *Error) {
@@ -150,15 +150,21 @@ func (c *openAICall) Stream() Stream {
 }
 
 func (c *openAICall) follower() *openAIStream {
-	if c.stream == nil {
-		c.stream = &openAIStream{call: c, answer: Answer{Choices: c.choices(), KeepText: true}}
+	if c.stream.transcript == nil {
+		c.follow(new(newTranscript(c)))
 	}
-	return c.stream
+	return &c.stream
+}
+
+// follow makes this call the one that adds to a transcript.
+func (c *openAICall) follow(t *transcript) {
+	t.dialect, t.fallback, t.answer.Choices = c, nil, c.choices()
+	c.stream = openAIStream{transcript: t, call: c}
 }
 
 func (c *openAICall) Body(engine Engine) Body {
 	e := c.edit(engine)
-	if c.request.Stream || c.stream != nil {
+	if c.request.Stream || c.stream.transcript != nil {
 		c.follower().beginLeg(c.askUsage(&e, engine.Usage))
 	}
 	return e.body()

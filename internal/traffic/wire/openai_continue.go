@@ -1,13 +1,11 @@
 package wire
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 )
@@ -38,37 +36,16 @@ func barsContinuation(name string, value []byte) bool {
 	return false
 }
 
-func (s *openAIStream) CanContinue(proof Continuation) error {
-	c := s.call
-	proved := proof.Chat
-	if c.route == completions {
-		proved = proof.Completions
-	}
-	switch {
-	case !proved:
-		return errors.New(cmp.Or(proof.Reason, "continuation is not proved for this engine"))
-	case s.answer.Extra != "":
-		return fmt.Errorf("it holds %s", s.answer.Extra)
-	case s.answer.Choices > 1 || len(s.answer.states) > 1:
-		return errors.New("it has several choices")
-	case s.answer.finished > 0:
-		return errors.New("it had already finished")
-	case c.bar != "":
+func (c *openAICall) proved(proof Continuation) error {
+	return proof.require(c.route == chat && proof.Chat || c.route == completions && proof.Completions)
+}
+
+func (c *openAICall) bars(proof Continuation) error {
+	if c.bar != "" {
 		return fmt.Errorf("the request sets %s", c.bar)
-	case s.answer.textLost:
-		return fmt.Errorf("it is longer than %d MB", MaxTextBytes>>20)
-	case endsInsideCharacter(s.answer.text):
-		return errors.New("it ends inside a character")
 	}
 	_, err := c.findEnd(proof)
 	return err
-}
-
-func endsInsideCharacter(escaped []byte) bool {
-	if n := len(escaped); n >= 6 && strings.EqualFold(string(escaped[n-6:n-3]), `\ud`) {
-		return strings.ContainsRune("89abAB", rune(escaped[n-3])) // half a surrogate pair
-	}
-	return !utf8.Valid(escaped)
 }
 
 // A promptEnd is where a request's prompt can be extended.
@@ -123,7 +100,7 @@ func (c *openAICall) extend(engine Engine, text string) editor {
 	if text == "" { // an empty assistant message would change the prompt
 		return e
 	}
-	end, _ := c.findEnd(engine.Continuation) // CanContinue has checked it
+	end, _ := c.findEnd(engine.Continuation) // bars has checked it
 	switch {
 	case end.newMessage:
 		e.insert(end.at.to-1, []byte(`,{"role":"assistant","content":`+string(quote(text))+`}`))
@@ -160,106 +137,34 @@ func (c *openAICall) limit(proof Continuation) (field, int) {
 	return fieldMaxTokens, 0
 }
 
-// spend takes tokens off each of the request's limits.
-func (c *openAICall) spend(e *editor, proof Continuation, tokens int) {
-	binding, limit := c.limit(proof)
+func (c *openAICall) terms(proof Continuation) terms {
+	_, limit := c.limit(proof)
+	usage := c.streamOption("include_usage")
+	stops := textsOf(gjson.ParseBytes(c.value(fieldStop)))
+	return terms{limit: limit, stops: stops, untemplated: c.route == completions, endsWithOutput: usage, endsWithInput: usage}
+}
+
+// resume takes the spent tokens off each of the request's limits.
+func (c *openAICall) resume(engine Engine, text string, spent int) (Body, unasked) {
+	e := c.extend(engine, text)
+	unasked := c.askUsage(&e, engine.Usage)
+	binding, limit := c.limit(engine.Continuation)
 	for _, f := range limitFields {
 		n := count(c.value(f))
 		if f == binding {
 			n = limit
 		}
 		if n > 0 {
-			c.set(e, f, strconv.Itoa(max(n-tokens, 1)))
+			c.set(&e, f, strconv.Itoa(max(n-spent, 1)))
 		}
 	}
 	if n := count(c.value(fieldMinTokens)); n > 0 {
-		c.set(e, fieldMinTokens, strconv.Itoa(max(n-tokens, 0)))
+		c.set(&e, fieldMinTokens, strconv.Itoa(max(n-spent, 0)))
 	}
+	return e.body(), unasked
 }
 
-func (c *openAICall) stops() (stops []string) {
-	for _, stop := range gjson.ParseBytes(c.value(fieldStop)).Array() {
-		stops = append(stops, stop.Str)
-	}
-	return stops
-}
-
-func (s *openAIStream) Continue(engine Engine, meter Meter) (Body, error) {
-	if err := s.CanContinue(engine.Continuation); err != nil {
-		return nil, err
-	}
-	c := s.call
-	delivered := s.answer.Text()
-	prompted, stops := delivered, c.stops()
-	if c.route == chat && engine.Trims {
-		prompted = strings.TrimRightFunc(delivered, unicode.IsSpace)
-	} else if len(stops) > 0 {
-		// Watching for a stop, an engine can send a word's space without the word.
-		// Prompted with that space, the model would skip the word.
-		prompted = strings.TrimRight(delivered, " ")
-	}
-	_, limit := c.limit(engine.Continuation)
-	wantsUsage := c.streamOption("include_usage")
-	before, err := s.countPrompted(engine, meter, prompted, prompted == delivered, limit > 0 || wantsUsage)
-	if err != nil {
-		return nil, fmt.Errorf("counting the tokens already sent: %w", err)
-	}
-	seam, spent := newSeam(delivered, prompted, stops), limit > 0 && before >= limit
-	if wantsUsage && (spent || seam.tail != "") { // muster may have to write the usage itself
-		if err := s.measurePrompt(engine, meter); err != nil {
-			return nil, fmt.Errorf("counting the prompt's tokens: %w", err)
-		}
-	}
-	e := c.extend(engine, prompted)
-	s.beginLeg(c.askUsage(&e, engine.Usage))
-	s.leg.before, s.leg.seam = before, seam
-	if spent {
-		s.leg.before = limit
-		s.finish("length")
-		return nil, nil
-	}
-	c.spend(&e, engine.Continuation, before)
-	return e.body(), nil
-}
-
-// countPrompted counts the tokens of the delivered text that goes into the
-// prompt, which is all of it if whole is set. Exact says that the client would
-// notice a wrong count.
-func (s *openAIStream) countPrompted(engine Engine, meter Meter, text string, whole, exact bool) (int, error) {
-	// vLLM's running count includes text that it holds back for a stop string.
-	ahead := !whole || (engine.Usage == RunningUsage && isSet(s.call.value(fieldStop)))
-	switch {
-	case text == "":
-		return 0, nil
-	case s.counted > 0 && (!ahead || engine.Count == ""):
-		return s.counted, nil
-	case !exact:
-		return s.answer.Outputs, nil // only muster's own statistics will see it
-	case engine.Count == ByTokenizer:
-		return meter.CountTokens(text)
-	case engine.Count == ByPrompt:
-		if err := s.measurePrompt(engine, meter); err != nil {
-			return 0, err
-		}
-		longer, err := s.call.promptTokens(engine, meter, text)
-		if err == nil && longer <= s.promptTokens {
-			err = errors.New("the engine cut the prompt to fit its context")
-		}
-		return longer - s.promptTokens, err
-	}
-	return 0, errors.New("the engine reports no count and has no tokenizer")
-}
-
-func (s *openAIStream) measurePrompt(engine Engine, meter Meter) (err error) {
-	if s.promptTokens == 0 {
-		s.promptTokens, err = s.call.promptTokens(engine, meter, "")
-	}
-	return err
-}
-
-// promptTokens asks the engine for one token, to learn the size of the prompt
-// extended by text. The prefill is not wasted: the continuation finds it cached.
-func (c *openAICall) promptTokens(engine Engine, meter Meter, text string) (int, error) {
+func (c *openAICall) sizing(engine Engine, text string) Body {
 	e := c.extend(engine, text)
 	c.set(&e, fieldStream, "false")
 	c.set(&e, fieldMaxTokens, "1")
@@ -268,13 +173,9 @@ func (c *openAICall) promptTokens(engine Engine, meter Meter, text string) (int,
 			c.set(&e, f, value)
 		}
 	}
-	reply, err := meter.Call(e.body())
-	if err != nil {
-		return 0, err
-	}
-	tokens := int(gjson.GetBytes(reply, "usage.prompt_tokens").Int())
-	if tokens <= 0 {
-		return 0, errors.New("the engine's reply has no usage")
-	}
-	return tokens, nil
+	return e.body()
+}
+
+func (*openAICall) promptSize(reply []byte) int {
+	return countOf(gjson.ParseBytes(reply), "usage.prompt_tokens")
 }

@@ -2,75 +2,20 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
 )
 
-// An openAIStream relays chat or completions events. Each engine that works on
-// the answer is one leg. The first leg's events pass as they are, less what
-// muster asked for itself; later ones are edited to read as part of the first.
+// An openAIStream relays chat or completions events. The first leg's pass as they
+// are, less what muster asked for itself; later ones are edited to read as part of it.
 type openAIStream struct {
-	call   *openAICall
-	answer Answer // as the client has it, over all legs
-	// head is the first chunk delivered, whose id and date every other repeats.
-	head []byte
-	// counted is the running count of the delivered text's tokens, or zero.
-	counted int
-	// promptTokens is the size of the client's own prompt, or zero.
-	promptTokens int
-	usageSent    bool
-	doneSent     bool
-	// ownFinish is a finish reason that muster, not an engine, must send.
-	ownFinish string
-	leg       leg
-}
-
-type leg struct {
-	unasked unasked
-	// follows is set if the client has chunks of an earlier leg; begun holds
-	// the choices that they opened.
-	follows bool
-	begun   []choiceState
-	// before is how many tokens of the answer were moved into this leg's prompt.
-	before  int
-	outputs int
-	seam    seam
-}
-
-func (s *openAIStream) beginLeg(u unasked) {
-	s.answer.failure, s.answer.Done, s.answer.Usage = nil, false, Usage{}
-	s.leg = leg{unasked: u, follows: s.head != nil, begun: slices.Clone(s.answer.states)}
-}
-
-func (s *openAIStream) Framing() Framing { return SSE }
-func (s *openAIStream) Err() error       { return s.answer.Err() }
-func (s *openAIStream) LegUsage() Usage  { return s.answer.Usage }
-func (s *openAIStream) Delivered() bool  { return s.answer.Outputs > 0 || s.answer.finished > 0 }
-
-func (s *openAIStream) Usage() Usage {
-	u := s.forClient(s.answer.Usage)
-	if s.answer.Usage.OutputTokens == 0 {
-		u.OutputTokens += s.leg.outputs // the best guess where the engine does not say
-	}
-	return u
-}
-
-// forClient restates a leg's usage for the request that the client sent.
-func (s *openAIStream) forClient(u Usage) Usage {
-	if s.leg.before == 0 {
-		return u
-	}
-	u.InputTokens = max(u.InputTokens-s.leg.before, 0)
-	if s.promptTokens > 0 {
-		u.InputTokens = s.promptTokens
-	}
-	u.CachedTokens = min(u.CachedTokens, u.InputTokens)
-	u.OutputTokens += s.leg.before
-	return u
+	*transcript
+	call                *openAICall
+	usageSent, doneSent bool
 }
 
 func (s *openAIStream) Relay(dst []byte, event Event) ([]byte, Step) {
@@ -98,16 +43,7 @@ func (s *openAIStream) Relay(dst []byte, event Event) ([]byte, Step) {
 // accept counts the parsed chunk as delivered.
 func (s *openAIStream) accept() (output bool) {
 	c := &s.answer.chunk
-	if output = s.answer.accept(); output {
-		s.leg.outputs++
-		s.counted = 0
-		if c.usage.OutputTokens > 0 && !s.leg.seam.open() {
-			s.counted = s.leg.before + c.usage.OutputTokens
-		}
-	}
-	if s.leg.before == 0 && c.usage.InputTokens > 0 {
-		s.promptTokens = c.usage.InputTokens
-	}
+	output = s.deliver(c.usage, c.choices...)
 	if c.usageAt.present() && s.answer.allFinished() && s.hidden() != c.usageAt {
 		s.usageSent = s.usageSent || c.usage != (Usage{})
 	}
@@ -118,7 +54,7 @@ func (s *openAIStream) accept() (output bool) {
 func (s *openAIStream) hidden() span {
 	c, u := &s.answer.chunk, s.leg.unasked
 	switch {
-	case len(c.choices) == 0 && u.finalUsage, len(c.choices) > 0 && u.runningUsage:
+	case len(c.choices) == 0 && u.finalUsage, len(c.choices) > 0 && u.runningUsage, s.leg.uncounted && c.usageAt.present():
 		return c.usageAt
 	case u.timings && len(c.choices) > 0 && len(c.choices[0].finish) == 0:
 		return c.timingsAt // the last chunk has them unasked
@@ -189,47 +125,23 @@ func (s *openAIStream) relayLater(dst, data []byte) ([]byte, Step) {
 		}
 	}
 	if usage && s.leg.before > 0 {
-		data = restateUsage(data, s.forClient(c.usage))
+		data = restateUsage(data, s.Usage())
 	}
 	return appendData(dst, data), step
 }
 
-// crossSeam fits a choice's text to what was delivered. It returns nil if the
-// leg ends here: at a stop string, or because the text does not fit.
+// crossSeam returns the chunk with a choice's text fitted, or nil if the leg ends here.
 func (s *openAIStream) crossSeam(data []byte, path string, c *choice) []byte {
-	fresh := unescape(c.text)
-	text, verdict := s.leg.seam.pass(fresh, len(c.finish) > 0 || c.extra != "")
-	switch verdict {
-	case misfit:
-		s.answer.failure = brokenStream("the continued text does not fit the text already sent")
+	s.answer.Usage = cmp.Or(s.answer.chunk.usage, s.answer.Usage)
+	switch fresh := c.text; {
+	case !s.fit(c, false):
 		return nil
-	case stopped:
-		if usage := s.answer.chunk.usage; usage.OutputTokens > 0 {
-			s.answer.Usage = usage
-		}
-		s.leg.outputs++
-		s.finish("stop")
-		return nil
-	}
-	if text == fresh {
+	case bytes.Equal(c.text, fresh):
 		return data
+	case s.call.route == completions:
+		return setRaw(data, path+".text", requoted(c.text))
 	}
-	quoted := quote(text)
-	c.text = escapedText(quoted)
-	if s.call.route == completions {
-		return setRaw(data, path+".text", string(quoted))
-	}
-	return setRaw(data, path+".delta.content", string(quoted))
-}
-
-// finish ends the answer with a reason that no engine will send.
-func (s *openAIStream) finish(reason string) {
-	s.ownFinish = reason
-	s.answer.track(choice{finish: []byte(reason)})
-}
-
-func (s *openAIStream) AppendMoved(dst []byte, replica string) []byte {
-	return append(dst, ": "+ContinuedComment+replica+"\n\n"...)
+	return setRaw(data, path+".delta.content", requoted(c.text))
 }
 
 func (s *openAIStream) AppendEnd(dst []byte, clean bool) []byte {
@@ -244,7 +156,7 @@ func (s *openAIStream) AppendEnd(dst []byte, clean bool) []byte {
 		dst = appendData(dst, s.ownChunk(`[{"index":0,`+empty+`,"finish_reason":"`+s.ownFinish+`"}]`))
 	}
 	u := s.Usage()
-	if !s.usageSent && u.InputTokens > 0 && s.call.streamOption("include_usage") {
+	if !s.usageSent && u.InputTokens > 0 && u.OutputTokens > 0 && s.call.streamOption("include_usage") {
 		usage := fmt.Sprintf(`{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}`, u.InputTokens, u.OutputTokens, u.InputTokens+u.OutputTokens)
 		dst = appendData(dst, setRaw(s.ownChunk("[]"), "usage", usage))
 	}
@@ -262,11 +174,13 @@ func (s *openAIStream) ownChunk(choices string) []byte {
 	return setRaw(data, "choices", choices)
 }
 
-func (s *openAIStream) AppendError(dst []byte, e *Error) []byte {
+func (*openAIStream) AppendError(dst []byte, e *Error) []byte { return appendChatError(dst, e) }
+
+func appendChatError(dst []byte, e *Error) []byte {
 	if gjson.GetBytes(e.Body, "error.message").Exists() { // already in the shape that the SDKs raise on
 		return appendData(dst, e.Body)
 	}
-	return appendData(dst, s.call.route.AppendError(nil, e))
+	return appendData(dst, chat.AppendError(nil, e))
 }
 
 func restateUsage(data []byte, u Usage) []byte {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 // OverflowCode is OpenAI's word for a request that does not fit the context.
@@ -67,26 +68,32 @@ func (o Overflow) Lower(refused, useful int) int {
 	return max(min(room, refused/2), useful)
 }
 
-// Cue words an overflow so that the protocol's clients shorten their
-// conversation and try again. Claude Code looks for Anthropic's sentence and its
-// two numbers, and OpenAI's clients for the code or the engine's own words.
-func (o Overflow) Cue(p Protocol, engineWords string, useful int) *Error {
-	e := &Error{Status: http.StatusBadRequest, Code: OverflowCode, Message: engineWords}
-	switch {
-	case p != Messages:
-	case o.Context == 0:
-		e.Message = "prompt is too long; " + engineWords
-	case o.Prompt > o.Context:
-		e.Message = fmt.Sprintf("prompt is too long: %d tokens > %d maximum; %s", o.Prompt, o.Context, engineWords)
-	default:
-		most := o.Context - useful
-		e.Message = fmt.Sprintf("prompt is too long: %d tokens > %d maximum; %s", max(o.Prompt, most+1), most, engineWords)
+// Cue words an overflow so that the route's clients shorten their conversation and
+// try again. Most look for the code, or for the engine's own words.
+func (o Overflow) Cue(at *Endpoint, engineWords string, useful int) *Error {
+	if at.overflow != nil {
+		engineWords = at.overflow(o, useful) + engineWords
 	}
-	return e
+	return &Error{Status: http.StatusBadRequest, Code: OverflowCode, Message: engineWords}
 }
 
-// AppendFailedResponse appends a whole Responses stream that only fails.
-func AppendFailedResponse(dst []byte, e *Error) []byte {
-	return appendOwnEvent(dst, "response.failed", `,"sequence_number":0,"response":{"object":"response","status":"failed","output":[],"error":{"code":%s,"message":%s}}`,
+// promptTooLong is Anthropic's sentence, in which Claude Code looks for two numbers.
+func promptTooLong(o Overflow, useful int) string {
+	most := o.Context
+	if most == 0 {
+		return "prompt is too long; "
+	} else if o.Prompt <= most {
+		most -= useful
+	}
+	return fmt.Sprintf("prompt is too long: %d tokens > %d maximum; ", max(o.Prompt, most+1), most)
+}
+
+// cueCodex returns a whole stream that only fails. Codex takes a status as final,
+// and compacts only after a stream that fails with the code.
+func cueCodex(e *Error, header http.Header) []byte {
+	if e.Code != OverflowCode || !strings.HasPrefix(strings.ToLower(header.Get("Originator")), "codex") {
+		return nil
+	}
+	return appendOwnEvent(nil, "response.failed", `,"sequence_number":0,"response":{"object":"response","status":"failed","output":[],"error":{"code":%s,"message":%s}}`,
 		quote(e.Code), quote(e.Message))
 }

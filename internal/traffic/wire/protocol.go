@@ -1,7 +1,7 @@
 package wire
 
-// A Protocol is the dialect of one or more routes. The router knows requests
-// and answers only through it.
+// A Protocol is what one or more routes speak. The router knows requests and
+// answers only through it.
 type Protocol interface {
 	// Read checks a request. The Call keeps body, and never changes it.
 	Read(contentType string, body []byte) (Call, *Error)
@@ -74,6 +74,8 @@ type Step struct {
 // client sees.
 type Stream interface {
 	Framing() Framing
+	// Sent is the answer as the client has it, over all the engines.
+	Sent() *Answer
 	// Relay appends what the client should get for an event. An event that
 	// shows a failure is withheld.
 	Relay(dst []byte, event Event) ([]byte, Step)
@@ -81,7 +83,7 @@ type Stream interface {
 	// failure that an event showed, or ErrUnfinished.
 	Err() error
 	// Usage is for the request that the client sent, and LegUsage for the one
-	// that the current engine got.
+	// that the current engine got. A count that is not known is zero.
 	Usage() Usage
 	LegUsage() Usage
 	// Delivered reports whether the client has output, so that the call cannot

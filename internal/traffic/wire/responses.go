@@ -67,7 +67,8 @@ func (responses) Read(_ string, body []byte) (Call, *Error) {
 	c.request.Model, c.Previous = c.get("model").Str, c.get("previous_response_id").Str
 	c.request.Stream, c.request.Tools = c.get("stream").Type == gjson.True, isSet(c.value("tools"))
 	c.Store, c.MustStore = c.get("store").Type != gjson.False, c.get("store").Type == gjson.True
-	c.stream.call, c.write = c, c.writeChat
+	c.write, c.follow = c.writeChat, c.stream.followChat
+	c.stream.reset(c)
 	if err := c.readInput(); err != nil {
 		return nil, err
 	}
@@ -136,10 +137,10 @@ func (c *ResponsesCall) Choose(routes Routes, proof Continuation) *Error {
 
 // Body implements Call.
 func (c *ResponsesCall) Body(engine Engine) Body {
-	c.model, c.stream = cmp.Or(engine.Model, c.request.Model), responsesStream{call: c}
-	if c.overChat {
-		c.stream.chat = c.begin()
-		return c.stream.chat.call.Body(engine)
+	c.model = cmp.Or(engine.Model, c.request.Model)
+	if c.stream.reset(c); c.overChat {
+		c.takeOver(&c.stream.transcript)
+		return c.chatCall.Body(engine)
 	}
 	e := c.editor
 	set := func(name, value string) { e.set(c.fields[name], name, value) }
@@ -167,8 +168,8 @@ func (c *ResponsesCall) ReadReply(body []byte) (Usage, error) {
 		return s.Usage(), s.Err()
 	}
 	pieces, usage, err := s.chat.readReply(body)
-	if s.writePieces(pieces); err == nil && s.failure != nil {
-		err = s.failure
+	if s.writePieces(pieces); err == nil && s.answer.failure != nil {
+		err = s.answer.failure
 	}
 	return usage, err
 }

@@ -19,11 +19,11 @@ func (s *responsesStream) relayNative(event Event) Step {
 	case strings.HasPrefix(data, "[DONE]"):
 		return Step{Last: true}
 	case !root.IsObject() || !gjson.Valid(data):
-		s.failure = brokenStream("the engine sent an event that is not a JSON object")
+		s.answer.failure = brokenStream("the engine sent an event that is not a JSON object")
 	case kind == "error" || reportsError(root):
-		s.failure = ReadError(0, event.Data)
+		s.answer.failure = ReadError(0, event.Data)
 	case s.heldBytes > MaxEventBytes:
-		s.failure = brokenStream(fmt.Sprintf("the engine sent %d MB of events and no output", MaxEventBytes>>20))
+		s.answer.failure = brokenStream(fmt.Sprintf("the engine sent %d MB of events and no output", MaxEventBytes>>20))
 	case kind == "response.completed", kind == "response.incomplete", kind == "response.failed":
 		s.open()
 		s.adopt(response.Raw)
@@ -67,7 +67,7 @@ func (s *responsesStream) relayItemEvent(kind string, event gjson.Result) {
 	switch {
 	case subject == "content_part" && verb == "added":
 		if item.parts++; item.parts > 1 {
-			s.extra = cmp.Or(s.extra, "more than one text")
+			s.answer.Extra = cmp.Or(s.answer.Extra, "more than one text")
 		}
 	case isText && item.parts == 0:
 		s.openPart(item)
@@ -77,11 +77,12 @@ func (s *responsesStream) relayItemEvent(kind string, event gjson.Result) {
 	case kind == "response.output_text.delta":
 		if delta.Str != "" {
 			s.keep(item, inside(delta))
+			s.deliver(Usage{}, choice{text: []byte(inside(delta))})
 		}
-	case verb == "added", verb == "done" && s.extra == "":
+	case verb == "added", verb == "done" && s.answer.Extra == "":
 		// The end of a lone text waits too: cut before the response ends, it goes on.
 	default:
-		s.extra = cmp.Or(s.extra, "content that is not text")
+		s.answer.Extra = cmp.Or(s.answer.Extra, "content that is not text")
 		s.outputs++
 	}
 }
@@ -119,15 +120,19 @@ func (s *responsesStream) adopt(response string) {
 	root := gjson.Parse(response)
 	switch status := root.Get("status").Str; {
 	case !root.IsObject() || !gjson.Valid(response):
-		s.failure = brokenStream("the engine's response is not a JSON object")
+		s.answer.failure = brokenStream("the engine's response is not a JSON object")
 	case reportsError(root):
-		s.failure = ReadError(0, []byte(response))
+		s.answer.failure = ReadError(0, []byte(response))
 	case root.Get("output.#").Int() > maxOutputItems:
-		s.failure = tooManyItems()
+		s.answer.failure = tooManyItems()
 	case status != "completed" && status != "incomplete":
-		s.failure = brokenStream(fmt.Sprintf("the engine gave up the answer, with status %.40q", status))
+		s.answer.failure = brokenStream(fmt.Sprintf("the engine gave up the answer, with status %.40q", status))
 	default:
 		s.result = with(s.call.stamp(response), "output", s.renamed(root.Get("output").Array()), "store", strconv.FormatBool(s.call.Store))
+		usage := root.Get("usage")
+		s.deliver(Usage{
+			InputTokens: countOf(usage, "input_tokens"), CachedTokens: countOf(usage, "input_tokens_details.cached_tokens"), OutputTokens: countOf(usage, "output_tokens"),
+		}, choice{finish: []byte(status)})
 	}
 }
 

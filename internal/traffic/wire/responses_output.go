@@ -140,7 +140,7 @@ var incompleteReasons = map[string]string{"length": "max_output_tokens", "conten
 func (s *responsesStream) conclude() {
 	s.open()
 	response, status, own := s.opening, "completed", s.call.routes
-	if reason := incompleteReasons[s.chat.answer.FinishReason]; reason != "" && (!own.Responses || !own.NeverIncomplete) {
+	if reason := incompleteReasons[s.answer.FinishReason]; reason != "" && (!own.Responses || !own.NeverIncomplete) {
 		response, status = with(response, "incomplete_details", `{"reason":"`+reason+`"}`), "incomplete"
 	} else {
 		response = with(response, "completed_at", strconv.FormatInt(time.Now().Unix(), 10))
@@ -167,7 +167,7 @@ func (s *responsesStream) conclude() {
 // usageJSON is null where the engine gave no counts.
 func (s *responsesStream) usageJSON() string {
 	u := s.Usage()
-	if u.InputTokens == 0 {
+	if u.InputTokens == 0 || u.OutputTokens == 0 && s.outputs > 0 {
 		return "null"
 	}
 	return fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":0},"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,

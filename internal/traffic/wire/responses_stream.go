@@ -2,17 +2,14 @@ package wire
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"strconv"
-
-	"github.com/tidwall/gjson"
 )
 
 // A responsesStream is one response as its client sees it. It reads an engine's
 // own events (responses_native.go) or chat chunks (responses_output.go), and
 // after a cut always the latter.
 type responsesStream struct {
+	transcript
 	call *ResponsesCall
 	// chat follows the answer once it comes over chat.
 	chat *chatAnswer
@@ -22,8 +19,6 @@ type responsesStream struct {
 	// opening is the response as it was first announced.
 	opening string
 	items   []*outputItem
-	// extra names output other than one text, which rules out a continuation.
-	extra string
 	// held is the events that the client does not have yet. They wait for the
 	// next output, so that a failure before it leaves nothing to take back.
 	held []responsesEvent
@@ -32,9 +27,8 @@ type responsesStream struct {
 	sequence, outputs    int
 
 	// result is the finished response, and last the event that carries it.
-	result  string
-	last    responsesEvent
-	failure *Error
+	result string
+	last   responsesEvent
 }
 
 type responsesEvent struct{ kind, data string }
@@ -53,38 +47,17 @@ type outputItem struct {
 	final string
 }
 
-func (s *responsesStream) Framing() Framing { return SSE }
-func (s *responsesStream) Delivered() bool  { return s.sequence > 0 }
-
-func (s *responsesStream) Err() error {
-	switch {
-	case s.failure != nil:
-		return s.failure
-	case s.chat != nil:
-		return s.chat.Err()
-	case s.result == "":
-		return ErrUnfinished
-	}
-	return nil
+func (s *responsesStream) reset(c *ResponsesCall) {
+	*s = responsesStream{call: c, transcript: newTranscript(unspoken{why: "only chat goes on with a response"})}
+	s.fallback = &c.translation
 }
 
-func (s *responsesStream) Usage() Usage {
-	if s.chat != nil {
-		return s.chat.Usage()
-	}
-	u := s.LegUsage()
-	u.OutputTokens = cmp.Or(u.OutputTokens, s.outputs)
-	return u
+// followChat drops what the engine's own route had held back.
+func (s *responsesStream) followChat(answer *chatAnswer) {
+	s.chat, s.held, s.heldBytes = answer, s.held[:0], 0
 }
 
-func (s *responsesStream) LegUsage() Usage {
-	if s.chat != nil {
-		return s.chat.LegUsage()
-	}
-	usage := gjson.Get(s.result, "usage")
-	tokens := func(path string) int { return count([]byte(usage.Get(path).Raw)) }
-	return Usage{InputTokens: tokens("input_tokens"), CachedTokens: tokens("input_tokens_details.cached_tokens"), OutputTokens: tokens("output_tokens")}
-}
+func (s *responsesStream) Delivered() bool { return s.sequence > 0 }
 
 func (s *responsesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	if len(event.Data) == 0 { // a comment, which keeps the connection alive
@@ -99,7 +72,7 @@ func (s *responsesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	} else {
 		step = s.relayNative(event)
 	}
-	if s.failure != nil {
+	if s.answer.failure != nil {
 		return dst, Step{Last: true}
 	}
 	if s.outputs > before {
@@ -153,13 +126,13 @@ func (s *responsesStream) addItem(kind string) *outputItem {
 	item := &outputItem{kind: kind, index: len(s.items), id: itemID(kind, s.call.ID, strconv.Itoa(len(s.items)))}
 	switch s.items = append(s.items, item); {
 	case len(s.items) > maxOutputItems:
-		s.failure = tooManyItems()
+		s.answer.failure = tooManyItems()
 	case item.isCall():
-		s.extra = "a tool call"
+		s.answer.Extra = "a tool call"
 	case kind == reasoningItem:
-		s.extra = "reasoning"
+		s.answer.Extra = "reasoning"
 	case kind != messageItem || len(s.items) > 1:
-		s.extra = cmp.Or(s.extra, "more than one text")
+		s.answer.Extra = cmp.Or(s.answer.Extra, "more than one text")
 	}
 	return item
 }
@@ -173,40 +146,8 @@ func (s *responsesStream) keep(item *outputItem, escaped string) {
 	s.outputs++
 	item.text = append(item.text, escaped...)
 	if s.textBytes += len(escaped); s.textBytes > MaxEventBytes {
-		s.failure = tooMuchText()
+		s.answer.failure = tooMuchText()
 	}
-}
-
-// successor returns the chat stream that would carry on.
-func (s *responsesStream) successor(proof Continuation) (*chatAnswer, error) {
-	switch {
-	case s.extra != "":
-		return nil, fmt.Errorf("it holds %s", s.extra)
-	case s.chat != nil:
-		return s.chat, s.chat.CanContinue(proof)
-	case len(s.items) == 0:
-		return nil, errors.New("it holds no text")
-	}
-	return s.call.asChat(s.items[0].text, proof)
-}
-
-func (s *responsesStream) CanContinue(proof Continuation) error {
-	_, err := s.successor(proof)
-	return err
-}
-
-func (s *responsesStream) Continue(engine Engine, meter Meter) (Body, error) {
-	answer, err := s.successor(engine.Continuation)
-	if err != nil {
-		return nil, err
-	}
-	s.chat, s.call.overChat = answer, true
-	s.held, s.heldBytes, s.failure = s.held[:0], 0, nil
-	return s.chat.Continue(engine, meter)
-}
-
-func (s *responsesStream) AppendMoved(dst []byte, replica string) []byte {
-	return s.chat.AppendMoved(dst, replica)
 }
 
 func (s *responsesStream) AppendEnd(dst []byte, _ bool) []byte {

@@ -24,7 +24,7 @@ type plain struct {
 }
 
 func (p plain) Read(_ string, body []byte) (Call, *Error) {
-	c, err := readDialect(body, p.prompt)
+	c, err := readJSONCall(body, p.prompt)
 	if err != nil {
 		return nil, err
 	}

@@ -132,6 +132,27 @@ func TestAChunkIsNotAToken(t *testing.T) {
 	}
 }
 
+func TestAContinuedAnswerIsCountedInTokensOrNotAtAll(t *testing.T) {
+	ended := sse(content(" four"), withUsage(finish("stop"), 13, 1))
+	for name, c := range map[string]struct {
+		count      CountMethod
+		later      string
+		want       int
+		clientSees string
+	}{
+		"by tokenizer":      {ByTokenizer, ended, 4, `"completion_tokens":4`},
+		"by prompt size":    {ByPrompt, ended, 4, `"completion_tokens":4`},
+		"no way to count":   {"", ended, 0, ""},
+		"no count of a leg": {ByTokenizer, sse(content(" four five"), finish("stop")), 0, ""},
+	} {
+		s, _ := cut(t, Chat, `{`+question+`}`, Continuation{Count: c.count}, sse(content("one two three")))
+		got := feed(s, c.later)
+		if s.Usage().OutputTokens != c.want || s.Err() != nil || !strings.Contains(got, c.clientSees) || strings.Contains(got, "usage") != (c.want > 0) {
+			t.Errorf("%s: usage %v, error %v, and the client got\n%s", name, s.Usage(), s.Err(), got)
+		}
+	}
+}
+
 func TestLaterLegsReadAsPartOfTheFirst(t *testing.T) {
 	proof := Continuation{Chat: true, Count: ByTokenizer}
 	s, _ := cut(t, Chat, `{"max_tokens":9,"stream_options":{"include_usage":true},`+question+`}`, proof, sse(role, content("one two")))

@@ -27,6 +27,12 @@ type Routes struct {
 	BudgetField string
 }
 
+// ChatOnly is what is left if the engine turns out to lack a route.
+func (r Routes) ChatOnly() Routes {
+	r.Responses, r.Messages = false, false
+	return r
+}
+
 // A Translatable is a call that can also be put to an engine as a chat
 // completion. Body, ReadReply and Stream follow the way that was chosen.
 type Translatable interface {
@@ -44,11 +50,13 @@ type Translatable interface {
 // A translation is the state that every Translatable shares.
 type translation struct {
 	// write puts the client's request in chat's terms.
-	write    func(*chatRequest) *Error
+	write func(*chatRequest) *Error
+	// follow is told when the answer starts to come over chat.
+	follow   func(*chatAnswer)
 	routes   Routes
 	overChat bool
-	// chatBody is what write gave, or refusal why it could not.
-	chatBody []byte
+	// chatCall is what write gave, or refusal why it could not.
+	chatCall *openAICall
 	refusal  *Error
 }
 
@@ -58,7 +66,7 @@ func (t *translation) OverChat() bool { return t.overChat }
 // what the engine gives. What coding agents add to a protocol is the exception:
 // each engine and version drops or refuses another part of it, and chat has it all.
 func (t *translation) choose(routes Routes, proof Continuation, hasRoute, fromAgent bool) *Error {
-	t.routes, t.overChat, t.chatBody, t.refusal = routes, false, nil, nil
+	t.routes, t.overChat, t.chatCall, t.refusal = routes, false, nil, nil
 	if hasRoute && !fromAgent {
 		return nil
 	}
@@ -71,30 +79,25 @@ func (t *translation) choose(routes Routes, proof Continuation, hasRoute, fromAg
 
 func (t *translation) translate(r *chatRequest) {
 	if t.refusal = t.write(r); t.refusal == nil {
-		t.chatBody = r.body()
-		_, t.refusal = chat.Read("", t.chatBody)
+		var call Call
+		call, t.refusal = chat.Read("", r.body())
+		t.chatCall, _ = call.(*openAICall)
 	}
 }
 
-// begin starts afresh on the body that translate wrote and checked.
-func (t *translation) begin() *chatAnswer {
-	call, _ := chat.Read("", t.chatBody)
-	return &chatAnswer{openAIStream: call.(*openAICall).follower()}
-}
-
-// asChat returns an answer that the engine's own route began, as a chat stream that
-// has delivered the same text, which is still escaped. It changes nothing about the
-// stream that is running, and the error says why chat could not carry it on.
-func (t *translation) asChat(text []byte, proof Continuation) (*chatAnswer, error) {
-	if t.chatBody == nil && t.refusal == nil {
+// asChat returns the call that would go on from the engine's own route, or why there is none.
+func (t *translation) asChat() (*openAICall, *Error) {
+	if t.chatCall == nil && t.refusal == nil {
 		t.translate(&chatRequest{routes: t.routes})
 	}
-	if t.refusal != nil {
-		return nil, t.refusal
-	}
-	answer := t.begin()
-	answer.Relay(nil, Event{Data: []byte(`{"choices":[{"delta":{"content":"` + string(text) + `"}}]}`)})
-	return answer, answer.CanContinue(proof)
+	return t.chatCall, t.refusal
+}
+
+// takeOver has chat add to a transcript from now on.
+func (t *translation) takeOver(sent *transcript) {
+	t.overChat = true
+	t.chatCall.follow(sent)
+	t.follow(&chatAnswer{openAIStream: t.chatCall.follower()})
 }
 
 func untranslatable(param, format string, a ...any) *Error {
