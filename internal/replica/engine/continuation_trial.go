@@ -184,7 +184,7 @@ func (p *prober) promptTokens(delivered string) (int, error) {
 		return 0, err
 	}
 	reply, err := p.client.fetch(p.ctx, http.MethodPost, p.path, body.Bytes())
-	usage, _ := call.ReadReply(reply) // what is not a whole answer has no usage
+	usage, _ := call.ReadReply(reply) // only the count matters, and not whether the answer is whole
 	return usage.InputTokens, verdict(err)
 }
 

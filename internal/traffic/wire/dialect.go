@@ -62,7 +62,9 @@ func (t *transcript) successor(proof Continuation) (dialect, error) {
 	if overChat {
 		err = proof.require(proof.Chat)
 	}
-	if err = cmp.Or(err, t.answer.resumable()); err == nil {
+	if held := t.answer.resumable(); held != nil && err != nil {
+		err = fmt.Errorf("%w, and %w", held, err)
+	} else if err = cmp.Or(err, held); err == nil {
 		err = t.dialect.bars(proof)
 	}
 	if err != nil || !overChat {

@@ -222,11 +222,11 @@ func (c *openAICall) ReadReply(body []byte) (Usage, error) {
 		return Usage{}, ReadError(0, body)
 	}
 	if len(reply.choices) == 0 && c.route != embeddings {
-		return Usage{}, brokenStream("the engine's reply has no choices")
+		return reply.usage, brokenStream("the engine's reply has no choices")
 	}
 	for _, choice := range reply.choices {
 		if choice.gaveUp() || choice.unfinished {
-			return Usage{}, errors.New("the engine gave up the answer before it was finished")
+			return reply.usage, errors.New("the engine gave up the answer before it was finished")
 		}
 	}
 	return reply.usage, nil
