@@ -122,7 +122,7 @@ func (g *clientRig) refusals() (trials []trial) {
 		wrongModel.status, wrongModel.raises = http.StatusNotFound, "choose from"
 		trials = append(trials, wrongKey, wrongModel)
 	}
-	for _, absent := range []trial{g.trial(g.llama, "tiny", "ollama_chat", true, ""), g.trial(g.ollama, "open", "count_tokens", false, "")} {
+	for _, absent := range []trial{g.trial(g.llama, "tiny", "ollama_chat", true, ""), g.trial(g.llama, "tiny", "ollama_embed", false, "")} {
 		absent.status, absent.raises = http.StatusNotFound, "does not serve"
 		trials = append(trials, absent)
 	}
