@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// observeTime bounds one attempt to see how a replica behaves. After
-	// observeAttempts it serves unjudged: a busy replica is not a different one.
+	// observeTime bounds the first attempt to see how a replica behaves, and
+	// doubles with each of the observeAttempts, since the replica may be busy.
 	observeTime     = 30 * time.Second
-	observeAttempts = 2
+	observeAttempts = 4
 	// voteTime bounds the wait for replicas that warm together to be observed.
 	voteTime = 15 * time.Second
 	// observation is its name among the fatal warm-ups.
@@ -93,11 +93,15 @@ func (p *Pool) observeConduct(ctx context.Context, r *replica) error {
 	return p.judgeConductLocked(r)
 }
 
-// observe returns nothing, and no error, once it has failed too often.
+// observe returns nothing, and no error, once it has failed too often, so that
+// a test which an engine cannot take does not keep a whole pool from serving.
+// Beside a replica that took the test and serves, it must be taken.
 func (p *Pool) observe(ctx context.Context, r *replica, e observer) (seen engine.Behaviour, err error) {
-	fatal := false
+	p.mu.Lock()
+	fatal, limit := false, observeTime<<min(r.conduct.failures, observeAttempts-1)
+	p.unlock()
 	err = p.generate(ctx, r, func(ctx context.Context) (err error) {
-		ctx, cancel := context.WithTimeout(ctx, observeTime)
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		seen, err = e.Observe(ctx)
 		fatal = err != nil && !engine.Refused(err) && r.engine.Generate(ctx) != nil && ctx.Err() == nil
@@ -111,7 +115,8 @@ func (p *Pool) observe(ctx context.Context, r *replica, e observer) (seen engine
 	if proof := p.proofLocked(r.lineage); fatal && !slices.Contains(proof.fatalWarmUps, observation) {
 		proof.fatalWarmUps = append(proof.fatalWarmUps, observation)
 	}
-	if r.conduct.failures++; fatal || r.conduct.failures < observeAttempts || r.conduct.drift != nil {
+	tested := func(o *replica) bool { return o.sound() && o.conduct.Behaviour != engine.Behaviour{} }
+	if r.conduct.failures++; fatal || r.conduct.failures < observeAttempts || r.conduct.drift != nil || slices.ContainsFunc(p.kinLocked(r), tested) {
 		return seen, fmt.Errorf("%s: %w", observation, err)
 	}
 	r.warmUpFailures = append(slices.Clip(r.warmUpFailures), fmt.Sprintf("%s failed: %v", observation, err))

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -15,22 +16,15 @@ const (
 
 // accuseLocked marks the requests that may have stalled r: those that it was
 // about to begin when it fell silent at from. Engines pause at a request's
-// start, to compile a kernel or to build a grammar.
+// start, to compile a kernel or to build a grammar. Plain text is not above
+// suspicion, since a prompt's length alone can call for a new kernel.
 func (p *Pool) accuseLocked(r *replica, from time.Duration) {
 	streams, calls := r.workInFlight()
 	if slots := p.slotsLocked(r); streams == 0 && slots > 0 && calls+r.outside >= slots {
 		return // It may only be full.
 	}
-	// It had stopped by the time that it missed a token, or left a challenge unanswered.
-	stopped := r.challengedAt + prefillOverlap
-	for _, l := range r.leases {
-		if gap := time.Duration(l.longestGap.Load()); !l.opaque() && gap > 0 {
-			stopped = min(stopped, from+2*gap+arrivalSlack)
-		} else if !l.opaque() && l.firstToken != 0 {
-			stopped = min(stopped, from+prefillOverlap)
-		}
-	}
 	speed := p.patientPrefillLocked()
+	stopped := r.stoppedBy(from, speed)
 	fresh := func(l *Lease) bool { return l.started <= stopped && !l.request.Resumed && l.unread(from, speed) }
 	// The likeliest explanation clears the other requests.
 	for _, explains := range []func(*Lease) bool{
@@ -46,6 +40,27 @@ func (p *Pool) accuseLocked(r *replica, from time.Duration) {
 			return
 		}
 	}
+}
+
+// stoppedBy is the latest that r can have stopped, in a silence that began at
+// from: when it first missed a token, or else left a challenge unanswered.
+func (r *replica) stoppedBy(from time.Duration, prefillSpeed float64) time.Duration {
+	stopped, unread := r.challengedAt+prefillOverlap, 0
+	for _, l := range slices.SortedFunc(slices.Values(r.leases), func(a, b *Lease) int { return cmp.Compare(a.started, b.started) }) {
+		if l.unread(from, prefillSpeed) {
+			unread += l.request.Prompt.Bytes
+		}
+		switch gap := time.Duration(l.longestGap.Load()); {
+		case l.opaque():
+		case gap > 0:
+			stopped = min(stopped, from+2*gap+arrivalSlack)
+		case l.firstToken != 0:
+			stopped = min(stopped, from+prefillOverlap)
+		default: // Its first token was due once the prompts up to its own had been read.
+			stopped = min(stopped, max(from, l.started)+prefillOverlap+readingTime(unread, prefillSpeed))
+		}
+	}
+	return stopped
 }
 
 // accused reports an attempt that may have stalled its replica.

@@ -134,6 +134,38 @@ func TestATrueHangMovesStreamsToTheLastReplica(t *testing.T) {
 	})
 }
 
+// No stream is flowing, so only the first request's missing token dates the hang.
+func TestARequestThatCameAfterAnIdleReplicaHungMovesToTheLastOne(t *testing.T) {
+	for name, c := range map[string]struct {
+		first Request
+		moves bool
+	}{
+		"after a short stream":                   {Request{Stream: true, Prompt: schedule.Prompt{Bytes: 60}}, true},
+		"while a prompt may still be being read": {Request{Stream: true, Prompt: schedule.Prompt{Bytes: 600}}, false},
+		"while a call may be running":            {Request{}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, Settings{}, nil, func(g *rig) {
+				for _, name := range []string{"a", "b"} {
+					g.add(name, "", func(b *behaviour) { b.identity.Slots = 8 })
+				}
+				g.pass(time.Second)
+				g.engines["a"].set(freeze)
+				c.first.Pin = "a"
+				first := g.acquire(c.first)
+				g.pass(2 * time.Second)
+				later := g.acquire(Request{Pin: "a", Stream: true})
+				if g.pass(8 * time.Second); first.Interrupted() != nil || (later.Interrupted() != nil) != c.moves {
+					t.Fatalf("the first: %v; the later: %v", first.Interrupted(), later.Interrupted())
+				}
+				if c.moves && g.acquire(Request{Stream: true, Previous: end(later, Cut)}).Name() != "b" {
+					t.Error("it did not go to the healthy replica")
+				}
+			})
+		})
+	}
+}
+
 func TestAFrozenProcessClearsItsRequestsOfSuspicion(t *testing.T) {
 	inRig(t, Settings{}, []string{"a", "b"}, func(g *rig) {
 		g.engines["a"].set(func(b *behaviour) { b.frozen, b.probeSilent = true, true })
