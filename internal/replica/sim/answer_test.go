@@ -152,7 +152,7 @@ func TestReasoningComesFirstAndCountsAgainstTheLimit(t *testing.T) {
 	url := sim.Start(t, sim.Options{Speed: fast, ReasoningTokens: 3}).URL + chatPath
 	order := ""
 	for _, chunk := range chunks(t, url, fields{"messages": turns("why"), "max_tokens": 5}) {
-		if chunk.Get("choices.0.delta.reasoning_content").Str != "" {
+		if thought := chunk.Get("choices.0.delta.reasoning").Str; thought != "" && thought == chunk.Get("choices.0.delta.reasoning_content").Str {
 			order += "r"
 		} else if textOf(chunk) != "" {
 			order += "t"

@@ -29,7 +29,7 @@ type Options struct {
 	TokensPerChunk  int           // default 1
 	EarlyRole       bool          // send the role chunk before queueing
 	KeepAlive       time.Duration // send an SSE comment this often, even when hung
-	ReasoningTokens int           // open each new chat turn with this much reasoning_content
+	ReasoningTokens int           // open each new chat turn with this much reasoning
 	ToolCalls       bool          // call the first tool of a request that offers tools
 	EmbeddingsOnly  bool          // answer 501 to chat and completions
 	NoMetrics       bool          // answer 404 at /metrics

@@ -32,8 +32,10 @@ type replyChoice struct {
 type replyMessage struct {
 	Role      string     `json:"role,omitempty"`
 	Content   *string    `json:"content,omitempty"`
-	Reasoning string     `json:"reasoning_content,omitempty"`
 	ToolCalls []toolCall `json:"tool_calls,omitempty"`
+	// Reasoning is vLLM's name for what SGLang and llama.cpp call ReasoningContent.
+	Reasoning        string `json:"reasoning,omitempty"`
+	ReasoningContent string `json:"reasoning_content,omitempty"`
 }
 
 type toolCall struct {
@@ -96,7 +98,7 @@ func (r *reply) take(i int) replyChoice {
 	if !r.request.chat {
 		return replyChoice{Index: i, Text: &text}
 	}
-	m := &replyMessage{Reasoning: string(out.reasoning)}
+	m := &replyMessage{Reasoning: string(out.reasoning), ReasoningContent: string(out.reasoning)}
 	if len(out.arguments) > 0 {
 		var call toolCall
 		if out.opensCall {
