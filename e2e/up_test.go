@@ -34,10 +34,15 @@ type fiveSteps struct {
 }
 
 func TestUpRunsTheFiveStepsOnLlamaServer(t *testing.T) {
+	t.Run("a model that answers at once", func(t *testing.T) { upOnce(t, testkit.LlamaCommand(t)) })
+	t.Run("a model that reasons first", func(t *testing.T) { upOnce(t, testkit.LlamaThinkerCommand(t)) })
+}
+
+func upOnce(t *testing.T, command []string) {
 	o := testkit.NewOperator(t)
 	var got fiveSteps
 	flags := strings.Fields("--once --peak 30/min --target ttft=5s,tpot=200ms --budget 1m --max-requests 50 --input-tokens 64 --output-tokens 32 --")
-	o.JSON(&got, slices.Concat([]string{"up"}, testkit.AnyPorts, flags, testkit.LlamaCommand(t))...)
+	o.JSON(&got, slices.Concat([]string{"up"}, testkit.AnyPorts, flags, command)...)
 	if got.Measurement.Rate < 0.5 || got.Measurement.Simulated || got.Sizing.Replicas != 2 || got.Sizing.Peak != 0.5 {
 		t.Errorf("got %+v", got)
 	}

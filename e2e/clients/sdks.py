@@ -126,6 +126,24 @@ def embeddings(job: Job) -> Result:
     return answer(str(openai_for(job).embeddings.create(model=job["model"], input=PROMPT).data[0].embedding[:4]), "")
 
 
+def post(job: Job, path: str, body: dict[str, object]) -> Result:
+    """Calls a route that the SDK has no method for, in the way that it offers for those."""
+    reply = openai_for(job).post(job["url"] + path, cast_to=object, body={"model": job["model"], **body})
+    return answer(json.dumps(reply, sort_keys=True), "")
+
+
+def tokenize(job: Job) -> Result:
+    return post(job, "/tokenize", {"prompt": PROMPT})
+
+
+def score(job: Job) -> Result:
+    return post(job, "/v1/score", {"text_1": PROMPT, "text_2": "a river"})
+
+
+def rerank(job: Job) -> Result:
+    return post(job, "/v1/rerank", {"query": PROMPT, "documents": ["a river"]})
+
+
 def models(job: Job) -> Result:
     return answer(str(job["model"] in [model.id for model in openai_for(job).models.list()] or ""), "")
 
@@ -239,7 +257,7 @@ def ollama_listings(job: Job) -> Result:
 CALLS: dict[str, Callable[[Job], Result]] = {
     call.__name__: call
     for call in (
-        *(chat, completions, responses, second_turn, embeddings, models, transcription, messages, count_tokens),
+        *(chat, completions, responses, second_turn, embeddings, models, transcription, messages, count_tokens, tokenize, score, rerank),
         *(chat_tools, responses_tools, messages_tools, ollama_chat, ollama_generate, ollama_embed, ollama_listings),
     )
 }
@@ -250,7 +268,7 @@ def run(job: Job) -> Result:
     try:
         return CALLS[job["call"]](job)
     except openai.APIError as error:
-        return Result(status=getattr(error, "status_code", 0), error=error.body["message"] if isinstance(error.body, dict) else "")
+        return Result(status=getattr(error, "status_code", 0), error=error.body.get("message", "") if isinstance(error.body, dict) else "")
     except anthropic.APIStatusError as error:
         return Result(status=error.status_code, error=error.body["error"]["message"] if isinstance(error.body, dict) else "")
     except ollama.ResponseError as error:

@@ -16,12 +16,13 @@ import (
 
 const streamTokens = 600
 
-// A textRoute is a protocol other than chat: its body, and where its events have their text.
+// A textRoute is a protocol: its body, where its events have their text, and what its last event holds.
 type textRoute struct{ path, body, text, last string }
 
 var textRoutes = []textRoute{
-	{"/v1/responses", `{"model":"thinker","stream":true,"input":"%d","max_output_tokens":%d}`, `[@this].#(type=="response.output_text.delta").delta`, "response.completed"},
-	{"/v1/messages", `{"model":"thinker","stream":true,"messages":[{"role":"user","content":"%d"}],"max_tokens":%d}`, "delta.text", "message_stop"},
+	{"/v1/chat/completions", `{"model":"thinker","stream":true,"messages":[{"role":"user","content":"%d"}],"max_tokens":%d}`, "choices.0.delta.content", `"finish_reason":"length"`},
+	{"/v1/responses", `{"model":"thinker","stream":true,"input":"%d","max_output_tokens":%d}`, `[@this].#(type=="response.output_text.delta").delta`, `"type":"response.completed"`},
+	{"/v1/messages", `{"model":"thinker","stream":true,"messages":[{"role":"user","content":"%d"}],"max_tokens":%d}`, "delta.text", `"type":"message_stop"`},
 }
 
 // openOn starts a stream on that replica, and returns how to read its text and its last event.
@@ -38,7 +39,7 @@ func (g *rig) openOn(t *testing.T, replica string, route textRoute) (finish func
 		}
 		return func() (text, last string) {
 			for lines := bufio.NewScanner(response.Body); lines.Scan(); {
-				if data, isData := strings.CutPrefix(lines.Text(), "data: "); isData {
+				if data, isData := strings.CutPrefix(lines.Text(), "data: "); isData && data != "[DONE]" {
 					text, last = text+gjson.Get(data, route.text).Str, data
 				}
 			}
@@ -51,18 +52,28 @@ func (g *rig) openOn(t *testing.T, replica string, route textRoute) (finish func
 
 func (g *rig) kill(t *testing.T) {
 	g.awaitBoth(t)
-	continued := g.count("continuations")
+	continued := g.count(t, "continuations")
 	traffic := testkit.KeepStreaming(t, 6, testkit.Chat{URL: g.server.URL, Model: "thinker", Tokens: streamTokens})
 	victim := slices.MinFunc(g.Replicas(), func(a, b testkit.Replica) int { return a.InFlight - b.InFlight })
 	if victim.PID <= 1 {
 		t.Fatalf("%+v has no process", victim)
 	}
+	// The six may all be elsewhere, or between two answers. These are sure to be cut.
 	var others []func() (string, string)
 	for _, route := range textRoutes {
 		others = append(others, g.openOn(t, victim.Name, route))
 	}
 	if err := syscall.Kill(-victim.PID, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
+	}
+	traffic.Last()
+	// They are read first, since the router drops a client that does not read.
+	texts := make([]string, len(others))
+	for i, finish := range others {
+		var last string
+		if texts[i], last = finish(); !strings.Contains(last, textRoutes[i].last) {
+			t.Errorf("%s ended with %s", textRoutes[i].path, last)
+		}
 	}
 	exchanges := traffic.StopWhole()
 
@@ -73,12 +84,12 @@ func (g *rig) kill(t *testing.T) {
 			t.Errorf("got %d prompt tokens and %q,\nwant %d and %q (%v)", e.PromptTokens, e.Text, want.PromptTokens, want.Text, want.Err)
 		}
 	}
-	for i, finish := range others {
-		if text, last := finish(); text != want.Text || gjson.Get(last, "type").Str != textRoutes[i].last {
-			t.Errorf("%s ended with %s, after %q", textRoutes[i].path, last, text)
+	for i, text := range texts {
+		if text != want.Text {
+			t.Errorf("%s gave %q", textRoutes[i].path, text)
 		}
 	}
-	if got := g.count("continuations") - continued; got <= int64(len(others)) {
+	if got := g.count(t, "continuations") - continued; got < int64(len(others)) {
 		t.Errorf("the kill cut only %d streams", got)
 	}
 }

@@ -3,8 +3,10 @@ package vllm
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,14 +29,19 @@ type result struct {
 	Finish       string `json:"finish"`
 	InputTokens  int    `json:"input_tokens"`
 	OutputTokens int    `json:"output_tokens"`
+	Status       int    `json:"status"`
 	Error        string `json:"error"`
 }
 
+// absent lists the calls that vLLM refuses for a model that generates. muster's
+// words for that are its own, so only the status is compared.
+var absent = []string{"embeddings", "score", "rerank", "transcription"}
+
 func (g *rig) sdks(t *testing.T) {
-	const common = "chat completions responses second_turn models"
+	const common = "chat completions responses second_turn models embeddings"
 	t.Run("OpenAI in Node", func(t *testing.T) { g.compare(t, "node-with-sdks", "../clients/sdk.cjs", common) })
 	t.Run("OpenAI and Anthropic in Python", func(t *testing.T) {
-		g.compare(t, "python-with-sdks", "../clients/sdks.py", common+" messages count_tokens chat_tools responses_tools messages_tools")
+		g.compare(t, "python-with-sdks", "../clients/sdks.py", common+" messages count_tokens tokenize score rerank transcription chat_tools responses_tools messages_tools")
 	})
 }
 
@@ -67,7 +74,11 @@ func (g *rig) compare(t *testing.T, interpreter, script, calls string) {
 	}
 	for i := 0; i < len(jobs); i += 2 {
 		got, own := results[i], results[i+1]
-		if got != own || own.Text == "" {
+		alike := got == own && own.Text != ""
+		if slices.Contains(absent, jobs[i].Call) {
+			alike = got.Status == http.StatusNotFound && own.Status == http.StatusNotFound
+		}
+		if !alike {
 			t.Errorf("%s, stream %t:\nthrough muster   %+v\nthe engine's own %+v", jobs[i].Call, jobs[i].Stream, got, own)
 		}
 		if strings.HasSuffix(jobs[i].Call, "_tools") && (strings.Count(got.Text, "Okay") != 2 || strings.Count(got.Text, "get_weather") != 2) {

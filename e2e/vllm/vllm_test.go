@@ -50,7 +50,8 @@ func TestOnRealVLLM(t *testing.T) {
 
 func (g *rig) awaitBoth(t *testing.T) {
 	t.Helper()
-	for deadline := time.Now().Add(startLimit); ; time.Sleep(time.Second) {
+	// Each look starts a process, which takes the CPU from the replicas that are starting.
+	for deadline := time.Now().Add(startLimit); ; time.Sleep(3 * time.Second) {
 		if g.replicas = g.Replicas(); len(g.replicas) == 2 && g.replicas[0].State == "serving" && g.replicas[1].State == "serving" {
 			return
 		}
@@ -60,8 +61,13 @@ func (g *rig) awaitBoth(t *testing.T) {
 	}
 }
 
-func (g *rig) count(name string) int64 {
-	return gjson.Get(g.Run("--json", "status"), "pools.0.counts."+name).Int()
+func (g *rig) count(t *testing.T, name string) int64 {
+	t.Helper()
+	count := gjson.Get(g.Run("--json", "status"), "pools.0.counts."+name)
+	if !count.Exists() {
+		t.Fatalf("status does not count %s", name)
+	}
+	return count.Int()
 }
 
 // post may be called from any goroutine.
@@ -101,7 +107,7 @@ func (g *rig) firstUses(t *testing.T) {
 	requests.Wait()
 	traffic.StopWhole()
 	samePID := func(a, b testkit.Replica) bool { return a.PID == b.PID }
-	if now := g.Replicas(); g.count("restarts") != 0 || !slices.EqualFunc(now, g.replicas, samePID) {
+	if now := g.Replicas(); g.count(t, "restarts") != 0 || !slices.EqualFunc(now, g.replicas, samePID) {
 		t.Errorf("the replicas were %+v, and are %+v", g.replicas, now)
 	}
 }
