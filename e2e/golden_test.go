@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/serve/procedure"
@@ -96,7 +97,7 @@ func TestGoldenInterfaces(t *testing.T) {
 		keysOfType("measure compare", reflect.TypeFor[measure.Comparison]()),
 		keysOfType("status", reflect.TypeFor[api.Status]()),
 		keysOfType("config", reflect.TypeFor[config.InForce]()),
-		keysOfType("watch", reflect.TypeFor[api.Change]()),
+		keysOfType("watch", reflect.TypeFor[change.View]()),
 		keysOfType("drain", reflect.TypeFor[drain.DrainReport]()),
 		keysOfType("scale", reflect.TypeFor[drain.ChangeReport]()),
 		keysOfType("deploy", reflect.TypeFor[drain.DeployReport]()),

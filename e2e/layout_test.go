@@ -31,7 +31,7 @@ func TestImportsRunDownward(t *testing.T) {
 		}
 		for _, path := range paths[1:] {
 			imported, internal := layer(path)
-			if internal && slices.Index(layers, imported) < slices.Index(layers, name) && !(paths[0] == "muster/internal/record/lead" && imported == "replica") {
+			if internal && slices.Index(layers, imported) < slices.Index(layers, name) {
 				t.Errorf("%s imports %s, which is above it", paths[0], path)
 			}
 		}

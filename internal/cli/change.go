@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/base/printable"
+	"muster/internal/record/change"
 	"muster/internal/serve/api"
 )
 
@@ -20,9 +21,9 @@ type following struct {
 	// abortOnInterrupt makes Ctrl-C stop the change, and not just the watching.
 	abortOnInterrupt bool
 	// ended, if set, is given the finished change first, also with --json.
-	ended func(change api.Change)
+	ended func(view change.View)
 	// show writes the finished change for people, in place of its summary.
-	show func(w io.Writer, change api.Change)
+	show func(w io.Writer, view change.View)
 }
 
 func detachFlag(cmd *cobra.Command, how *following) {
@@ -31,9 +32,9 @@ func detachFlag(cmd *cobra.Command, how *following) {
 
 // prepare adds the global flags to a request, checks it before any call, and
 // finds the server to send it to.
-func (a *app) prepare(req api.ChangeRequest) (*api.Client, api.ChangeRequest, error) {
+func (a *app) prepare(req change.Request) (*api.Client, change.Request, error) {
 	req.Pool, req.As, req.Why = a.pool, a.declared(), a.why
-	req, err := req.Normal()
+	req, err := api.Normal(req)
 	if err != nil {
 		return nil, req, err
 	}
@@ -43,69 +44,74 @@ func (a *app) prepare(req api.ChangeRequest) (*api.Client, api.ChangeRequest, er
 
 // change has the running server make a change, shows its progress and its
 // result, and fails if it failed.
-func (a *app) change(ctx context.Context, req api.ChangeRequest, how following) error {
+func (a *app) change(ctx context.Context, req change.Request, how following) error {
 	client, req, err := a.prepare(req)
 	if err != nil {
 		return err
 	}
 	// Under hurry, so that a Ctrl-C cannot leave in doubt whether it began.
-	change, err := client.Begin(a.hurry, req)
+	view, err := client.Begin(a.hurry, req)
 	if err != nil {
 		return err
 	}
 	if how.detach {
-		return a.print(change, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", printable.Line(change.What), waysBack(change)) })
+		return a.print(view, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", printable.Line(view.What), waysBack(view)) })
 	}
-	if change, err = a.follow(ctx, client, change, how); err != nil {
+	if view, err = a.follow(ctx, client, view, how); err != nil {
 		return err
 	}
-	return a.showChange(change, how)
+	return a.showChange(view, how)
 }
 
-func waysBack(change api.Change) string {
-	return fmt.Sprintf("`muster watch %s` follows it, and `muster abort %[1]s` stops it", change.ID)
+func waysBack(view change.View) string {
+	return fmt.Sprintf("`muster watch %s` follows it, and `muster abort %[1]s` stops it", view.ID)
 }
 
 // follow shows a change's progress until it is done.
-func (a *app) follow(ctx context.Context, client *api.Client, change api.Change, how following) (api.Change, error) {
+func (a *app) follow(ctx context.Context, client *api.Client, view change.View, how following) (change.View, error) {
 	progress := func(line string) { a.progress("%s", line) }
-	change, err := client.Follow(ctx, change, progress)
+	view, err := client.Follow(ctx, view, progress)
 	if err != nil && ctx.Err() != nil && how.abortOnInterrupt {
 		ctx = a.hurry
 		// If it has just ended, or cannot be reached, following says so.
-		_, _ = client.Abort(ctx, change.ID, api.AbortRequest{As: a.declared(), Why: "interrupted"})
-		change, err = client.Follow(ctx, change, progress)
+		_, _ = client.Abort(ctx, view.ID, api.AbortRequest{As: a.declared(), Why: "interrupted"})
+		view, err = client.Follow(ctx, view, progress)
 	}
 	switch {
 	case err == nil:
-		return change, nil
+		return view, nil
 	case ctx.Err() != nil:
-		return change, fmt.Errorf("stopped watching, but %s goes on in the server; %s", change.What, waysBack(change))
+		return view, fmt.Errorf("stopped watching, but %s goes on in the server; %s", view.What, waysBack(view))
 	default:
-		return change, fmt.Errorf("lost sight of %s: %w; `muster status` and `muster log` show what became of it", change.What, err)
+		return view, fmt.Errorf("lost sight of %s: %w; `muster status` and `muster log` show what became of it", view.What, err)
 	}
 }
 
 // showChange prints a finished change, and returns its failure.
-func (a *app) showChange(change api.Change, how following) error {
+func (a *app) showChange(view change.View, how following) error {
 	if how.ended != nil {
-		how.ended(change)
+		how.ended(view)
 	}
-	for _, warning := range change.Warnings {
+	for _, warning := range view.Warnings {
 		a.warn("%s", warning)
 	}
-	if change.Summary == "" && change.Result == nil && change.Error != "" {
-		return change.Err()
+	if view.Summary == "" && view.Result == nil && view.Error != "" {
+		return view.Err()
 	}
 	text := func(w io.Writer) {
 		if how.show != nil {
-			how.show(w, change)
-		} else if !strings.Contains(change.Error, change.Summary) { // else the error says it
-			fmt.Fprintln(w, printable.Text(change.Summary))
+			how.show(w, view)
+		} else if !strings.Contains(view.Error, view.Summary) { // else the error says it
+			fmt.Fprintln(w, printable.Text(view.Summary))
 		}
 	}
-	if change.Result == nil {
-		return errors.Join(change.Err(), a.print(change, text))
+	if view.Result == nil {
+		return errors.Join(view.Err(), a.print(view, text))
 	}
-	return errors.Join(change.Err(), a.print(change.Result, text))
+	return errors.Join(view.Err(), a.print(view.Result, text))
+}
+
+// asker is who runs a command that works in this process, and why. Its progress goes to the terminal.
+func (a *app) asker() *change.Change {
+	return change.New(a.actor(), change.Request{Why: a.why}).Tell(func(line string) { a.progress("%s", line) })
 }

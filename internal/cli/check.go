@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/base/printable"
-	"muster/internal/serve/api"
+	"muster/internal/record/change"
 	"muster/internal/step/drill/check"
 )
 
@@ -22,11 +22,11 @@ across them, looks for state kept between requests, and tries the engines' admin
 routes through the router. It sends each replica a few short requests.`,
 		Args: namedArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Check}, following{
+			return app.change(cmd.Context(), change.Request{Action: change.Check}, following{
 				abortOnInterrupt: true,
-				show: func(w io.Writer, change api.Change) {
+				show: func(w io.Writer, view change.View) {
 					var report check.Report
-					if json.Unmarshal(change.Result, &report) == nil {
+					if json.Unmarshal(view.Result, &report) == nil {
 						app.showCheck(w, &report, true)
 					}
 				},

@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/serve/api"
 )
 
@@ -73,7 +74,7 @@ It also loads renewed certificates and keys. Unlike SIGHUP, it applies the lates
 measurement and sizing of what the pool runs, and says what they change.`,
 		Args: namedArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Reload}, how)
+			return app.change(cmd.Context(), change.Request{Action: change.Reload}, how)
 		},
 	}
 	detachFlag(cmd, &how)

@@ -9,13 +9,13 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/printable"
-	"muster/internal/serve/api"
+	"muster/internal/record/change"
 	"muster/internal/step/drain"
 )
 
 // rolling is the flags that deploy and rollback share.
 type rolling struct {
-	options drain.DeployOptions
+	options change.DeployOptions
 	dryRun  bool
 	how     following
 }
@@ -62,7 +62,7 @@ The deploy goes on if this terminal closes: see muster watch and muster abort.`,
 		if r.options.Image == "" && *restart == (r.options.Command != nil) {
 			return invalid.Errorf("give either the new command after --, as in: muster deploy -- llama-server -m v2.gguf --port {port}, or --image on Kubernetes, or --restart to roll the present one")
 		}
-		return app.roll(cmd.Context(), api.Deploy, r)
+		return app.roll(cmd.Context(), change.Deploy, r)
 	}
 	return cmd
 }
@@ -74,12 +74,12 @@ func newRollbackCommand(app *app) *cobra.Command {
 		Args:  namedArgs(),
 	}
 	r := rollingFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return app.roll(cmd.Context(), api.Rollback, r) }
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return app.roll(cmd.Context(), change.Rollback, r) }
 	return cmd
 }
 
-func (a *app) roll(ctx context.Context, action api.Action, r *rolling) error {
-	req := api.ChangeRequest{Action: action, Deploy: r.options}
+func (a *app) roll(ctx context.Context, action change.Action, r *rolling) error {
+	req := change.Request{Action: action, Deploy: r.options}
 	if !r.dryRun {
 		return a.change(ctx, req, r.how)
 	}

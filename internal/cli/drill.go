@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
-	"muster/internal/serve/api"
 	"muster/internal/step/drill"
 )
 
@@ -114,10 +114,10 @@ func (a *app) drill(ctx context.Context, options drill.Options, junit string) er
 		}
 	}
 	var report *drill.Report
-	err := a.change(ctx, api.ChangeRequest{Action: api.Drill, Options: store.Encode(options)}, following{
+	err := a.change(ctx, change.Request{Action: change.Drill, Options: store.Encode(options)}, following{
 		abortOnInterrupt: true,
-		ended:            func(change api.Change) { _ = json.Unmarshal(change.Result, &report) }, // a refusal has no report
-		show: func(w io.Writer, _ api.Change) {
+		ended:            func(view change.View) { _ = json.Unmarshal(view.Result, &report) }, // a refusal has no report
+		show: func(w io.Writer, _ change.View) {
 			if report != nil {
 				a.showDrill(w, report)
 			}

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"muster/internal/serve/api"
+	"muster/internal/record/change"
 )
 
 func newForgetCommand(app *app) *cobra.Command {
@@ -17,7 +17,7 @@ that is under way. If it reports again, it is listed again.`,
 		Args:              namedArgs("ROUTER"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Forget, Router: args[0]}, following{})
+			return app.change(cmd.Context(), change.Request{Action: change.Forget, Router: args[0]}, following{})
 		},
 	}
 }

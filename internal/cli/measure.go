@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/change"
 	"muster/internal/replica/fleet"
 	"muster/internal/serve/api"
 	"muster/internal/step/measure"
@@ -129,23 +130,23 @@ func (a *app) measureMember(cmd *cobra.Command, flags *measureFlags, name string
 	if err != nil {
 		return nil, fmt.Errorf("encode the options: %w", err)
 	}
-	client, request, err := a.prepare(api.ChangeRequest{Action: api.Measure, Replica: name, Options: encoded})
+	client, request, err := a.prepare(change.Request{Action: change.Measure, Replica: name, Options: encoded})
 	if err != nil {
 		return nil, err
 	}
-	change, err := client.Begin(a.hurry, request)
+	view, err := client.Begin(a.hurry, request)
 	if err == nil {
-		change, err = a.follow(cmd.Context(), client, change, following{abortOnInterrupt: true})
+		view, err = a.follow(cmd.Context(), client, view, following{abortOnInterrupt: true})
 	}
 	if err != nil {
 		return nil, err
 	}
-	for _, warning := range change.Warnings {
+	for _, warning := range view.Warnings {
 		a.warn("%s", warning)
 	}
 	var report *measure.Report
-	if change.Result != nil {
-		err = json.Unmarshal(change.Result, &report)
+	if view.Result != nil {
+		err = json.Unmarshal(view.Result, &report)
 	}
-	return report, errors.Join(change.Err(), err)
+	return report, errors.Join(view.Err(), err)
 }

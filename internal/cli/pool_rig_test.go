@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"muster/internal/config"
+	"muster/internal/record/change"
+	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/admin"
@@ -32,14 +34,16 @@ type scriptedServer struct {
 	guard    *keys.Guard
 	settings *config.Config
 	// asked receives each request that reaches the Control, and script then answers it.
-	asked  chan api.ChangeRequest
-	script admin.ChangeFunc
+	asked  chan change.Request
+	script script
 }
 
-func startScriptedServer(t *testing.T, script admin.ChangeFunc) *scriptedServer {
+type script func(context.Context, *change.Change) (change.Outcome, error)
+
+func startScriptedServer(t *testing.T, script script) *scriptedServer {
 	t.Helper()
 	t.Setenv("MUSTER_TOKEN", "")
-	s := &scriptedServer{t: t, dir: t.TempDir(), asked: make(chan api.ChangeRequest, 64), script: script}
+	s := &scriptedServer{t: t, dir: t.TempDir(), asked: make(chan change.Request, 64), script: script}
 	must := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -53,7 +57,12 @@ func startScriptedServer(t *testing.T, script admin.ChangeFunc) *scriptedServer 
 	must(err)
 	s.guard, err = keys.Open(t.Context(), keys.Options{Store: thread, Dir: s.dir})
 	must(err)
-	changes := &admin.Changes{}
+	changes := lead.NewDesk(func() []lead.Seat { return nil })
+	go func() {
+		for c := range changes.Due() {
+			go func() { c.End(s.do(c.Context(), c)) }()
+		}
+	}()
 	port := httptest.NewServer(admin.New(admin.Options{Store: thread, Guard: s.guard, Control: s, Changes: changes, Dir: s.dir}))
 	s.url = port.URL
 	withdraw, err := api.Announce(s.dir, api.Server{AdminURL: s.url})
@@ -80,17 +89,17 @@ func (s *scriptedServer) Status() api.Status {
 	return status
 }
 
-func (s *scriptedServer) Plan(context.Context, api.ChangeRequest) (drain.Plan, error) {
+func (s *scriptedServer) Plan(context.Context, change.Request) (drain.Plan, error) {
 	return drain.Plan{Replicas: 2, Lowest: 1, Steps: []string{"drain r1"}}, nil
 }
 
-func (s *scriptedServer) Change(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error) {
-	s.asked <- req
+func (s *scriptedServer) do(ctx context.Context, by *change.Change) (change.Outcome, error) {
+	s.asked <- by.Request
 	if s.script != nil {
-		return s.script(ctx, by, req)
+		return s.script(ctx, by)
 	}
-	by.Progress("working for " + by.Actor.String())
-	return api.OutcomeOf(drain.Outcome{Summary: "Did " + req.String() + "."}), nil
+	by.Say("working for " + by.Actor.String())
+	return change.OutcomeOf(drain.Outcome{Summary: "Did " + by.String() + "."}, nil)
 }
 
 // useToken makes later commands act with a new token.

@@ -14,6 +14,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 	"muster/internal/step/route/keys"
@@ -107,14 +108,14 @@ func TestStatusWatchRepeatsUntilInterrupted(t *testing.T) {
 func TestCommandsAskForTheirChange(t *testing.T) {
 	s := startScriptedServer(t, nil)
 	const minute = unit.Seconds(time.Minute)
-	for line, want := range map[string]api.ChangeRequest{
-		"drain r1 --timeout 1m":                    {Action: api.Drain, Pool: "chat", Replica: "r1", Drain: drain.DrainOptions{Timeout: minute}},
-		"resume http://127.0.0.1:1/v1/ --why back": {Action: api.Resume, Pool: "embed", Replica: "http://127.0.0.1:1", Why: "back"},
-		"add 127.0.0.1:5 --pool chat":              {Action: api.Add, Pool: "chat", Replica: "http://127.0.0.1:5"},
-		"scale 0 --pool chat":                      {Action: api.Scale, Pool: "chat", Count: new(0)},
-		"reload --why edit":                        {Action: api.Reload, Why: "edit"},
-		"deploy --pool chat --force --timeout 1m -- engine --json {port}": {Action: api.Deploy, Pool: "chat",
-			Deploy: drain.DeployOptions{Command: []string{"engine", "--json", "{port}"}, Force: true, Timeout: minute}},
+	for line, want := range map[string]change.Request{
+		"drain r1 --timeout 1m":                    {Action: change.Drain, Pool: "chat", Replica: "r1", Drain: change.DrainOptions{Timeout: minute}},
+		"resume http://127.0.0.1:1/v1/ --why back": {Action: change.Resume, Pool: "embed", Replica: "http://127.0.0.1:1", Why: "back"},
+		"add 127.0.0.1:5 --pool chat":              {Action: change.Add, Pool: "chat", Replica: "http://127.0.0.1:5"},
+		"scale 0 --pool chat":                      {Action: change.Scale, Pool: "chat", Count: new(0)},
+		"reload --why edit":                        {Action: change.Reload, Why: "edit"},
+		"deploy --pool chat --force --timeout 1m -- engine --json {port}": {Action: change.Deploy, Pool: "chat",
+			Deploy: change.DeployOptions{Command: []string{"engine", "--json", "{port}"}, Force: true, Timeout: minute}},
 	} {
 		want.As = "ana"
 		if run := s.run(line).want(0, "working for ana (declared) as owner"); run.stdout != "Did "+want.String()+".\n" {
@@ -133,11 +134,11 @@ func TestCommandsAskForTheirChange(t *testing.T) {
 }
 
 func TestFailedChangeStillPrintsItsReport(t *testing.T) {
-	s := startScriptedServer(t, func(_ context.Context, _ drain.By, req api.ChangeRequest) (api.Outcome, error) {
-		if req.Action == api.Drain {
-			return api.Outcome{}, invalid.Errorf("no such replica")
+	s := startScriptedServer(t, func(_ context.Context, req *change.Change) (change.Outcome, error) {
+		if req.Action == change.Drain {
+			return change.Outcome{}, invalid.Errorf("no such replica")
 		}
-		return api.OutcomeOf(drain.DeployReport{Outcome: drain.Outcome{Summary: "Undone."}, Result: drain.RolledBack}), errors.New("too slow")
+		return change.OutcomeOf(drain.DeployReport{Outcome: drain.Outcome{Summary: "Undone."}, Result: drain.RolledBack}, errors.New("too slow"))
 	})
 	if out := s.run("rollback --pool chat --json").want(exitFailed, "too slow").stdout; !gjson.Valid(out) || gjson.Get(out, "result").Str != "rolled-back" {
 		t.Errorf("printed %s", out)
@@ -149,10 +150,10 @@ func TestFailedChangeStillPrintsItsReport(t *testing.T) {
 func TestDeployOutlivesItsCommandUntilAborted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	s := startScriptedServer(t, func(ctx context.Context, _ drain.By, _ api.ChangeRequest) (api.Outcome, error) {
+	s := startScriptedServer(t, func(ctx context.Context, _ *change.Change) (change.Outcome, error) {
 		interrupt()
 		<-ctx.Done()
-		return api.Outcome{Summary: "Rolled back."}, context.Cause(ctx)
+		return change.Outcome{Summary: "Rolled back."}, context.Cause(ctx)
 	})
 	runLine(ctx, t, s.dir, "deploy --pool chat --restart").want(exitFailed, "goes on in the server", "muster abort ")
 	s.run("status").want(0, "follows deploy")
@@ -189,7 +190,7 @@ func TestTokensDoOnlyWhatTheirScopeAndPoolAllow(t *testing.T) {
 		}
 	}
 	client := api.NewClient(s.url, os.Getenv("MUSTER_TOKEN"), nil)
-	_, followErr := client.Follow(t.Context(), api.Change{ID: other}, func(string) {})
+	_, followErr := client.Follow(t.Context(), change.View{ID: other}, func(string) {})
 	_, abortErr := client.Abort(t.Context(), other, api.AbortRequest{})
 	for _, err := range []error{followErr, abortErr} {
 		if err == nil || !strings.Contains(err.Error(), "only for pool chat") {

@@ -9,18 +9,18 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/printable"
-	"muster/internal/serve/api"
+	"muster/internal/record/change"
 )
 
 // replicaCommand completes cmd as one that does action to the replica in its argument.
-func replicaCommand(app *app, action api.Action, cmd *cobra.Command) *cobra.Command {
-	req := api.ChangeRequest{Action: action}
+func replicaCommand(app *app, action change.Action, cmd *cobra.Command) *cobra.Command {
+	req := change.Request{Action: action}
 	var how following
 	cmd.Args, cmd.ValidArgsFunction = namedArgs("NAME-OR-URL"), app.completeReplica
-	if action == api.Add {
+	if action == change.Add {
 		cmd.Args, cmd.ValidArgsFunction = namedArgs("URL"), cobra.NoFileCompletions
 	}
-	if action == api.Drain || action == api.Remove {
+	if action == change.Drain || action == change.Remove {
 		cmd.Flags().Var(&req.Drain.Timeout, "timeout", "`time` to wait for requests in flight (default: the pool's drain timeout)")
 	}
 	detachFlag(cmd, &how)
@@ -32,7 +32,7 @@ func replicaCommand(app *app, action api.Action, cmd *cobra.Command) *cobra.Comm
 }
 
 func newAddCommand(app *app) *cobra.Command {
-	return replicaCommand(app, api.Add, &cobra.Command{
+	return replicaCommand(app, change.Add, &cobra.Command{
 		Use:   "add URL",
 		Short: "Add a replica that is already running",
 		Long: `Add a replica that is already running, and wait until it serves. It is sent
@@ -42,7 +42,7 @@ prompts and the engine's key, so this needs the scope admin.`,
 }
 
 func newDrainCommand(app *app) *cobra.Command {
-	return replicaCommand(app, api.Drain, &cobra.Command{
+	return replicaCommand(app, change.Drain, &cobra.Command{
 		Use:   "drain NAME-OR-URL",
 		Short: "Take a replica out of rotation and let its requests finish",
 		Long: `Send a replica no new requests, and wait for those in flight. When this returns
@@ -53,14 +53,14 @@ other change.`,
 }
 
 func newResumeCommand(app *app) *cobra.Command {
-	return replicaCommand(app, api.Resume, &cobra.Command{
+	return replicaCommand(app, change.Resume, &cobra.Command{
 		Use:   "resume NAME-OR-URL",
 		Short: "Return a drained replica to the rotation",
 	})
 }
 
 func newRemoveCommand(app *app) *cobra.Command {
-	return replicaCommand(app, api.Remove, &cobra.Command{
+	return replicaCommand(app, change.Remove, &cobra.Command{
 		Use:   "remove NAME-OR-URL",
 		Short: "Drain a replica and take it out of the pool",
 		Long:  "Drain a replica and take it out of the pool. One that muster started is then stopped.",
@@ -68,7 +68,7 @@ func newRemoveCommand(app *app) *cobra.Command {
 }
 
 func newAcceptCommand(app *app) *cobra.Command {
-	return replicaCommand(app, api.Accept, &cobra.Command{
+	return replicaCommand(app, change.Accept, &cobra.Command{
 		Use:   "accept NAME-OR-URL --why REASON",
 		Short: "Let a replica serve although it differs from its pool, or leaked",
 		Long: `A replica whose engine, model or context length differs from its pool's is kept
@@ -95,7 +95,7 @@ survives a restart, unless --replicas has itself changed since.`,
 			if err != nil || args[0][0] == '+' {
 				return invalid.Errorf("%q is not a number of replicas; give the total that you want, as in: muster scale 4", args[0])
 			}
-			return app.change(cmd.Context(), api.ChangeRequest{Action: api.Scale, Count: &count}, how)
+			return app.change(cmd.Context(), change.Request{Action: change.Scale, Count: &count}, how)
 		},
 	}
 	detachFlag(cmd, &how)

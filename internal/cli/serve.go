@@ -15,7 +15,6 @@ import (
 	"muster/internal/base/printable"
 	"muster/internal/config"
 	"muster/internal/serve"
-	"muster/internal/step/drain"
 )
 
 func newServeCommand(app *app) *cobra.Command {
@@ -78,7 +77,7 @@ func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, er
 
 	s, err := serve.Open(ctx, serve.Options{
 		Config: cfg, Reload: resolve, Version: readBuild().Version,
-		By:   drain.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
+		By:   a.asker(),
 		Warn: func(line string) { a.warn("%s", line) },
 	})
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/base/printable"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/telemetry"
 	"muster/internal/serve/api"
 )
@@ -39,7 +40,7 @@ func (a *app) writeWarnings(w io.Writer, warnings []string) {
 	}
 }
 
-func poolRows(p api.Pool, changes []api.Change) [][]string {
+func poolRows(p api.Pool, changes []change.View) [][]string {
 	rows := [][]string{
 		{"Model", p.Model},
 		{"Target", targetLine(p)},
@@ -152,7 +153,7 @@ func failoverLine(p api.Pool) string {
 	return line
 }
 
-func changeLine(p api.Pool, changes []api.Change) string {
+func changeLine(p api.Pool, changes []change.View) string {
 	var parts []string
 	if held := p.Change; held != nil {
 		parts = append(parts, fmt.Sprintf("%s by %s, for %s", held.What, held.Actor, unit.Seconds(time.Since(held.Since).Round(time.Second))))

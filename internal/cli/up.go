@@ -17,7 +17,6 @@ import (
 	"muster/internal/serve"
 	"muster/internal/serve/api"
 	"muster/internal/serve/procedure"
-	"muster/internal/step/drain"
 	"muster/internal/step/drill"
 	"muster/internal/step/drill/check"
 	"muster/internal/step/measure"
@@ -119,7 +118,7 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 	}
 	job = procedure.Job{
 		Pool: pool.Name, Original: cfg.Original, CountChosen: pool.Given("replicas") || pool.Given("gpus"),
-		By: drain.By{Actor: a.actor(), Why: a.why, Progress: func(line string) { a.progress("%s", line) }},
+		By: a.asker(),
 	}
 	job.Measure, err = flags.measure.job(a, url, pool.Command)
 	flags.size.Policy = pool.Policy

@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/printable"
+	"muster/internal/record/change"
 	"muster/internal/serve/api"
 )
 
@@ -24,16 +25,16 @@ func newWatchCommand(app *app) *cobra.Command {
 code is the change's own.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			client, change, err := app.findChange(cmd.Context(), args)
+			client, view, err := app.findChange(cmd.Context(), args)
 			if err != nil {
 				return err
 			}
-			app.progress("%s, begun by %s at %s", change.What, change.Actor, change.Began.Local().Format("15:04:05"))
-			change.Next = 0
-			if change, err = app.follow(cmd.Context(), client, change, following{}); err != nil {
+			app.progress("%s, begun by %s at %s", view.What, view.Actor, view.Began.Local().Format("15:04:05"))
+			view.Next = 0
+			if view, err = app.follow(cmd.Context(), client, view, following{}); err != nil {
 				return err
 			}
-			return app.showChange(change, following{})
+			return app.showChange(view, following{})
 		},
 	}
 }
@@ -46,54 +47,54 @@ func newAbortCommand(app *app) *cobra.Command {
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			client, change, err := app.findChange(ctx, args)
+			client, view, err := app.findChange(ctx, args)
 			if err == nil {
-				change, err = client.Abort(ctx, change.ID, api.AbortRequest{As: app.declared(), Why: app.why})
+				view, err = client.Abort(ctx, view.ID, api.AbortRequest{As: app.declared(), Why: app.why})
 			}
 			if err == nil {
-				change, err = app.follow(ctx, client, change, following{})
+				view, err = app.follow(ctx, client, view, following{})
 			}
 			if err != nil {
 				return err
 			}
-			if change.Error == "" {
-				return fmt.Errorf("%s was completed before it could be stopped: %s", change.What, change.Summary)
+			if view.Error == "" {
+				return fmt.Errorf("%s was completed before it could be stopped: %s", view.What, view.Summary)
 			}
-			return app.print(change, func(w io.Writer) {
-				fmt.Fprintln(w, printable.Text(strings.TrimSpace(fmt.Sprintf("Stopped %s. %s", change.What, change.Summary))))
+			return app.print(view, func(w io.Writer) {
+				fmt.Fprintln(w, printable.Text(strings.TrimSpace(fmt.Sprintf("Stopped %s. %s", view.What, view.Summary))))
 			})
 		},
 	}
 }
 
 // findChange picks the change named, else the one under way, else the last.
-func (a *app) findChange(ctx context.Context, args []string) (*api.Client, api.Change, error) {
+func (a *app) findChange(ctx context.Context, args []string) (*api.Client, change.View, error) {
 	client, err := a.client()
 	if err != nil {
-		return nil, api.Change{}, err
+		return nil, change.View{}, err
 	}
 	changes, err := client.Changes(ctx, a.pool)
 	if err != nil {
-		return nil, api.Change{}, err
+		return nil, change.View{}, err
 	}
-	change, err := pickChange(changes, args)
-	return client, change, err
+	view, err := pickChange(changes, args)
+	return client, view, err
 }
 
-func pickChange(changes []api.Change, args []string) (api.Change, error) {
+func pickChange(changes []change.View, args []string) (change.View, error) {
 	if len(args) == 1 {
-		if i := slices.IndexFunc(changes, func(c api.Change) bool { return c.ID == args[0] }); i >= 0 {
+		if i := slices.IndexFunc(changes, func(c change.View) bool { return c.ID == args[0] }); i >= 0 {
 			return changes[i], nil
 		}
-		return api.Change{}, invalid.Errorf("this server knows no change %q; `muster status` shows those under way, and `muster log` earlier ones", args[0])
+		return change.View{}, invalid.Errorf("this server knows no change %q; `muster status` shows those under way, and `muster log` earlier ones", args[0])
 	}
-	running := slices.DeleteFunc(slices.Clone(changes), func(c api.Change) bool { return c.Done })
+	running := slices.DeleteFunc(slices.Clone(changes), func(c change.View) bool { return c.Done })
 	switch {
 	case len(changes) == 0:
-		return api.Change{}, errors.New("nobody has asked this server for a change; `muster log` shows earlier ones")
+		return change.View{}, errors.New("nobody has asked this server for a change; `muster log` shows earlier ones")
 	case len(running) == 0:
 		// Not the last to begin, which may have been refused while this one ran.
-		return slices.MaxFunc(changes, func(a, b api.Change) int { return cmp.Or(a.Ended.Compare(b.Ended), 1) }), nil
+		return slices.MaxFunc(changes, func(a, b change.View) int { return cmp.Or(a.Ended.Compare(b.Ended), 1) }), nil
 	case len(running) == 1:
 		return running[0], nil
 	}
@@ -101,5 +102,5 @@ func pickChange(changes []api.Change, args []string) (api.Change, error) {
 	for _, c := range running {
 		names = append(names, fmt.Sprintf("%s (%s in %s)", c.ID, c.What, c.Pool))
 	}
-	return api.Change{}, invalid.Errorf("several changes are under way; name one of %s", strings.Join(names, ", "))
+	return change.View{}, invalid.Errorf("several changes are under way; name one of %s", strings.Join(names, ", "))
 }

@@ -9,58 +9,58 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
-	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 	"muster/internal/step/measure"
 )
 
-// Change makes one change, and returns when it is complete.
-func (s *Server) Change(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error) {
-	if req.Action == api.Reload {
-		return outcome(s.reload(ctx, by, applying))
-	}
-	p, err := s.findPool(req.Pool)
-	if err != nil {
-		return api.Outcome{}, err
-	}
-	switch req.Action {
-	case api.Add:
-		return outcome(p.rollout.Add(ctx, by, req.Replica))
-	case api.Drain:
-		return outcome(p.rollout.Drain(ctx, by, req.Replica, req.Drain))
-	case api.Resume:
-		return outcome(p.rollout.Resume(ctx, by, req.Replica))
-	case api.Remove:
-		return outcome(p.rollout.Remove(ctx, by, req.Replica, req.Drain))
-	case api.Scale:
-		return outcome(p.rollout.Scale(ctx, by, *req.Count))
-	case api.Deploy:
-		return outcome(p.rollout.Deploy(ctx, by, req.Deploy))
-	case api.Rollback:
-		return outcome(p.rollout.Rollback(ctx, by, req.Deploy))
-	case api.Accept:
-		return outcome(p.accept(ctx, by, req.Replica))
-	case api.Forget:
-		return outcome(p.forget(ctx, by, req.Router))
-	case api.Check:
-		return outcome(s.Check(ctx, by, p.name))
-	case api.Drill:
-		return s.drillAsked(ctx, by, req)
-	case api.Measure:
-		return p.measureMember(ctx, by, req)
-	default:
-		return api.Outcome{}, invalid.Errorf("this server cannot %s", req.Action)
+// work carries out the changes that come due at the desk, until it is closed.
+func (s *Server) work() {
+	for c := range s.desk.Due() {
+		s.background.Go(func() {
+			outcome, err := s.Do(c.Context(), c)
+			for _, p := range s.allPools() {
+				if (c.Pool == "" || c.Pool == p.name) && !invalid.Is(err) && p.rollout.Leads() {
+					p.seat.Term().Settle(s.running)
+				}
+			}
+			c.End(outcome, err)
+		})
 	}
 }
 
-func outcome[Report any](report Report, err error) (api.Outcome, error) {
-	return api.OutcomeOf(report), err
+// Do makes one change, and returns when it is complete.
+func (s *Server) Do(ctx context.Context, c *change.Change) (change.Outcome, error) {
+	if c.Action == change.Reload {
+		return change.OutcomeOf(s.reloadAsked(ctx, c))
+	}
+	p, err := s.findPool(c.Pool)
+	if err != nil {
+		return change.Outcome{}, err
+	}
+	if report, err := p.rollout.Inherit(ctx, c); report != nil || err != nil {
+		return change.OutcomeOf(report, err)
+	}
+	switch c.Action {
+	case change.Accept:
+		return change.OutcomeOf(p.accept(ctx, c, c.Replica))
+	case change.Forget:
+		return change.OutcomeOf(p.forget(ctx, c, c.Router))
+	case change.Check:
+		return change.OutcomeOf(s.Check(ctx, c, p.name))
+	case change.Drill:
+		return s.drillAsked(ctx, c)
+	case change.Measure:
+		return p.measureMember(ctx, c)
+	default:
+		return p.rollout.Do(ctx, c)
+	}
 }
 
 // optionsOf reads the options that travel in an action's own type.
-func optionsOf[Options any](req api.ChangeRequest) (options Options, err error) {
+func optionsOf[Options any](req change.Request) (options Options, err error) {
 	if len(req.Options) > 0 {
 		if err := json.Unmarshal(req.Options, &options); err != nil {
 			return options, invalid.Errorf("the options of %s: %w", req.Action, err)
@@ -81,12 +81,12 @@ func (s *Server) findPool(name string) (*servedPool, error) {
 }
 
 // Plan says what a deploy or a rollback would do.
-func (s *Server) Plan(_ context.Context, req api.ChangeRequest) (drain.Plan, error) {
+func (s *Server) Plan(_ context.Context, req change.Request) (drain.Plan, error) {
 	p, err := s.findPool(req.Pool)
 	if err != nil {
 		return drain.Plan{}, err
 	}
-	if req.Action == api.Rollback {
+	if req.Action == change.Rollback {
 		return p.rollout.PlanRollback(req.Deploy)
 	}
 	return p.rollout.Plan(req.Deploy)
@@ -101,7 +101,7 @@ func (p *servedPool) findReplica(nameOrURL string) (pool.ReplicaStatus, error) {
 }
 
 // accept lets every replica with this one's fingerprint serve from now on.
-func (p *servedPool) accept(ctx context.Context, by drain.By, nameOrURL string) (report drain.ChangeReport, err error) {
+func (p *servedPool) accept(ctx context.Context, by *change.Change, nameOrURL string) (report drain.ChangeReport, err error) {
 	r, err := p.findReplica(nameOrURL)
 	if err != nil {
 		return report, err
@@ -113,14 +113,14 @@ func (p *servedPool) accept(ctx context.Context, by drain.By, nameOrURL string) 
 		return report, invalid.Errorf("%s neither differs from its pool nor leaks, so there is nothing to accept", r.Name)
 	}
 	count := len(p.pool.Status().Replicas)
-	report = drain.ChangeReport{Action: string(api.Accept), From: count, To: count}
+	report = drain.ChangeReport{Action: string(change.Accept), From: count, To: count}
 	report.Summary = fmt.Sprintf("Accepted %s's fingerprint %s, although %s.", r.Name, r.Fingerprint, r.Reason)
 	entry := p.entry(by, store.KindChange, report.Summary)
 	entry.Data = store.Encode(report)
 	if report.Entry, err = p.storeAccepted(ctx, r.Fingerprint, entry); err != nil {
 		return drain.ChangeReport{}, fmt.Errorf("nothing was accepted, because it could not be stored: %w", err)
 	}
-	by.Progress("waiting for " + r.Name + " to serve")
+	by.Say("waiting for " + r.Name + " to serve")
 	ctx, cancel := context.WithTimeout(ctx, p.basis.Load().settings.StartTimeout)
 	defer cancel()
 	return report, p.pool.Await(ctx, func(status pool.Status) bool {
@@ -138,7 +138,7 @@ func (p *servedPool) storeAccepted(ctx context.Context, fingerprint string, entr
 	// The reason first: a difference must never be accepted without one.
 	entry, err := s.store.Append(ctx, entry)
 	if err == nil {
-		err = p.putState(ctx, acceptedKey, store.Encode(b.accepted))
+		err = p.seat.Term().PutState(ctx, acceptedKey, store.Encode(b.accepted))
 	}
 	if err == nil {
 		p.setBasis(&b)
@@ -148,10 +148,10 @@ func (p *servedPool) storeAccepted(ctx context.Context, fingerprint string, entr
 
 // measureMember drains a replica, measures it, and returns it to the rotation
 // however the measurement ends.
-func (p *servedPool) measureMember(ctx context.Context, by drain.By, req api.ChangeRequest) (_ api.Outcome, err error) {
-	options, err := optionsOf[measure.Options](req)
+func (p *servedPool) measureMember(ctx context.Context, by *change.Change) (_ change.Outcome, err error) {
+	options, err := optionsOf[measure.Options](by.Request)
 	if err != nil {
-		return api.Outcome{}, err
+		return change.Outcome{}, err
 	}
 	if options.Target.IsZero() {
 		percentile := options.Target.Percentile
@@ -159,34 +159,34 @@ func (p *servedPool) measureMember(ctx context.Context, by drain.By, req api.Cha
 			options.Target.Percentile = percentile
 		}
 	}
-	r, err := p.findReplica(req.Replica)
+	r, err := p.findReplica(by.Replica)
 	if err = errors.Join(err, options.Check()); err != nil {
-		return api.Outcome{}, err
+		return change.Outcome{}, err
 	}
 	if r.State == pool.Serving && p.pool.Serving() == 1 {
-		return api.Outcome{}, invalid.Errorf("%s is the only replica serving, so measuring it would stop the pool; add another, or `muster drain %[1]s` first", r.Name)
+		return change.Outcome{}, invalid.Errorf("%s is the only replica serving, so measuring it would stop the pool; add another, or `muster drain %[1]s` first", r.Name)
 	}
 	hold, err := p.rollout.Hold(ctx, by, "measure "+r.Name)
 	if err != nil {
-		return api.Outcome{}, err
+		return change.Outcome{}, err
 	}
 	defer func() { err = errors.Join(err, hold.Release()) }()
 	hold.Confine(r.Name)
 	ctx = hold.Context()
-	if _, err := hold.Drain(ctx, r.Name, req.Drain); err != nil {
-		return api.Outcome{}, err
+	if _, err := hold.Drain(ctx, r.Name, by.Drain); err != nil {
+		return change.Outcome{}, err
 	}
 	job := measure.Job{
 		Options: options, URL: r.URL, Replica: r.Name, Version: r.Version, Engine: p.engine.Now(),
-		Store: p.server.store, Pool: p.name, Actor: by.Actor, Why: by.Why, Progress: by.Progress,
+		Store: p.server.store, Pool: p.name, Actor: by.Actor, Why: by.Why, Progress: by.Say,
 	}
 	if r.Version != "" {
 		job.Command = p.rollout.Spec().Command
 	}
 	report, err := measure.Run(ctx, job)
 	if report == nil {
-		return api.Outcome{}, err
+		return change.Outcome{}, err
 	}
 	p.server.refresh(p.server.running)
-	return api.Outcome{Summary: report.Summary(), Result: store.Encode(report)}, err
+	return change.Outcome{Summary: report.Summary(), Result: store.Encode(report)}, err
 }

@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 
+	"muster/internal/record/change"
 	"muster/internal/record/store"
-	"muster/internal/step/drain"
 	"muster/internal/step/drill/check"
 )
 
 // Check proves that a pool's replicas are identical and stateless, and appends
 // the entry. A check that fails returns its report together with the error.
-func (s *Server) Check(ctx context.Context, by drain.By, pool string) (*check.Report, error) {
+func (s *Server) Check(ctx context.Context, by *change.Change, pool string) (*check.Report, error) {
 	p, err := s.findPool(pool)
 	if err != nil {
 		return nil, err
@@ -19,7 +19,7 @@ func (s *Server) Check(ctx context.Context, by drain.By, pool string) (*check.Re
 	traffic, replicas := p.traffic(), p.pool.Status().Replicas
 	report, err := check.Run(ctx, check.Subject{
 		Replicas: replicas, Accepted: p.basis.Load().accepted, Engine: p.engine.Now(),
-		RouterURL: traffic.URL, Key: traffic.Key, Model: traffic.Model, RouterTLS: traffic.TLS, Progress: by.Progress,
+		RouterURL: traffic.URL, Key: traffic.Key, Model: traffic.Model, RouterTLS: traffic.TLS, Progress: by.Say,
 	})
 	if report == nil {
 		return nil, err

@@ -4,38 +4,24 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"time"
 
-	"muster/internal/base/invalid"
-	"muster/internal/base/pause"
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
-	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 )
 
-// keepUp clears away what dead routers and absent leaders have left in the
-// store, until ctx ends. What fails is tried again at the next round.
-func (c *colleague) keepUp(ctx context.Context) {
+func (c *colleague) KeepUp(ctx context.Context) {
 	// Container runtimes set HOSTNAME to the Pod's name.
-	for ownPod := os.Getenv("HOSTNAME"); ; {
-		round, cancel := context.WithTimeout(ctx, storeTimeout)
-		if pods, hosts := c.fleet.(fleet.Host); hosts && ownPod != "" {
-			if runs, err := pods.PodRuns(round, ownPod); runs {
-				c.pod.Store(new(ownPod))
-				ownPod = ""
-			} else if err == nil {
-				ownPod = ""
-			}
-		}
-		c.forgetEnded(round)
-		_ = c.server.shared.Expire(round)
-		cancel()
-		if !pause.For(ctx, time.Second) {
-			return
+	ownPod := os.Getenv("HOSTNAME")
+	if pods, hosts := c.fleet.(fleet.Host); hosts && ownPod != "" && !c.podAsked {
+		runs, err := pods.PodRuns(ctx, ownPod)
+		if c.podAsked = err == nil; runs {
+			c.pod.Store(&ownPod)
 		}
 	}
+	c.forgetEnded(ctx)
 }
 
 func (c *colleague) place() lead.Place {
@@ -48,12 +34,12 @@ func (c *colleague) place() lead.Place {
 
 // forgetEnded needs no lead: only a router on the same machine can see that a process has gone.
 func (c *colleague) forgetEnded(ctx context.Context) {
-	for _, peer := range c.member.Peers() {
+	for _, peer := range c.seat.Peers() {
 		if !peer.Silent {
 			continue
 		}
-		if proof := c.proofOfEnd(ctx, peer.Place); proof != "" && c.member.Forget(ctx, peer.Name) == nil {
-			c.server.recorder.Record(c.entry(drain.By{Actor: store.Muster, Why: proof}, store.KindNote, forgotten(peer.Name)))
+		if proof := c.proofOfEnd(ctx, peer.Place); proof != "" && c.seat.Forget(ctx, peer.Name) == nil {
+			c.server.recorder.Record(c.entry(change.Own(proof), store.KindNote, forgotten(peer.Name)))
 			c.say("router " + peer.Name + " is forgotten: " + proof)
 		}
 	}
@@ -77,15 +63,12 @@ func forgotten(router string) string {
 }
 
 // forget takes no change lock, since it is what frees a change that waits for the router.
-func (p *servedPool) forget(ctx context.Context, by drain.By, router string) (report drain.ChangeReport, err error) {
-	if p.colleague == nil {
-		return report, invalid.Errorf("pool %s has no other routers, since its store is not PostgreSQL", p.name)
-	}
-	if err := p.colleague.member.Forget(ctx, router); err != nil {
+func (p *servedPool) forget(ctx context.Context, by *change.Change, router string) (report drain.ChangeReport, err error) {
+	if err := p.seat.Forget(ctx, router); err != nil {
 		return report, fmt.Errorf("nothing was changed: %w", err)
 	}
 	count := len(p.pool.Status().Replicas)
-	report = drain.ChangeReport{Action: string(api.Forget), From: count, To: count}
+	report = drain.ChangeReport{Action: string(change.Forget), From: count, To: count}
 	report.Summary = forgotten(router)
 	entry := p.entry(by, store.KindChange, report.Summary)
 	entry.Data = store.Encode(report)

@@ -120,7 +120,7 @@ func (s *Server) followCredentials() {
 		found, err := s.renewals(s.allPools(), func(p *servedPool, key string) bool { return accepted[p] == key })
 		for _, r := range found {
 			r.apply()
-			s.opt.By.Progress("loaded " + r.what)
+			s.opt.By.Say("loaded " + r.what)
 		}
 		if len(found) > 0 {
 			s.setPools(s.allPools())

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
-	"muster/internal/serve/api"
-	"muster/internal/step/drain"
 	"muster/internal/step/drill"
 )
 
@@ -26,7 +25,7 @@ const (
 
 // Drill drills a pool and appends the entry. If the drill ran and did not pass,
 // it returns the report together with an error; if it was refused, no report.
-func (s *Server) Drill(ctx context.Context, by drain.By, pool string, o drill.Options) (*drill.Report, error) {
+func (s *Server) Drill(ctx context.Context, by *change.Change, pool string, o drill.Options) (*drill.Report, error) {
 	p, err := s.findPool(pool)
 	if err = cmp.Or(err, o.Check()); err != nil {
 		return nil, err
@@ -34,9 +33,7 @@ func (s *Server) Drill(ctx context.Context, by drain.By, pool string, o drill.Op
 	s.refresh(ctx)
 	b := p.basis.Load()
 	job := p.drillJob(b, o)
-	if job.Progress = by.Progress; by.Progress == nil {
-		job.Progress = func(string) {}
-	}
+	job.Progress = by.Say
 	if job.Earlier, err = p.earlierDrills(ctx); err != nil {
 		return nil, err
 	}
@@ -55,12 +52,12 @@ func (s *Server) Drill(ctx context.Context, by drain.By, pool string, o drill.Op
 	return report, report.Err()
 }
 
-func (s *Server) drillAsked(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error) {
-	options, err := optionsOf[drill.Options](req)
+func (s *Server) drillAsked(ctx context.Context, by *change.Change) (change.Outcome, error) {
+	options, err := optionsOf[drill.Options](by.Request)
 	if err != nil {
-		return api.Outcome{}, err
+		return change.Outcome{}, err
 	}
-	return outcome(s.Drill(ctx, by, req.Pool, options))
+	return change.OutcomeOf(s.Drill(ctx, by, by.Pool, options))
 }
 
 func (p *servedPool) drillJob(b *basis, o drill.Options) drill.Job {
@@ -102,7 +99,7 @@ func (p *servedPool) earlierDrills(ctx context.Context) (reports []*drill.Report
 	return reports, nil
 }
 
-func (p *servedPool) recordDrill(ctx context.Context, by drain.By, b *basis, report *drill.Report) {
+func (p *servedPool) recordDrill(ctx context.Context, by *change.Change, b *basis, report *drill.Report) {
 	entry := p.entry(by, store.KindDrill, report.Summary)
 	entry.Data = store.Encode(report)
 	if b.sizing != nil {

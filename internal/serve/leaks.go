@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync"
 
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
-	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 	"muster/internal/step/drill/check"
 	"muster/internal/step/measure"
@@ -34,7 +34,7 @@ func (p *servedPool) syncLeaks(ctx context.Context) error {
 	p.leaks.mu.Lock()
 	defer p.leaks.mu.Unlock()
 	if p.leaks.unsaved {
-		err := p.putState(ctx, leaksKey, store.Encode(p.leaks.list))
+		err := p.seat.Term().PutState(ctx, leaksKey, store.Encode(p.leaks.list))
 		p.leaks.unsaved = err != nil
 		return err
 	}
@@ -87,7 +87,7 @@ func leaksIn(checked []pool.ReplicaStatus, report *check.Report) (found []pool.L
 }
 
 // acceptLeak lets a replica serve again, with those that were out on the same proof.
-func (p *servedPool) acceptLeak(ctx context.Context, by drain.By, r pool.ReplicaStatus) (drain.ChangeReport, error) {
+func (p *servedPool) acceptLeak(ctx context.Context, by *change.Change, r pool.ReplicaStatus) (drain.ChangeReport, error) {
 	p.leaks.mu.Lock()
 	defer p.leaks.mu.Unlock()
 	rest := slices.DeleteFunc(slices.Clone(p.leaks.list), func(l pool.Leak) bool {
@@ -100,14 +100,14 @@ func (p *servedPool) acceptLeak(ctx context.Context, by drain.By, r pool.Replica
 			freed = append(freed, o.Name)
 		}
 	}
-	report := drain.ChangeReport{Action: string(api.Accept), From: len(replicas), To: len(replicas)}
+	report := drain.ChangeReport{Action: string(change.Accept), From: len(replicas), To: len(replicas)}
 	report.Summary = fmt.Sprintf("Accepted %s, although a check found that %s.", strings.Join(freed, ", "), r.Leak)
 	entry := p.entry(by, store.KindChange, report.Summary)
 	entry.Data = store.Encode(report)
 	// The reason first: a leak must never be accepted without one.
 	entry, err := p.server.store.Append(ctx, entry)
 	if err == nil {
-		err = p.putState(ctx, leaksKey, store.Encode(rest))
+		err = p.seat.Term().PutState(ctx, leaksKey, store.Encode(rest))
 	}
 	if err != nil {
 		return drain.ChangeReport{}, fmt.Errorf("nothing was accepted, because it could not be stored: %w", err)

@@ -14,9 +14,7 @@ func (s *Server) arrived(pool string) {
 	s.telemetry.Arrived(pool)
 	if p := s.poolNamed(pool); p != nil {
 		p.scaler.Arrived()
-		if p.colleague != nil {
-			p.colleague.arrivals.Add(1)
-		}
+		p.colleague.arrivals.Add(1)
 	}
 }
 
@@ -47,14 +45,10 @@ func (p *servedPool) judge(r *telemetry.Request, met bool) {
 	if users := p.drilled.Load(); users != nil {
 		users.Observe(sample)
 	}
-	switch c := p.colleague; {
-	case c == nil:
-	case met:
+	if c := &p.colleague; met {
 		c.met.Add(1)
-	default:
-		if c.missed.Add(1); sample.Outcome != slo.Whole {
-			c.broken.Add(1)
-		}
+	} else if c.missed.Add(1); sample.Outcome != slo.Whole {
+		c.broken.Add(1)
 	}
 }
 

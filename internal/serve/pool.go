@@ -10,6 +10,8 @@ import (
 
 	"muster/internal/base/unit"
 	"muster/internal/config"
+	"muster/internal/record/change"
+	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/fleet"
@@ -34,7 +36,8 @@ type servedPool struct {
 	scaler    *autoscale.Loop
 	health    *healthLog
 	leaks     leaks
-	colleague *colleague         // nil unless the store is shared
+	seat      lead.Seat
+	colleague colleague
 	trace     *workload.Recorder // nil unless traffic is recorded
 
 	// drilled hears of real requests while a drill runs.
@@ -58,7 +61,8 @@ type servedPool struct {
 func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool, err error) {
 	p = &servedPool{server: s, name: given.Name}
 	p.health = newHealthLog(given.Name, p.recordIfLeading)
-	if err = p.join(ctx, &given); err != nil {
+	p.colleague.servedPool = p
+	if p.seat, err = lead.Join(ctx, lead.Options{Store: s.store, Pool: p.name, Dir: s.opt.Config.Dir, Sole: hasChildren(&given)}); err != nil {
 		return nil, err
 	}
 	if p.engine, err = engineOptions(&given); err != nil {
@@ -94,10 +98,10 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	if err = p.syncLeaks(ctx); err != nil {
 		return nil, err
 	}
-	p.rollout, err = drain.New(drain.Options{
+	p.rollout, err = drain.New(ctx, drain.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
 		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.Now().TLS },
-		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Routers: p.routers(),
+		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Seat: p.seat,
 	})
 	if err == nil {
 		p.scaler, err = p.newScaler()
@@ -126,10 +130,11 @@ func (p *servedPool) start() {
 	ready := make(chan struct{})
 	p.markReady = sync.OnceFunc(func() { close(ready) })
 	p.parts.Go(func() { p.runScaler(ctx, ready) })
-	if p.colleague != nil {
-		p.parts.Go(func() { p.colleague.run(ctx) })
-		p.parts.Go(func() { p.colleague.keepUp(ctx) })
-	}
+	p.parts.Go(func() {
+		if err := p.seat.Run(ctx, &p.colleague); err != nil {
+			p.server.fail(err)
+		}
+	})
 	if p.trace != nil {
 		p.parts.Go(func() { p.trace.Run(ctx) })
 	}
@@ -154,7 +159,7 @@ func (p *servedPool) stop(hurry context.Context, keepReplicas bool) error {
 }
 
 // say passes a line to the operator's terminal, naming the pool if there are several.
-func (p *servedPool) say(line string) { p.server.opt.By.Progress(p.named(line)) }
+func (p *servedPool) say(line string) { p.server.opt.By.Say(p.named(line)) }
 
 func (p *servedPool) named(line string) string {
 	if len(p.server.given.Load().Pools) > 1 {
@@ -211,6 +216,6 @@ func (s *Server) setPools(pools []*servedPool) {
 	s.router.SetBackends(backends)
 }
 
-func (p *servedPool) entry(by drain.By, kind store.Kind, summary string) store.Entry {
+func (p *servedPool) entry(by *change.Change, kind store.Kind, summary string) store.Entry {
 	return store.Entry{Pool: p.name, Kind: kind, Actor: by.Actor, Why: by.Why, Summary: summary}
 }

@@ -7,11 +7,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
-	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 )
 
@@ -28,24 +29,28 @@ func (s *Server) Hangup() { s.reloadAlone("it received SIGHUP") }
 
 // reloadAlone concerns no other router, and applies no artifact that is held back.
 func (s *Server) reloadAlone(why string) {
-	run := func(ctx context.Context, by drain.By, _ api.ChangeRequest) (api.Outcome, error) {
-		by.Progress = s.opt.By.Progress
-		report, err := s.reload(ctx, by, serving)
-		if err != nil {
-			s.opt.Warn(err.Error())
-		} else {
-			by.Progress(report.Summary)
-		}
-		return outcome(report, err)
-	}
-	if _, err := s.changes.Begin(store.Muster, api.ChangeRequest{Action: api.Reload, Why: why}, run); err != nil {
+	if _, err := s.desk.BeginHere(change.New(store.Muster, change.Request{Action: change.Reload, Why: why}).Tell(s.opt.By.Say)); err != nil {
 		s.opt.Warn(err.Error())
 	}
 }
 
+// reloadAsked has the other routers follow an operator's reload, and tells the terminal how any other ended.
+func (s *Server) reloadAsked(ctx context.Context, c *change.Change) (report ReloadReport, err error) {
+	if c.Actor != store.Muster {
+		if report, err = s.reload(ctx, c, applying); err == nil {
+			s.reloaded.Store(new(time.Now().UTC().Format(time.RFC3339Nano)))
+		}
+	} else if report, err = s.reload(ctx, c, serving); err != nil {
+		s.opt.Warn(err.Error())
+	} else {
+		c.Say(report.Summary)
+	}
+	return report, err
+}
+
 // reload takes up the file as it is now. Everything is checked before anything
 // changes; then settings apply at once, and replicas follow by draining.
-func (s *Server) reload(ctx context.Context, by drain.By, when occasion) (ReloadReport, error) {
+func (s *Server) reload(ctx context.Context, by *change.Change, when occasion) (ReloadReport, error) {
 	select {
 	case <-s.serves: // `up` may still be measuring.
 	case <-ctx.Done():
@@ -89,7 +94,7 @@ func reloadSummary(changes []config.Change, before, after []config.Pool) string 
 }
 
 // takeUp puts the new settings in force, and returns the slow work that follows from them.
-func (s *Server) takeUp(ctx context.Context, by drain.By, when occasion) (report ReloadReport, steps []func() error, err error) {
+func (s *Server) takeUp(ctx context.Context, by *change.Change, when occasion) (report ReloadReport, steps []func() error, err error) {
 	s.settling.Lock()
 	defer s.settling.Unlock()
 	next, err := s.opt.Reload()
@@ -133,7 +138,7 @@ func (s *Server) takeUp(ctx context.Context, by drain.By, when occasion) (report
 		}
 	}
 	for _, effect := range report.Effects {
-		by.Progress(effect)
+		by.Say(effect)
 	}
 	report.Changes, report.Effects = s.Config().InForce().Since(before).Changes, append(report.Effects, loaded...)
 	return report, steps, nil
@@ -184,14 +189,14 @@ func (p *servedPool) prepare(ctx context.Context, given config.Pool, when occasi
 	if err != nil {
 		return nil, err
 	}
-	return b, errors.Join(b.scaling(p.fleet.Traits()).Check(), p.checkSharing(&given), p.rollout.CheckReload(b.flags()))
+	return b, errors.Join(b.scaling(p.fleet.Traits()).Check(), p.seat.Fits(hasChildren(&given)), p.rollout.CheckReload(b.flags()))
 }
 
 // retire drains and stops a pool that the file no longer names. An abort does
 // not hurry it: its requests still finish.
-func (p *servedPool) retire(by drain.By) error {
+func (p *servedPool) retire(by *change.Change) error {
 	s := p.server
-	by.Progress("draining pool " + p.name)
+	by.Say("draining pool " + p.name)
 	ctx, cancel := context.WithTimeout(s.running, p.pool.DrainTimeout())
 	defer cancel()
 	// Requests in its queue go first; any still there afterwards are refused.

@@ -15,13 +15,13 @@ import (
 	"time"
 
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/fleet"
 	"muster/internal/serve/admin"
 	"muster/internal/serve/api"
-	"muster/internal/step/drain"
 	"muster/internal/step/route"
 	"muster/internal/step/route/keys"
 )
@@ -32,9 +32,9 @@ type Options struct {
 	// Reload resolves the flags and the file again.
 	Reload  func() (*config.Config, error)
 	Version string
-	// By is who started the server and why. Its Progress hears what the server
+	// By is who started the server and why. It is told what the server
 	// does and waits for, and Warn what the operator should act on. Both must be set.
-	By   drain.By
+	By   *change.Change
 	Warn func(line string)
 }
 
@@ -52,11 +52,10 @@ type Server struct {
 	telemetry *telemetry.Telemetry
 	router    *route.Router
 	admin     *http.Server
-	changes   admin.Changes
-	shared    *admin.SharedChanges // nil unless the store is shared
+	desk      *lead.Desk
 	withdraw  func()
-	// routerName is asked only where the store is shared.
-	routerName func() string
+	// reloaded names the last reload that was asked of any router, for the others to follow.
+	reloaded atomic.Pointer[string]
 
 	// background runs what lasts as long as the server.
 	background     sync.WaitGroup
@@ -85,11 +84,12 @@ func Open(ctx context.Context, opt Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{opt: opt, started: time.Now(), serves: make(chan struct{})}
-	s.routerName = sync.OnceValue(func() string { return lead.Name(opt.Config.Dir) })
 	s.given.Store(opt.Config)
 	s.pools.Store(&[]*servedPool{})
 	s.running, s.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 	s.failed, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.desk = lead.NewDesk(s.seats)
+	s.background.Go(s.work)
 	if err := s.open(ctx, opt.Config); err != nil {
 		return nil, errors.Join(err, s.release())
 	}
@@ -163,7 +163,7 @@ func (s *Server) Start(ctx context.Context) error {
 	})
 	s.admin = &http.Server{
 		Handler: admin.New(admin.Options{
-			Store: s.store, Guard: s.guard, Control: s, Changes: s.desk(), Metrics: s.telemetry.Metrics(),
+			Store: s.store, Guard: s.guard, Control: s, Changes: s.desk, Metrics: s.telemetry.Metrics(),
 			Dir: cfg.Dir, PublicThread: cfg.PublicThread, Hosts: cfg.AdminHosts,
 		}),
 		TLSConfig: s.adminPort.tls, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
@@ -173,7 +173,6 @@ func (s *Server) Start(ctx context.Context) error {
 	s.setPools(pools)
 	close(s.serves)
 	s.recordRemovals(ctx)
-	s.recordSettings(ctx, s.opt.By)
 
 	s.spawn("write the thread", s.recorder.Run)
 	s.spawn("refresh tokens", s.guard.Run)
@@ -197,7 +196,7 @@ func (s *Server) Start(ctx context.Context) error {
 		// A full disk must not keep inference from starting.
 		s.opt.Warn(fmt.Sprintf("%v; commands need --admin %s and MUSTER_TOKEN to reach this server", err, s.AdminURL()))
 	}
-	s.opt.By.Progress(fmt.Sprintf("listening on %s, admin on %s", s.ListenURL(), s.AdminURL()))
+	s.opt.By.Say(fmt.Sprintf("listening on %s, admin on %s", s.ListenURL(), s.AdminURL()))
 	return nil
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"muster/internal/base/unit"
 	"muster/internal/config"
+	"muster/internal/record/change"
+	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 )
@@ -72,7 +74,7 @@ func (s *Server) refresh(ctx context.Context) {
 		p.giveNewWarnings()
 	}
 	if swapped || len(s.Config().InForce().Since(before).Changes) > 0 {
-		s.recordSettings(ctx, drain.By{Actor: store.Muster, Why: "the measurement that applies has changed"})
+		s.recordSettings(ctx, change.Own("the measurement that applies has changed"))
 	}
 }
 
@@ -101,7 +103,7 @@ func (s *Server) lastLook() {
 func (p *servedPool) keepChoice(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if b := *p.basis.Load(); !p.undecided && !b.choice.equal(b.stored) && p.putState(ctx, choiceKey, store.Encode(b.choice)) == nil {
+	if b := *p.basis.Load(); !p.undecided && !b.choice.equal(b.stored) && p.seat.Term().PutState(ctx, choiceKey, store.Encode(b.choice)) == nil {
 		b.stored = b.choice
 		p.basis.Store(&b)
 	}
@@ -112,7 +114,7 @@ func (p *servedPool) keepChoice(ctx context.Context) {
 func (p *servedPool) settleStart(ctx context.Context) error {
 	s := p.server
 	s.settling.Lock()
-	var apply func(context.Context, drain.By) (drain.ChangeReport, error)
+	var apply func(context.Context, *change.Change) (drain.ChangeReport, error)
 	if p.undecided {
 		p.undecided = false
 		if b, err := s.startingBasis(ctx, p.basis.Load().given, p.present().engine); err == nil {
@@ -135,30 +137,34 @@ func (p *servedPool) setBasis(b *basis) {
 	p.server.telemetry.SetPool(p.name, b.settings.Target)
 }
 
-// recordSettings writes the route step's artifact for each pool whose settings,
-// or the artifacts behind them, differ from its last configuration entry.
-func (s *Server) recordSettings(ctx context.Context, by drain.By) {
-	all := s.Config().InForce()
+func (s *Server) recordSettings(ctx context.Context, by *change.Change) {
 	for _, p := range s.allPools() {
-		if !p.leads() {
-			continue
-		}
-		p.keepChoice(ctx)
-		b, listing := p.basis.Load(), all.ForPool(p.name)
-		// With no earlier listing to be read, the entry has no diff.
-		if last, err := s.store.Latest(ctx, p.name, store.KindConfiguration); err == nil {
-			if earlier, err := store.Decode[config.InForce](last); err == nil {
-				listing = listing.Since(earlier)
-				removed, _ := drain.RemovedAfter(ctx, s.store.Thread, p.name, last.ID) // if in doubt, nothing is new
-				if !removed && len(listing.Changes) == 0 && fmt.Sprint(last.RestsOn) == fmt.Sprint(b.restsOn()) {
-					continue
-				}
+		p.recordSettings(ctx, by)
+	}
+}
+
+// recordSettings has the leader write the route step's artifact, if the pool's settings,
+// or the artifacts behind them, differ from its last configuration entry.
+func (p *servedPool) recordSettings(ctx context.Context, by *change.Change) {
+	s := p.server
+	if p.seat.Term().Err() != nil {
+		return
+	}
+	p.keepChoice(ctx)
+	b, listing := p.basis.Load(), s.Config().InForce().ForPool(p.name)
+	// With no earlier listing to be read, the entry has no diff.
+	if last, err := s.store.Latest(ctx, p.name, store.KindConfiguration); err == nil {
+		if earlier, err := store.Decode[config.InForce](last); err == nil {
+			listing = listing.Since(earlier)
+			removed, _ := drain.RemovedAfter(ctx, s.store.Thread, p.name, last.ID) // if in doubt, nothing is new
+			if !removed && len(listing.Changes) == 0 && fmt.Sprint(last.RestsOn) == fmt.Sprint(b.restsOn()) {
+				return
 			}
 		}
-		entry := p.entry(by, store.KindConfiguration, p.describeSettings(listing.Changes))
-		entry.Data, entry.RestsOn = store.Encode(listing), b.restsOn()
-		s.record(ctx, entry)
 	}
+	entry := p.entry(by, store.KindConfiguration, p.describeSettings(listing.Changes))
+	entry.Data, entry.RestsOn = store.Encode(listing), b.restsOn()
+	s.record(ctx, entry)
 }
 
 // record writes an entry now, or failing that when the store is back.
@@ -169,12 +175,8 @@ func (s *Server) record(ctx context.Context, entry store.Entry) {
 }
 
 // recordRemovals notes the pools that left the configuration while no server ran.
-// A pool of a shared store may be another router's.
 func (s *Server) recordRemovals(ctx context.Context) {
-	if s.store.IsShared() {
-		return
-	}
-	names, _ := s.store.Pools(ctx) // what cannot be read now is noted at the next start
+	names, _ := lead.OwnPools(ctx, s.store) // what cannot be read now is noted at the next start
 	for _, name := range names {
 		served, err := s.store.Latest(ctx, name, store.KindConfiguration)
 		if err != nil || s.poolNamed(name) != nil {

@@ -18,14 +18,13 @@ const adminFarewell = time.Second
 // get an error, and the replicas are stopped all the same.
 func (s *Server) Close(hurry context.Context) error {
 	if s.router == nil {
-		s.changes.Close()
 		return s.release()
 	}
 	// First, or a deploy would take the end of its context for an abort.
 	for _, p := range s.allPools() {
 		p.rollout.Interrupt()
 	}
-	s.changes.Close()
+	s.desk.Close()
 	s.finishRequests(hurry)
 
 	pools, keep := s.allPools(), s.given.Load().KeepReplicas
@@ -36,7 +35,7 @@ func (s *Server) Close(hurry context.Context) error {
 	}
 	stopping.Wait()
 	if keep {
-		s.opt.By.Progress("the replicas are left running, for the next serve to adopt")
+		s.opt.By.Say("the replicas are left running, for the next serve to adopt")
 	}
 
 	if s.withdraw != nil {
@@ -60,7 +59,7 @@ func (s *Server) finishRequests(hurry context.Context) {
 		open, timeout = open+status.InFlight+status.Waiting, max(timeout, status.DrainTimeout.Duration())
 	}
 	if open > 0 {
-		s.opt.By.Progress(fmt.Sprintf("stopping: waiting up to %v for %d open requests; a second signal cuts them off", unit.Seconds(timeout), open))
+		s.opt.By.Say(fmt.Sprintf("stopping: waiting up to %v for %d open requests; a second signal cuts them off", unit.Seconds(timeout), open))
 	}
 	ctx, cancel := context.WithTimeout(hurry, timeout)
 	defer cancel()
@@ -71,6 +70,7 @@ func (s *Server) finishRequests(hurry context.Context) {
 
 // release gives back whatever Open has taken so far.
 func (s *Server) release() (err error) {
+	s.desk.Close()
 	s.stopBackground()
 	s.background.Wait()
 	s.fail(nil)

@@ -1,5 +1,5 @@
-// Package lead is what the routers of one pool tell each other, through a
-// PostgreSQL store and by no other way.
+// Package lead gives each router of a pool a Seat, and is alone in knowing whether
+// there can be others. They talk through a PostgreSQL store, and by no other way.
 //
 // Each router beats: it writes its Report, and reads the others' together with
 // the leader's Orders. One router at a time holds a Term, which it renews with
@@ -14,7 +14,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
-	"muster/internal/replica/schedule"
+	"muster/internal/traffic/share"
 )
 
 const (
@@ -42,14 +42,14 @@ type Report struct {
 	// Broken counts those that got no whole answer, through no fault of their client.
 	Broken int64 `json:"broken,omitempty"`
 	// Met and Missed count them by the target.
-	Met    int64           `json:"met,omitempty"`
-	Missed int64           `json:"missed,omitempty"`
-	Recent slo.Recent      `json:"recent,omitzero"`
-	Canary CanarySeen      `json:"canary,omitzero"`
-	Load   schedule.Report `json:"load,omitzero"`
+	Met    int64        `json:"met,omitempty"`
+	Missed int64        `json:"missed,omitempty"`
+	Recent slo.Recent   `json:"recent,omitzero"`
+	Canary CanarySeen   `json:"canary,omitzero"`
+	Load   share.Report `json:"load,omitzero"`
 	// Drained lists the standing orders that it has carried out.
 	Drained []Drained `json:"drained,omitempty"`
-	// Followed is the leader's last renewal that it has acted on. The Member sets it.
+	// Followed is the leader's last renewal that it has acted on. The seat sets it.
 	Followed int64 `json:"followed,omitempty"`
 }
 
@@ -108,7 +108,7 @@ type Peer struct {
 }
 
 // Router is one router's side of a pool. Its methods are called one at a time,
-// except Lead, which runs beside Report, Orders and Hear.
+// except Lead and KeepUp, which run beside the others.
 type Router interface {
 	// Report describes the router. Its Load is needed only in company.
 	Report(inCompany bool) Report
@@ -121,9 +121,11 @@ type Router interface {
 	MayLead() bool
 	// Lead returns once the router has ceased to act as the leader, which it
 	// must do when the term's context ends. previous is whom it succeeds.
-	Lead(term *Term, previous Predecessor)
+	Lead(term Term, previous Predecessor)
 	// Orders is asked at each beat of a term.
 	Orders(inCompany bool) Orders
+	// KeepUp is called every second, to Forget the routers that have provably ended.
+	KeepUp(ctx context.Context)
 }
 
 // Predecessor is the router that led before, or zero.

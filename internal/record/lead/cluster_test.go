@@ -21,7 +21,7 @@ import (
 
 // stub is a router that leads until its term ends, and drains when it is let.
 type stub struct {
-	*Member
+	*member
 	stop func()
 	// leaders counts the stubs of a store that are inside Lead.
 	leaders *atomic.Int32
@@ -43,8 +43,9 @@ func (s *stub) Report(bool) (report Report) {
 	return report
 }
 
-func (s *stub) Hear([]Peer)   {}
-func (s *stub) MayLead() bool { return true }
+func (s *stub) KeepUp(context.Context) {}
+func (s *stub) Hear([]Peer)            {}
+func (s *stub) MayLead() bool          { return true }
 
 func (s *stub) Follow(_ context.Context, orders Orders, _ int64) error {
 	s.with(func() { s.told = orders })
@@ -56,7 +57,7 @@ func (s *stub) Orders(bool) (orders Orders) {
 	return orders
 }
 
-func (s *stub) Lead(term *Term, _ Predecessor) {
+func (s *stub) Lead(term Term, _ Predecessor) {
 	if s.leaders.Add(1) > 1 {
 		s.t.Error("two routers lead at once")
 	}
@@ -82,20 +83,20 @@ func open(t *testing.T, url string) *store.Store {
 
 func join(t *testing.T, shared *store.Store, name string, lease time.Duration, leaders *atomic.Int32) *stub {
 	t.Helper()
-	member, err := New(t.Context(), Options{Store: shared, Pool: "p", Name: name, Lease: lease})
+	member, err := newMember(t.Context(), Options{Store: shared, Pool: "p", Lease: lease}, name)
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	s := &stub{Member: member, leaders: leaders, t: t, stop: func() { cancel(); running.Wait() }}
+	s := &stub{member: member, leaders: leaders, t: t, stop: func() { cancel(); running.Wait() }}
 	running.Go(func() { _ = member.Run(ctx, s) })
 	t.Cleanup(s.stop)
 	return s
 }
 
-func (s *stub) awaitTerm() (term *Term) {
-	testkit.Eventually(s.t, s.Name()+" to lead", func() bool { term = s.Term(); return term != nil })
+func (s *stub) awaitTerm() (term *elected) {
+	testkit.Eventually(s.t, s.Name()+" to lead", func() bool { term = s.term.Load(); return s.Term().Err() == nil && term != nil })
 	return term
 }
 
@@ -125,8 +126,8 @@ func testCutOff(t *testing.T, url string) {
 	term := first.awaitTerm()
 	line.Close()
 	second.awaitTerm()
-	if err := term.PutState(t.Context(), "intent", json.RawMessage(`1`)); !errors.Is(err, ErrLostLead) || first.Err() == nil {
-		t.Errorf("the old leader's write gives %v, and its trouble is %v", err, first.Err())
+	if err := term.PutState(t.Context(), "intent", json.RawMessage(`1`)); !errors.Is(err, ErrLostLead) || first.lastErr() == nil {
+		t.Errorf("the old leader's write gives %v, and its trouble is %v", err, first.lastErr())
 	}
 }
 
@@ -303,11 +304,11 @@ func TestOnlyAProcessOfThisMachineIsKnownToHaveExited(t *testing.T) {
 
 func TestANameOutlastsARestartButNotACopy(t *testing.T) {
 	dir, copied := t.TempDir(), filepath.Join(t.TempDir(), "copy")
-	name := Name(dir)
+	name := nameOf(dir)
 	if err := os.CopyFS(copied, os.DirFS(dir)); err != nil {
 		t.Fatal(err)
 	}
-	if Name(dir) != name || Name(copied) == name {
-		t.Errorf("%s is now %s, and its copy %s", name, Name(dir), Name(copied))
+	if nameOf(dir) != name || nameOf(copied) == name {
+		t.Errorf("%s is now %s, and its copy %s", name, nameOf(dir), nameOf(copied))
 	}
 }

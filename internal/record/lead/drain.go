@@ -10,9 +10,7 @@ import (
 	"muster/internal/base/unit"
 )
 
-// NewDrain makes an order, which the Router must have among its Orders before
-// it awaits it.
-func (t *Term) NewDrain(replica string, timeout time.Duration) Drain {
+func (t *elected) NewDrain(replica string, timeout time.Duration) Drain {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.drains++
@@ -27,9 +25,7 @@ type Tally struct {
 	Unknown, Late []string
 }
 
-// AwaitDrained returns once every other router has carried the order out, has
-// left the list, or has missed the deadline. It fails if the term ends.
-func (t *Term) AwaitDrained(ctx context.Context, order Drain, deadline time.Time, say func(string)) (tally Tally, err error) {
+func (t *elected) AwaitDrained(ctx context.Context, order Drain, deadline time.Time, say func(string)) (tally Tally, err error) {
 	var said string
 	err = t.await(ctx, func(peers []Peer) bool {
 		var awaited []string
@@ -45,7 +41,7 @@ func (t *Term) AwaitDrained(ctx context.Context, order Drain, deadline time.Time
 	return tally, err
 }
 
-func (t *Term) count(order Drain, peers []Peer, overdue time.Duration) (tally Tally, awaited []string) {
+func (t *elected) count(order Drain, peers []Peer, overdue time.Duration) (tally Tally, awaited []string) {
 	for _, peer := range peers {
 		switch i := slices.IndexFunc(peer.Drained, func(d Drained) bool { return d.ID == order.ID }); {
 		case i >= 0:
@@ -59,25 +55,13 @@ func (t *Term) count(order Drain, peers []Peer, overdue time.Duration) (tally Ta
 		case overdue >= t.member.silence():
 			tally.Late = append(tally.Late, peer.Name)
 		default:
-			awaited = append(awaited, fmt.Sprintf("router %s (%d in flight)", peer.Name, peer.InFlightOn(order.Replica)))
+			awaited = append(awaited, fmt.Sprintf("router %s (%d in flight)", peer.Name, peer.Load.InFlightOn(order.Replica)))
 		}
 	}
 	return tally, awaited
 }
 
-// InFlightOn counts the router's requests on a replica.
-func (r Report) InFlightOn(replica string) int {
-	for _, part := range r.Load.Replicas {
-		if part.Name == replica {
-			return part.InFlight
-		}
-	}
-	return 0
-}
-
-// Settle waits, briefly, until every router that reports has followed what the
-// leader has done so far, so that whichever is asked next shows it.
-func (t *Term) Settle(ctx context.Context) {
+func (t *elected) Settle(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, t.member.silence())
 	defer cancel()
 	var renewal int64
@@ -92,7 +76,7 @@ func (t *Term) Settle(ctx context.Context) {
 // await shows done the peers after each beat that began after the call. Such a
 // beat stores the orders before it reads the routers, and a router that joins
 // stores its report before it reads the orders: so neither can miss the other.
-func (t *Term) await(ctx context.Context, done func([]Peer) bool) error {
+func (t *elected) await(ctx context.Context, done func([]Peer) bool) error {
 	begun := t.member.begun.Load()
 	t.member.Hurry()
 	for {

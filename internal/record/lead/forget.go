@@ -8,12 +8,10 @@ import (
 	"muster/internal/base/invalid"
 )
 
-// Forget takes a silent router off the list, so that no drain waits for it.
-// Silence alone is never a reason: a router that is cut off from the store goes
-// on routing. One that reports again is listed again. The error is
-// invalid.Errorf if there is no such silent router.
-func (m *Member) Forget(ctx context.Context, name string) error {
-	if name == m.opt.Name {
+// Forget is the operator's word or a proof: silence alone is never a reason, since
+// a router that is cut off from the store goes on routing. One that reports again is listed again.
+func (m *member) Forget(ctx context.Context, name string) error {
+	if name == m.name {
 		return errReporting(name)
 	}
 	forgotten, err := m.opt.Store.DeleteRouter(ctx, m.opt.Pool, name, m.silence())

@@ -7,33 +7,25 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/pause"
 	"muster/internal/record/store"
 )
 
-// Options are what a Member is made with.
-type Options struct {
-	// Store must be shared.
-	Store      *store.Store
-	Pool, Name string
-	// Sole is set if the pool's replicas are this router's children. It then
-	// takes no term and allows no other router.
-	Sole bool
-	// Lease must be the same on every router; zero means DefaultLease.
-	Lease time.Duration
-}
-
-// Member is one router's place among the routers of one pool.
-type Member struct {
-	opt   Options
-	hurry chan struct{}
+// member is the seat of a router that others may join.
+type member struct {
+	opt  Options
+	name string
+	// hurry wakes Run, and filed the leader's Collect.
+	hurry, filed chan struct{}
 	// begun counts the beats that have begun.
 	begun   atomic.Int64
 	view    atomic.Pointer[view]
-	term    atomic.Pointer[Term]
+	term    atomic.Pointer[elected]
 	trouble atomic.Pointer[error]
 
 	// The rest is Run's own.
@@ -53,11 +45,9 @@ type view struct {
 	stale chan struct{}
 }
 
-// New refuses a router that cannot share its pool with those that serve it now.
-// It writes nothing.
-func New(ctx context.Context, opt Options) (*Member, error) {
+func newMember(ctx context.Context, opt Options, name string) (*member, error) {
 	opt.Lease = cmp.Or(opt.Lease, DefaultLease)
-	m := &Member{opt: opt, hurry: make(chan struct{}, 1)}
+	m := &member{opt: opt, name: name, hurry: make(chan struct{}, 1), filed: make(chan struct{}, 1)}
 	v, err := m.read(ctx)
 	if err != nil {
 		return nil, err
@@ -68,14 +58,14 @@ func New(ctx context.Context, opt Options) (*Member, error) {
 
 // tenure is how long a renewal lets the leader act. The rest of the lease is
 // for what it has just begun, and for clocks that run at different speeds.
-func (m *Member) tenure() time.Duration { return m.opt.Lease * 4 / 5 }
+func (m *member) tenure() time.Duration { return m.opt.Lease * 4 / 5 }
 
 // silence is the age from which a report says nothing about its router.
-func (m *Member) silence() time.Duration { return m.opt.Lease / 2 }
+func (m *member) silence() time.Duration { return m.opt.Lease / 2 }
 
-func (m *Member) look() *view { return m.view.Load() }
+func (m *member) look() *view { return m.view.Load() }
 
-func (m *Member) clash(peers []Peer) error {
+func (m *member) clash(peers []Peer) error {
 	i := slices.IndexFunc(peers, func(p Peer) bool { return !p.Silent && (p.Sole || m.opt.Sole) })
 	if i < 0 {
 		return nil
@@ -85,11 +75,21 @@ func (m *Member) clash(peers []Peer) error {
 		peers[i].Name, m.opt.Pool)
 }
 
-// Run beats until ctx ends, and then leaves, so that nobody waits for this
-// router: it must have no request left by then. It fails only if a router that
-// it cannot share the pool with started at the same moment.
-func (m *Member) Run(ctx context.Context, router Router) error {
+func (m *member) Fits(sole bool) error {
+	if sole != m.opt.Sole {
+		return invalid.Errorf("on PostgreSQL, a change between child processes and other replicas takes a restart")
+	}
+	return nil
+}
+
+// Run beats, and leaves the list at its end, so that nobody waits for this router.
+func (m *member) Run(ctx context.Context, router Router) error {
 	defer m.leave(ctx)
+	var upkeep sync.WaitGroup
+	defer upkeep.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	upkeep.Go(func() { m.keepUp(ctx, router) })
 	for first := true; ; first = false {
 		err := m.beat(ctx, router)
 		if first && invalid.Is(err) {
@@ -109,15 +109,28 @@ func (m *Member) Run(ctx context.Context, router Router) error {
 	}
 }
 
-// Hurry asks for a beat now, because there is news for the others.
-func (m *Member) Hurry() {
+// keepUp clears away what dead routers and absent leaders have left in the
+// store. What fails is tried again at the next round.
+func (m *member) keepUp(ctx context.Context, router Router) {
+	for next := true; next; next = pause.For(ctx, time.Second) {
+		round, cancel := context.WithTimeout(ctx, m.silence())
+		router.KeepUp(round)
+		_ = m.opt.Store.ExpireChanges(round, expiry) // A command that nobody ran may hold secrets.
+		cancel()
+	}
+}
+
+// Hurry asks for a beat now.
+func (m *member) Hurry() { wake(m.hurry) }
+
+func wake(sleeper chan<- struct{}) {
 	select {
-	case m.hurry <- struct{}{}:
+	case sleeper <- struct{}{}:
 	default:
 	}
 }
 
-func (m *Member) beat(running context.Context, router Router) error {
+func (m *member) beat(running context.Context, router Router) error {
 	ctx, cancel := context.WithTimeout(running, m.opt.Lease/3)
 	defer cancel()
 	beat, inCompany := m.begun.Add(1), m.InCompany()
@@ -125,7 +138,7 @@ func (m *Member) beat(running context.Context, router Router) error {
 	own.Sole, own.Followed = m.opt.Sole, m.followed
 	err := m.keepTerm(ctx, router, inCompany)
 	if err == nil {
-		err = m.opt.Store.PutRouter(ctx, m.opt.Pool, m.opt.Name, store.Encode(own))
+		err = m.opt.Store.PutRouter(ctx, m.opt.Pool, m.name, store.Encode(own))
 	}
 	var v *view
 	if err == nil {
@@ -152,7 +165,7 @@ func (m *Member) beat(running context.Context, router Router) error {
 }
 
 // keepTerm renews the term, or gives it up once the router has ceased to act.
-func (m *Member) keepTerm(ctx context.Context, router Router, inCompany bool) (err error) {
+func (m *member) keepTerm(ctx context.Context, router Router, inCompany bool) (err error) {
 	switch t := m.term.Load(); {
 	case t == nil:
 	case t.hasLeft():
@@ -169,8 +182,8 @@ func (m *Member) keepTerm(ctx context.Context, router Router, inCompany bool) (e
 	return err
 }
 
-func (m *Member) read(ctx context.Context) (*view, error) {
-	lead, routers, err := m.opt.Store.Routers(ctx, m.opt.Pool, m.opt.Name)
+func (m *member) read(ctx context.Context) (*view, error) {
+	lead, routers, err := m.opt.Store.Routers(ctx, m.opt.Pool, m.name)
 	if err != nil {
 		return nil, err
 	}
@@ -185,13 +198,13 @@ func (m *Member) read(ctx context.Context) (*view, error) {
 	return v, nil
 }
 
-func (m *Member) isVacant(lead store.Lead) bool {
-	return lead.Term == 0 || lead.Resigned || lead.Router == m.opt.Name || lead.Age > m.opt.Lease
+func (m *member) isVacant(lead store.Lead) bool {
+	return lead.Term == 0 || lead.Resigned || lead.Router == m.name || lead.Age > m.opt.Lease
 }
 
-func (m *Member) takeLead(ctx, running context.Context, router Router, last store.Lead) (bool, error) {
+func (m *member) takeLead(ctx, running context.Context, router Router, last store.Lead) (bool, error) {
 	asked := time.Now()
-	term, taken, err := m.opt.Store.TakeLead(ctx, m.opt.Pool, m.opt.Name, m.opt.Lease)
+	term, taken, err := m.opt.Store.TakeLead(ctx, m.opt.Pool, m.name, m.opt.Lease)
 	if !taken {
 		return false, err
 	}
@@ -209,7 +222,7 @@ func (m *Member) takeLead(ctx, running context.Context, router Router, last stor
 	return true, nil
 }
 
-func (m *Member) follow(ctx context.Context, router Router, lead store.Lead) error {
+func (m *member) follow(ctx context.Context, router Router, lead store.Lead) error {
 	var orders Orders
 	if lead.Term != 0 {
 		if err := json.Unmarshal(lead.Orders, &orders); err != nil {
@@ -224,14 +237,14 @@ func (m *Member) follow(ctx context.Context, router Router, lead store.Lead) err
 }
 
 // leave does without the store if it must: the lease runs out, and the router counts as silent.
-func (m *Member) leave(ctx context.Context) {
+func (m *member) leave(ctx context.Context) {
 	t := m.term.Load()
 	if t != nil {
 		<-t.left
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.opt.Lease/5)
 	defer cancel()
-	_, _ = m.opt.Store.DeleteRouter(ctx, m.opt.Pool, m.opt.Name, 0)
+	_, _ = m.opt.Store.DeleteRouter(ctx, m.opt.Pool, m.name, 0)
 	if t != nil {
 		_ = m.opt.Store.Resign(ctx, t.Term)
 	}

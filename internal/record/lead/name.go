@@ -10,10 +10,10 @@ import (
 	"strings"
 )
 
-// Name returns the name of the router that serves from a state folder, whose
+// nameOf returns the name of the router that serves from a state folder, whose
 // lock the caller holds. It outlasts a restart, which tells the store that the
 // earlier router of this name is gone; a copy of the folder gives another.
-func Name(dir string) string {
+func nameOf(dir string) string {
 	path := filepath.Join(dir, "router.id")
 	id, err := os.ReadFile(path)
 	if err != nil || len(id) == 0 {

@@ -2,41 +2,40 @@ package lead
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
 )
 
-// Name is this router's.
-func (m *Member) Name() string { return m.opt.Name }
+func (m *member) Name() string { return m.name }
 
-// Pool is the pool's name.
-func (m *Member) Pool() string { return m.opt.Pool }
-
-// Term returns this router's term, or nil if it does not lead.
-func (m *Member) Term() *Term {
-	if t := m.term.Load(); t != nil && t.Err() == nil {
+func (m *member) Term() Term {
+	if t := m.term.Load(); t != nil {
 		return t
 	}
-	return nil
+	over := &elected{member: m}
+	over.ctx, over.end = context.WithCancelCause(context.Background())
+	over.end(ErrFollowing)
+	return over
 }
 
-// Err is the trouble that the last beat met, or nil.
-func (m *Member) Err() error {
+// lastErr is the trouble that the last beat met, or nil.
+func (m *member) lastErr() error {
 	if err := m.trouble.Load(); err != nil {
 		return *err
 	}
 	return nil
 }
 
-// InCompany reports whether another router was reporting at the last beat.
-func (m *Member) InCompany() bool {
+func (m *member) InCompany() bool {
 	return slices.ContainsFunc(m.look().peers, func(p Peer) bool { return !p.Silent })
 }
 
-// Peers returns the other routers, with their ages as of now.
-func (m *Member) Peers() []Peer {
+func (m *member) Peers() []Peer {
 	v := m.look()
 	peers := slices.Clone(v.peers)
 	for i := range peers {
@@ -47,25 +46,32 @@ func (m *Member) Peers() []Peer {
 	return peers
 }
 
-// Routers lists every router of the pool, in order of name.
-func (m *Member) Routers() []Status {
+func (m *member) Routers() (routers []Status, warnings []string) {
 	v := m.look()
 	describe := func(name string, r Report) Status {
 		return Status{Name: name, Role: Follower, Serving: r.Serving, InFlight: r.InFlight, Waiting: r.Waiting, Demand: r.Demand, Version: r.Version}
 	}
-	self, leads := describe(m.opt.Name, v.own), m.opt.Sole || m.Term() != nil
+	self, leads := describe(m.name, v.own), m.opt.Sole || m.Term().Err() == nil
 	if self.Self = true; leads {
 		self.Role = Leader
 	}
-	routers := []Status{self}
+	routers = []Status{self}
 	for _, peer := range m.Peers() {
 		status := describe(peer.Name, peer.Report)
 		if status.Heard = unit.Seconds(peer.Age); peer.Silent {
 			status.Role = Silent
+			warnings = append(warnings, fmt.Sprintf("router %s has been silent for %s, and every drain waits for it until its timeout; %s",
+				peer.Name, unit.Seconds(peer.Age.Round(time.Second)), ForgetHint(peer.Name)))
 		} else if !leads && peer.Name == v.lead.Router && !m.isVacant(v.lead) {
 			status.Role = Leader
 		}
 		routers = append(routers, status)
 	}
-	return slices.SortedFunc(slices.Values(routers), func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
+	if err := m.lastErr(); err != nil && (!m.opt.Sole || invalid.Is(err)) {
+		warnings = []string{err.Error()}
+	} else if m.opt.Sole { // It waits for no other.
+		warnings = nil
+	}
+	slices.SortFunc(routers, func(a, b Status) int { return cmp.Compare(a.Name, b.Name) })
+	return routers, warnings
 }

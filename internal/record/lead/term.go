@@ -16,10 +16,10 @@ var ErrLostLead = errors.New("this router has lost the lead")
 
 var errUnrenewed = fmt.Errorf("%w, because it cannot reach the store", ErrLostLead)
 
-// Term is this router's time as the leader.
-type Term struct {
+// elected is a member's Term.
+type elected struct {
 	store.Term
-	member *Member
+	member *member
 	ctx    context.Context
 	end    context.CancelCauseFunc
 	// left is closed when Router.Lead has returned.
@@ -32,21 +32,19 @@ type Term struct {
 }
 
 // newTerm counts from before the store was asked, which is no later than the store does.
-func newTerm(ctx context.Context, m *Member, taken store.Term, asked time.Time) *Term {
-	t := &Term{Term: taken, member: m, left: make(chan struct{})}
+func newTerm(ctx context.Context, m *member, taken store.Term, asked time.Time) *elected {
+	t := &elected{Term: taken, member: m, left: make(chan struct{})}
 	t.ctx, t.end = context.WithCancelCause(ctx)
 	t.until = asked.Add(m.tenure())
 	t.expiry = time.AfterFunc(time.Until(t.until), func() { t.end(errUnrenewed) })
 	return t
 }
 
-// Context ends with the term.
-func (t *Term) Context() context.Context { return t.ctx }
+func (t *elected) Context() context.Context { return t.ctx }
 
-// Err says why the term is over, or is nil. Call it just before acting outside
-// the store: it reads the clock, so it is right even in a process that has just
-// been thawed and whose timers have yet to fire.
-func (t *Term) Err() error {
+// Err reads the clock, so it is right even in a process that has just been thawed
+// and whose timers have yet to fire.
+func (t *elected) Err() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if time.Now().After(t.until) {
@@ -55,8 +53,20 @@ func (t *Term) Err() error {
 	return context.Cause(t.ctx)
 }
 
-// PutState is the store's, for as long as the term lasts.
-func (t *Term) PutState(ctx context.Context, key string, value json.RawMessage) error {
+// Fence has the store judge its own writes, and the clock all others.
+func (t *elected) Fence(ctx context.Context) context.Context {
+	return WithFence(store.InTerm(ctx, t.Term), t.Err)
+}
+
+func (t *elected) Succeed(ctx context.Context, key string, take func(json.RawMessage) error) error {
+	state, err := t.member.opt.Store.State(ctx, t.Pool, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	return take(state)
+}
+
+func (t *elected) PutState(ctx context.Context, key string, value json.RawMessage) error {
 	if err := t.Err(); err != nil {
 		return err
 	}
@@ -65,7 +75,7 @@ func (t *Term) PutState(ctx context.Context, key string, value json.RawMessage) 
 	return err
 }
 
-func (t *Term) renew(ctx context.Context, orders Orders) error {
+func (t *elected) renew(ctx context.Context, orders Orders) error {
 	asked := time.Now()
 	if err := t.judge(t.member.opt.Store.Renew(ctx, t.Term, store.Encode(orders))); err != nil {
 		return err
@@ -80,14 +90,14 @@ func (t *Term) renew(ctx context.Context, orders Orders) error {
 }
 
 // judge ends the term if the store has said that it is over.
-func (t *Term) judge(err error) error {
+func (t *elected) judge(err error) error {
 	if errors.Is(err, store.ErrDeposed) {
 		t.end(fmt.Errorf("%w to another", ErrLostLead))
 	}
 	return err
 }
 
-func (t *Term) hasLeft() bool {
+func (t *elected) hasLeft() bool {
 	select {
 	case <-t.left:
 		return true

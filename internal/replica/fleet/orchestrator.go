@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 )
 
@@ -73,28 +72,6 @@ var ErrAway = errors.New("the Kubernetes API server does not answer")
 
 // ErrSuperseded is wrapped when another writer has declared a version of its own.
 var ErrSuperseded = errors.New("someone else changed the version meanwhile, and muster follows that change")
-
-// ErrFenced is wrapped when a write was not sent, because its fence forbade it.
-var ErrFenced = errors.New("the write was held back")
-
-type fenceKey struct{}
-
-// WithFence has an Orchestrator ask may just before it sends each write. A
-// method can read and wait for long before it writes, and finishes a write
-// that ctx's end would leave in doubt, so ctx alone cannot stop a deposed leader.
-func WithFence(ctx context.Context, may func() error) context.Context {
-	return context.WithValue(ctx, fenceKey{}, may)
-}
-
-// CheckFence wraps ErrFenced if ctx has a fence that forbids a write now.
-func CheckFence(ctx context.Context) error {
-	if may, fenced := ctx.Value(fenceKey{}).(func() error); fenced {
-		if err := may(); err != nil {
-			return fmt.Errorf("%w: %w", ErrFenced, err)
-		}
-	}
-	return nil
-}
 
 // Host is a Fleet whose cluster may run routers too, and knows when one has ended.
 type Host interface {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/step/route/keys"
 )
@@ -17,9 +18,9 @@ import (
 type Options struct {
 	Store *store.Store
 	Guard *keys.Guard
-	// Control is the running server. Changes runs what is asked of it; its owner closes it.
+	// Control is the running server. Changes takes what is asked of it; its owner works that off.
 	Control Control
-	Changes Desk
+	Changes *lead.Desk
 	// Metrics serves /metrics.
 	Metrics http.Handler
 	// Dir is the state folder, where backups are staged.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/change"
 	"muster/internal/serve/api"
 	"muster/internal/serve/pages"
 	"muster/internal/step/route/keys"
@@ -31,8 +32,8 @@ func (s *server) dashboard(w http.ResponseWriter, r *request) error {
 	return s.show(w, r, http.StatusOK, pages.Dashboard{Status: status, Now: time.Now(), Live: r.URL.Query().Get("live") != "off"})
 }
 
-func formAction(word string) (api.Action, error) {
-	if action := api.Action(word); action == api.Drain || action == api.Resume || action == api.Scale {
+func formAction(word string) (change.Action, error) {
+	if action := change.Action(word); action == change.Drain || action == change.Resume || action == change.Scale {
 		return action, nil
 	}
 	return "", invalid.Errorf("the dashboard can drain, resume and scale; use the command line for %q", word)
@@ -51,7 +52,7 @@ func (s *server) changeForm(w http.ResponseWriter, r *request) error {
 		return invalid.Errorf("the link names no pool; follow one from the dashboard")
 	}
 	form := pages.ChangeForm{Action: action, Pool: status.Pools[0]}
-	if action != api.Scale {
+	if action != change.Scale {
 		name := r.URL.Query().Get("replica")
 		i := slices.IndexFunc(status.Replicas, func(replica api.Replica) bool { return replica.Name == name })
 		if i < 0 {
@@ -67,7 +68,7 @@ func (s *server) submitChange(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	req := api.ChangeRequest{Pool: form.Get("pool"), Replica: form.Get("replica"), As: strings.TrimSpace(form.Get("name")), Why: strings.TrimSpace(form.Get("why"))}
+	req := change.Request{Pool: form.Get("pool"), Replica: form.Get("replica"), As: strings.TrimSpace(form.Get("name")), Why: strings.TrimSpace(form.Get("why"))}
 	if req.Action, err = formAction(form.Get("action")); err != nil {
 		return err
 	}
@@ -77,18 +78,18 @@ func (s *server) submitChange(w http.ResponseWriter, r *request) error {
 	if count, err := strconv.Atoi(strings.TrimSpace(form.Get("count"))); err == nil {
 		req.Count = &count // begin refuses a scale without one
 	}
-	change, err := s.begin(r, req)
+	view, err := s.begin(r, req)
 	if err != nil {
 		return err
 	}
-	http.Redirect(w, r.Request, "/changes/"+change.ID, http.StatusSeeOther)
+	http.Redirect(w, r.Request, "/changes/"+view.ID, http.StatusSeeOther)
 	return nil
 }
 
 func (s *server) changePage(w http.ResponseWriter, r *request) error {
-	change, err := s.allowedChange(r, keys.Read)
+	view, err := s.allowedChange(r, keys.Read)
 	if err != nil {
 		return err
 	}
-	return s.show(w, r, http.StatusOK, pages.Change{Change: change})
+	return s.show(w, r, http.StatusOK, pages.Change{View: view})
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 )
 
 // description is an OpenAPI 3.1 document. It is made from the route table and
@@ -127,6 +129,9 @@ func (d *description) route(rt route, op operation) (describedRoute, error) {
 	return described, errors.Join(replyErr, failedErr)
 }
 
+// ownNames are the schemas that generated clients know by another name than their Go type's.
+var ownNames = map[reflect.Type]string{reflect.TypeFor[change.View](): "api.Change", reflect.TypeFor[change.Request](): "api.ChangeRequest"}
+
 // ownEncodings describes the types whose JSON does not follow from their Go type.
 var ownEncodings = map[reflect.Type]*jsonschema.Schema{
 	reflect.TypeFor[unit.Seconds]():    {Type: "number", Description: "Seconds"},
@@ -140,7 +145,7 @@ func (d *description) content(b body, adjust func(*jsonschema.Schema)) (map[stri
 	if b.of == nil {
 		return map[string]describedMedia{b.media: {}}, nil
 	}
-	name := path.Base(b.of.PkgPath()) + "." + b.of.Name()
+	name := cmp.Or(ownNames[b.of], path.Base(b.of.PkgPath())+"."+b.of.Name())
 	if d.Components.Schemas[name] == nil {
 		schema, err := jsonschema.ForType(b.of, &jsonschema.ForOptions{TypeSchemas: ownEncodings})
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/serve/pages"
@@ -40,10 +41,10 @@ type problem struct {
 func operations() map[string]operation {
 	const ok, created, accepted = http.StatusOK, http.StatusCreated, http.StatusAccepted
 	var (
-		text, backup  = body{media: "text/plain"}, body{media: "application/vnd.sqlite3"}
-		entry, change = jsonOf[store.Entry](), jsonOf[api.Change]()
-		by            = jsonOf[api.By]()
-		pool, filter  = []string{"pool"}, []string{"pool", "kind", "by", "q", "since", "before", "after", "limit", "form"}
+		text, backup = body{media: "text/plain"}, body{media: "application/vnd.sqlite3"}
+		entry, view  = jsonOf[store.Entry](), jsonOf[change.View]()
+		by           = jsonOf[api.By]()
+		pool, filter = []string{"pool"}, []string{"pool", "kind", "by", "q", "since", "before", "after", "limit", "form"}
 	)
 	return map[string]operation{
 		"GET /api/status":     {id: "getStatus", summary: "Each pool's health and load, and its replicas", query: pool, status: ok, gives: jsonOf[api.Status]()},
@@ -55,12 +56,12 @@ func operations() map[string]operation {
 
 		"GET /api/changes": {id: "listChanges", summary: "Changes under way and lately ended", query: pool, status: ok, gives: jsonOf[api.ChangeList]()},
 		"POST /api/changes": {id: "beginChange", summary: "Begin a change, named as its command is; add, reload and a new command or image need the scope admin",
-			takes: jsonOf[api.ChangeRequest](), status: accepted, gives: change},
+			takes: jsonOf[change.Request](), status: accepted, gives: view},
 		"GET /api/changes/{id}": {id: "followChange", summary: "A change's progress; with after, waits for a further line or the end",
-			query: []string{"after"}, status: ok, gives: change},
+			query: []string{"after"}, status: ok, gives: view},
 		"POST /api/changes/{id}/abort": {id: "abortChange", summary: "Stop a change that is under way",
-			takes: jsonOf[api.AbortRequest](), optional: true, status: accepted, gives: change},
-		"POST /api/plan": {id: "planChange", summary: "What a deploy or a rollback would do", takes: jsonOf[api.ChangeRequest](), status: ok, gives: jsonOf[drain.Plan]()},
+			takes: jsonOf[api.AbortRequest](), optional: true, status: accepted, gives: view},
+		"POST /api/plan": {id: "planChange", summary: "What a deploy or a rollback would do", takes: jsonOf[change.Request](), status: ok, gives: jsonOf[drain.Plan]()},
 
 		"GET /api/thread":      {id: "listEntries", summary: "A page of the thread, newest first, under the five steps", query: filter, status: ok, gives: jsonOf[pages.Thread]()},
 		"GET /thread.json":     {id: "getThreadPage", summary: "The same page, which a public thread gives to anyone", query: filter, status: ok, gives: jsonOf[pages.Thread]()},

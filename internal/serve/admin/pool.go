@@ -12,6 +12,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
@@ -27,9 +28,7 @@ type Control interface {
 	// Status reports every pool; see api.Status.Add.
 	Status() api.Status
 	// Plan says what a deploy or a rollback would do.
-	Plan(ctx context.Context, req api.ChangeRequest) (drain.Plan, error)
-	// Change is the ChangeFunc that makes every change.
-	Change(ctx context.Context, by drain.By, req api.ChangeRequest) (api.Outcome, error)
+	Plan(ctx context.Context, req change.Request) (drain.Plan, error)
 }
 
 func (s *server) poolRoutes() []route {
@@ -58,7 +57,7 @@ func (s *server) checkPool(r *request) error {
 // status is what the request may see of the server.
 func (s *server) status(r *request) (api.Status, error) {
 	status := s.Control.Status()
-	status.Changes = slices.DeleteFunc(s.Changes.List(), func(c api.Change) bool { return c.Done })
+	status.Changes = slices.DeleteFunc(s.Changes.List(), func(c change.View) bool { return c.Done })
 	return status.Only(r.pool), s.checkPool(r)
 }
 
@@ -78,12 +77,12 @@ func (s *server) getConfig(w http.ResponseWriter, r *request) error {
 }
 
 // allowChange completes a request and holds it to every rule but require-why.
-func (s *server) allowChange(r *request, req api.ChangeRequest) (api.ChangeRequest, error) {
+func (s *server) allowChange(r *request, req change.Request) (change.Request, error) {
 	needed := keys.Operate
 	if req.SetsCode() {
 		needed = keys.Admin
 	}
-	if req.Pool = cmp.Or(req.Pool, r.pool); req.Action == api.Reload {
+	if req.Pool = cmp.Or(req.Pool, r.pool); req.Action == change.Reload {
 		req.Pool = ""
 	}
 	// Only a token for all pools gets past this with no pool named.
@@ -91,8 +90,8 @@ func (s *server) allowChange(r *request, req api.ChangeRequest) (api.ChangeReque
 		return req, err
 	}
 	secret.RegisterCommand(req.Deploy.Command)
-	req, err := req.Normal()
-	if err != nil || req.Action == api.Reload {
+	req, err := api.Normal(req)
+	if err != nil || req.Action == change.Reload {
 		return req, err
 	}
 	if req.Pool == "" && req.Action.NamesReplica() {
@@ -117,46 +116,46 @@ func (s *server) poolOf(replica string) string {
 const maxWhy = 4096
 
 // begin is the one way in for a change, from the API or the dashboard.
-func (s *server) begin(r *request, req api.ChangeRequest) (api.Change, error) {
+func (s *server) begin(r *request, req change.Request) (change.View, error) {
 	req, err := s.allowChange(r, req)
 	if err != nil {
-		return api.Change{}, err
+		return change.View{}, err
 	}
 	for _, p := range s.Control.Config().Pools {
-		concerned := (req.Pool == "" || req.Pool == p.Name) && req.Action != api.Check
+		concerned := (req.Pool == "" || req.Pool == p.Name) && req.Action != change.Check
 		if concerned && p.RequireWhy && strings.TrimSpace(req.Why) == "" {
-			return api.Change{}, invalid.Errorf("pool %s requires a reason for every change; add --why", p.Name)
+			return change.View{}, invalid.Errorf("pool %s requires a reason for every change; add --why", p.Name)
 		}
 	}
 	actor := r.actor(req.As)
 	// The thread has limits too, but would apply them after the change was made.
 	if len(actor.Declared) > store.MaxName || len(req.Why) > maxWhy {
-		return api.Change{}, invalid.Errorf("--as takes at most %d bytes and --why %d; put the rest in a note", store.MaxName, maxWhy)
+		return change.View{}, invalid.Errorf("--as takes at most %d bytes and --why %d; put the rest in a note", store.MaxName, maxWhy)
 	}
-	return s.Changes.Begin(actor, req, s.Control.Change)
+	return s.Changes.Begin(change.New(actor, req))
 }
 
 func (s *server) postChange(w http.ResponseWriter, r *request) error {
-	req, err := readJSON[api.ChangeRequest](w, r)
+	req, err := readJSON[change.Request](w, r)
 	if err != nil {
 		return err
 	}
-	change, err := s.begin(r, req)
+	view, err := s.begin(r, req)
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusAccepted, change)
+	return writeJSON(w, http.StatusAccepted, view)
 }
 
 func (s *server) postPlan(w http.ResponseWriter, r *request) error {
-	req, err := readJSON[api.ChangeRequest](w, r)
+	req, err := readJSON[change.Request](w, r)
 	if err == nil {
 		req, err = s.allowChange(r, req)
 	}
 	if err != nil {
 		return err
 	}
-	if req.Action != api.Deploy && req.Action != api.Rollback {
+	if req.Action != change.Deploy && req.Action != change.Rollback {
 		return invalid.Errorf("only a deploy and a rollback have a plan")
 	}
 	plan, err := s.Control.Plan(r.Context(), req)
@@ -170,45 +169,45 @@ func (s *server) listChanges(w http.ResponseWriter, r *request) error {
 	if err := s.checkPool(r); err != nil {
 		return err
 	}
-	changes := slices.DeleteFunc(s.Changes.List(), func(c api.Change) bool { return r.pool != "" && c.Pool != r.pool })
+	changes := slices.DeleteFunc(s.Changes.List(), func(c change.View) bool { return r.pool != "" && c.Pool != r.pool })
 	s.learnRedactions(r.Context())
-	for i, change := range changes {
-		changes[i] = s.withoutRedacted(change)
+	for i, view := range changes {
+		changes[i] = s.withoutRedacted(view)
 	}
 	return writeJSON(w, http.StatusOK, api.ChangeList{Changes: changes})
 }
 
 // allowedChange finds the change in the path, if the request may use scope on its pool.
-func (s *server) allowedChange(r *request, scope keys.Scope) (api.Change, error) {
-	change, err := s.Changes.Get(r.PathValue("id"))
+func (s *server) allowedChange(r *request, scope keys.Scope) (change.View, error) {
+	view, err := s.Changes.Get(r.PathValue("id"))
 	if err != nil {
-		return change, err
+		return view, err
 	}
-	if change.Done {
+	if view.Done {
 		s.learnRedactions(r.Context())
 	}
-	return s.withoutRedacted(change), r.allow(scope, change.Pool)
+	return s.withoutRedacted(view), r.allow(scope, view.Pool)
 }
 
 // followChange answers at once, or with ?after=N when there is more than N lines or an end.
 func (s *server) followChange(w http.ResponseWriter, r *request) error {
-	change, err := s.allowedChange(r, keys.Read)
+	view, err := s.allowedChange(r, keys.Read)
 	if err == nil && r.URL.Query().Has("after") {
 		var after int
 		if after, err = countParameter(r, "after"); err == nil {
 			ctx, cancel := context.WithTimeout(r.Context(), api.LongPoll)
 			defer cancel()
-			change, err = s.Changes.Follow(ctx, change.ID, after)
+			view, err = s.Changes.Follow(ctx, view.ID, after)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, s.withoutRedacted(change))
+	return writeJSON(w, http.StatusOK, s.withoutRedacted(view))
 }
 
 func (s *server) abortChange(w http.ResponseWriter, r *request) error {
-	change, err := s.allowedChange(r, keys.Operate)
+	view, err := s.allowedChange(r, keys.Operate)
 	var req api.AbortRequest
 	if err == nil && r.ContentLength != 0 {
 		req, err = readJSON[api.AbortRequest](w, r)
@@ -220,10 +219,10 @@ func (s *server) abortChange(w http.ResponseWriter, r *request) error {
 	if req.Why != "" {
 		reason += ": " + req.Why
 	}
-	if change, err = s.Changes.Abort(change.ID, reason); err != nil {
+	if view, err = s.Changes.Abort(view.ID, reason); err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusAccepted, change)
+	return writeJSON(w, http.StatusAccepted, view)
 }
 
 // countParameter reads a query parameter that is 0 if absent.

@@ -39,7 +39,7 @@ type logStream struct {
 func (l *logStream) Write(text []byte) (int, error) {
 	if l.begun {
 		_, secret, _ := strings.Cut(l.r.Header.Get("Authorization"), " ")
-		if _, err := l.server.Guard.Identify(strings.TrimSpace(secret)); err != nil || l.server.Changes.closed() {
+		if _, err := l.server.Guard.Identify(strings.TrimSpace(secret)); err != nil || l.server.Changes.Closed() {
 			return 0, errors.New("the token was revoked, or the server is stopping")
 		}
 	}

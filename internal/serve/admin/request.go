@@ -10,6 +10,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/serve/pages"
 	"muster/internal/step/route/keys"
@@ -83,9 +84,17 @@ func failf(status int, format string, args ...any) error {
 	return failure{fmt.Errorf(format, args...), status}
 }
 
+var refusals = map[change.Reason]int{
+	change.Unknown: http.StatusNotFound, change.Ended: http.StatusConflict,
+	change.TooMany: http.StatusTooManyRequests, change.Unavailable: http.StatusServiceUnavailable,
+}
+
 func statusOf(err error) int {
 	if f, ok := errors.AsType[failure](err); ok {
 		return f.status
+	}
+	if refusal, ok := errors.AsType[change.Refusal](err); ok {
+		return refusals[refusal.Reason]
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return http.StatusRequestEntityTooLarge

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"muster/internal/config"
+	"muster/internal/record/change"
+	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
@@ -44,7 +46,12 @@ func newPort(t *testing.T, options Options) *port {
 	p.settings = must(new(config.Flags).Resolve(config.Inputs{Dir: options.Dir}))
 	options.Store = must(store.Open(t.Context(), options.Dir))
 	options.Guard = must(keys.Open(t.Context(), keys.Options{Store: options.Store}))
-	options.Control, options.Changes, options.Metrics = p, &Changes{}, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	options.Control, options.Changes, options.Metrics = p, lead.NewDesk(func() []lead.Seat { return nil }), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	go func() {
+		for c := range options.Changes.Due() {
+			c.End(change.Outcome{Summary: "Did " + c.String()}, nil)
+		}
+	}()
 	t.Cleanup(func() { options.Changes.Close(); options.Store.Close() })
 	for _, name := range []string{"chat", "embed"} {
 		must(options.Store.AddNote(t.Context(), store.Muster, "", store.Note{Pool: name, Text: "about " + name + " at 10.1.2.3"}))
@@ -64,12 +71,8 @@ func (p *port) Status() (status api.Status) {
 	return status
 }
 
-func (p *port) Plan(context.Context, api.ChangeRequest) (drain.Plan, error) {
+func (p *port) Plan(context.Context, change.Request) (drain.Plan, error) {
 	return drain.Plan{}, nil
-}
-
-func (p *port) Change(_ context.Context, _ drain.By, req api.ChangeRequest) (api.Outcome, error) {
-	return api.Outcome{Summary: "Did " + req.String()}, nil
 }
 
 func (p *port) token(grant keys.Grant) string {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
-	"muster/internal/serve/api"
 	"muster/internal/step/route/keys"
 )
 
@@ -145,7 +145,7 @@ func TestARedactedReasonIsNotServedWithItsChange(t *testing.T) {
 	p := newPort(t, Options{})
 	owner := bearer(p.Guard.OwnerKey())
 	drain := func(why string) []string {
-		begun := must(p.Changes.Begin(store.Actor{Credential: store.Owner, Declared: why}, api.ChangeRequest{Action: api.Drain, Pool: "chat", Why: why}, p.Change))
+		begun := must(p.Changes.Begin(change.New(store.Actor{Credential: store.Owner, Declared: why}, change.Request{Action: change.Drain, Pool: "chat", Why: why})))
 		must(p.Changes.Follow(t.Context(), begun.ID, 0))
 		return []string{"/api/changes", "/api/changes/" + begun.ID, "/api/changes/" + begun.ID + "?after=0", "/changes/" + begun.ID}
 	}

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"muster/internal/record/change"
 	"muster/internal/record/store"
-	"muster/internal/serve/api"
 	"muster/internal/step/route/keys"
 )
 
@@ -46,34 +46,21 @@ func (s *server) redact(w http.ResponseWriter, r *request) error {
 
 // withoutRedacted leaves only the bare facts of a change that ended before a
 // redaction. Its words repeat those of its entries, and nothing says which those are.
-func (s *server) withoutRedacted(c api.Change) api.Change {
+func (s *server) withoutRedacted(c change.View) change.View {
 	if at := s.redacted.Load(); at == nil || !c.Done || c.Ended.After(*at) {
 		return c
 	}
-	return bare(c)
+	return c.Bare()
 }
 
 // learnRedactions hears of those made through other routers. While the store is away, the last one known stands.
 func (s *server) learnRedactions(ctx context.Context) {
-	if !s.Store.IsShared() {
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	last, _ := s.Store.List(ctx, store.Query{Kinds: []store.Kind{store.KindRedaction}, Limit: 1})
 	if at := s.redacted.Load(); len(last) > 0 && (at == nil || last[0].Time.After(*at)) {
 		s.redacted.Store(&last[0].Time)
 	}
-}
-
-// bare is a change without any of the operator's words.
-func bare(c api.Change) api.Change {
-	const gone = "An entry has been redacted since this change, so its details are only in the thread."
-	c.What, c.Why, c.Actor.Declared, c.Progress, c.Outcome = string(c.Action), "", "", nil, api.Outcome{Summary: gone}
-	if c.Error != "" {
-		c.Error = gone
-	}
-	return c
 }
 
 func allowTransfer(w http.ResponseWriter) {

@@ -19,6 +19,7 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
@@ -100,11 +101,11 @@ func TestStatusAnswersTheOperatorsThreeQuestions(t *testing.T) {
 }
 
 func TestOutcomeKeepsTheWholeReport(t *testing.T) {
-	got := OutcomeOf(drain.DeployReport{Outcome: drain.Outcome{Summary: "Undone.", Warnings: []string{"slow"}}, Result: drain.RolledBack})
+	got, _ := change.OutcomeOf(drain.DeployReport{Outcome: drain.Outcome{Summary: "Undone.", Warnings: []string{"slow"}}, Result: drain.RolledBack}, nil)
 	if got.Summary != "Undone." || len(got.Warnings) != 1 || gjson.GetBytes(got.Result, "result").Str != "rolled-back" {
 		t.Errorf("got %+v", got)
 	}
-	if refused := OutcomeOf(drain.DeployReport{}); refused.Result != nil {
+	if refused, _ := change.OutcomeOf(drain.DeployReport{}, nil); refused.Result != nil {
 		t.Errorf("a refused change has the result %s", refused.Result)
 	}
 }

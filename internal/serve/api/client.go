@@ -18,6 +18,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/step/drain"
 )
 
@@ -161,48 +162,48 @@ func (c *Client) Config(ctx context.Context, pool string) (config.InForce, error
 }
 
 // Plan says what a deploy or a rollback would do, and does nothing.
-func (c *Client) Plan(ctx context.Context, req ChangeRequest) (drain.Plan, error) {
+func (c *Client) Plan(ctx context.Context, req change.Request) (drain.Plan, error) {
 	return Call[drain.Plan](ctx, c, http.MethodPost, "/api/plan", req)
 }
 
 // Begin starts a change and returns at once.
-func (c *Client) Begin(ctx context.Context, req ChangeRequest) (Change, error) {
-	return Call[Change](ctx, c, http.MethodPost, "/api/changes", req)
+func (c *Client) Begin(ctx context.Context, req change.Request) (change.View, error) {
+	return Call[change.View](ctx, c, http.MethodPost, "/api/changes", req)
 }
 
 // Changes lists the changes under way and the last that ended, oldest first.
-func (c *Client) Changes(ctx context.Context, pool string) ([]Change, error) {
+func (c *Client) Changes(ctx context.Context, pool string) ([]change.View, error) {
 	list, err := Call[ChangeList](ctx, c, http.MethodGet, inPool("/api/changes", pool), nil)
 	return list.Changes, err
 }
 
 // Abort asks a change to stop. It may take a while to undo itself; Follow it.
-func (c *Client) Abort(ctx context.Context, id string, req AbortRequest) (Change, error) {
-	return Call[Change](ctx, c, http.MethodPost, "/api/changes/"+url.PathEscape(id)+"/abort", req)
+func (c *Client) Abort(ctx context.Context, id string, req AbortRequest) (change.View, error) {
+	return Call[change.View](ctx, c, http.MethodPost, "/api/changes/"+url.PathEscape(id)+"/abort", req)
 }
 
 // Follow passes on a change's progress from line change.Next, and returns the
 // change when it is done. Its error is about following, not about the change;
 // with one, the change returned is the last seen, and can be followed again.
-func (c *Client) Follow(ctx context.Context, change Change, progress func(line string)) (Change, error) {
+func (c *Client) Follow(ctx context.Context, view change.View, progress func(line string)) (change.View, error) {
 	for failures := 0; ; {
-		path := fmt.Sprintf("/api/changes/%s?after=%d", url.PathEscape(change.ID), change.Next)
-		latest, err := Call[Change](ctx, c, http.MethodGet, path, nil)
+		path := fmt.Sprintf("/api/changes/%s?after=%d", url.PathEscape(view.ID), view.Next)
+		latest, err := Call[change.View](ctx, c, http.MethodGet, path, nil)
 		if err == nil {
 			for _, line := range latest.Progress {
 				progress(line)
 			}
-			if change, failures = latest, 0; change.Done {
-				return change, nil
+			if view, failures = latest, 0; view.Done {
+				return view, nil
 			}
 			continue
 		}
 		if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status < 500 || failures == followRetries {
-			return change, err
+			return view, err
 		}
 		failures++
 		if !pause.For(ctx, retryPause) {
-			return change, ctx.Err()
+			return view, ctx.Err()
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/fleet"
@@ -25,7 +26,7 @@ type Status struct {
 	Replicas []Replica `json:"replicas"`
 	Pools    []Pool    `json:"pools"`
 	// Changes are those under way, without their progress.
-	Changes []Change `json:"changes,omitempty"`
+	Changes []change.View `json:"changes,omitempty"`
 	// Warnings concern the whole server, such as a store that cannot be written.
 	Warnings  []string  `json:"warnings,omitempty"`
 	ListenURL string    `json:"listen_url"`
@@ -165,7 +166,7 @@ func (s Status) Only(name string) Status {
 	// The lists are copies, and never null in JSON.
 	s.Replicas = slices.DeleteFunc(append([]Replica{}, s.Replicas...), func(r Replica) bool { return other(r.Pool) })
 	s.Pools = slices.DeleteFunc(append([]Pool{}, s.Pools...), func(p Pool) bool { return other(p.Name) })
-	s.Changes = slices.DeleteFunc(slices.Clone(s.Changes), func(c Change) bool { return other(c.Pool) })
+	s.Changes = slices.DeleteFunc(slices.Clone(s.Changes), func(c change.View) bool { return other(c.Pool) })
 	s.Warnings = maskAll(s.Warnings)
 	return s
 }

@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
@@ -65,14 +66,14 @@ func (d Dashboard) Views() []poolView {
 		views[i] = poolView{
 			Pool: p, Answers: []answer{targetAnswer(p), headroomAnswer(p), lossAnswer(p)},
 			Replicas: d.replicasOf(p), Counts: countsOf(p), Plots: livePlots(p), UnderWay: d.underWay(p),
-			ScaleURL: when(p.Version != nil, formURL(p.Name, api.Scale, "")),
+			ScaleURL: when(p.Version != nil, formURL(p.Name, change.Scale, "")),
 		}
 		views[i].Simulated = slices.ContainsFunc(views[i].Replicas, func(r replicaView) bool { return r.Identity.Simulated })
 	}
 	return views
 }
 
-func formURL(pool string, action api.Action, replica string) string {
+func formURL(pool string, action change.Action, replica string) string {
 	values := url.Values{"pool": {pool}, "action": {string(action)}}
 	if replica != "" {
 		values.Set("replica", replica)
@@ -153,9 +154,9 @@ func (d Dashboard) replicasOf(p api.Pool) (views []replicaView) {
 		busiest = max(busiest, r.InFlight, r.Identity.Slots)
 	}
 	for _, r := range replicas {
-		action := api.Drain
+		action := change.Drain
 		if r.State == pool.Draining || r.State == pool.Drained {
-			action = api.Resume
+			action = change.Resume
 		}
 		views = append(views, replicaView{
 			Replica: r, Badge: badge{string(r.State), stateTones[r.State]}, Load: fmt.Sprintf("%d%%", 100*r.InFlight/busiest),

@@ -65,7 +65,7 @@ type block struct {
 	Facts []fact
 	Table *table
 	Sum   []term
-	Diff  []change
+	Diff  []difference
 	Plots []plot
 }
 
@@ -87,7 +87,7 @@ type term struct {
 }
 
 // change is one line of a diff. An empty side means that the setting was not there.
-type change struct{ Name, From, To string }
+type difference struct{ Name, From, To string }
 
 func (b block) isEmpty() bool {
 	return len(b.Facts)+len(b.Sum)+len(b.Diff)+len(b.Plots) == 0 && (b.Table == nil || len(b.Table.Rows) == 0)

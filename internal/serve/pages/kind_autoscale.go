@@ -16,7 +16,7 @@ func autoscaleDetail(a *autoscale.Decision) detail {
 	case a.DryRun:
 		d.Badges = []badge{{"dry run", plain}}
 	case a.From != a.To:
-		d.Lead = []block{{Diff: []change{{"replicas", strconv.Itoa(a.From), strconv.Itoa(a.To)}}}}
+		d.Lead = []block{{Diff: []difference{{"replicas", strconv.Itoa(a.From), strconv.Itoa(a.To)}}}}
 	}
 	demand := "not known"
 	if a.Rate != nil {

@@ -9,7 +9,7 @@ import (
 func changeDetail(r *drain.ChangeReport) detail {
 	d := outcomeDetail(r.Outcome)
 	if r.From != r.To {
-		d.Lead = []block{{Diff: []change{{"replicas", strconv.Itoa(r.From), strconv.Itoa(r.To)}}}}
+		d.Lead = []block{{Diff: []difference{{"replicas", strconv.Itoa(r.From), strconv.Itoa(r.To)}}}}
 	}
 	d.Rest = []block{facts("", fact{"Action", r.Action}, fact{"Took", ifSet(r.Took)}), startsBlock(r.Started), drainsBlock(r.Drains)}
 	return d

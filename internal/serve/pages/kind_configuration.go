@@ -3,9 +3,9 @@ package pages
 import "muster/internal/config"
 
 func configurationDetail(listing *config.InForce) detail {
-	var diff []change
+	var diff []difference
 	for _, c := range listing.Changes {
-		diff = append(diff, change{c.Key, c.From, c.To})
+		diff = append(diff, difference{c.Key, c.From, c.To})
 	}
 	chosen := &table{Header: []string{"Setting", "Value", "From"}}
 	var defaults []fact

@@ -16,7 +16,7 @@ func deployDetail(r *drain.DeployReport) detail {
 		d.Badges = []badge{{strings.ReplaceAll(string(r.Result), "-", " "), tones[r.Result]}}
 	}
 	if r.From.ID != r.To.ID {
-		d.Lead = []block{{Diff: []change{{"version", versionText(r.From), versionText(r.To)}}}}
+		d.Lead = []block{{Diff: []difference{{"version", versionText(r.From), versionText(r.To)}}}}
 	}
 	d.Rest = []block{facts("",
 		fact{"Version", when(r.From.ID == r.To.ID, versionText(r.To))},

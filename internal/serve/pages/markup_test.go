@@ -8,9 +8,9 @@ import (
 
 	"muster/internal/base/secret"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
-	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 	"muster/internal/step/drill"
 	"muster/internal/step/drill/check"
@@ -85,7 +85,7 @@ func TestMarkupStaysText(t *testing.T) {
 	viewer := plant[Viewer](markup)
 	viewer.Scopes = operator.Scopes
 	live, form := plant[Dashboard](markup), plant[ChangeForm](markup)
-	form.Action = api.Drain
+	form.Action = change.Drain
 	for name, page := range map[string]Page{
 		"thread": must(h.Thread(t.Context(), store.Query{Limit: 50})), "search": must(h.Thread(t.Context(), store.Query{Text: markup, Actor: markup, Limit: 1})),
 		"entry": must(h.Entry(t.Context(), 1)), "dashboard": live, "form": form, "change": plant[Change](markup),

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 )
@@ -55,7 +56,7 @@ func TestARemovedPoolShowsItsStepsOnlyByName(t *testing.T) {
 	}
 	served := store.Entry{Pool: "old", Kind: store.KindConfiguration, Actor: alice, Data: store.Encode(listing(v1))}
 	add(served)
-	add(drain.RemovalEntry(drain.By{Actor: alice}, "old", "Removed."))
+	add(drain.RemovalEntry(change.New(alice, change.Request{}), "old", "Removed."))
 	if got := shown(); !slices.Equal(got, []string{store.DefaultPool}) {
 		t.Errorf("after its removal the page shows %v", got)
 	}

@@ -10,10 +10,10 @@ import (
 
 	"muster/internal/base/unit"
 	"muster/internal/config"
+	"muster/internal/record/change"
 	"muster/internal/serve"
 	"muster/internal/serve/api"
 	"muster/internal/serve/checklist"
-	"muster/internal/step/drain"
 	"muster/internal/step/drill"
 	"muster/internal/step/drill/check"
 	"muster/internal/step/measure"
@@ -23,7 +23,7 @@ import (
 // Job is the operator's choices for each step.
 type Job struct {
 	Pool    string
-	By      drain.By
+	By      *change.Change
 	Measure measure.Job
 	Size    size.Options
 	// CountChosen says that the operator gave the count of replicas, or the GPUs that bound it.
@@ -178,9 +178,9 @@ func route(ctx context.Context, s *serve.Server, job Job, count int, sizing *siz
 	}
 	// An earlier `scale` survives a restart, but not a new run of the procedure.
 	if count > 0 && s.Status().Only(job.Pool).Pools[0].Desired < count {
-		by := job.By
-		by.RestsOn = []int64{sizing.Entry}
-		_, err = s.Change(ctx, by, api.ChangeRequest{Action: api.Scale, Pool: job.Pool, Count: &count})
+		scale := change.New(job.By.Actor, change.Request{Action: change.Scale, Pool: job.Pool, Why: job.By.Why, Count: &count}).Tell(job.By.Say)
+		scale.RestsOn = []int64{sizing.Entry}
+		_, err = s.Do(ctx, scale)
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func (t *trial) admit(p *pool.Pool, m *member) string {
 // beginTrial gives the canary the share that it will have as a member, so
 // that its load is the same as that of the replicas it is compared with.
 // beside says that it runs beside them all, and not in the place of one.
-func (ch *change) beginTrial(d *deployment, isCanary func(replica) bool, beside bool) (err error) {
+func (ch *turn) beginTrial(d *deployment, isCanary func(replica) bool, beside bool) (err error) {
 	in := ch.wanted()
 	among := ch.size(in) - len(in.Drained)
 	if beside {
@@ -64,7 +64,7 @@ func (c *Controller) guardCanaryLocked() {
 	}
 }
 
-func (ch *change) endTrial() {
+func (ch *turn) endTrial() {
 	ch.mu.Lock()
 	t := ch.trial
 	ch.trial = nil
@@ -76,7 +76,7 @@ func (ch *change) endTrial() {
 }
 
 // judgeCanary returns the verdict on a serving canary, as an error if it is against it.
-func (ch *change) judgeCanary(ctx context.Context, d *deployment) error {
+func (ch *turn) judgeCanary(ctx context.Context, d *deployment) error {
 	ch.mu.Lock()
 	name := ch.trial.name
 	ch.mu.Unlock()

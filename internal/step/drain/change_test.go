@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/sim"
@@ -28,15 +29,15 @@ func TestDrainScaleAndRemoveBreakNoStream(t *testing.T) {
 		t.Errorf("scaling up gave %+v", grown)
 	}
 	pids := m.pids()
-	drained := did(m.Drain(ctx, ada, "r1", drain.DrainOptions{}))
+	drained := did(m.Drain(ctx, ada, "r1", change.DrainOptions{}))
 	m.expect("r1 drained", "r2 serving", "r3 serving", "r4 serving")
 	if r1, _ := m.pool.Status().Replica("r1"); r1.InFlight != 0 || drained.Stopped || syscall.Kill(r1.PID, 0) != nil {
 		t.Errorf("after %+v, r1 is %+v", drained, r1)
 	}
 	did(m.Resume(ctx, ada, "r1"))
-	did(m.Remove(ctx, ada, "r2", drain.DrainOptions{}))
+	did(m.Remove(ctx, ada, "r2", change.DrainOptions{}))
 	m.expect("r1 serving", "r3 serving", "r4 serving")
-	did(m.Drain(ctx, ada, "r3", drain.DrainOptions{}))
+	did(m.Drain(ctx, ada, "r3", change.DrainOptions{}))
 	shrunk := did(m.Scale(ctx, ada, 1))
 	if m.expectStrength(1, m.command); len(shrunk.Drains) != 2 || !shrunk.Drains[0].Stopped {
 		t.Errorf("scaling down gave %+v", shrunk)
@@ -152,11 +153,11 @@ func TestReplicasGivenByURL(t *testing.T) {
 	_, err := m.Add(ctx, ada, odd.URL)
 	expectError(t, err, "differs from its pool")
 	m.expect("u1 serving", "u2 serving", "u4 unhealthy")
-	did(m.Remove(ctx, ada, "u4", drain.DrainOptions{}))
-	if removed := did(m.Remove(ctx, ada, a.URL, drain.DrainOptions{})); len(removed.Drains) != 1 || removed.Drains[0].Stopped {
+	did(m.Remove(ctx, ada, "u4", change.DrainOptions{}))
+	if removed := did(m.Remove(ctx, ada, a.URL, change.DrainOptions{})); len(removed.Drains) != 1 || removed.Drains[0].Stopped {
 		t.Errorf("the removal gave %+v", removed)
 	}
-	expectInvalid[drain.DrainReport](t, "which has u2")(m.Drain(ctx, ada, "u1", drain.DrainOptions{}))
+	expectInvalid[drain.DrainReport](t, "which has u2")(m.Drain(ctx, ada, "u1", change.DrainOptions{}))
 	expectInvalid[drain.ChangeReport](t, "cannot be scaled")(m.Scale(ctx, ada, 2))
 	expectInvalid[drain.DeployReport](t, "--start-command")(m.Deploy(ctx, ada, s.deploying()))
 	must(t, m.stop(false))
@@ -178,7 +179,7 @@ func TestChangesSurviveARestartUntilTheirFlagChanges(t *testing.T) {
 	v2.SkipCanary = true
 	did(m.Deploy(ctx, ada, v2))
 	did(m.Scale(ctx, ada, 2))
-	did(m.Drain(ctx, ada, "r2", drain.DrainOptions{}))
+	did(m.Drain(ctx, ada, "r2", change.DrainOptions{}))
 	must(t, m.stop(false))
 
 	m = start(t, s)
@@ -221,7 +222,7 @@ func TestALockedStoreStopsNeitherInferenceNorADrain(t *testing.T) {
 	lock, err := db.BeginTx(ctx, nil)
 	must(t, err)
 
-	if drained := did(m.Drain(ctx, ada, "r1", drain.DrainOptions{})); len(drained.Warnings) == 0 || len(m.Status().Troubles) == 0 {
+	if drained := did(m.Drain(ctx, ada, "r1", change.DrainOptions{})); len(drained.Warnings) == 0 || len(m.Status().Troubles) == 0 {
 		t.Errorf("the drain gave %+v, with the status %+v", drained, m.Status())
 	}
 	m.streams(2).StopWhole()

@@ -48,7 +48,7 @@ func (e evidence) needs(status pool.Status) probing {
 
 // compare watches the canary and the old replicas until there is a verdict.
 // rescues is evidence.rescues. A hurried one takes no extra time for its probes.
-func (ch *change) compare(ctx context.Context, name string, window time.Duration, hurried bool) (_ CanaryReport, rescues bool, _ error) {
+func (ch *turn) compare(ctx context.Context, name string, window time.Duration, hurried bool) (_ CanaryReport, rescues bool, _ error) {
 	first, err := ch.find(name)
 	if err != nil {
 		return CanaryReport{}, false, err
@@ -70,9 +70,7 @@ func (ch *change) compare(ctx context.Context, name string, window time.Duration
 		pins := toCompare(status, name)
 		seen.open, seen.fault, seen.rivals = canary.status.InFlight, faultOf(canary, first), len(pins)-1
 		seen.patient = ch.opt.Traffic != nil && !hurried
-		if ch.opt.Routers != nil {
-			seen.hear(ch.opt.Routers.Peers(), name)
-		}
+		seen.hear(ch.opt.Seat.Peers(), name)
 		if verdict, reason := judge(seen); verdict != Undecided {
 			return CanaryReport{
 				Replica: name, Verdict: verdict, Reason: reason, Took: unit.Seconds(seen.elapsed),
@@ -120,7 +118,7 @@ func toCompare(status pool.Status, canary string) []string {
 }
 
 // generate keeps one request open on each of the pins, until stop returns.
-func (ch *change) generate(ctx context.Context, pins []string, kind probing) (stop func()) {
+func (ch *turn) generate(ctx context.Context, pins []string, kind probing) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var generators sync.WaitGroup
 	for _, pin := range pins {

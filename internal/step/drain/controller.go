@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
@@ -32,8 +33,8 @@ type Flags struct {
 	URLs []string
 }
 
-// Options are what a Controller is made with. Pool, Fleet, Store and Recorder
-// are required. The caller runs the Pool and the Recorder; Run runs the Fleet.
+// Options are what a Controller is made with. Pool, Fleet, Store, Recorder and Seat
+// are required. The caller runs the Pool, the Recorder and the Seat; Run runs the Fleet.
 type Options struct {
 	Pool     *pool.Pool
 	Fleet    fleet.Fleet
@@ -54,9 +55,8 @@ type Options struct {
 	ReplicaTLS func() *tls.Config
 	// Progress is told what the start, and any work finished at the start, waits for.
 	Progress func(line string)
-	// Routers is set if other routers may serve the pool. The controller then
-	// follows or leads as the Member tells it, by Follow and Lead.
-	Routers *lead.Member
+	// Seat is the router's among those of the pool. Its Router calls Lead and Follow.
+	Seat lead.Seat
 }
 
 // ErrStopping ends the change under way at a shutdown. The next start finishes it.
@@ -107,14 +107,14 @@ type Controller struct {
 	unsaved  bool
 	members  []*member
 	serial   int
-	current  *change
+	current  *turn
 	trial    *trial
 	troubles map[string]string
 	declared fleet.Declaration
 }
 
-// New checks the flags against the fleet, and starts nothing.
-func New(opt Options) (*Controller, error) {
+// New checks the flags against the fleet, reads the intent, and starts nothing.
+func New(ctx context.Context, opt Options) (*Controller, error) {
 	opt.StartTimeout = cmp.Or(opt.StartTimeout, DefaultStartTimeout)
 	c := &Controller{
 		opt: opt, pool: opt.Pool, fleet: opt.Fleet, traits: opt.Fleet.Traits(),
@@ -125,8 +125,17 @@ func New(opt Options) (*Controller, error) {
 	if err := c.checkFlags(c.flags); err != nil {
 		return nil, err
 	}
+	if err := c.loadIntent(ctx); err != nil {
+		return nil, err
+	}
 	c.running, c.endRunning = context.WithCancel(context.Background())
-	c.latest.Store(c.firstTerm())
+	before := c.newTerm(opt.Seat.Term())
+	before.endLeading(lead.ErrFollowing)
+	close(before.restored)
+	c.latest.Store(before)
+	if before.seat.Err() == nil { // It has no leader to hear from.
+		c.markBriefed()
+	}
 	return c, nil
 }
 
@@ -150,19 +159,11 @@ func (c *Controller) checkCount(count int) error {
 	return nil
 }
 
-// Run restores the intent, finishes what an earlier muster left unfinished,
-// and then feeds the fleet's events to the pool and replaces hung replicas.
+// Run feeds the fleet's events to the pool, whether this router leads or follows.
 // When ctx ends it shuts down, unless Shutdown has been called. Call it once.
 func (c *Controller) Run(ctx context.Context) error {
 	defer c.endRunning()
 	c.ran.Store(true)
-	if t := c.latest.Load(); c.opt.Routers == nil {
-		if t.startErr = c.loadIntent(ctx); t.startErr != nil {
-			close(t.restored)
-			return t.startErr
-		}
-		c.workers.Go(t.lead)
-	}
 	fleetEnded := make(chan error, 1)
 	go func() { fleetEnded <- c.runFleet() }()
 
@@ -192,6 +193,7 @@ func (c *Controller) Interrupt() { c.interrupt(ErrStopping) }
 func (c *Controller) interrupt(cause error) {
 	c.interrupted.CompareAndSwap(nil, &cause)
 	c.latest.Load().endLeading(cause)
+	c.markPlaced()
 }
 
 // Shutdown ends the change under way, which the next start finishes. Unless
@@ -205,7 +207,7 @@ func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
 		return nil
 	}
 	c.Interrupt()
-	if !c.ran.Load() || c.opt.Routers != nil && !c.isBriefed() {
+	if !c.ran.Load() || !isClosed(c.briefed) {
 		return nil
 	}
 	defer c.trySave() // What keepSaved had yet to write.
@@ -221,13 +223,13 @@ func (c *Controller) Shutdown(ctx context.Context, keepReplicas bool) error {
 }
 
 func (c *Controller) drainAndStop(ctx context.Context) error {
-	by := By{Actor: store.Muster, Why: "muster is stopping", Progress: c.opt.Progress}
+	by := change.Own("muster is stopping").Tell(c.opt.Progress)
 	replicas := c.snapshot()
 	reports := make([]DrainReport, len(replicas))
 	var drains sync.WaitGroup
 	for i, r := range replicas {
 		// A drain fails only when ctx ends, and then the replica is stopped regardless.
-		drains.Go(func() { reports[i], _ = c.drain(ctx, r.Name, CauseShutdown, 0, by.say) })
+		drains.Go(func() { reports[i], _ = c.drain(ctx, r.Name, CauseShutdown, 0, by.Sayf) })
 	}
 	drains.Wait()
 	began := time.Now()
@@ -241,10 +243,4 @@ func (c *Controller) drainAndStop(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (by By) say(format string, a ...any) {
-	if by.Progress != nil {
-		by.Progress(fmt.Sprintf(format, a...))
-	}
 }

@@ -68,7 +68,7 @@ func (k declared) guestLocked() (lead.Canary, bool) {
 }
 
 // restore writes nothing, unless an earlier muster left a deploy or a drill unfinished.
-func (k declared) restore(ctx context.Context, ch *change) (func() error, error) {
+func (k declared) restore(ctx context.Context, ch *turn) (func() error, error) {
 	present := names(k.snapshot())
 	k.edit(func(in *intent) {
 		in.Flags, in.Addresses = seenFlags{}, nil
@@ -96,7 +96,7 @@ func (k declared) restore(ctx context.Context, ch *change) (func() error, error)
 }
 
 // cause is change.cause, with a warning where the cluster would not wait for a drain.
-func (k declared) cause(ch *change) {
+func (k declared) cause(ch *turn) {
 	ch.cause()
 	now := k.declaration()
 	ungated := "the engine of " + now.Name + " is not behind `muster gate`, so a Pod that Kubernetes ends may break its streams"
@@ -105,19 +105,19 @@ func (k declared) cause(ch *change) {
 	}
 }
 
-func (k declared) evict(ctx context.Context, ch *change, name string) error {
+func (k declared) evict(ctx context.Context, ch *turn, name string) error {
 	k.cause(ch)
-	if err := k.cluster.Evict(ch.fence(ctx), name); err != nil {
+	if err := k.cluster.Evict(ch.seat.Fence(ctx), name); err != nil {
 		return err
 	}
 	return k.awaitDepartures(ctx, ch)
 }
 
-func (k declared) awaitStrength(ctx context.Context, ch *change) error {
+func (k declared) awaitStrength(ctx context.Context, ch *turn) error {
 	return k.awaitInstances(ctx, ch, k.opt.StartTimeout, func(fleet.Instance) bool { return true }, atCount)
 }
 
-func (k declared) release(ch *change, _ intent) error { return k.repay(ch.leading, ch) }
+func (k declared) release(ch *turn, _ intent) error { return k.repay(ch.leading, ch) }
 
 // reachCluster refuses a change that the cluster could not be told of.
 func (k declared) reachCluster(ctx context.Context) error {
@@ -128,7 +128,7 @@ func (k declared) reachCluster(ctx context.Context) error {
 }
 
 // borrow notes what a Hold is about to change in the cluster.
-func (k declared) borrow(ch *change, change func(*loan)) error {
+func (k declared) borrow(ch *turn, change func(*loan)) error {
 	if !ch.held {
 		return nil
 	}
@@ -144,7 +144,7 @@ func (k declared) borrow(ch *change, change func(*loan)) error {
 }
 
 // repay undoes a loan, but not a count that someone else has set since.
-func (k declared) repay(ctx context.Context, ch *change) error {
+func (k declared) repay(ctx context.Context, ch *turn) error {
 	l := ch.wanted().Loan
 	if l == nil {
 		return nil

@@ -11,6 +11,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/pause"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/fleet"
 )
 
@@ -18,7 +19,7 @@ import (
 const canaryMargin = 5 * time.Minute
 
 // canaryLife outlasts a canary's start, its longest trial and its drain.
-func canaryLife(opt DeployOptions, drainTimeout time.Duration) time.Duration {
+func canaryLife(opt change.DeployOptions, drainTimeout time.Duration) time.Duration {
 	return opt.Timeout.Duration() + max(mostWindows*cmp.Or(opt.Canary.Duration(), DefaultCanary), probePatience) + drainTimeout + canaryMargin
 }
 
@@ -33,7 +34,7 @@ func (k declared) beforeDeploy(ctx context.Context) error {
 
 // target keeps everything of the present template but its image.
 // With the same image, or none, it is a restart.
-func (declared) target(present fleet.Spec, opt DeployOptions) fleet.Spec {
+func (declared) target(present fleet.Spec, opt change.DeployOptions) fleet.Spec {
 	target := present
 	target.Command, target.Image = opt.Command, cmp.Or(opt.Image, present.Image)
 	if target.Image == present.Image {
@@ -69,7 +70,7 @@ func (k declared) plan(d *deployment) (Plan, error) {
 
 // tryCanary judges a canary that stands outside the declared replicas,
 // and removes it, since the roll may need its GPU.
-func (k declared) tryCanary(ctx context.Context, ch *change, d *deployment) error {
+func (k declared) tryCanary(ctx context.Context, ch *turn, d *deployment) error {
 	timeout := d.opt.Timeout.Duration()
 	err := ch.beginTrial(d, func(r replica) bool { return r.Canary && !r.leaving && r.version == d.target.Version() }, true)
 	if err == nil {
@@ -78,7 +79,7 @@ func (k declared) tryCanary(ctx context.Context, ch *change, d *deployment) erro
 	if err == nil {
 		starting, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		err = k.cluster.StartCanary(ch.fence(starting), d.target, canaryLife(d.opt, ch.pool.DrainTimeout()))
+		err = k.cluster.StartCanary(ch.seat.Fence(starting), d.target, canaryLife(d.opt, ch.pool.DrainTimeout()))
 	}
 	if err != nil {
 		return err
@@ -100,14 +101,14 @@ func (k declared) tryCanary(ctx context.Context, ch *change, d *deployment) erro
 }
 
 // dismissCanary drains the canary of spec, if there is one, and waits for its end.
-func (k declared) dismissCanary(ctx context.Context, ch *change, spec fleet.Spec) error {
+func (k declared) dismissCanary(ctx context.Context, ch *turn, spec fleet.Spec) error {
 	for _, r := range where(ch.managed(), func(r replica) bool { return r.Canary && r.version == spec.Version() }) {
 		k.cause(ch)
 		if report, err := ch.drain(ctx, r.Name, ch.action, 0, ch.say); err == nil && report.TimedOut {
 			ch.warn("%s of the canary outlasted the drain timeout", unit.Count(report.Interrupted, "request"))
 		}
 	}
-	if err := k.insist(ctx, ch, func() error { return k.cluster.StopCanary(ch.fence(ctx), spec) }); err != nil {
+	if err := k.insist(ctx, ch, func() error { return k.cluster.StopCanary(ch.seat.Fence(ctx), spec) }); err != nil {
 		return err
 	}
 	ch.endTrial()
@@ -116,7 +117,7 @@ func (k declared) dismissCanary(ctx context.Context, ch *change, spec fleet.Spec
 
 // insist repeats a write for as long as the cluster is away, so that a restart
 // of its API server does not fail a deploy that has begun.
-func (k declared) insist(ctx context.Context, ch *change, write func() error) error {
+func (k declared) insist(ctx context.Context, ch *turn, write func() error) error {
 	began, err := time.Now(), write()
 	if errors.Is(err, fleet.ErrAway) {
 		ch.say("waiting for the API server: %v", err)
@@ -127,16 +128,16 @@ func (k declared) insist(ctx context.Context, ch *change, write func() error) er
 	return err
 }
 
-func (k declared) roll(ctx context.Context, ch *change, d *deployment, old fleet.Spec) error {
+func (k declared) roll(ctx context.Context, ch *turn, d *deployment, old fleet.Spec) error {
 	d.rolled = true
 	return k.rollTo(ctx, ch, old, d.target, d.opt.Timeout.Duration(), func(fleet.Instance) bool { return true })
 }
 
 // rollTo declares to, and waits until the cluster runs nothing else.
 // Only the replicas that pick selects have to serve.
-func (k declared) rollTo(ctx context.Context, ch *change, from, to fleet.Spec, timeout time.Duration, pick func(fleet.Instance) bool) error {
+func (k declared) rollTo(ctx context.Context, ch *turn, from, to fleet.Spec, timeout time.Duration, pick func(fleet.Instance) bool) error {
 	k.cause(ch)
-	if err := k.insist(ctx, ch, func() error { return k.cluster.Roll(ch.fence(ctx), from, to) }); err != nil {
+	if err := k.insist(ctx, ch, func() error { return k.cluster.Roll(ch.seat.Fence(ctx), from, to) }); err != nil {
 		return err
 	}
 	ch.say("rolling %s to %s", k.declaration().Name, to)
@@ -150,7 +151,7 @@ func (k declared) rollTo(ctx context.Context, ch *change, from, to fleet.Spec, t
 }
 
 // rollBack removes the canary, and takes the new template back if it is still the declared one.
-func (k declared) rollBack(ch *change, d *deployment, old fleet.Spec) error {
+func (k declared) rollBack(ch *turn, d *deployment, old fleet.Spec) error {
 	if err := k.dismissCanary(ch.leading, ch, d.target); err != nil {
 		return err
 	}

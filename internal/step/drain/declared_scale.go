@@ -15,7 +15,7 @@ import (
 
 // resize leaves the count as it was asked for even if new replicas fail: the
 // cluster goes on trying, and may be adding a machine for them.
-func (k declared) resize(ctx context.Context, ch *change, edit func(*intent), victims ...string) (settle, error) {
+func (k declared) resize(ctx context.Context, ch *turn, edit func(*intent), victims ...string) (settle, error) {
 	if err := k.reachCluster(ctx); err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (k declared) resize(ctx context.Context, ch *change, edit func(*intent), vi
 }
 
 // setCount writes the count. If it falls, the victims go first, then the cheapest to lose.
-func (k declared) setCount(ctx context.Context, ch *change, replicas int, victims ...string) error {
+func (k declared) setCount(ctx context.Context, ch *turn, replicas int, victims ...string) error {
 	others := cheapestFirst(where(ch.managed(), func(r replica) bool { return !r.Canary && !slices.Contains(victims, r.Name) }))
 	victims = append(victims, names(others[:max(len(others)-replicas, 0)])...)
 	if len(victims) > 0 {
@@ -52,14 +52,14 @@ func (k declared) setCount(ctx context.Context, ch *change, replicas int, victim
 	if err := k.borrow(ch, func(l *loan) { l.To = replicas }); err != nil {
 		return err
 	}
-	return k.cluster.Scale(ch.fence(ctx), replicas, victims)
+	return k.cluster.Scale(ch.seat.Fence(ctx), replicas, victims)
 }
 
-func (k declared) awaitDepartures(ctx context.Context, ch *change) error {
+func (k declared) awaitDepartures(ctx context.Context, ch *turn) error {
 	return ch.await(ctx, func([]replica) (bool, error) { return ch.departures() == 0, nil })
 }
 
-func (ch *change) departures() int {
+func (ch *turn) departures() int {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	return ch.departing
@@ -76,7 +76,7 @@ func (k declared) newInstances() func(fleet.Instance) bool {
 
 // awaitInstances waits until shaped holds, those that pick selects serve, and
 // those that leave have drained. The timeout starts anew whenever one begins to serve.
-func (k declared) awaitInstances(ctx context.Context, ch *change, timeout time.Duration, pick func(fleet.Instance) bool, shaped func(fleet.Declaration) (bool, error)) error {
+func (k declared) awaitInstances(ctx context.Context, ch *turn, timeout time.Duration, pick func(fleet.Instance) bool, shaped func(fleet.Declaration) (bool, error)) error {
 	progress, seen, served := time.Now(), map[string]time.Time{}, map[string]bool{}
 	var said string
 	return ch.await(ctx, func(replicas []replica) (bool, error) {

@@ -9,6 +9,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 )
@@ -16,11 +17,11 @@ import (
 // ErrRolledBack is wrapped by the error of a deploy that undid itself.
 var ErrRolledBack = errors.New("the deploy was rolled back")
 
-// Deploy starts one replica of a new version, compares it with the old ones,
+// doDeploy starts one replica of a new version, compares it with the old ones,
 // and replaces the rest one drain at a time. If the version fails, or ctx
 // ends, the pool is returned to the old one before Deploy returns. The report
 // is filled in for every error but a refusal to begin.
-func (c *Controller) Deploy(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
+func (c *Controller) doDeploy(ctx context.Context, by *change.Change, opt change.DeployOptions) (DeployReport, error) {
 	ctx, ch, err := c.begin(ctx, by, "deploy", "deploy")
 	if err != nil {
 		return DeployReport{}, err
@@ -28,9 +29,9 @@ func (c *Controller) Deploy(ctx context.Context, by By, opt DeployOptions) (Depl
 	return ch.deployAsked(ctx, opt, "")
 }
 
-// Rollback deploys the previous version. Being slower does not count against it.
+// doRollback deploys the previous version. Being slower does not count against it.
 // During a deploy it undoes that deploy, and goes back no further.
-func (c *Controller) Rollback(ctx context.Context, by By, opt DeployOptions) (DeployReport, error) {
+func (c *Controller) doRollback(ctx context.Context, by *change.Change, opt change.DeployOptions) (DeployReport, error) {
 	before, err := c.clearWay(by)
 	if err != nil {
 		return DeployReport{}, err
@@ -45,7 +46,7 @@ func (c *Controller) Rollback(ctx context.Context, by By, opt DeployOptions) (De
 
 // deployAsked carries out a deploy or a rollback, and ends the change. backTo is
 // the version to which a deploy that the rollback has ended was to return.
-func (ch *change) deployAsked(ctx context.Context, opt DeployOptions, backTo string) (DeployReport, error) {
+func (ch *turn) deployAsked(ctx context.Context, opt change.DeployOptions, backTo string) (DeployReport, error) {
 	c := ch.Controller
 	defer ch.end()
 	if in := c.wanted(); backTo != "" && in.Spec.Version() == backTo && in.Work.Phase == "" {
@@ -69,7 +70,7 @@ func (ch *change) deployAsked(ctx context.Context, opt DeployOptions, backTo str
 }
 
 // target is the spec that a deploy or a rollback asks for.
-func (c *Controller) target(action string, opt DeployOptions) (fleet.Spec, error) {
+func (c *Controller) target(action string, opt change.DeployOptions) (fleet.Spec, error) {
 	in := c.wanted()
 	target := fleet.Spec{Command: opt.Command, Image: opt.Image}
 	secret.RegisterCommand(target.Command)
@@ -92,7 +93,7 @@ func (c *Controller) target(action string, opt DeployOptions) (fleet.Spec, error
 // deployment is one deploy on its way.
 type deployment struct {
 	target fleet.Spec
-	opt    DeployOptions
+	opt    change.DeployOptions
 	// fromFlags is set if a changed flag asked for it.
 	fromFlags bool
 	// spoil makes the canary fail real requests, for a drill.
@@ -112,7 +113,7 @@ func (d *deployment) isOld(r replica) bool {
 
 func (d *deployment) isNew(r replica) bool { return r.Managed && !d.isOld(r) }
 
-func (d *deployment) work(ch *change) work {
+func (d *deployment) work(ch *turn) work {
 	w := ch.work()
 	w.Target, w.Phase, w.Options, w.FromFlags = d.target, phaseCanary, d.opt, d.fromFlags
 	w.Options.Command, w.Options.Image = nil, ""
@@ -122,7 +123,7 @@ func (d *deployment) work(ch *change) work {
 	return w
 }
 
-func (ch *change) deploy(ctx context.Context, d *deployment) (DeployReport, error) {
+func (ch *turn) deploy(ctx context.Context, d *deployment) (DeployReport, error) {
 	plan, err := ch.roller.plan(d)
 	if err != nil {
 		return DeployReport{}, err
@@ -135,7 +136,7 @@ func (ch *change) deploy(ctx context.Context, d *deployment) (DeployReport, erro
 }
 
 // carryOut takes the deploy in the intent from its present phase to its end.
-func (ch *change) carryOut(ctx context.Context, d *deployment) (DeployReport, error) {
+func (ch *turn) carryOut(ctx context.Context, d *deployment) (DeployReport, error) {
 	in := ch.wanted()
 	d.opt.Timeout = cmp.Or(d.opt.Timeout, unit.Seconds(ch.opt.StartTimeout))
 	d.report.Action, d.report.Replicas = in.Work.Action, ch.strength(in)
@@ -186,7 +187,7 @@ func (d *deployment) succeed(in *intent) {
 
 // undo returns the pool to the old spec. It is not ended by an abort, which is
 // one of its causes.
-func (ch *change) undo(d *deployment, old fleet.Spec, cause error) error {
+func (ch *turn) undo(d *deployment, old fleet.Spec, cause error) error {
 	ch.say("rolling back: %s", headline(cause))
 	ch.note(func(in *intent) { in.Work.Phase, in.Work.Failure = phaseUndoing, headline(cause) })
 	defer ch.endTrial()

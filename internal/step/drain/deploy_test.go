@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/drain"
@@ -46,7 +47,7 @@ func TestBadVersionsAreUndoneAndAGoodOneIsKeptWithNoBrokenStream(t *testing.T) {
 	if shown := fmt.Sprintf("%s %s", store.Encode(m.Status()), store.Encode(m.entries())); strings.Contains(shown, "planted-secret") {
 		t.Errorf("the secret is in %s", shown)
 	}
-	did(m.Rollback(ctx, ada, drain.DeployOptions{Canary: good.Canary}))
+	did(m.Rollback(ctx, ada, change.DeployOptions{Canary: good.Canary}))
 	m.expectStrength(2, m.command)
 	traffic.StopWhole()
 }
@@ -79,8 +80,8 @@ func TestAVersionThatNeverServesIsRolledBack(t *testing.T) {
 	expectError(t, err, "rolled back", "after 1s")
 	m.expect("r1 serving")
 
-	expectInvalid[drain.DeployReport](t, "{port}")(m.Deploy(ctx, ada, drain.DeployOptions{Command: []string{"sleep", "1"}}))
-	expectInvalid[drain.DeployReport](t, "only one version")(m.Rollback(ctx, ada, drain.DeployOptions{}))
+	expectInvalid[drain.DeployReport](t, "{port}")(m.Deploy(ctx, ada, change.DeployOptions{Command: []string{"sleep", "1"}}))
+	expectInvalid[drain.DeployReport](t, "only one version")(m.Rollback(ctx, ada, change.DeployOptions{}))
 }
 
 func TestASecondChangeIsToldWhoHoldsThePoolAndAnAbortRollsBack(t *testing.T) {
@@ -90,7 +91,7 @@ func TestASecondChangeIsToldWhoHoldsThePoolAndAnAbortRollsBack(t *testing.T) {
 	opt := m.deploying("--weights=v2")
 	opt.SkipCanary = true
 	report, err := m.Deploy(ctx, adaAt("Drained r1", sync.OnceFunc(func() {
-		_, err := m.Scale(t.Context(), drain.By{}, 5)
+		_, err := m.Scale(t.Context(), change.Own(""), 5)
 		expectError(t, err, "ada", `"deploy"`, "a test")
 		abort(errors.New("aborted by bob"))
 	})), opt)
@@ -132,7 +133,7 @@ func TestWithNoGPUFreeADeployDrainsFirstAndSharesNone(t *testing.T) {
 func TestThePoolDropsToZeroOnlyWhenTold(t *testing.T) {
 	t.Parallel()
 	m := start(t, newSetup(t, 1).withGPUs("0"))
-	opt, pids := drain.DeployOptions{SkipCanary: true}, m.pids()
+	opt, pids := change.DeployOptions{SkipCanary: true}, m.pids()
 	expectInvalid[drain.DeployReport](t, "leave no replica serving")(m.Deploy(t.Context(), ada, opt))
 	opt.AllowBelowBase = true
 	did(m.Deploy(t.Context(), ada, opt))
@@ -228,7 +229,7 @@ func TestAHoldsChangesLeaveTheIntentAsItWas(t *testing.T) {
 	if busy, ok := errors.AsType[*drain.BusyError](err); !ok || busy.Holder.What != "drill" {
 		t.Errorf("a change beside the hold gave %v", err)
 	}
-	short := drain.DeployOptions{Canary: unit.Seconds(time.Second), Force: true}
+	short := change.DeployOptions{Canary: unit.Seconds(time.Second), Force: true}
 	if bad, err := hold.DeployBad(ctx, short); !errors.Is(err, drain.ErrRolledBack) || bad.Canary.Verdict != drain.Failing {
 		t.Errorf("the bad deploy gave %v, with %+v", err, bad.Canary)
 	}
@@ -238,7 +239,7 @@ func TestAHoldsChangesLeaveTheIntentAsItWas(t *testing.T) {
 
 	names := m.pool.Status().Replicas
 	did(hold.Scale(ctx, 3))
-	did(hold.Drain(ctx, names[0].Name, drain.DrainOptions{}))
+	did(hold.Drain(ctx, names[0].Name, change.DrainOptions{}))
 	must(t, hold.Freeze(ctx, names[1].Name))
 	must(t, hold.Release())
 	m.expectStrength(2, m.command)

@@ -12,15 +12,16 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 )
 
-// Drain takes a replica out of rotation and waits for its requests. The
+// doDrain takes a replica out of rotation and waits for its requests. The
 // replica stays up, and drained, until Resume, also across restarts. It works
 // beside any other change, and while the store cannot be written.
-func (c *Controller) Drain(ctx context.Context, by By, nameOrURL string, opt DrainOptions) (DrainReport, error) {
+func (c *Controller) doDrain(ctx context.Context, by *change.Change, nameOrURL string, opt change.DrainOptions) (DrainReport, error) {
 	ctx, ch, err := c.beside(ctx, by, "drain", "drain "+secret.MaskURL(nameOrURL))
 	if err != nil {
 		return DrainReport{}, err
@@ -29,7 +30,7 @@ func (c *Controller) Drain(ctx context.Context, by By, nameOrURL string, opt Dra
 	return ch.drainOnly(ctx, nameOrURL, opt)
 }
 
-func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOptions) (DrainReport, error) {
+func (ch *turn) drainOnly(ctx context.Context, nameOrURL string, opt change.DrainOptions) (DrainReport, error) {
 	r, err := ch.find(nameOrURL)
 	if in := ch.wanted(); err != nil && in.lists(nameOrURL) { // A deploy has stopped it, and will start it again.
 		r.Name, err = nameOrURL, nil
@@ -61,9 +62,9 @@ func (ch *change) drainOnly(ctx context.Context, nameOrURL string, opt DrainOpti
 	return report, err
 }
 
-// Resume returns a drained replica to the rotation, and waits for it to serve.
+// doResume returns a drained replica to the rotation, and waits for it to serve.
 // It works beside any other change.
-func (c *Controller) Resume(ctx context.Context, by By, nameOrURL string) (ChangeReport, error) {
+func (c *Controller) doResume(ctx context.Context, by *change.Change, nameOrURL string) (ChangeReport, error) {
 	ctx, ch, err := c.beside(ctx, by, "resume", "resume "+secret.MaskURL(nameOrURL))
 	if err != nil {
 		return ChangeReport{}, err
@@ -72,7 +73,7 @@ func (c *Controller) Resume(ctx context.Context, by By, nameOrURL string) (Chang
 	return ch.resume(ctx, nameOrURL)
 }
 
-func (ch *change) resume(ctx context.Context, nameOrURL string) (ChangeReport, error) {
+func (ch *turn) resume(ctx context.Context, nameOrURL string) (ChangeReport, error) {
 	r, err := ch.find(nameOrURL)
 	if err != nil {
 		return ChangeReport{}, err
@@ -123,8 +124,8 @@ func (c *Controller) leavingLocked(reported fleet.Replica) {
 	if ch != nil && (!ch.causing || !m.Managed && !slices.Contains(c.intent.Work.Victims, m.Name)) {
 		ch = nil
 	}
-	by, cause := By{Actor: store.Muster, Why: "its fleet no longer lists it"}, "fleet"
-	say := by.say
+	by, cause := change.Own("its fleet no longer lists it"), "fleet"
+	say := by.Sayf
 	if ch != nil {
 		by, cause, say = ch.by, ch.action, ch.say
 		ch.departing++
@@ -167,13 +168,13 @@ func (t *term) depart(m member, cause string, say func(string, ...any)) (DrainRe
 }
 
 // cause marks the change as the reason why replicas leave from now on.
-func (ch *change) cause() {
+func (ch *turn) cause() {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	ch.causing = true
 }
 
-func (ch *change) departed(report DrainReport, err error) {
+func (ch *turn) departed(report DrainReport, err error) {
 	ch.say("%s", report.Summary)
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
@@ -189,7 +190,7 @@ func (ch *change) departed(report DrainReport, err error) {
 }
 
 // drainEntry fills in the report's summary, and returns its entry.
-func (c *Controller) drainEntry(by By, report *DrainReport) store.Entry {
+func (c *Controller) drainEntry(by *change.Change, report *DrainReport) store.Entry {
 	report.Took = report.Drain + report.Stop
 	requests := "nothing was in flight"
 	switch {

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/record/lead"
+	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 )
@@ -17,10 +17,10 @@ import (
 // unread is the revision of a state that has to be read again.
 const unread = -1
 
-// sharing is the part of a Controller that only a pool with Routers uses.
+// sharing is the part of a Controller that concerns the other routers.
 type sharing struct {
 	// briefed is closed once the router knows what the leader has drained, before
-	// which it must list no replica. placed is closed once it leads or has followed.
+	// which it must list no replica. placed is closed once it leads, has followed or is stopping.
 	briefed, placed         chan struct{}
 	markBriefed, markPlaced func()
 
@@ -61,23 +61,17 @@ func newFollowing() following {
 
 // runFleet lets a router list no replica before it knows which are drained.
 func (c *Controller) runFleet() error {
-	if c.opt.Routers != nil {
-		// An intent that this muster cannot read ends its start, as with a store of its own.
-		if _, err := c.storedIntent(c.running); err != nil && c.running.Err() == nil {
-			return err
-		}
-		select {
-		case <-c.briefed:
-		case <-c.running.Done():
-			return nil
-		}
-	}
-	return c.fleet.Run(c.running, c.handle)
-}
-
-func (c *Controller) isBriefed() bool {
 	select {
 	case <-c.briefed:
+		return c.fleet.Run(c.running, c.handle)
+	case <-c.running.Done():
+		return nil
+	}
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
 		return true
 	default:
 		return false
@@ -112,7 +106,10 @@ func (c *Controller) Follow(ctx context.Context, orders lead.Orders, revision in
 var errNotSynced = errors.New("the fleet has not reported yet")
 
 func (c *Controller) followState(ctx context.Context) error {
-	record, err := c.readShared(ctx)
+	record, err := c.opt.Store.State(ctx, c.pool.Name(), recordKey)
+	if err == nil || errors.Is(err, store.ErrNotFound) {
+		err = c.loadIntent(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -193,7 +190,7 @@ func (c *Controller) obeyDrainLocked(d lead.Drain) *obedience {
 		switch {
 		case err == nil || errors.Is(err, pool.ErrUnknownReplica):
 			o.done = &lead.Drained{ID: d.ID, InFlight: report.InFlight, Moved: report.Moved, Failed: report.Failed, Left: report.Left}
-			c.opt.Routers.Hurry()
+			c.opt.Seat.Hurry()
 		case c.following.drains[d] == o: // It was resumed under the order, so the next beat begins again.
 			cancel()
 			delete(c.following.drains, d)
@@ -214,23 +211,6 @@ func (c *Controller) Drained() (done []lead.Drained) {
 	return done
 }
 
-// awaitShared is AwaitReady for a router that may lead or follow, and may change sides meanwhile.
-func (c *Controller) awaitShared(ctx context.Context) error {
-	select {
-	case <-c.placed:
-	case <-c.running.Done():
-		return *cmp.Or(c.interrupted.Load(), &ErrStopping)
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	if t := c.latest.Load(); t.leading.Err() == nil {
-		if err := t.awaitReady(ctx); t.leading.Err() == nil {
-			return err
-		}
-	}
-	return c.awaitProbed(ctx) // The replicas are someone else's to mend.
-}
-
 // noteFlags takes a follower's new flags, which count once it leads.
 func (c *Controller) noteFlags() (ChangeReport, error) {
 	c.mu.Lock()
@@ -239,7 +219,8 @@ func (c *Controller) noteFlags() (ChangeReport, error) {
 	return ChangeReport{Action: "reload", Outcome: Outcome{Summary: "The replicas follow the leader's settings."}}, nil
 }
 
-func (c *Controller) follows() bool { return c.opt.Routers != nil && !c.Leads() }
+// follows reports whether the router has found its place, and that is behind another.
+func (c *Controller) follows() bool { return isClosed(c.placed) && !c.Leads() && c.MayLead() }
 
 // flagsTroubleLocked warns a follower whose flags would change the pool if it led.
 func (c *Controller) flagsTroubleLocked() []string {
@@ -253,11 +234,11 @@ func (c *Controller) flagsTroubleLocked() []string {
 
 // elsewhere counts the other routers' requests, by replica.
 func (c *Controller) elsewhere() (inFlight map[string]int) {
-	if c.opt.Routers == nil || !c.opt.Routers.InCompany() {
+	if !c.opt.Seat.InCompany() {
 		return nil
 	}
 	inFlight = map[string]int{}
-	for _, peer := range c.opt.Routers.Peers() {
+	for _, peer := range c.opt.Seat.Peers() {
 		for _, part := range peer.Load.Replicas {
 			if !peer.Silent {
 				inFlight[part.Name] += part.InFlight

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/change"
 	"muster/internal/replica/fleet"
 )
 
@@ -16,14 +17,14 @@ import (
 // muster dies first. Its drains get entries; the rest is the holder's to
 // record. Call its changes one at a time; its faults may be used meanwhile.
 type Hold struct {
-	ch  *change
+	ch  *turn
 	ctx context.Context
 	// injured is guarded by Controller.mu.
 	injured []string
 }
 
 // Hold takes the change lock, or returns a *BusyError. The caller must call Release.
-func (c *Controller) Hold(ctx context.Context, by By, what string) (*Hold, error) {
+func (c *Controller) Hold(ctx context.Context, by *change.Change, what string) (*Hold, error) {
 	ctx, ch, err := c.begin(ctx, by, "hold", what)
 	if err != nil {
 		return nil, err
@@ -64,24 +65,24 @@ func under[R any](ctx context.Context, h *Hold, action string, do func(context.C
 	return do(ctx)
 }
 
-// Drain is Controller.Drain until Resume or Release.
-func (h *Hold) Drain(ctx context.Context, name string, opt DrainOptions) (DrainReport, error) {
+// Drain is a drain that lasts until Resume or Release.
+func (h *Hold) Drain(ctx context.Context, name string, opt change.DrainOptions) (DrainReport, error) {
 	return under(ctx, h, "drain", func(ctx context.Context) (DrainReport, error) { return h.ch.drainOnly(ctx, name, opt) })
 }
 
-// Resume is Controller.Resume until Release.
+// Resume is a resume that lasts until Release.
 func (h *Hold) Resume(ctx context.Context, name string) (ChangeReport, error) {
 	return under(ctx, h, "resume", func(ctx context.Context) (ChangeReport, error) { return h.ch.resume(ctx, name) })
 }
 
-// Scale is Controller.Scale until Release.
+// Scale is a scale that lasts until Release.
 func (h *Hold) Scale(ctx context.Context, replicas int) (ChangeReport, error) {
 	return under(ctx, h, "scale", func(ctx context.Context) (ChangeReport, error) { return h.ch.scale(ctx, replicas) })
 }
 
 // Deploy replaces every replica with a fresh one of the same version, by the
 // path of a real deploy. It ignores the options' Command and Image.
-func (h *Hold) Deploy(ctx context.Context, opt DeployOptions) (DeployReport, error) {
+func (h *Hold) Deploy(ctx context.Context, opt change.DeployOptions) (DeployReport, error) {
 	return under(ctx, h, "deploy", func(ctx context.Context) (DeployReport, error) {
 		d, err := h.deployment(opt)
 		if err != nil {
@@ -95,7 +96,7 @@ func (h *Hold) Deploy(ctx context.Context, opt DeployOptions) (DeployReport, err
 // pool's own command, behind a relay that lets it warm up and then answers 500
 // to every request for inference. It should end in ErrRolledBack, with the
 // canary's verdict Failing.
-func (h *Hold) DeployBad(ctx context.Context, opt DeployOptions) (DeployReport, error) {
+func (h *Hold) DeployBad(ctx context.Context, opt change.DeployOptions) (DeployReport, error) {
 	return under(ctx, h, "deploy", func(ctx context.Context) (DeployReport, error) {
 		d, err := h.deployment(opt)
 		if err != nil {
@@ -107,7 +108,7 @@ func (h *Hold) DeployBad(ctx context.Context, opt DeployOptions) (DeployReport, 
 }
 
 // Plan says what Deploy would do, or why it would be refused.
-func (h *Hold) Plan(opt DeployOptions) (Plan, error) {
+func (h *Hold) Plan(opt change.DeployOptions) (Plan, error) {
 	d, err := h.deployment(opt)
 	if err != nil {
 		return Plan{}, err
@@ -115,7 +116,7 @@ func (h *Hold) Plan(opt DeployOptions) (Plan, error) {
 	return h.ch.roller.plan(d)
 }
 
-func (h *Hold) deployment(opt DeployOptions) (*deployment, error) {
+func (h *Hold) deployment(opt change.DeployOptions) (*deployment, error) {
 	spec := h.ch.Spec()
 	if spec.IsZero() {
 		return nil, invalid.Errorf("a deploy is %w: muster has no command to start them", fleet.ErrUnsupported)
@@ -143,7 +144,7 @@ func (h *Hold) Evict(ctx context.Context, name string) ([]DrainReport, error) {
 // Kill ends a replica with no warning; its fleet starts it again. Like the
 // other faults, it wraps fleet.ErrUnsupported if it cannot be done to this replica.
 func (h *Hold) Kill(ctx context.Context, name string) error {
-	return h.injure(name, func(f fleet.Faults) error { return f.Kill(h.ch.fence(ctx), name) })
+	return h.injure(name, func(f fleet.Faults) error { return f.Kill(h.ch.seat.Fence(ctx), name) })
 }
 
 // Freeze stops a replica from running, with its port open, until Thaw or Release.

@@ -8,7 +8,7 @@ import (
 
 	"muster/internal/base/pause"
 	"muster/internal/base/unit"
-	"muster/internal/record/store"
+	"muster/internal/record/change"
 	"muster/internal/replica/pool"
 )
 
@@ -83,8 +83,8 @@ func (c *Controller) claim(name string, replacing bool) bool {
 }
 
 func (t *term) replace(name, why string) {
-	by := By{Actor: store.Muster, Why: "to restart it, because " + why}
-	report, err := t.drain(t.leading, name, "hung", 0, by.say)
+	by := change.Own("to restart it, because " + why)
+	report, err := t.drain(t.leading, name, "hung", 0, by.Sayf)
 	if err != nil { // It was resumed or removed meanwhile.
 		t.claim(name, false)
 		return

@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/base/pause"
 	"muster/internal/base/secret"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 )
@@ -63,9 +64,9 @@ type work struct {
 	Victims []string `json:"victims,omitempty"`
 
 	// The rest is a deploy's. Spec stays the old version until it has succeeded.
-	Target  fleet.Spec    `json:"target,omitzero"`
-	Phase   phase         `json:"phase,omitempty"`
-	Options DeployOptions `json:"options,omitzero"`
+	Target  fleet.Spec           `json:"target,omitzero"`
+	Phase   phase                `json:"phase,omitempty"`
+	Options change.DeployOptions `json:"options,omitzero"`
 	// FromFlags is set if a changed flag asked for Target.
 	FromFlags bool `json:"from_flags,omitempty"`
 	// Failure is why the deploy is being undone.
@@ -183,33 +184,29 @@ func (c *Controller) size(in intent) int {
 	return in.Count + len(in.Addresses)
 }
 
+// loadIntent takes the stored intent, if there is one yet.
 func (c *Controller) loadIntent(ctx context.Context) error {
-	in, err := c.storedIntent(ctx)
-	if in != nil {
-		c.edit(func(present *intent) { *present = *in })
-	}
-	return err
-}
-
-// storedIntent returns nil if there is none yet.
-func (c *Controller) storedIntent(ctx context.Context) (*intent, error) {
 	data, err := c.opt.Store.State(ctx, c.pool.Name(), intentKey)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
+		return nil
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	var in intent
 	if err := json.Unmarshal(data, &in); err != nil {
-		return nil, fmt.Errorf("read the intent of pool %s: %w", c.pool.Name(), err)
+		return fmt.Errorf("read the intent of pool %s: %w", c.pool.Name(), err)
 	}
 	if in.Format > intentFormat {
-		return nil, fmt.Errorf("the intent of pool %s was stored by a newer muster (format %d); upgrade this one", c.pool.Name(), in.Format)
+		return fmt.Errorf("the intent of pool %s was stored by a newer muster (format %d); upgrade this one", c.pool.Name(), in.Format)
 	}
 	for _, spec := range []fleet.Spec{in.Spec, in.Previous, in.Work.Target} {
 		secret.RegisterCommand(spec.Command)
 	}
-	return &in, nil
+	c.edit(func(present *intent) {
+		*present = in
+		c.roller.followLocked()
+	})
+	return nil
 }
 
 // wanted returns a copy of the intent.
@@ -279,7 +276,7 @@ func (c *Controller) save() error {
 	in.Format = intentFormat
 	ctx, cancel := context.WithTimeout(c.running, storeTimeout)
 	defer cancel()
-	err := c.putIntent(ctx, store.Encode(in))
+	err := c.latest.Load().seat.PutState(ctx, intentKey, store.Encode(in))
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"muster/internal/base/pause"
 	"muster/internal/base/unit"
 	"muster/internal/record/lead"
-	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 )
@@ -37,9 +35,9 @@ func (c *Controller) MayLead() bool { return c.interrupted.Load() == nil }
 // left, and accepts changes until the seat is lost or Interrupt is called.
 // beside runs meanwhile, and must return when its context ends. Lead returns
 // once nothing of the term is left running.
-func (c *Controller) Lead(seat *lead.Term, beside func(leading context.Context)) error {
-	t := c.newTerm(seat.Context(), seat)
-	defer t.endLeading(ErrFollowing)
+func (c *Controller) Lead(seat lead.Term, beside func(leading context.Context)) error {
+	t := c.newTerm(seat)
+	defer t.endLeading(lead.ErrFollowing)
 	if err := t.takeOver(); err != nil {
 		return err
 	}
@@ -66,7 +64,9 @@ func (c *Controller) stepDown() {
 	}
 	trial := c.trial
 	c.orders, c.trial, c.following = nil, nil, newFollowing()
-	delete(c.troubles, storeTrouble)
+	if c.MayLead() { // Or else the shutdown would wait for a store in trouble.
+		delete(c.troubles, storeTrouble)
+	}
 	c.mu.Unlock()
 	if trial != nil && trial.spoiler != nil {
 		trial.spoiler.close()
@@ -82,9 +82,9 @@ func (t *term) takeOver() error {
 	}
 	ctx, cancel := context.WithTimeout(t.leading, storeTimeout)
 	defer cancel()
-	record, err := t.readShared(ctx)
+	err := t.loadIntent(ctx)
 	if shared, ok := t.fleet.(fleet.Shared); ok && err == nil {
-		err = shared.Lead(record, fleetSeat{t.seat})
+		err = t.seat.Succeed(ctx, recordKey, func(record json.RawMessage) error { return shared.Lead(record, fleetSeat{t.seat}) })
 	}
 	if err != nil {
 		return err
@@ -102,31 +102,8 @@ func (t *term) takeOver() error {
 	return nil
 }
 
-// readShared loads the intent, and returns the fleet's record if there is one.
-func (c *Controller) readShared(ctx context.Context) (record json.RawMessage, err error) {
-	if c.traits.InPlace {
-		if record, err = c.opt.Store.State(ctx, c.pool.Name(), recordKey); err != nil && !errors.Is(err, store.ErrNotFound) {
-			return nil, err
-		}
-	}
-	err = c.loadIntent(ctx)
-	c.edit(func(*intent) { c.roller.followLocked() })
-	return record, err
-}
-
-// putIntent is fenced where there are several routers.
-func (c *Controller) putIntent(ctx context.Context, data json.RawMessage) error {
-	if c.opt.Routers == nil {
-		return c.opt.Store.PutState(ctx, c.pool.Name(), intentKey, data)
-	}
-	if seat := c.latest.Load().seat; seat != nil {
-		return seat.PutState(ctx, intentKey, data)
-	}
-	return ErrFollowing
-}
-
 // fleetSeat is a term as a fleet.Shared needs it.
-type fleetSeat struct{ *lead.Term }
+type fleetSeat struct{ lead.Term }
 
 func (s fleetSeat) Keep(record json.RawMessage) error {
 	for {
@@ -143,14 +120,7 @@ func (s fleetSeat) Keep(record json.RawMessage) error {
 func (c *Controller) Orders() (orders lead.Orders) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.orders) > 0 {
-		status := c.pool.Status()
-		c.orders = slices.DeleteFunc(c.orders, func(o *order) bool {
-			m := c.findLocked(o.Replica)
-			r, _ := status.Replica(o.Replica)
-			return !o.awaited && (m == nil || m.serial != o.serial || r.Lifecycle == pool.LifecycleWanted)
-		})
-	}
+	c.dropSpentOrdersLocked()
 	for _, o := range c.orders {
 		orders.Drains = append(orders.Drains, o.Drain)
 	}
@@ -164,11 +134,22 @@ func (c *Controller) Orders() (orders lead.Orders) {
 	return orders
 }
 
-// orderDrain tells the other routers of a drain, if this one leads any. The
+func (c *Controller) dropSpentOrdersLocked() {
+	if len(c.orders) > 0 {
+		status := c.pool.Status()
+		c.orders = slices.DeleteFunc(c.orders, func(o *order) bool {
+			m := c.findLocked(o.Replica)
+			r, _ := status.Replica(o.Replica)
+			return !o.awaited && (m == nil || m.serial != o.serial || r.Lifecycle == pool.LifecycleWanted)
+		})
+	}
+}
+
+// orderDrain tells the other routers of a drain, if this one leads. The
 // caller drains the replica here, and then calls finish with the result.
 func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func(context.Context, *DrainReport, error, func(string, ...any)) error) {
 	t, began := c.latest.Load(), time.Now()
-	if t.seat == nil || t.leading.Err() != nil {
+	if t.leading.Err() != nil {
 		return func(_ context.Context, _ *DrainReport, err error, _ func(string, ...any)) error { return err }
 	}
 	timeout = cmp.Or(timeout, c.pool.DrainTimeout())
@@ -177,9 +158,10 @@ func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func
 	if m := c.findLocked(name); m != nil {
 		o.serial = m.serial
 	}
+	c.dropSpentOrdersLocked()
 	c.orders = append(slices.DeleteFunc(c.orders, func(old *order) bool { return old.Replica == name && !old.awaited }), o)
 	c.mu.Unlock()
-	c.opt.Routers.Hurry()
+	c.opt.Seat.Hurry()
 
 	return func(ctx context.Context, report *DrainReport, err error, say func(string, ...any)) error {
 		defer func() {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"muster/internal/record/change"
 )
 
 // This file is how an operator's word gets past the change under way. A drain
@@ -13,7 +15,7 @@ import (
 
 // beside begins a change that takes no lock, since it alters neither the count
 // nor the version. The caller must call end.
-func (c *Controller) beside(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+func (c *Controller) beside(ctx context.Context, by *change.Change, action, what string) (context.Context, *turn, error) {
 	t, err := c.restoredTerm(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -26,14 +28,14 @@ func (c *Controller) beside(ctx context.Context, by By, action, what string) (co
 }
 
 // beginInTurn is begin for a change that waits for the lock.
-func (c *Controller) beginInTurn(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+func (c *Controller) beginInTurn(ctx context.Context, by *change.Change, action, what string) (context.Context, *turn, error) {
 	for {
 		changing, ch, err := c.begin(ctx, by, action, what)
 		busy, isBusy := errors.AsType[*BusyError](err)
 		if !isBusy {
 			return changing, ch, err
 		}
-		by.say("waiting for %q to end", busy.Holder.What)
+		by.Sayf("waiting for %q to end", busy.Holder.What)
 		select {
 		case <-busy.ended:
 		case <-ctx.Done():
@@ -44,7 +46,7 @@ func (c *Controller) beginInTurn(ctx context.Context, by By, action, what string
 
 // setDrained notes that a replica is to be out of rotation or in it. An
 // operator's word outlasts a Hold, and a Hold cannot take it back.
-func (ch *change) setDrained(r replica, drained bool) error {
+func (ch *turn) setDrained(r replica, drained bool) error {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if ch.held && !drained && slices.Contains(ch.operatorsLocked().Drained, r.Name) {
@@ -64,7 +66,7 @@ func (ch *change) setDrained(r replica, drained bool) error {
 }
 
 // overruleLocked ends the change under way if it cannot go on after this drain or resume.
-func (ch *change) overruleLocked(r replica, drained bool) {
+func (ch *turn) overruleLocked(r replica, drained bool) {
 	other := ch.current
 	if other == nil {
 		return
@@ -78,13 +80,13 @@ func (ch *change) overruleLocked(r replica, drained bool) {
 	}
 }
 
-func (ch *change) yieldTo(by By, what string) {
+func (ch *turn) yieldTo(by *change.Change, what string) {
 	ch.abort(fmt.Errorf("%s asked to %s", by.Actor, what))
 }
 
 // clearWay ends the deploy, drill or measurement that a rollback would wait for.
 // It returns the version to which a deploy so ended should return, or "".
-func (c *Controller) clearWay(by By) (version string, err error) {
+func (c *Controller) clearWay(by *change.Change) (version string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch other := c.current; {
@@ -151,7 +153,7 @@ func (c *Controller) inheritDrainLocked(m *member) {
 }
 
 // warnOfVacancies tells of the drains that a deploy could not pass on.
-func (ch *change) warnOfVacancies() {
+func (ch *turn) warnOfVacancies() {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	for _, v := range ch.vacancies {

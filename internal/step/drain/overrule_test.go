@@ -10,15 +10,16 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 	"muster/internal/testkit"
 )
 
-var bob = drain.By{Actor: ada.Actor, Why: "its GPU is failing"}
+var bob = change.New(ada.Actor, change.Request{Why: "its GPU is failing"})
 
 // once is adaAt for the first such line only. The change waits while do runs.
-func once(text string, do func()) drain.By { return adaAt(text, sync.OnceFunc(do)) }
+func once(text string, do func()) *change.Change { return adaAt(text, sync.OnceFunc(do)) }
 
 // comparing begins a deploy whose canary is never judged, and returns when it is on trial.
 func (m *muster) comparing() (ended <-chan error) {
@@ -41,13 +42,13 @@ func TestADrainDuringADeployOutlastsItsRollback(t *testing.T) {
 	t.Parallel()
 	ctx, m := t.Context(), start(t, newSetup(t, 2))
 	deployed := m.comparing()
-	did(m.Drain(ctx, bob, "r1", drain.DrainOptions{}))
-	did(m.Drain(ctx, bob, "r2", drain.DrainOptions{}))
+	did(m.Drain(ctx, bob, "r1", change.DrainOptions{}))
+	did(m.Drain(ctx, bob, "r2", change.DrainOptions{}))
 	did(m.Resume(ctx, bob, "r2"))
 	if change := m.Status().Change; change == nil || change.What != "deploy" {
 		t.Errorf("the change under way is %+v", change)
 	}
-	did(m.Drain(ctx, bob, "r3", drain.DrainOptions{}))
+	did(m.Drain(ctx, bob, "r3", change.DrainOptions{}))
 	expectError(t, <-deployed, "rolled back", "drain r3, its canary")
 	m.expect("r1 drained", "r2 serving")
 }
@@ -59,7 +60,7 @@ func TestARollbackDuringADeployUndoesOnlyThatDeploy(t *testing.T) {
 	second.SkipCanary = true
 	did(m.Deploy(ctx, ada, second))
 	pids, deployed := m.pids(), m.comparing()
-	did(m.Rollback(ctx, bob, drain.DeployOptions{}))
+	did(m.Rollback(ctx, bob, change.DeployOptions{}))
 	expectError(t, <-deployed, "rolled back", "asked to roll back")
 	if m.expectStrength(1, second.Command); !slices.Equal(m.pids(), pids) || m.Status().Previous == nil {
 		t.Errorf("the processes are %v, and were %v; the version before is %v", m.pids(), pids, m.Status().Previous)
@@ -75,7 +76,7 @@ func TestADeployPutsNothingInRotationOnDrainedGPUs(t *testing.T) {
 	did(m.Deploy(ctx, once("deploying", func() {
 		replicas := m.Status().Replicas
 		failing = replicas[slices.IndexFunc(replicas, func(r drain.ReplicaStatus) bool { return r.Name == "r2" })].GPUs
-		did(m.Drain(ctx, bob, "r2", drain.DrainOptions{}))
+		did(m.Drain(ctx, bob, "r2", change.DrainOptions{}))
 	}), opt))
 	for _, r := range m.Status().Replicas {
 		if drained := slices.Contains(m.states(), r.Name+" drained"); drained != slices.Equal(r.GPUs, failing) || r.Version != m.Spec().Version() {
@@ -88,7 +89,7 @@ func TestADeployDoesNotStopWhatADrainHasLeftServing(t *testing.T) {
 	t.Parallel()
 	ctx, m := t.Context(), start(t, newSetup(t, 2).withGPUs("0", "1"))
 	opt := m.deploying("--weights=new")
-	_, err := m.Deploy(ctx, once("deploying", func() { did(m.Drain(ctx, bob, "r2", drain.DrainOptions{})) }), opt)
+	_, err := m.Deploy(ctx, once("deploying", func() { did(m.Drain(ctx, bob, "r2", change.DrainOptions{})) }), opt)
 	expectError(t, err, "rolled back", "r1 is the only one")
 	m.expect("r1 serving", "r2 drained")
 }
@@ -99,18 +100,18 @@ func TestAHoldGivesWayAndUndoesNoDrain(t *testing.T) {
 	ctx, m := t.Context(), start(t, s)
 	measuring := did(m.Hold(ctx, ada, "measure r1"))
 	measuring.Confine("r1")
-	did(measuring.Drain(ctx, "r1", drain.DrainOptions{}))
-	did(m.Drain(ctx, bob, "r2", drain.DrainOptions{}))
+	did(measuring.Drain(ctx, "r1", change.DrainOptions{}))
+	did(m.Drain(ctx, bob, "r2", change.DrainOptions{}))
 	must(t, measuring.Context().Err())
-	did(m.Drain(ctx, bob, "r3", drain.DrainOptions{}))
+	did(m.Drain(ctx, bob, "r3", change.DrainOptions{}))
 	expectError(t, context.Cause(measuring.Context()), "asked to drain r3")
 	must(t, measuring.Release())
 	m.expect("r1 serving", "r2 drained", "r3 drained")
 	did(m.Resume(ctx, bob, "r2"))
 
 	drilling := did(m.Hold(ctx, ada, "drill"))
-	did(drilling.Drain(ctx, "r1", drain.DrainOptions{}))
-	did(m.Drain(ctx, bob, "r1", drain.DrainOptions{}))
+	did(drilling.Drain(ctx, "r1", change.DrainOptions{}))
+	did(m.Drain(ctx, bob, "r1", change.DrainOptions{}))
 	expectError(t, context.Cause(drilling.Context()), "asked to drain r1")
 	_, err := drilling.Resume(ctx, "r1")
 	expectError(t, err, "an operator has drained r1")
@@ -128,7 +129,7 @@ func TestARemovalDrainsAtOnceAndWaitsItsTurn(t *testing.T) {
 	did(m.Remove(ctx, once("waiting for \"drill\"", func() {
 		m.expect("r1 drained", "r2 serving")
 		must(t, hold.Release())
-	}), "r1", drain.DrainOptions{}))
+	}), "r1", change.DrainOptions{}))
 	if m.expect("r2 serving"); m.Status().Count != 1 {
 		t.Errorf("the count is %d", m.Status().Count)
 	}
@@ -162,7 +163,7 @@ func TestOneReloadWaitsForAllSignals(t *testing.T) {
 	s.replicas = 3
 	first := once("waiting for \"drill\"", func() {
 		s.replicas = 2
-		did(m.Reload(s.flags())(ctx, drain.By{Actor: store.Muster}))
+		did(m.Reload(s.flags())(ctx, change.Own("")))
 		must(t, hold.Release())
 	})
 	first.Actor = store.Muster
@@ -185,7 +186,7 @@ func TestAResumeEndsADrainThatStillWaits(t *testing.T) {
 		})
 	}
 	testkit.Eventually(t, "a drain to meet a request", func() bool {
-		_, err := m.Drain(ctx, once("in flight", func() { did(m.Resume(ctx, bob, "r1")) }), "r1", drain.DrainOptions{})
+		_, err := m.Drain(ctx, once("in flight", func() { did(m.Resume(ctx, bob, "r1")) }), "r1", change.DrainOptions{})
 		if err == nil {
 			did(m.Resume(ctx, bob, "r1"))
 		} else if !strings.Contains(err.Error(), "was resumed") {

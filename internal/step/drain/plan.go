@@ -5,16 +5,19 @@ import (
 	"fmt"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/change"
 )
 
 // Plan says what Deploy would do, and changes nothing. If Deploy would refuse
 // to drop under the base, Plan returns that error beside the plan.
-func (c *Controller) Plan(opt DeployOptions) (Plan, error) { return c.planAs("deploy", opt) }
+func (c *Controller) Plan(opt change.DeployOptions) (Plan, error) { return c.planAs("deploy", opt) }
 
 // PlanRollback is Plan for Rollback.
-func (c *Controller) PlanRollback(opt DeployOptions) (Plan, error) { return c.planAs("rollback", opt) }
+func (c *Controller) PlanRollback(opt change.DeployOptions) (Plan, error) {
+	return c.planAs("rollback", opt)
+}
 
-func (c *Controller) planAs(action string, opt DeployOptions) (Plan, error) {
+func (c *Controller) planAs(action string, opt change.DeployOptions) (Plan, error) {
 	target, err := c.target(action, opt)
 	if err != nil {
 		return Plan{}, err
@@ -22,7 +25,7 @@ func (c *Controller) planAs(action string, opt DeployOptions) (Plan, error) {
 	return c.roller.plan(&deployment{target: target, opt: opt})
 }
 
-func (c *Controller) checkPlan(plan Plan, serving int, opt DeployOptions) error {
+func (c *Controller) checkPlan(plan Plan, serving int, opt change.DeployOptions) error {
 	if plan.Replicas == 0 && !opt.SkipCanary {
 		return invalid.Errorf("pool %s has no replica to try a version on; scale it up first, or add --skip-canary", c.pool.Name())
 	}

@@ -85,7 +85,7 @@ func (w *waiter) waitingFor(pending []replica) {
 
 // awaitServing waits for the replicas that pick selects. If some fail it lets
 // the others finish, since which of them did tells what went wrong.
-func (ch *change) awaitServing(ctx context.Context, timeout time.Duration, pick func(replica) bool) error {
+func (ch *turn) awaitServing(ctx context.Context, timeout time.Duration, pick func(replica) bool) error {
 	w := waiter{say: ch.say, began: time.Now()}
 	return ch.await(ctx, func(replicas []replica) (bool, error) {
 		picked := where(replicas, func(r replica) bool { return pick(r) && !r.leaving && !r.settled() })
@@ -134,29 +134,23 @@ func diagnose(failed replica, all []replica) error {
 // of its log), a count that does not fit (fleet.ErrDoesNotFit), a wrong key or
 // model (invalid.Errorf), and the start timeout. The caller should then shut down.
 func (c *Controller) AwaitReady(ctx context.Context) error {
-	if c.opt.Routers != nil {
-		return c.awaitShared(ctx)
+	t, err := c.restoredTerm(ctx)
+	if err == nil && t.leading.Err() == nil {
+		leading, cancel := t.whileLeading(ctx)
+		defer cancel()
+		err = t.roller.awaitReady(leading)
 	}
-	return c.latest.Load().awaitReady(ctx)
-}
-
-func (t *term) awaitReady(ctx context.Context) error {
-	ctx, cancel := t.whileLeading(ctx)
-	defer cancel()
-	select {
-	case <-t.restored:
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if t == nil || t.leading.Err() == nil {
+		return err
+	} else if stopping := c.interrupted.Load(); stopping != nil {
+		return *stopping
 	}
-	if t.startErr != nil {
-		return t.startErr
-	}
-	return t.roller.awaitReady(ctx)
+	return c.awaitProbed(ctx) // It follows, so the replicas are the leader's to mend.
 }
 
 // awaitOne gives an engine that is loading all its time, but not an address
 // where nothing listens.
-func (ch *change) awaitOne(ctx context.Context, name string) error {
+func (ch *turn) awaitOne(ctx context.Context, name string) error {
 	const patience = 15 * time.Second
 	err := ch.awaitServing(ctx, min(patience, ch.opt.StartTimeout), named(name))
 	if r, _ := ch.find(name); err != nil && ctx.Err() == nil && r.failure() == nil && (r.Owned || reachable(ctx, r.URL)) {
@@ -195,7 +189,7 @@ func (c *Controller) awaitProbed(ctx context.Context) error {
 }
 
 // awaitWarm waits until the replicas have had their chance to serve.
-func (ch *change) awaitWarm(ctx context.Context) error {
+func (ch *turn) awaitWarm(ctx context.Context) error {
 	began := time.Now()
 	return ch.await(ctx, func(replicas []replica) (bool, error) {
 		return !slices.ContainsFunc(replicas, func(r replica) bool {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 )
 
@@ -31,7 +32,7 @@ func (c *Controller) CheckReload(flags Flags) error {
 // the work of acting on them. That work waits for the change under way. Each flag
 // that has changed then overrides what the operator changed by command. Removals
 // drain, and a new command is deployed with its canary.
-func (c *Controller) Reload(flags Flags) func(context.Context, By) (ChangeReport, error) {
+func (c *Controller) Reload(flags Flags) func(context.Context, *change.Change) (ChangeReport, error) {
 	flags = c.roller.heed(flags)
 	err := c.CheckReload(flags)
 	c.mu.Lock()
@@ -40,7 +41,7 @@ func (c *Controller) Reload(flags Flags) func(context.Context, By) (ChangeReport
 		c.asked = flags
 	}
 	actedOn := c.actedOnLocked(flags)
-	return func(ctx context.Context, by By) (ChangeReport, error) {
+	return func(ctx context.Context, by *change.Change) (ChangeReport, error) {
 		switch {
 		case err != nil:
 			return ChangeReport{}, err
@@ -63,10 +64,10 @@ func unchanged() ChangeReport {
 	return ChangeReport{Action: "reload", Outcome: Outcome{Summary: "The replicas' settings are unchanged."}}
 }
 
-func (c *Controller) reload(ctx context.Context, by By) (ChangeReport, error) {
+func (c *Controller) reload(ctx context.Context, by *change.Change) (ChangeReport, error) {
 	// One waits for all signals, so that they cannot use up the room for changes.
 	if by.Actor == store.Muster && c.setSignalled(true) {
-		by.say("the replicas follow when the change under way has ended")
+		by.Sayf("the replicas follow when the change under way has ended")
 		return unchanged(), nil
 	}
 	ctx, ch, err := c.beginInTurn(ctx, by, "reload", "reload")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 )
 
@@ -11,7 +12,7 @@ import (
 const actionRemovePool = "remove pool"
 
 // RemovalEntry records that the configuration no longer names a pool.
-func RemovalEntry(by By, pool, summary string) store.Entry {
+func RemovalEntry(by *change.Change, pool, summary string) store.Entry {
 	return store.Entry{
 		Pool: pool, Kind: store.KindChange, Actor: by.Actor, Why: by.Why, Summary: summary,
 		Data: store.Encode(ChangeReport{Action: actionRemovePool}),

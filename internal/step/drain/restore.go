@@ -3,14 +3,14 @@ package drain
 import (
 	"log/slog"
 
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 )
 
 // restore finishes whatever the fleet and the
 // intent show to be unfinished.
 func (t *term) restore() {
-	by := By{Actor: store.Muster, Why: "muster started", Progress: t.sayInherited}
-	ctx, ch, err := t.take(t.inherited.ctx, by, "start", "bring the pool in line with its settings")
+	ctx, ch, err := t.take(t.inherited.ctx, t.inherited.by, "start", "bring the pool in line with its settings")
 	if err != nil {
 		t.startErr = err
 		close(t.restored)
@@ -32,14 +32,14 @@ func (t *term) restore() {
 }
 
 // takeUpLocked makes the change stand for the unfinished work, if there is any.
-func (ch *change) takeUpLocked(w work) {
+func (ch *turn) takeUpLocked(w work) {
 	if w.Action != "" {
-		ch.by.Actor, ch.by.Why, ch.what, ch.action = w.Actor, w.Why, w.What, w.Action
+		ch.by, ch.what, ch.action = change.New(w.Actor, change.Request{Why: w.Why}).Tell(ch.by.Say), w.What, w.Action
 	}
 }
 
 // resumed says whose work is being finished, and returns its deploy.
-func (ch *change) resumed(w work) *deployment {
+func (ch *turn) resumed(w work) *deployment {
 	resumed := w.Action != "" && w.Actor != store.Muster
 	if resumed {
 		ch.say("finishing %q, which %s began before muster stopped", w.What, w.Actor)

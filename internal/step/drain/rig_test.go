@@ -20,6 +20,8 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
+	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
@@ -131,8 +133,9 @@ func open(s setup) (*muster, error) {
 	}
 	m.url = "http://" + listener.Addr().String()
 	recorder := store.NewRecorder(m.store)
-	m.Controller, err = drain.New(drain.Options{
-		Pool: m.pool, Fleet: replicas, Store: m.store, Recorder: recorder, Flags: s.flags(), StartTimeout: testkit.Patience,
+	seat := did(lead.Join(ctx, lead.Options{Store: m.store, Pool: m.pool.Name(), Dir: s.dir, Sole: true}))
+	m.Controller, err = drain.New(ctx, drain.Options{
+		Pool: m.pool, Fleet: replicas, Store: m.store, Recorder: recorder, Seat: seat, Flags: s.flags(), StartTimeout: testkit.Patience,
 		Base:    func() int { return s.base },
 		Traffic: func() load.Options { return load.Options{URL: m.url, Key: guard.SyntheticKey(), Model: "sim"} },
 	})
@@ -146,6 +149,7 @@ func open(s setup) (*muster, error) {
 	wg.Go(func() { m.pool.Run(ctx) })
 	wg.Go(func() { _ = recorder.Run(ctx) })
 	wg.Go(func() { _ = front.Serve(ctx, listener) })
+	wg.Go(func() { _ = seat.Run(ctx, router{m.Controller}) })
 	wg.Go(func() { runErr = m.Run(ctx) })
 	m.stop = func(keepReplicas bool) error {
 		err := errors.Join(m.Shutdown(ctx, keepReplicas), recorder.Flush(context.Background()))
@@ -192,22 +196,20 @@ func did[R any](report R, err error) R {
 	return report
 }
 
-var ada = drain.By{Actor: store.Actor{Credential: store.Owner, Declared: "ada"}, Why: "a test"}
+var ada = change.New(store.Actor{Credential: store.Owner, Declared: "ada"}, change.Request{Why: "a test"})
 
 // adaAt calls do at each line of progress that holds text.
-func adaAt(text string, do func()) drain.By {
-	by := ada
-	by.Progress = func(line string) {
+func adaAt(text string, do func()) *change.Change {
+	return change.New(ada.Actor, ada.Request).Tell(func(line string) {
 		if strings.Contains(line, text) {
 			do()
 		}
-	}
-	return by
+	})
 }
 
 // deploying tries the engine with these flags, with a short canary.
-func (s setup) deploying(flags ...string) drain.DeployOptions {
-	return drain.DeployOptions{Command: engine(s.dir, flags...), Canary: unit.Seconds(2 * time.Second)}
+func (s setup) deploying(flags ...string) change.DeployOptions {
+	return change.DeployOptions{Command: engine(s.dir, flags...), Canary: unit.Seconds(2 * time.Second)}
 }
 
 func (m *muster) streams(n int) *testkit.Traffic {

@@ -3,6 +3,7 @@ package drain
 import (
 	"context"
 
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/replica/fleet"
 )
@@ -14,30 +15,30 @@ type roller interface {
 	// heed returns the flags that have a say over the pool.
 	heed(Flags) Flags
 	// restore begins a term. It returns what an earlier muster left to finish, or nil.
-	restore(context.Context, *change) (finish func() error, err error)
+	restore(context.Context, *turn) (finish func() error, err error)
 	// awaitReady is AwaitReady for the leader, after restore.
 	awaitReady(context.Context) error
 
 	// resize makes edit's count and addresses the wanted ones, with the victims
 	// to go first. After an error nothing has changed.
-	resize(ctx context.Context, ch *change, edit func(*intent), victims ...string) (settle, error)
+	resize(ctx context.Context, ch *turn, edit func(*intent), victims ...string) (settle, error)
 
 	// beforeDeploy refuses a deploy that could not be carried out now.
 	beforeDeploy(context.Context) error
 	// target is the version that a deploy over present asks for.
-	target(present fleet.Spec, opt DeployOptions) fleet.Spec
+	target(present fleet.Spec, opt change.DeployOptions) fleet.Spec
 	plan(*deployment) (Plan, error)
 	// tryCanary starts one replica of the target, and judges it. After an error the
 	// trial goes on, so that the canary gets no more than its share until rollBack.
-	tryCanary(context.Context, *change, *deployment) error
+	tryCanary(context.Context, *turn, *deployment) error
 	// roll returns once only the target runs, at full strength, and rollBack once old does again.
-	roll(ctx context.Context, ch *change, d *deployment, old fleet.Spec) error
-	rollBack(ch *change, d *deployment, old fleet.Spec) error
+	roll(ctx context.Context, ch *turn, d *deployment, old fleet.Spec) error
+	rollBack(ch *turn, d *deployment, old fleet.Spec) error
 
 	// These three serve a Hold. release undoes what its scratch intent has changed.
-	evict(ctx context.Context, ch *change, name string) error
-	awaitStrength(context.Context, *change) error
-	release(ch *change, scratch intent) error
+	evict(ctx context.Context, ch *turn, name string) error
+	awaitStrength(context.Context, *turn) error
+	release(ch *turn, scratch intent) error
 
 	// followLocked takes into the intent what others have changed.
 	followLocked()

@@ -8,13 +8,14 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/fleet"
 )
 
-// Scale sets how many replicas muster runs. It waits for new ones to serve,
+// doScale sets how many replicas muster runs. It waits for new ones to serve,
 // and drains the cheapest to lose. New replicas that fail are taken away
 // again, and the count is left at what works.
-func (c *Controller) Scale(ctx context.Context, by By, replicas int) (ChangeReport, error) {
+func (c *Controller) doScale(ctx context.Context, by *change.Change, replicas int) (ChangeReport, error) {
 	ctx, ch, err := c.begin(ctx, by, "scale", fmt.Sprintf("scale to %d", replicas))
 	if err != nil {
 		return ChangeReport{}, err
@@ -23,7 +24,7 @@ func (c *Controller) Scale(ctx context.Context, by By, replicas int) (ChangeRepo
 	return ch.scale(ctx, replicas)
 }
 
-func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error) {
+func (ch *turn) scale(ctx context.Context, replicas int) (ChangeReport, error) {
 	before, settle, err := ch.setCount(ctx, replicas, ch.work())
 	if err != nil {
 		return ChangeReport{}, err
@@ -34,7 +35,7 @@ func (ch *change) scale(ctx context.Context, replicas int) (ChangeReport, error)
 
 // Resize is Scale for the autoscaler, which must be free to grow the pool again
 // while replicas still warm or drain. Only its drains leave entries.
-func (c *Controller) Resize(ctx context.Context, by By, replicas int) error {
+func (c *Controller) Resize(ctx context.Context, by *change.Change, replicas int) error {
 	ctx, ch, err := c.begin(ctx, by, "scale", fmt.Sprintf("scale to %d", replicas))
 	if err != nil {
 		return err
@@ -47,7 +48,7 @@ func (c *Controller) Resize(ctx context.Context, by By, replicas int) error {
 	return settle(ctx, placed)
 }
 
-func (ch *change) setCount(ctx context.Context, replicas int, w work) (intent, settle, error) {
+func (ch *turn) setCount(ctx context.Context, replicas int, w work) (intent, settle, error) {
 	if !ch.traits.Scales || ch.wanted().Spec.IsZero() {
 		return intent{}, nil, invalid.Errorf("pool %s cannot be scaled, because muster does not choose how many replicas it has; "+
 			"use `muster add URL` and `muster remove NAME`, or serve it from a command", ch.pool.Name())
@@ -59,7 +60,7 @@ func (ch *change) setCount(ctx context.Context, replicas int, w work) (intent, s
 }
 
 // resize is every change of the count or the addresses. It returns the intent that edit was given.
-func (ch *change) resize(ctx context.Context, edit func(*intent), victims ...string) (before intent, _ settle, _ error) {
+func (ch *turn) resize(ctx context.Context, edit func(*intent), victims ...string) (before intent, _ settle, _ error) {
 	var size int
 	settle, err := ch.roller.resize(ctx, ch, func(in *intent) {
 		before = in.clone()
@@ -72,10 +73,10 @@ func (ch *change) resize(ctx context.Context, edit func(*intent), victims ...str
 	return before, settle, err
 }
 
-// Add puts a replica that someone else runs into the pool, and waits for it to
+// doAdd puts a replica that someone else runs into the pool, and waits for it to
 // serve. One that cannot serve is taken out again, unless it only differs from
 // its pool: then it stays listed, so that the difference can be seen and accepted.
-func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, error) {
+func (c *Controller) doAdd(ctx context.Context, by *change.Change, url string) (ChangeReport, error) {
 	url, err := fleet.ParseReplicaURL(url)
 	if err != nil {
 		return ChangeReport{}, err
@@ -105,16 +106,16 @@ func (c *Controller) Add(ctx context.Context, by By, url string) (ChangeReport, 
 	return ch.finish(c.size(before), fmt.Sprintf("Added %s (%s)", address.Name, url), err)
 }
 
-// Remove drains a replica and takes it out of the pool. One that muster
+// doRemove drains a replica and takes it out of the pool. One that muster
 // started is stopped, and lowers the count. During another change it drains the
 // replica at once, and does the rest when that change has ended.
-func (c *Controller) Remove(ctx context.Context, by By, nameOrURL string, opt DrainOptions) (ChangeReport, error) {
+func (c *Controller) doRemove(ctx context.Context, by *change.Change, nameOrURL string, opt change.DrainOptions) (ChangeReport, error) {
 	if _, err := c.restoredTerm(ctx); err != nil {
 		return ChangeReport{}, err
 	}
 	r, err := c.removable(nameOrURL)
 	if err == nil && (c.Status().Change != nil || opt.Timeout > 0) {
-		_, err = c.Drain(ctx, by, r.Name, DrainOptions{Timeout: opt.Timeout, Cause: "remove"})
+		_, err = c.doDrain(ctx, by, r.Name, change.DrainOptions{Timeout: opt.Timeout, Cause: "remove"})
 	}
 	if err != nil {
 		return ChangeReport{}, err
@@ -144,7 +145,7 @@ func (c *Controller) removable(nameOrURL string) (replica, error) {
 	return r, err
 }
 
-func (ch *change) remove(ctx context.Context, nameOrURL string) (ChangeReport, error) {
+func (ch *turn) remove(ctx context.Context, nameOrURL string) (ChangeReport, error) {
 	c := ch.Controller
 	r, err := c.removable(nameOrURL)
 	if err != nil {
@@ -184,7 +185,7 @@ func (c *Controller) newerThanNow() func(replica) bool {
 	return func(r replica) bool { return r.serial > serial }
 }
 
-func (ch *change) noteStarted(start StartReport) {
+func (ch *turn) noteStarted(start StartReport) {
 	ch.mu.Lock()
 	ch.started = append(ch.started, start)
 	ch.mu.Unlock()

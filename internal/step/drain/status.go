@@ -23,7 +23,7 @@ func (c *Controller) Status() Status {
 	}
 	if c.current != nil {
 		status.Change = new(c.current.holderLocked())
-	} else if in.Work.Phase != "" && !c.follows() {
+	} else if in.Work.Phase != "" && c.Leads() {
 		status.Troubles = append(status.Troubles, "a deploy is unfinished; deploy a version that works, or restart muster to try again")
 	}
 	status.Troubles = append(status.Troubles, c.flagsTroubleLocked()...)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/replica/fleet"
 )
@@ -23,7 +24,7 @@ func (stepwise) heed(flags Flags) Flags { return flags }
 func (stepwise) followLocked() {}
 
 // restore makes the first Apply.
-func (s stepwise) restore(ctx context.Context, ch *change) (func() error, error) {
+func (s stepwise) restore(ctx context.Context, ch *turn) (func() error, error) {
 	adopted := where(s.snapshot(), func(r replica) bool { return r.Managed })
 	want := s.mergeAtStart(ch, adopted)
 	err := s.apply(ctx, ch, want)
@@ -40,11 +41,11 @@ func (s stepwise) restore(ctx context.Context, ch *change) (func() error, error)
 
 // mergeAtStart settles the intent, and returns what to ask of the fleet first:
 // the replicas that run, topped up to strength.
-func (s stepwise) mergeAtStart(ch *change, adopted []replica) fleet.Desired {
+func (s stepwise) mergeAtStart(ch *turn, adopted []replica) fleet.Desired {
 	ch.edit(func(in *intent) {
 		if in.merge(ch.flags, len(adopted) > 0) {
 			// Restarting with another command is being told to replace them.
-			d := deployment{target: ch.flags.Spec, fromFlags: true, opt: DeployOptions{SkipCanary: true}}
+			d := deployment{target: ch.flags.Spec, fromFlags: true, opt: change.DeployOptions{SkipCanary: true}}
 			in.Work = d.work(ch)
 			in.Work.Action, in.Work.What, in.Work.Why = "deploy", "deploy", "muster was started with another command"
 		}
@@ -72,7 +73,7 @@ func (s stepwise) mergeAtStart(ch *change, adopted []replica) fleet.Desired {
 	return s.resized(spec, total, victims)
 }
 
-func (s stepwise) finishWork(ctx context.Context, ch *change, first fleet.Desired, adopted int) error {
+func (s stepwise) finishWork(ctx context.Context, ch *turn, first fleet.Desired, adopted int) error {
 	in := ch.wanted()
 	w := in.Work
 	d := ch.resumed(w)
@@ -108,10 +109,10 @@ func (s stepwise) awaitReady(ctx context.Context) error {
 }
 
 func (s stepwise) awaitStart(ctx context.Context) error {
-	w := waiter{say: By{}.say, began: time.Now()}
+	w := waiter{say: func(string, ...any) {}, began: time.Now()}
 	if s.narrating.CompareAndSwap(false, true) {
 		defer s.narrating.Store(false)
-		w.say = By{Progress: s.opt.Progress}.say
+		w.say = change.Own("").Tell(s.opt.Progress).Sayf
 	}
 	var firstServed time.Time
 	return s.await(ctx, func(replicas []replica) (bool, error) {
@@ -144,15 +145,15 @@ func (s stepwise) awaitStart(ctx context.Context) error {
 	})
 }
 
-func (stepwise) evict(context.Context, *change, string) error {
+func (stepwise) evict(context.Context, *turn, string) error {
 	return fmt.Errorf("an eviction is %w: they are not Pods", fleet.ErrUnsupported)
 }
 
-func (s stepwise) awaitStrength(ctx context.Context, ch *change) error {
+func (s stepwise) awaitStrength(ctx context.Context, ch *turn) error {
 	return ch.awaitServing(ctx, s.opt.StartTimeout, func(replica) bool { return true })
 }
 
-func (s stepwise) release(ch *change, scratch intent) error {
+func (s stepwise) release(ch *turn, scratch intent) error {
 	if in := s.wanted(); scratch.Count == in.Count && scratch.Spec.Version() == in.Spec.Version() && scratch.Work.Phase == in.Work.Phase {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/pool"
 )
@@ -16,7 +17,7 @@ import (
 func (stepwise) beforeDeploy(context.Context) error { return nil }
 
 // target is a fresh revision of the present command, unless another is given.
-func (stepwise) target(present fleet.Spec, opt DeployOptions) fleet.Spec {
+func (stepwise) target(present fleet.Spec, opt change.DeployOptions) fleet.Spec {
 	target := fleet.Spec{Command: opt.Command, Image: opt.Image}
 	if target.IsZero() || target.SameCommand(present) {
 		target = present
@@ -26,7 +27,7 @@ func (stepwise) target(present fleet.Spec, opt DeployOptions) fleet.Spec {
 }
 
 // tryCanary makes the roll's first moves, so a canary that passes stays.
-func (s stepwise) tryCanary(ctx context.Context, ch *change, d *deployment) error {
+func (s stepwise) tryCanary(ctx context.Context, ch *turn, d *deployment) error {
 	err := s.beginTrial(ch, d)
 	done := false
 	for err == nil && !done && !slices.ContainsFunc(s.managed(), d.isNew) {
@@ -43,18 +44,18 @@ func (s stepwise) tryCanary(ctx context.Context, ch *change, d *deployment) erro
 	return err
 }
 
-func (s stepwise) beginTrial(ch *change, d *deployment) error {
+func (s stepwise) beginTrial(ch *turn, d *deployment) error {
 	in := s.wanted()
 	slots := s.slots(in)
 	return ch.beginTrial(d, d.isNew, slots == 0 || slots > s.strength(in))
 }
 
-func (s stepwise) roll(ctx context.Context, ch *change, d *deployment, _ fleet.Spec) error {
+func (s stepwise) roll(ctx context.Context, ch *turn, d *deployment, _ fleet.Spec) error {
 	return s.rollTo(ctx, ch, d, true)
 }
 
 // rollBack takes away at once what does not work, and the rest one drain at a time.
-func (s stepwise) rollBack(ch *change, d *deployment, old fleet.Spec) error {
+func (s stepwise) rollBack(ch *turn, d *deployment, old fleet.Spec) error {
 	broken := names(where(s.managed(), func(r replica) bool { return d.isNew(r) && (!r.settled() || r.status.Canary) }))
 	if err := s.converge(ch.leading, ch, s.resized(old, len(s.managed())-len(broken), broken)); err != nil {
 		return err
@@ -64,8 +65,8 @@ func (s stepwise) rollBack(ch *change, d *deployment, old fleet.Spec) error {
 }
 
 // align brings the pool to the intent's version and strength, with no canary.
-func (s stepwise) align(ctx context.Context, ch *change) error {
-	return s.rollTo(ctx, ch, &deployment{target: s.wanted().Spec, opt: DeployOptions{Timeout: unit.Seconds(s.opt.StartTimeout)}}, false)
+func (s stepwise) align(ctx context.Context, ch *turn) error {
+	return s.rollTo(ctx, ch, &deployment{target: s.wanted().Spec, opt: change.DeployOptions{Timeout: unit.Seconds(s.opt.StartTimeout)}}, false)
 }
 
 // move is one step of a roll: start some new replicas, or retire one.
@@ -132,7 +133,7 @@ func (s stepwise) slots(in intent) int {
 // rollTo brings the pool to full strength on d's target. With strict set, every
 // new replica must be serving before the next old one goes; without, only
 // those still warming are waited for, so that one sick replica cannot block an undo.
-func (s stepwise) rollTo(ctx context.Context, ch *change, d *deployment, strict bool) error {
+func (s stepwise) rollTo(ctx context.Context, ch *turn, d *deployment, strict bool) error {
 	for {
 		err := ch.awaitServing(ctx, d.opt.Timeout.Duration(), func(r replica) bool {
 			return d.isNew(r) && (strict || r.status.Health == pool.HealthWarming && r.crashes == 0)
@@ -147,7 +148,7 @@ func (s stepwise) rollTo(ctx context.Context, ch *change, d *deployment, strict 
 }
 
 // advance makes a roll's next move. With one set, it starts no more than one replica.
-func (s stepwise) advance(ctx context.Context, ch *change, d *deployment, one bool) (done bool, err error) {
+func (s stepwise) advance(ctx context.Context, ch *turn, d *deployment, one bool) (done bool, err error) {
 	in, all := ch.wanted(), ch.managed()
 	fresh, strength := where(all, d.isNew), ch.strength(in)
 	switch next := nextMove(fresh, where(all, d.isOld), strength, s.slots(in)); {
@@ -179,7 +180,7 @@ func (s stepwise) advance(ctx context.Context, ch *change, d *deployment, one bo
 
 // checkRetiring keeps a deploy from stopping the last replica that serves, if a
 // drain has spoiled the plan that it began with.
-func (ch *change) checkRetiring(d *deployment, r replica) error {
+func (ch *turn) checkRetiring(d *deployment, r replica) error {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	forward := ch.intent.Work.Phase == phaseCanary || ch.intent.Work.Phase == phaseRolling

@@ -12,7 +12,7 @@ import (
 
 // resize stores the intent, and leaves it to settle to tell the fleet. The new
 // replicas of a scale that fail are taken away again, and the count is left at what works.
-func (s stepwise) resize(_ context.Context, ch *change, edit func(*intent), victims ...string) (settle, error) {
+func (s stepwise) resize(_ context.Context, ch *turn, edit func(*intent), victims ...string) (settle, error) {
 	had, newer := s.wanted().Count, s.newerThanNow()
 	if err := s.commit(edit); err != nil {
 		return nil, err
@@ -31,7 +31,7 @@ func (s stepwise) resize(_ context.Context, ch *change, edit func(*intent), vict
 }
 
 // reach brings the fleet to the intent's strength and addresses, whatever the versions of its replicas.
-func (s stepwise) reach(ctx context.Context, ch *change, until stage, victims []string) error {
+func (s stepwise) reach(ctx context.Context, ch *turn, until stage, victims []string) error {
 	in, newer := s.wanted(), s.newerThanNow()
 	want := s.resized(in.Spec, s.strength(in), victims)
 	if until == settled {
@@ -51,13 +51,13 @@ func (s stepwise) reach(ctx context.Context, ch *change, until stage, victims []
 	})
 }
 
-func (s stepwise) apply(ctx context.Context, ch *change, want fleet.Desired) error {
+func (s stepwise) apply(ctx context.Context, ch *turn, want fleet.Desired) error {
 	ch.cause()
 	return s.fleet.Apply(ctx, want)
 }
 
 // awaitStarted is awaitServing for new replicas, whose times it notes.
-func (s stepwise) awaitStarted(ctx context.Context, ch *change, timeout time.Duration, pick func(replica) bool) error {
+func (s stepwise) awaitStarted(ctx context.Context, ch *turn, timeout time.Duration, pick func(replica) bool) error {
 	err := ch.awaitServing(ctx, timeout, pick)
 	for _, r := range where(ch.snapshot(), func(r replica) bool { return pick(r) && r.serving() }) {
 		took := r.status.Startup
@@ -90,7 +90,7 @@ func (s stepwise) resized(spec fleet.Spec, total int, victims []string) fleet.De
 
 // converge applies want, and waits until the fleet holds just that: those who
 // leave are drained and gone, and the new ones exist, though they may not serve yet.
-func (s stepwise) converge(ctx context.Context, ch *change, want fleet.Desired) error {
+func (s stepwise) converge(ctx context.Context, ch *turn, want fleet.Desired) error {
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (s stepwise) converge(ctx context.Context, ch *change, want fleet.Desired) 
 	return s.awaitShape(ctx, ch, want)
 }
 
-func (s stepwise) awaitShape(ctx context.Context, ch *change, want fleet.Desired) error {
+func (s stepwise) awaitShape(ctx context.Context, ch *turn, want fleet.Desired) error {
 	return ch.await(ctx, func(replicas []replica) (bool, error) {
 		ch.mu.Lock()
 		defer ch.mu.Unlock()

@@ -17,49 +17,11 @@ import (
 	"muster/internal/replica/fleet"
 )
 
-// By says who asks for a change and why.
-type By struct {
-	Actor store.Actor
-	Why   string
-	// Progress, if set, is told each step and what is being waited for. It must not block.
-	Progress func(line string)
-	// RestsOn lists the entries that led to the change.
-	RestsOn []int64
-}
-
 // Defaults of DeployOptions.
 const (
 	DefaultStartTimeout = 15 * time.Minute
 	DefaultCanary       = 45 * time.Second
 )
-
-// DeployOptions describe a deploy or a rollback.
-type DeployOptions struct {
-	// Command is the new version. With no Command and no Image, every replica
-	// is replaced by a fresh one from the present command.
-	Command []string `json:"command,omitempty"`
-	// Image is the new version, on a fleet that starts containers.
-	Image string `json:"image,omitempty"`
-	// Timeout bounds each new replica's wait to become serving.
-	Timeout unit.Seconds `json:"timeout_s,omitempty"`
-	// Canary is the time in which the canary decides, given enough traffic.
-	Canary unit.Seconds `json:"canary_s,omitempty"`
-	// SkipCanary replaces the replicas without comparing the first.
-	SkipCanary bool `json:"skip_canary,omitempty"`
-	// Force accepts a version that is slower, or was not compared. One that fails is still rolled back.
-	Force bool `json:"force,omitempty"`
-	// AllowBelowBase lets the pool drop under its sized base, or to zero, when
-	// there is no room to start a replica before draining one.
-	AllowBelowBase bool `json:"allow_below_base,omitempty"`
-}
-
-// DrainOptions describe a drain.
-type DrainOptions struct {
-	// Timeout replaces the pool's drain timeout, if it is positive.
-	Timeout unit.Seconds `json:"timeout_s,omitempty"`
-	// Cause replaces "drain" in the report.
-	Cause string `json:"-"`
-}
 
 // CauseDrill marks a drain that a drill made to time out. It says nothing about
 // the pool's own drain timeout.

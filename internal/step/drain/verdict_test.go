@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/lead"
 	"muster/internal/replica/pool"
 )
@@ -182,7 +183,7 @@ func TestTheChancesMatchWorkedExamples(t *testing.T) {
 
 func TestACanarysPodIsNotEndedBeforeItsVerdict(t *testing.T) {
 	const start, window = time.Minute, time.Hour
-	life := canaryLife(DeployOptions{Timeout: unit.Seconds(start), Canary: unit.Seconds(window)}, 0)
+	life := canaryLife(change.DeployOptions{Timeout: unit.Seconds(start), Canary: unit.Seconds(window)}, 0)
 	if verdict, _ := judge(evidence{window: window, elapsed: life - start}); verdict != NotCompared {
 		t.Errorf("with no traffic, the verdict is %q when the Pod ends after %s", verdict, life)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/drain"
 )
@@ -35,7 +36,7 @@ var _ = register(scenario{
 })
 
 func needsDeploys(d *drill) error {
-	_, err := d.Hold.Plan(drain.DeployOptions{})
+	_, err := d.Hold.Plan(change.DeployOptions{})
 	switch {
 	case errors.Is(err, drain.ErrBelowBase):
 		return errors.New("the pool is too small: with no room for one more replica, a deploy would leave too few serving; none was begun")
@@ -48,8 +49,8 @@ func needsDeploys(d *drill) error {
 
 // roll runs a deploy with long streams open for its drains to meet. The version
 // is the pool's own, so a canary that seems slower is noise, and is accepted.
-func (t *trial) roll(what string, start func(context.Context, drain.DeployOptions) (drain.DeployReport, error)) (drain.DeployReport, error) {
-	plan, err := t.Hold.Plan(drain.DeployOptions{})
+func (t *trial) roll(what string, start func(context.Context, change.DeployOptions) (drain.DeployReport, error)) (drain.DeployReport, error) {
+	plan, err := t.Hold.Plan(change.DeployOptions{})
 	if err != nil {
 		return drain.DeployReport{}, err
 	}
@@ -57,5 +58,5 @@ func (t *trial) roll(what string, start func(context.Context, drain.DeployOption
 	defer stop()
 	t.planned = true
 	t.begin("%s", what)
-	return start(t.ctx, drain.DeployOptions{Canary: unit.Seconds(canaryPhases * t.phase()), Timeout: t.limits.MaxRecovery, Force: true})
+	return start(t.ctx, change.DeployOptions{Canary: unit.Seconds(canaryPhases * t.phase()), Timeout: t.limits.MaxRecovery, Force: true})
 }

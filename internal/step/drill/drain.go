@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/step/drain"
 )
 
@@ -19,7 +20,7 @@ var _ = register(scenario{
 		}
 		t.planned = true
 		t.begin("draining %s", victim)
-		report, err := t.Hold.Drain(t.ctx, victim, drain.DrainOptions{})
+		report, err := t.Hold.Drain(t.ctx, victim, change.DrainOptions{})
 		if err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/step/drain"
 )
 
@@ -24,7 +25,7 @@ var _ = register(scenario{
 			return err
 		}
 		t.begin("draining %s with a timeout of %s", victim, shortDrain)
-		report, err := t.Hold.Drain(t.ctx, victim, drain.DrainOptions{Timeout: shortDrain, Cause: drain.CauseDrill})
+		report, err := t.Hold.Drain(t.ctx, victim, change.DrainOptions{Timeout: shortDrain, Cause: drain.CauseDrill})
 		if err != nil {
 			return err
 		}

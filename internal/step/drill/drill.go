@@ -16,6 +16,7 @@ import (
 	"muster/internal/base/secret"
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
 	"muster/internal/traffic/load"
@@ -36,12 +37,12 @@ type Hold interface {
 	Slow(ctx context.Context, name string, factor float64) error
 	Evict(ctx context.Context, name string) ([]drain.DrainReport, error)
 	Thaw(ctx context.Context, name string) error
-	Drain(ctx context.Context, name string, opt drain.DrainOptions) (drain.DrainReport, error)
+	Drain(ctx context.Context, name string, opt change.DrainOptions) (drain.DrainReport, error)
 	Resume(ctx context.Context, name string) (drain.ChangeReport, error)
 	Scale(ctx context.Context, replicas int) (drain.ChangeReport, error)
-	Plan(opt drain.DeployOptions) (drain.Plan, error)
-	Deploy(ctx context.Context, opt drain.DeployOptions) (drain.DeployReport, error)
-	DeployBad(ctx context.Context, opt drain.DeployOptions) (drain.DeployReport, error)
+	Plan(opt change.DeployOptions) (drain.Plan, error)
+	Deploy(ctx context.Context, opt change.DeployOptions) (drain.DeployReport, error)
+	DeployBad(ctx context.Context, opt change.DeployOptions) (drain.DeployReport, error)
 	AwaitStrength(ctx context.Context) error
 	Release() error
 }

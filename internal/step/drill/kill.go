@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/pool"
-	"muster/internal/step/drain"
 )
 
 var _ = register(scenario{
@@ -46,7 +46,7 @@ func (t *trial) prolongLoss(victim string) error {
 		victim = status.Replicas[i].Name
 	}
 	t.say("that was too quick to test the headroom, so %s is drained for a while", victim)
-	if _, err := t.Hold.Drain(t.ctx, victim, drain.DrainOptions{}); err != nil {
+	if _, err := t.Hold.Drain(t.ctx, victim, change.DrainOptions{}); err != nil {
 		return err
 	}
 	drained := time.Now()

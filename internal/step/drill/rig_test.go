@@ -15,6 +15,7 @@ import (
 
 	"muster/internal/base/pause"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/pool"
 	"muster/internal/replica/sim"
@@ -199,7 +200,7 @@ func (g *rig) Thaw(_ context.Context, name string) error {
 	return nil
 }
 
-func (g *rig) Drain(ctx context.Context, name string, opt drain.DrainOptions) (drain.DrainReport, error) {
+func (g *rig) Drain(ctx context.Context, name string, opt change.DrainOptions) (drain.DrainReport, error) {
 	if g.noDrain {
 		r, _ := g.pool.Status().Replica(name)
 		return drain.DrainReport{Replica: name, InFlight: r.InFlight}, nil
@@ -216,7 +217,7 @@ func (g *rig) Resume(_ context.Context, name string) (drain.ChangeReport, error)
 }
 
 func (g *rig) retire(ctx context.Context, name string) drain.DrainReport {
-	report, _ := g.Drain(ctx, name, drain.DrainOptions{})
+	report, _ := g.Drain(ctx, name, change.DrainOptions{})
 	g.injure("stop", name).Kill()
 	_ = g.pool.Remove(name)
 	return report
@@ -233,11 +234,11 @@ func (g *rig) Scale(ctx context.Context, replicas int) (drain.ChangeReport, erro
 	return drain.ChangeReport{Started: []drain.StartReport{{Replica: g.add("", loading)}}}, nil
 }
 
-func (g *rig) Plan(drain.DeployOptions) (drain.Plan, error) {
+func (g *rig) Plan(change.DeployOptions) (drain.Plan, error) {
 	return drain.Plan{Lowest: g.count}, nil
 }
 
-func (g *rig) Deploy(ctx context.Context, _ drain.DeployOptions) (report drain.DeployReport, _ error) {
+func (g *rig) Deploy(ctx context.Context, _ change.DeployOptions) (report drain.DeployReport, _ error) {
 	for _, old := range g.pool.Status().Replicas {
 		g.add("", g.engine)
 		report.Drains = append(report.Drains, g.retire(ctx, old.Name))
@@ -245,7 +246,7 @@ func (g *rig) Deploy(ctx context.Context, _ drain.DeployOptions) (report drain.D
 	return report, nil
 }
 
-func (g *rig) DeployBad(ctx context.Context, _ drain.DeployOptions) (drain.DeployReport, error) {
+func (g *rig) DeployBad(ctx context.Context, _ change.DeployOptions) (drain.DeployReport, error) {
 	failing := g.engine
 	failing.Faults.FailRequests = true
 	name := g.add("", failing)

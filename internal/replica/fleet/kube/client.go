@@ -25,6 +25,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"muster/internal/base/invalid"
+	"muster/internal/record/lead"
 	"muster/internal/replica/fleet"
 )
 
@@ -109,7 +110,7 @@ type fenced struct{ next http.RoundTripper }
 
 func (f fenced) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method != http.MethodGet {
-		if err := fleet.CheckFence(request.Context()); err != nil {
+		if err := lead.CheckFence(request.Context()); err != nil {
 			if request.Body != nil {
 				_ = request.Body.Close() // It is in memory.
 			}
@@ -127,7 +128,7 @@ func explain(ctx context.Context, doing string, err error) error {
 		return nil
 	case errors.Is(ctx.Err(), context.Canceled):
 		return context.Cause(ctx)
-	case errors.Is(err, fleet.ErrFenced):
+	case errors.Is(err, lead.ErrFenced):
 		return fmt.Errorf("could not %s: %w", doing, err)
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("could not %s, because Kubernetes does not accept muster's credentials; renew those of the kubeconfig: %w", doing, err)

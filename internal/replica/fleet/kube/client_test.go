@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"muster/internal/record/lead"
 	"muster/internal/replica/fleet"
 )
 
@@ -52,7 +53,7 @@ func TestNoWriteIsSentOnceItsFenceForbidsIt(t *testing.T) {
 			}
 			to := s.declared.Spec
 			to.Image = "engine:2"
-			err = c.do(fleet.WithFence(t.Context(), func() error {
+			err = c.do(lead.WithFence(t.Context(), func() error {
 				if lost.Load() {
 					return errDeposed
 				}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"muster/internal/record/store"
+	"muster/internal/record/change"
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
 )
@@ -38,7 +38,7 @@ func (l live) Scale(ctx context.Context, replicas int, why string) error {
 	if ours == wanted.Count {
 		return errors.New("the replicas that are left were given by URL; remove them by hand")
 	}
-	err := l.controller.Resize(ctx, drain.By{Actor: store.Muster, Why: "autoscaling: " + why}, ours)
+	err := l.controller.Resize(ctx, change.Own("autoscaling: "+why), ours)
 	if _, busy := errors.AsType[*drain.BusyError](err); busy {
 		return ErrHeld
 	}

@@ -11,14 +11,15 @@ import (
 
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
+	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 )
 
-// change is the one change that holds a pool's lock, or a drain or a resume beside it.
-type change struct {
+// turn is a change at work on one pool: the one that holds the pool's lock, or a drain or a resume beside it.
+type turn struct {
 	*term
-	by    By
+	by    *change.Change
 	what  string
 	since time.Time
 	// held is set under a Hold, whose changes are not the operator's.
@@ -61,7 +62,7 @@ type task struct {
 
 // begin takes the pool's change lock. The context that it returns also ends
 // when the controller stops leading. The caller must call end.
-func (c *Controller) begin(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+func (c *Controller) begin(ctx context.Context, by *change.Change, action, what string) (context.Context, *turn, error) {
 	t, err := c.restoredTerm(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -69,7 +70,13 @@ func (c *Controller) begin(ctx context.Context, by By, action, what string) (con
 	return t.take(ctx, by, action, what)
 }
 
+// restoredTerm returns the latest term, once the router has its place and that term has begun. It may be over.
 func (c *Controller) restoredTerm(ctx context.Context) (*term, error) {
+	select {
+	case <-c.placed:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 	t := c.latest.Load()
 	select {
 	case <-t.restored:
@@ -79,7 +86,7 @@ func (c *Controller) restoredTerm(ctx context.Context) (*term, error) {
 	}
 }
 
-func (t *term) take(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
+func (t *term) take(ctx context.Context, by *change.Change, action, what string) (context.Context, *turn, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	ctx, ch, err := t.newChange(ctx, by, action, what)
@@ -94,15 +101,23 @@ func (t *term) take(ctx context.Context, by By, action, what string) (context.Co
 	return ctx, ch, nil
 }
 
-func (t *term) newChange(ctx context.Context, by By, action, what string) (context.Context, *change, error) {
-	if err := cmp.Or(context.Cause(t.leading), context.Cause(ctx)); err != nil {
+func (t *term) newChange(ctx context.Context, by *change.Change, action, what string) (context.Context, *turn, error) {
+	if err := t.refusal(ctx); err != nil {
 		return nil, nil, err
 	}
-	ch := &change{term: t, by: by, what: what, since: time.Now(), ended: make(chan struct{}), task: task{action: action, began: time.Now()}}
+	ch := &turn{term: t, by: by, what: what, since: time.Now(), ended: make(chan struct{}), task: task{action: action, began: time.Now()}}
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(t.leading, func() { cancel(context.Cause(t.leading)) })
 	ch.abort = func(cause error) { stop(); cancel(cause) }
 	return ctx, ch, nil
+}
+
+// refusal says why no change can begin, or is nil.
+func (t *term) refusal(ctx context.Context) error {
+	if stopping := t.interrupted.Load(); stopping != nil {
+		return *stopping
+	}
+	return cmp.Or(context.Cause(t.leading), context.Cause(ctx))
 }
 
 func (t *term) whileLeading(ctx context.Context) (context.Context, func()) {
@@ -111,7 +126,7 @@ func (t *term) whileLeading(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { stop(); cancel(nil) }
 }
 
-func (ch *change) end() {
+func (ch *turn) end() {
 	ch.abort(nil)
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
@@ -121,37 +136,37 @@ func (ch *change) end() {
 	}
 }
 
-func (ch *change) busyLocked() error { return &BusyError{Holder: ch.holderLocked(), ended: ch.ended} }
+func (ch *turn) busyLocked() error { return &BusyError{Holder: ch.holderLocked(), ended: ch.ended} }
 
-func (ch *change) holderLocked() Holder {
+func (ch *turn) holderLocked() Holder {
 	return Holder{What: ch.what, Actor: ch.by.Actor, Why: ch.by.Why, Since: ch.since, Step: ch.step}
 }
 
 // say reports a step, unless the change has ended: its drains can outlive it.
-func (ch *change) say(format string, a ...any) {
+func (ch *turn) say(format string, a ...any) {
 	line := fmt.Sprintf(format, a...)
 	ch.mu.Lock()
 	ch.step = line
 	current := ch.current == ch || ch.beside
 	ch.mu.Unlock()
 	if current {
-		ch.by.say("%s", line)
+		ch.by.Say(line)
 	}
 }
 
-func (ch *change) warn(format string, a ...any) {
+func (ch *turn) warn(format string, a ...any) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	ch.warnings = append(ch.warnings, fmt.Sprintf(format, a...))
 }
 
 // work describes the change for whoever may have to finish it.
-func (ch *change) work(victims ...string) work {
+func (ch *turn) work(victims ...string) work {
 	return work{Action: ch.action, What: ch.what, Actor: ch.by.Actor, Why: ch.by.Why, Victims: victims}
 }
 
 // gathered returns what the change has to report.
-func (ch *change) gathered() task {
+func (ch *turn) gathered() task {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	t := ch.task
@@ -161,10 +176,10 @@ func (ch *change) gathered() task {
 
 // stopping reports whether the change was cut short by a shutdown. It must
 // then leave its work in the intent, and undo nothing.
-func (ch *change) stopping() bool { return ch.leading.Err() != nil }
+func (ch *turn) stopping() bool { return ch.leading.Err() != nil }
 
 // conclude fills in a report's outcome, and appends its entry.
-func (ch *change) conclude(kind store.Kind, report reporter, summary string, err error) {
+func (ch *turn) conclude(kind store.Kind, report Report, summary string, err error) {
 	t := ch.gathered()
 	outcome := report.outcome()
 	*outcome = Outcome{Summary: summary, Took: unit.Since(t.began), Warnings: t.warnings}
@@ -185,7 +200,7 @@ func (ch *change) conclude(kind store.Kind, report reporter, summary string, err
 }
 
 // finish ends a change that is not a deploy. done says what it did if it succeeded.
-func (ch *change) finish(from int, done string, err error) (ChangeReport, error) {
+func (ch *turn) finish(from int, done string, err error) (ChangeReport, error) {
 	if !ch.stopping() && !ch.beside {
 		ch.note((*intent).end)
 	}
@@ -203,9 +218,9 @@ func (ch *change) finish(from int, done string, err error) (ChangeReport, error)
 // errAborted stands for a context's bare "context canceled".
 var errAborted = errors.New("it was aborted")
 
-func (ch *change) explain(err error) error {
+func (ch *turn) explain(err error) error {
 	switch {
-	case ch.stopping() && ch.seat != nil && (ch.seat.Err() != nil || ch.opt.Routers.InCompany()):
+	case ch.deposed():
 		return fmt.Errorf("%w; the next leader finishes the change, and `muster watch` follows it", context.Cause(ch.leading))
 	case ch.stopping():
 		return fmt.Errorf("%w; its next start finishes the change", ErrStopping)
@@ -216,12 +231,12 @@ func (ch *change) explain(err error) error {
 	}
 }
 
-// reporter is any report: each embeds an Outcome.
-type reporter interface{ outcome() *Outcome }
+// Report is any report: each embeds an Outcome.
+type Report interface{ outcome() *Outcome }
 
 func (o *Outcome) outcome() *Outcome { return o }
 
-func (c *Controller) entry(by By, kind store.Kind, report reporter) store.Entry {
+func (c *Controller) entry(by *change.Change, kind store.Kind, report Report) store.Entry {
 	return store.Entry{
 		Pool: c.pool.Name(), Kind: kind, Actor: by.Actor, Why: by.Why, RestsOn: slices.Clone(by.RestsOn),
 		Summary: report.outcome().Summary, Data: store.Encode(report),
@@ -233,12 +248,10 @@ func (c *Controller) entry(by By, kind store.Kind, report reporter) store.Entry 
 func (t *term) append(entry store.Entry, outcome *Outcome) {
 	ctx, cancel := context.WithTimeout(t.running, storeTimeout)
 	defer cancel()
-	if t.seat != nil {
-		if t.seat.Err() != nil {
-			return
-		}
-		ctx, entry.Time = store.InTerm(ctx, t.seat.Term), time.Now()
+	if t.seat.Err() != nil {
+		return
 	}
+	ctx, entry.Time = t.seat.Fence(ctx), time.Now()
 	if !t.storeInTrouble() && t.opt.Recorder.Err() == nil {
 		if stored, err := t.opt.Store.Append(ctx, entry); err == nil || errors.Is(err, store.ErrDeposed) {
 			outcome.Entry = stored.ID
