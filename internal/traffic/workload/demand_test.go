@@ -232,6 +232,7 @@ func TestAmbiguousFileNamesTheFlagThatSettlesIt(t *testing.T) {
 		"decimal mark":    {"t_s;rate\n0;1.250\n60;2.500\n", "--decimal", ReadOptions{Decimal: "comma"}, 2500},
 		"which value":     {"t_s,rps a,rps b\n0,1,2\n60,3,4\n", "--value-column", ReadOptions{ValueColumns: []string{"RPS A"}}, 3},
 		"summed values":   {"t_s,rps a,rps b\n0,1,2\n60,3,4\n", "--value-column all", ReadOptions{ValueColumns: []string{"all"}}, 7},
+		"rate per what":   {"time,rate\n1710925200,60\n1710925260,120\n", "--values", ReadOptions{Values: "per-minute"}, 2},
 		"any name":        {"Time,A-series\n1710925200,1.5\n1710925260,2.5\n", "--values", ReadOptions{Values: "per-second"}, 2.5},
 		"fractions":       {"time\n0.5\n0.9\n1.5\n2\n", "--time-unit", ReadOptions{TimeUnit: "s"}, 2},
 		"a query's reply": {`{"data":{"resultType":"matrix","result":[{"metric":{},"values":[[1710925200,"2.5"],[1710925260,"2"]]}]}}`, "--values", ReadOptions{Values: "per-second"}, 2.5},

@@ -22,6 +22,11 @@ type measure struct {
 
 const requestNoun = `(reqs?|requests?|queries|calls|hits|arrivals|invocations)`
 
+// someRate is the kind of a column that holds demand, but does not say per what.
+const someRate = "rate"
+
+var inSeconds = regexp.MustCompile(` (s|secs?|seconds)$`)
+
 // valueNames gives the kind of a column by its name, in spaced's form. The first match counts.
 var valueNames = []struct {
 	pattern *regexp.Regexp
@@ -30,7 +35,8 @@ var valueNames = []struct {
 	{regexp.MustCompile(`\b(tokens?|bytes|errors?|failed|latency|retry|retries|hit|limit|cache|tool|word|thousands?|k)\b`), ""},
 	{regexp.MustCompile(`\b[rq]pm\b|\b(` + requestNoun + `|rate|count)( per| 1 per)? (m|min|minute)$`), valuesPerMinute},
 	{regexp.MustCompile(`\b[rq]ph\b|\b(` + requestNoun + `|rate|count)( per| 1 per)? (h|hr|hour)$`), valuesPerHour},
-	{regexp.MustCompile(`\b([rq]ps|reqps)\b|\b(` + requestNoun + `|rate|count)( per| 1 per)? (s|sec|second)$|^((request|arrival) )?rate$`), valuesPerSecond},
+	{regexp.MustCompile(`\b([rq]ps|reqps)\b|\b(` + requestNoun + `|rate|count)( per| 1 per)? (s|sec|second)$`), valuesPerSecond},
+	{regexp.MustCompile(`^((request|arrival) )?rate$`), someRate},
 	{regexp.MustCompile(`^((n|num|number of|total|api|model) )*` + requestNoun + `( count| total)?$|^(count|cnt|n|doc count|count of records)$`), valuesCount},
 }
 
@@ -121,6 +127,10 @@ func (r *reader) settleMeasure(column int, labels []int) (measure, error) {
 			"or export a rate of requests (--values reads it as demand all the same)", r.name(column))
 	case m.kind == "" && r.Layout == table.Prometheus && name != "value":
 		return m, fmt.Errorf("%s does not count requests, as far as muster knows; query a counter of them or its rate (--values reads it as demand all the same)", r.name(column))
+	case m.kind == someRate && inSeconds.MatchString(spaced(r.Columns[r.time])): // the file names one unit of time
+		return measure{valuesPerSecond, 1}, nil
+	case m.kind == someRate:
+		return m, fmt.Errorf("%s does not name its unit; give --values per-second, per-minute or per-hour", r.name(column))
 	case m.kind == valuesCount && (hasFraction(values) || isClimbing(values)):
 	case m.kind != "":
 		return m, nil
