@@ -47,7 +47,7 @@ func (r *reader) demand() (d *Demand, err error) {
 	default:
 		d, err = r.arrivals()
 	}
-	if err = cmp.Or(err, r.checkRoutes()); err != nil {
+	if err = cmp.Or(err, r.checkRoutes(), r.checkPublishedUnit()); err != nil {
 		return nil, err
 	}
 	d.Format, d.Notes = r.formatName(), r.Notes.List()

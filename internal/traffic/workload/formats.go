@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 	"muster/internal/traffic/table"
 )
 
@@ -114,6 +115,22 @@ func (r *reader) publishedUnit(times []float64) time.Duration {
 		return time.Second
 	}
 	return 0
+}
+
+// checkPublishedUnit asks about a trace in Mooncake's form that would be over in
+// moments. That is how a quiet day looks, if it was written in whole seconds.
+func (r *reader) checkPublishedUnit() error {
+	const least = 100 * time.Second
+	span := r.latest - r.earliest
+	if !r.unitByFormat || r.format.name != formatMooncake {
+		return nil
+	}
+	if span < least {
+		return fmt.Errorf("its times under %s cover %s if they are milliseconds, as Mooncake's are, and %s if they are seconds; give --time-unit ms or --time-unit s",
+			r.name(r.time), unit.Seconds(span), unit.Seconds(1000*span))
+	}
+	r.Notes.Add("its times were read as milliseconds, as Mooncake's are; --time-unit s reads them as seconds")
+	return nil
 }
 
 // findBlocks finds the prompts' block ids, and how long a block is.

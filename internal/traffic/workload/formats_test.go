@@ -212,6 +212,19 @@ func TestTracesUnitIsNotTakenFromItsBlocks(t *testing.T) {
 	}
 }
 
+func TestAQuietDayInMooncakesFieldsIsNotTakenForAMinute(t *testing.T) {
+	for _, apart := range []int{50, 60, 300, 3600} {
+		var day strings.Builder
+		for at := 0; at < 86400; at += apart {
+			fmt.Fprintf(&day, `{"timestamp":%d,"input_length":1024,"output_length":9,"hash_ids":[0,1]}`+"\n", at)
+		}
+		wantQuestion(t, demandError(t, day.String()), "--time-unit s")
+		wantPeak(t, demandOf(t, day.String(), ReadOptions{TimeUnit: "s"}), time.Hour, 1/float64(apart))
+		wantPeak(t, demandOf(t, day.String(), ReadOptions{TimeUnit: "ms"}), 72*time.Second, 1000/float64(apart))
+	}
+	wantNote(t, demandOf(t, requestFiles()["mooncake"], ReadOptions{}).Notes, "read as milliseconds")
+}
+
 func TestPagesOfLiteLLMAreJoined(t *testing.T) {
 	rows := strings.Fields(burstLog("", laidOut(`{"request_id":"a","call_type":"acompletion","startTime":"2006-01-02T15:04:05.000Z"`, `,"prompt_tokens":9,"completion_tokens":2,"messages":{},"metadata":{"usage":{"prompt_tokens":9}}}`)))
 	page := func(rows []string) string {

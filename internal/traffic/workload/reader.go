@@ -34,6 +34,8 @@ type reader struct {
 	clock string
 	// unit is that of times that are plain numbers, else zero.
 	unit time.Duration
+	// unitByFormat says that nothing but the format tells the unit.
+	unitByFormat bool
 	// blockTokens is the length of the blocks that hash_ids names.
 	blockTokens int
 

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -36,12 +37,12 @@ func (r *reader) findTimeUnit() error {
 		return nil
 	}
 	name, least, most := append([]string{""}, words(r.Columns[r.time])...), slices.Min(values), slices.Max(values)
-	for _, r.unit = range []time.Duration{
-		timeUnits[r.opt.TimeUnit], epochUnit(slo.Percentile(values, 50)), timeUnits[name[len(name)-1]], r.publishedUnit(values),
-	} {
-		if r.unit != 0 {
-			return nil
-		}
+	r.unit = cmp.Or(timeUnits[r.opt.TimeUnit], epochUnit(slo.Percentile(values, 50)), timeUnits[name[len(name)-1]])
+	if r.unitByFormat = r.unit == 0; r.unitByFormat {
+		r.unit = r.publishedUnit(values)
+	}
+	if r.unit != 0 {
+		return nil
 	}
 	return fmt.Errorf("its first %d times under %s run from %.12g to %.12g, in a unit that it does not name; give --time-unit s or --time-unit ms "+
 		"(or us, ns, min, h; --time-unit excel reads Excel's day numbers)", len(values), r.name(r.time), least, most)
