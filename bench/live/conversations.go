@@ -51,7 +51,7 @@ func (s *settings) holdConversations(ctx context.Context, g *rig.Rig) error {
 	table := rig.Table{{"Router", "Whole answers", "Prompt tokens from the cache", "TTFT, median", "p90", "Worst"}}
 	for _, e := range s.entrants() {
 		log.Print("conversations: ", e.Label())
-		e.err = e.play(ctx, g, llamaReplicas, llamaCommand(model), load.Options{KeepText: true, Greedy: true}, func(sender *load.Sender) {
+		e.err = e.play(ctx, g, llamaReplicas, llamaCommand(model), load.Options{KeepText: true}, func(sender *load.Sender) {
 			var results [conversations][]load.Result
 			var talking sync.WaitGroup
 			for i := range results {
@@ -87,7 +87,7 @@ func converse(ctx context.Context, sender *load.Sender, seed uint64) (results []
 		}
 		messages = append(messages, message{"user", gjson.GetBytes(prompts.OfWords(words, answerTokens).Body, "messages.0.content").Str})
 		history, _ := json.Marshal(messages) // strings always encode
-		body := fmt.Appendf(nil, `{"model":%q,"messages":%s,"max_tokens":%d,"ignore_eos":true,"stream":true,"stream_options":{"include_usage":true}}`,
+		body := fmt.Appendf(nil, `{"model":%q,"messages":%s,"max_tokens":%d,"temperature":0,"ignore_eos":true,"stream":true,"stream_options":{"include_usage":true}}`,
 			llamaModel, history, answerTokens)
 		result := sender.Send(ctx, workload.Request{Path: workload.ChatPath, Body: body}, time.Now(), nil)
 		results, messages = append(results, result), append(messages, message{"assistant", result.Text})

@@ -10,7 +10,7 @@ import (
 	"muster/internal/base/unit"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
-	"muster/internal/step/measure/known"
+	"muster/internal/testkit/known"
 	"muster/internal/traffic/workload"
 )
 

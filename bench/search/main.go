@@ -12,7 +12,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/step/measure"
-	"muster/internal/step/measure/known"
+	"muster/internal/testkit/known"
 	"muster/internal/traffic/workload"
 )
 

@@ -2,12 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -93,14 +90,11 @@ func (a *app) storedMeasurements(cmd *cobra.Command, ids []string, count int) ([
 }
 
 func measurementByID(ctx context.Context, thread *store.Store, text string) (*measure.Measurement, error) {
-	id, err := strconv.ParseInt(strings.TrimPrefix(text, "#"), 10, 64)
+	id, err := parseEntryID(text)
 	if err != nil {
-		return nil, invalid.Errorf("%q is not an entry's number; muster log shows them", text)
+		return nil, err
 	}
-	entry, err := thread.Get(ctx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, invalid.Errorf("the thread has no entry %d; muster log shows those it has", id)
-	}
+	entry, err := thread.Existing(ctx, id)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"time"
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
@@ -73,9 +72,6 @@ func (o origins) together(a, b string) error { return cmp.Or(o.needs(a, b), o.ne
 // Given reports whether a flag or the file set the key, such as "replicas".
 func (p *Pool) Given(key string) bool { return p.origins.given(key) }
 
-// Given reports whether a flag or the file set the key, such as "listen".
-func (c *Config) Given(key string) bool { return c.origins.given(key) }
-
 // Origin says where the key's value came from.
 func (p *Pool) Origin(key string) Origin { return cmp.Or(p.origins[key], Origin{Source: FromDefault}) }
 
@@ -84,12 +80,11 @@ type Artifact struct {
 	Kind  string // the entry's kind: "measurement" or "sizing"
 	Entry int64
 
-	Target       slo.Target
-	Concurrency  int
-	PerReplica   unit.Rate
-	DrainTimeout time.Duration
-	Replicas     int
-	Spare        *int
+	Target      slo.Target
+	Concurrency int
+	PerReplica  unit.Rate
+	Replicas    int
+	Spare       *int
 }
 
 // Underlay returns p with the artifact's values wherever no flag or key gave
@@ -113,9 +108,6 @@ func (p *Pool) Underlay(a Artifact) Pool {
 	}
 	if takes("per-replica", a.PerReplica > 0) {
 		laid.PerReplica = a.PerReplica
-	}
-	if takes("drain-timeout", a.DrainTimeout > 0) {
-		laid.DrainTimeout = a.DrainTimeout
 	}
 	if takes("replicas", a.Replicas > 0 && len(p.Command) > 0) {
 		laid.Replicas = a.Replicas

@@ -15,13 +15,13 @@ import (
 )
 
 func TestFlagBeatsFileBeatsArtifactBeatsDefault(t *testing.T) {
-	c := mustLoad(t, "concurrency: 4\ndrain-timeout: 2m", "--concurrency 0 -- run {port}")
-	p := c.Pools[0].Underlay(Artifact{Kind: "measurement", Entry: 7, Concurrency: 9, DrainTimeout: time.Hour, PerReplica: 2})
-	if p.Concurrency != 0 || p.DrainTimeout != 2*time.Minute || p.PerReplica != 2 || p.MaxWait != schedule.DefaultMaxWait {
+	c := mustLoad(t, "concurrency: 4\nspare: 2", "--concurrency 0 -- run {port}")
+	p := c.Pools[0].Underlay(Artifact{Kind: "measurement", Entry: 7, Concurrency: 9, Spare: new(5), PerReplica: 2})
+	if p.Concurrency != 0 || p.Spare != 2 || p.PerReplica != 2 || p.MaxWait != schedule.DefaultMaxWait {
 		t.Errorf("got %+v", p)
 	}
 	for key, want := range map[string]string{
-		"concurrency": "flag", "drain-timeout": "file: " + c.File + " line 2", "per-replica": "artifact: measurement #7", "max-wait": "default",
+		"concurrency": "flag", "spare": "file: " + c.File + " line 2", "per-replica": "artifact: measurement #7", "max-wait": "default",
 	} {
 		if got := p.Origin(key).String(); got != want {
 			t.Errorf("%s is from %q; want %q", key, got, want)

@@ -2,6 +2,7 @@ package slo
 
 import (
 	"math"
+	"sort"
 
 	"gonum.org/v1/gonum/stat"
 	"gonum.org/v1/gonum/stat/distuv"
@@ -103,12 +104,5 @@ func (t Target) SamplesToProve(misses int) int {
 	for !proves(high) {
 		low, high = high, 2*high
 	}
-	for high-low > 1 {
-		if middle := (low + high) / 2; proves(middle) {
-			high = middle
-		} else {
-			low = middle
-		}
-	}
-	return high
+	return low + 1 + sort.Search(high-low-1, func(i int) bool { return proves(low + 1 + i) })
 }

@@ -41,14 +41,7 @@ func (t Target) Met(s Sample) bool {
 
 // Exceeds reports whether the target sets the limit and the sample is past it.
 func (t Target) Exceeds(s Sample, limit Limit) bool {
-	switch limit {
-	case TTFT:
-		return t.TTFT > 0 && s.TTFT > t.TTFT
-	case TPOT:
-		return t.TPOT > 0 && s.TPOT > t.TPOT
-	default:
-		return t.E2E > 0 && s.E2E > t.E2E
-	}
+	return t.Of(limit) > 0 && s.Of(limit) > t.Of(limit)
 }
 
 // Percentile returns the nearest-rank percentile (0 to 100) of values, or zero

@@ -107,12 +107,9 @@ func (t Target) MissShare() float64 { return (100 - t.Percent()) / 100 }
 // String writes the target as ParseTarget reads it; it is empty for no target.
 func (t Target) String() string {
 	var parts []string
-	for _, l := range []struct {
-		name  Limit
-		value time.Duration
-	}{{TTFT, t.TTFT}, {TPOT, t.TPOT}, {E2E, t.E2E}} {
-		if l.value != 0 {
-			parts = append(parts, string(l.name)+"="+l.value.String())
+	for _, limit := range Limits {
+		if value := t.Of(limit); value != 0 {
+			parts = append(parts, string(limit)+"="+value.String())
 		}
 	}
 	if len(parts) > 0 && t.Percent() != DefaultPercentile {

@@ -2,7 +2,6 @@
 package unit
 
 import (
-	"encoding/json"
 	"math"
 	"regexp"
 	"strconv"
@@ -57,13 +56,13 @@ func ParseRate(text string) (Rate, error) {
 // String writes the rate to about three digits, in a unit that keeps it readable.
 func (r Rate) String() string {
 	count, unit := r.inUnit()
-	return readable(count) + unit
+	return Number(count) + unit
 }
 
 // InUnitOf is String in the unit that other prints in, for comparing the two.
 func (r Rate) InUnitOf(other Rate) string {
 	_, unit := other.inUnit()
-	return readable(float64(r)*secondsPerUnit[unit[1:]]) + unit
+	return Number(float64(r)*secondsPerUnit[unit[1:]]) + unit
 }
 
 // Exact is String without the rounding, for text that will be read back.
@@ -84,8 +83,8 @@ func (r Rate) inUnit() (count float64, unit string) {
 	}
 }
 
-// readable keeps three significant digits, and every digit before the point.
-func readable(x float64) string {
+// Number keeps three significant digits, and every digit before the point.
+func Number(x float64) string {
 	if math.Abs(x) >= 100 {
 		return strconv.FormatFloat(x, 'f', 0, 64)
 	}
@@ -101,26 +100,3 @@ func (r *Rate) Set(text string) (err error) {
 
 // Type implements pflag.Value.
 func (*Rate) Type() string { return "rate" }
-
-// MarshalText writes the exact rate with its unit; no rate is empty text.
-func (r Rate) MarshalText() ([]byte, error) {
-	if r == 0 {
-		return nil, nil
-	}
-	return []byte(r.Exact()), nil
-}
-
-// UnmarshalText reads what MarshalText wrote.
-func (r *Rate) UnmarshalText(text []byte) error {
-	if len(text) == 0 {
-		*r = 0
-		return nil
-	}
-	return r.Set(string(text))
-}
-
-// MarshalJSON writes requests per second, to suit keys that end in _per_s.
-func (r Rate) MarshalJSON() ([]byte, error) { return json.Marshal(float64(r)) }
-
-// UnmarshalJSON reads requests per second.
-func (r *Rate) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, (*float64)(r)) }

@@ -29,11 +29,11 @@ func (s Seconds) String() string {
 	case d < 0:
 		return "-" + Seconds(d.Abs()).String()
 	case d < time.Millisecond:
-		return readable(float64(d)/float64(time.Microsecond)) + "µs"
+		return Number(float64(d)/float64(time.Microsecond)) + "µs"
 	case d.Round(time.Millisecond) < time.Second:
-		return readable(float64(d)/float64(time.Millisecond)) + "ms"
+		return Number(float64(d)/float64(time.Millisecond)) + "ms"
 	case d.Round(100*time.Millisecond) < time.Minute:
-		return readable(d.Seconds()) + "s"
+		return Number(d.Seconds()) + "s"
 	case d < time.Hour:
 		return ExactDuration(d.Round(time.Second))
 	case d < 2*day:

@@ -54,25 +54,12 @@ func (s *Store) appendWith(ctx context.Context, e Entry, change func(*sql.Tx, En
 
 // AppendAll adds several entries in one transaction, all or none.
 func (s *Store) AppendAll(ctx context.Context, entries []Entry) error {
-	drafts := make([]draft, len(entries))
-	for i, e := range entries {
-		var err error
-		if drafts[i], err = newDraft(e); err != nil {
-			return fmt.Errorf("write a %s entry to the thread: %w", e.Kind, err)
+	return s.write(ctx, func(tx *sql.Tx) (err error) {
+		for i := 0; i < len(entries) && err == nil; i++ {
+			_, err = appendIn(ctx, tx, entries[i])
 		}
-	}
-	err := s.write(ctx, func(tx *sql.Tx) error {
-		for _, d := range drafts {
-			if _, err := d.insert(ctx, tx); err != nil {
-				return err
-			}
-		}
-		return nil
+		return err
 	})
-	if err != nil {
-		return fmt.Errorf("write to the thread: %w", err)
-	}
-	return nil
 }
 
 // draft is an entry in both forms, lacking only its place in the chain. It is

@@ -24,7 +24,7 @@ func (s *Store) AddNote(ctx context.Context, by Actor, why string, note Note) (E
 		return Entry{}, invalid.Errorf("the note is empty; say what the next operator should know")
 	}
 	if note.ReplyTo != 0 {
-		answered, err := s.existing(ctx, note.ReplyTo)
+		answered, err := s.Existing(ctx, note.ReplyTo)
 		if err != nil {
 			return Entry{}, err
 		}
@@ -36,8 +36,8 @@ func (s *Store) AddNote(ctx context.Context, by Actor, why string, note Note) (E
 	return s.Append(ctx, Entry{Pool: note.Pool, Kind: KindNote, Actor: by, Why: why, Summary: text, RestsOn: []int64{note.ReplyTo}})
 }
 
-// existing is Get for an id that a person gave, where a wrong one is bad input.
-func (t Thread) existing(ctx context.Context, id int64) (Entry, error) {
+// Existing is Get for an id that a person gave, where a wrong one is bad input.
+func (t Thread) Existing(ctx context.Context, id int64) (Entry, error) {
 	e, err := t.Get(ctx, id)
 	if errors.Is(err, ErrNotFound) {
 		return Entry{}, invalid.Errorf("the thread has no entry %d; `muster log` lists them", id)

@@ -16,7 +16,7 @@ func (s *Store) Redact(ctx context.Context, by Actor, why string, id int64) (Ent
 	if strings.TrimSpace(why) == "" {
 		return Entry{}, invalid.Errorf("a redaction needs its reason; add --why, without repeating the secret")
 	}
-	target, err := s.existing(ctx, id)
+	target, err := s.Existing(ctx, id)
 	if err != nil {
 		return Entry{}, err
 	}

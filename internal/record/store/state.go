@@ -41,11 +41,3 @@ func (s *Store) State(ctx context.Context, pool, key string) (json.RawMessage, e
 	}
 	return s.unseal(ctx, value), nil
 }
-
-// DeleteState forgets a key. A key that is not there is no error.
-func (s *Store) DeleteState(ctx context.Context, pool, key string) error {
-	if err := s.exec(ctx, "DELETE FROM state WHERE pool = $1 AND name = $2", pool, key); err != nil {
-		return fmt.Errorf("delete %s of pool %s: %w", key, pool, err)
-	}
-	return nil
-}

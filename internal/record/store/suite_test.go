@@ -248,9 +248,8 @@ func testStateAndDemand(t *testing.T, newPlace place) {
 	if got := string(must(s.State(ctx, "a", "intent"))); got != `["--api-key","kept"]` {
 		t.Errorf("state = %s", got)
 	}
-	check(t, s.DeleteState(ctx, "a", "intent"))
-	if _, err := s.State(ctx, "a", "intent"); !errors.Is(err, ErrNotFound) {
-		t.Errorf("deleted state: %v", err)
+	if _, err := s.State(ctx, "a", "other"); !errors.Is(err, ErrNotFound) {
+		t.Errorf("state that was never put: %v", err)
 	}
 
 	start := time.Date(2026, 6, 1, 0, 0, 0, 0, time.UTC)

@@ -79,7 +79,7 @@ func (t Thread) List(ctx context.Context, q Query) (entries []Entry, err error) 
 		return t.list(ctx, q)
 	}
 	// The database also finds text that is withheld, which would confirm a guess at it.
-	for e, err := range batches(ctx, q, t.list) {
+	for e, err := range Batches(ctx, q, t.list) {
 		if err != nil {
 			return nil, err
 		}
@@ -111,10 +111,11 @@ func (t Thread) list(ctx context.Context, q Query) ([]Entry, error) {
 // All yields every entry that q selects, holding only a batch in memory.
 // q.Limit is the size of that batch. An error is the last thing yielded.
 func (t Thread) All(ctx context.Context, q Query) iter.Seq2[Entry, error] {
-	return batches(ctx, q, t.List)
+	return Batches(ctx, q, t.List)
 }
 
-func batches(ctx context.Context, q Query, list func(context.Context, Query) ([]Entry, error)) iter.Seq2[Entry, error] {
+// Batches is All over any way to list entries.
+func Batches(ctx context.Context, q Query, list func(context.Context, Query) ([]Entry, error)) iter.Seq2[Entry, error] {
 	if q.Limit == 0 {
 		q.Limit = 256
 	}

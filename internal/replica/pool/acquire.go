@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,13 +79,6 @@ func (r *Refusal) Error() string { return fmt.Sprintf("pool %s: %s", r.Pool, rea
 // Acquire picks a replica and counts the request on it in one step, waiting in
 // the pool's queue if it must. The lease must be released exactly once.
 func (p *Pool) Acquire(ctx context.Context, req Request) (*Lease, error) {
-	return p.AcquireFunc(ctx, req, nil)
-}
-
-// AcquireFunc is Acquire for callers to whom watching a client costs something:
-// if the request has to wait, and only then, it calls waiting and gives up when
-// the channel returned is closed.
-func (p *Pool) AcquireFunc(ctx context.Context, req Request, waiting func() <-chan struct{}) (*Lease, error) {
 	if req.Previous != nil {
 		p.awaitVerdict(ctx, req.Previous)
 	}
@@ -97,18 +91,11 @@ func (p *Pool) AcquireFunc(ctx context.Context, req Request, waiting func() <-ch
 	}
 	p.unlock()
 	if !decided {
-		var left <-chan struct{}
-		if waiting != nil {
-			left = waiting()
-		}
 		select {
 		case <-l.decided:
 		case <-ctx.Done():
 			p.abandon(l)
 			return nil, context.Cause(ctx)
-		case <-left:
-			p.abandon(l)
-			return nil, context.Canceled
 		}
 	}
 	if l.refusal != nil {
@@ -271,10 +258,7 @@ func (p *Pool) abandon(l *Lease) {
 // expireStrandedLocked refuses requests that no serving replica has fitted for
 // longer than the brief wait.
 func (p *Pool) expireStrandedLocked(now time.Duration) {
-	wait := p.settings.NoReplicaWait
-	if wait == 0 {
-		wait = DefaultNoReplicaWait
-	}
+	wait := cmp.Or(p.settings.NoReplicaWait, DefaultNoReplicaWait)
 	for _, l := range p.waiting {
 		switch {
 		case p.anyServingFitsLocked(l):

@@ -18,9 +18,8 @@ type ReplayRequest struct {
 	// Blocks is as in Sequence, in blocks of the first replica's BlockTokens.
 	Blocks []uint64
 	// Bytes is the prompt's length as the router sees it; zero is four a token.
-	Bytes    int
-	Caller   string
-	Priority int
+	Bytes  int
+	Caller string
 	// Unary marks a call that does not stream, whose first token nobody sees.
 	Unary bool
 }
@@ -64,8 +63,6 @@ type ReplayResult struct {
 	Waits []time.Duration
 	// Replicas is where each request went, or -1.
 	Replicas []int
-	// CachedTokens is the prompt tokens, in all, that prefix caches supplied.
-	CachedTokens int
 	// Misses counts the requests that ended outside the target, refusals included.
 	Misses int
 	// Held says that no more missed than the target allows.

@@ -104,7 +104,7 @@ func (r *replayRun) arrive(i int) {
 		call.sequence.Blocks = nil
 	}
 	call.ticket = schedule.Ticket{
-		Caller: request.Caller, Priority: request.Priority, Prompt: prompt, BodyBytes: prompt.Bytes,
+		Caller: request.Caller, Prompt: prompt, BodyBytes: prompt.Bytes,
 		Stream: !request.Unary, Arrived: r.now, Owner: int64(i),
 	}
 	r.Router.Submit(r.now, &call.ticket)
@@ -178,7 +178,6 @@ func (r *replayRun) finish(call *replayCall) {
 	} else if s.output() > 1 {
 		sample.TPOT = (r.now - call.firstToken) / time.Duration(s.output()-1)
 	}
-	r.result.CachedTokens += s.CachedTokens
 	r.record(t.Owner, sample)
 	r.Router.Finish(r.now, t, schedule.Usage{
 		InputTokens: s.input(), CachedTokens: s.CachedTokens, OutputTokens: s.output(), Whole: true,

@@ -2,13 +2,14 @@ package pages
 
 import (
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"muster/internal/base/printable"
+	"muster/internal/base/unit"
 )
 
 // date is always UTC: an export is read in other places, and on other days.
@@ -16,16 +17,7 @@ func date(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") }
 
 func instant(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-// number keeps three significant digits, and every digit before the point.
-func number(x float64) string {
-	if x >= 100 || x <= -100 {
-		return strconv.FormatFloat(x, 'f', 0, 64)
-	}
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64) // it was just written
-	return strconv.FormatFloat(rounded, 'f', -1, 64)
-}
-
-func percent(share float64) string { return number(100*share) + "%" }
+func percent(share float64) string { return unit.Number(100*share) + "%" }
 
 // capital raises the first letter, unless it starts a name such as muster or r2.
 func capital(text string) string {
@@ -74,11 +66,5 @@ func when(condition bool, text string) string {
 
 // joined joins the parts that are not empty.
 func joined(separator string, parts ...string) string {
-	var kept []string
-	for _, part := range parts {
-		if part != "" {
-			kept = append(kept, part)
-		}
-	}
-	return strings.Join(kept, separator)
+	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(part string) bool { return part == "" }), separator)
 }

@@ -7,5 +7,5 @@ func checkDetail(r *check.Report) detail {
 	for _, f := range r.Findings {
 		t.Rows = append(t.Rows, []string{f.Check, string(f.Level), f.Replica, f.Detail, f.Fix})
 	}
-	return detail{Badges: []badge{verdictBadge(r.Passed, false)}, Rest: []block{{Table: t}}}
+	return detail{Badges: []badge{verdictBadge(r.Passed)}, Rest: []block{{Table: t}}}
 }

@@ -9,21 +9,16 @@ import (
 	"muster/internal/step/drill"
 )
 
-func verdictBadge(passed, skipped bool) badge {
-	switch {
-	case skipped:
-		return badge{"skipped", plain}
-	case passed:
+func verdictBadge(passed bool) badge {
+	if passed {
 		return badge{"passed", good}
 	}
 	return badge{"failed", bad}
 }
 
 func drillDetail(r *drill.Report) detail {
-	d := detail{Badges: []badge{verdictBadge(r.Passed, false)}, Warnings: slices.Clone(r.Warnings)}
-	if r.Simulated {
-		d.Badges = append(d.Badges, badge{"simulated", plain})
-	}
+	d := detail{Badges: []badge{verdictBadge(r.Passed)}, Warnings: slices.Clone(r.Warnings)}
+	d.Badges = append(d.Badges, simulatedBadge(r.Simulated)...)
 	// One table of every figure would be wider than the page.
 	header := drill.Columns()
 	split := slices.Index(header, "gap")

@@ -33,7 +33,7 @@ func measurementDetail(m *measure.Measurement) detail {
 			fact{"Rate at saturation", ifSet(m.Saturation)},
 			fact{"Limit that binds", string(m.Binding)},
 			fact{"Concurrency", strconv.Itoa(m.Concurrency)},
-			fact{"Prefill speed", when(m.PrefillPerS > 0, number(m.PrefillPerS)+" tokens/s")},
+			fact{"Prefill speed", when(m.PrefillPerS > 0, unit.Number(m.PrefillPerS)+" tokens/s")},
 			fact{"Longest generation", ifSet(m.LongestGeneration)}),
 		facts("Method",
 			fact{"Target", m.Goal()},
@@ -93,7 +93,7 @@ func curveTable(m *measure.Measurement) *table {
 		t.Header = append(t.Header, fmt.Sprintf("%s median / p%g", strings.ToUpper(string(limit)), m.Target.Percent()))
 	}
 	for _, p := range m.Curve {
-		row := []string{p.Rate.InUnitOf(m.Rate) + when(p.Ramp, " (ramp)"), strconv.Itoa(p.Requests), strconv.Itoa(p.Misses), number(p.InFlight)}
+		row := []string{p.Rate.InUnitOf(m.Rate) + when(p.Ramp, " (ramp)"), strconv.Itoa(p.Requests), strconv.Itoa(p.Misses), unit.Number(p.InFlight)}
 		for _, limit := range slo.Limits {
 			row = append(row, fmt.Sprintf("%s / %s", p.Of(limit).Median, p.Of(limit).Tail))
 		}

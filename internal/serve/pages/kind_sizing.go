@@ -138,7 +138,7 @@ func autoscalingBlock(a *size.Autoscaling) block {
 		fact{"Steady base", fmt.Sprintf("%s for %s, and %d more that vary", unit.Count(a.SteadyReplicas, "replica"), a.Steady, a.VariableReplicas)},
 		fact{"Replica-hours saved", fmt.Sprintf("%s, where foresight would save %s", size.Percent(a.Saved), size.Percent(a.ForesightSaved))},
 		fact{"Time over capacity", size.Percent(a.OverCapacity)},
-		fact{"Starts a day", number(a.StartsPerDay)},
+		fact{"Starts a day", unit.Number(a.StartsPerDay)},
 		fact{"Start-up and drain", fmt.Sprintf("%s%s and %s", a.StartUp, when(a.StartUpAssumed, " (assumed)"), a.Drain)})
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"muster/internal/base/unit"
 )
 
 // plot is a small chart. Its text is placed in percent and its lines are
@@ -251,7 +253,7 @@ func (s scale) place(value float64) string { return fmt.Sprintf("%.1f%%", s.shar
 
 func (s scale) ticks() (all []tick) {
 	for at := math.Ceil(s.low/s.step) * s.step; at <= s.high+s.step/1e6 && len(all) <= maxTicks+1; at += s.step {
-		label := number(at)
+		label := unit.Number(at)
 		if s.Clock {
 			layout := "15:04"
 			if s.step >= 86400 {

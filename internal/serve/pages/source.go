@@ -55,35 +55,17 @@ func (r Remote) Entry(ctx context.Context, id int64) (Entry, error) {
 
 // All implements Source.
 func (r Remote) All(ctx context.Context, q store.Query) iter.Seq2[store.Entry, error] {
-	return func(yield func(store.Entry, error) bool) {
-		q := q
-		for q.Limit = MaxPageSize; ; {
-			page, err := r.Thread(ctx, q)
-			if err == nil && page.Pool != "" && q.Pool == "" && q.OldestFirst {
-				err = fmt.Errorf("the token is only for pool %s, and a chain runs through every pool; use a token for all pools", page.Pool)
-			}
-			if err != nil {
-				yield(store.Entry{}, err)
-				return
-			}
-			if q.OldestFirst {
-				slices.Reverse(page.Entries)
-			}
-			for _, e := range page.Entries {
-				if !yield(e, nil) {
-					return
-				}
-			}
-			if len(page.Entries) < q.Limit {
-				return
-			}
-			if last := page.Entries[q.Limit-1].ID; q.OldestFirst {
-				q.After = last
-			} else {
-				q.Before = last
-			}
+	q.Limit = MaxPageSize
+	return store.Batches(ctx, q, func(ctx context.Context, q store.Query) ([]store.Entry, error) {
+		page, err := r.Thread(ctx, q)
+		if err == nil && page.Pool != "" && q.Pool == "" && q.OldestFirst {
+			err = fmt.Errorf("the token is only for pool %s, and a chain runs through every pool; use a token for all pools", page.Pool)
 		}
-	}
+		if q.OldestFirst {
+			slices.Reverse(page.Entries)
+		}
+		return page.Entries, err
+	})
 }
 
 // Verify checks a server's chain here, from its entries, rather than taking

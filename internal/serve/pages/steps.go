@@ -237,7 +237,7 @@ func (v *survey) drill() Step {
 			failed = append(failed, s.Name)
 		}
 	}
-	step := current(last.Entry, verdictBadge(last.value.Passed, false).Text, strings.Join(ran, ", ")+when(last.value.Simulated, " (simulated)"))
+	step := current(last.Entry, verdictBadge(last.value.Passed).Text, strings.Join(ran, ", ")+when(last.value.Simulated, " (simulated)"))
 	step.Detail = joined("; ", step.Detail, last.value.Loss())
 	changed := max(v.deployed.ID, v.restarted.ID)
 	switch {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -107,15 +108,7 @@ func (c card) blocks() []block {
 	for _, warning := range c.Detail.Warnings {
 		notes = append(notes, fact{"Warning", warning})
 	}
-	var all []block
-	for _, group := range [][]block{{facts("", notes...)}, c.Detail.Lead, c.Detail.Rest} {
-		for _, b := range group {
-			if !b.isEmpty() {
-				all = append(all, b)
-			}
-		}
-	}
-	return all
+	return slices.DeleteFunc(slices.Concat([]block{facts("", notes...)}, c.Detail.Lead, c.Detail.Rest), block.isEmpty)
 }
 
 // rows is a block as a table. The first row is its header, which may be blank.

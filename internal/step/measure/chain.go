@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/stat"
 
 	"muster/internal/base/slo"
@@ -124,7 +125,7 @@ func (t *trial) lightestMiss(stretches []*stretch) int {
 func (c *chain) pool(seconds, departures []float64) {
 	c.level, c.levels = []int{0}, []level{{}}
 	var spans, departed []float64 // of each level but the empty replica's
-	total := sum(departures)
+	total := floats.Sum(departures)
 	for n, left := 1, total; n < len(seconds); n++ {
 		if last := len(departed) - 1; last < 0 || departed[last] >= minDepartures && left >= minDepartures {
 			spans, departed, c.levels = append(spans, 0), append(departed, 0), append(c.levels, level{})
@@ -192,8 +193,8 @@ func (c *chain) missShares(rate float64) []float64 {
 		}
 	}
 	// A part has few arrivals, so it gets one more that fares as those of all parts do.
-	if all := sum(arrivals[1 : 1+c.parts]); all > 0 {
-		share := sum(misses[1:1+c.parts]) / all
+	if all := floats.Sum(arrivals[1 : 1+c.parts]); all > 0 {
+		share := floats.Sum(misses[1:1+c.parts]) / all
 		for i := 1; i <= c.parts; i++ {
 			misses[i], arrivals[i] = misses[i]+share, arrivals[i]+1
 		}
@@ -281,10 +282,3 @@ func (c *chain) steepness(share, rate float64) float64 {
 
 // floor is the share of misses that no lowering of the rate removes.
 func (c *chain) floor(near float64) float64 { return c.missShare(near / 1000) }
-
-func sum(values []float64) (total float64) {
-	for _, v := range values {
-		total += v
-	}
-	return total
-}

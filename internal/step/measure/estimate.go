@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/stat"
 
 	"muster/internal/base/slo"
@@ -74,7 +75,7 @@ func (s *Search) evidence(near float64) ([]*stretch, *chain) {
 
 func departed(stretches []*stretch) (count float64) {
 	for _, s := range stretches {
-		count += sum(s.departures)
+		count += floats.Sum(s.departures)
 	}
 	return count
 }
@@ -95,7 +96,7 @@ func (s *Search) Estimate() (Estimate, error) {
 	var records []Record
 	var e Estimate
 	for _, b := range blocks {
-		records, e.Held = append(records, s.records[b.from:b.to]...), e.Held+seconds(b.length())
+		records, e.Held = append(records, s.records[b.from:b.to]...), e.Held+seconds(floats.Sum(b.seconds))
 	}
 	e.Requests, e.Misses = len(records), s.misses(records)
 	share := s.target.MissShare()
@@ -142,7 +143,7 @@ func heldRate(stretches []*stretch) float64 {
 		total += float64(s.to - s.from)
 	}
 	for i := len(stretches) - 1; 2*arrivals < total; i-- {
-		arrivals, length = arrivals+float64(stretches[i].to-stretches[i].from), length+stretches[i].length()
+		arrivals, length = arrivals+float64(stretches[i].to-stretches[i].from), length+floats.Sum(stretches[i].seconds)
 	}
 	if length == 0 {
 		return 0

@@ -10,3 +10,6 @@ func (s *Search) Describe() *Measurement {
 	m.Warnings = evidence{search: s, estimate: estimate}.warnings(m)
 	return m
 }
+
+// Records returns every request so far, in order of arrival.
+func (s *Search) Records() []Record { return s.records }

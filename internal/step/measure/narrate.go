@@ -17,8 +17,6 @@ type narrator struct {
 	requests, misses int
 }
 
-func (s *session) newNarrator() *narrator { return &narrator{session: s} }
-
 func (n *narrator) tell(step Step) {
 	if step.Phase != n.phase {
 		n.phase, n.requests, n.misses = step.Phase, 0, 0

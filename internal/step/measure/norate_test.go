@@ -17,7 +17,7 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
-	"muster/internal/step/measure/known"
+	"muster/internal/testkit/known"
 )
 
 // failing answers some requests with an error at once.

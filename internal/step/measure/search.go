@@ -42,7 +42,6 @@ type Budget struct {
 type Step struct {
 	Phase    Phase
 	Rate     float64
-	Sent     int // in all
 	InFlight int
 	// Requests and Misses are the stretch's own.
 	Requests, Misses int
@@ -87,9 +86,6 @@ func (s *Search) Run() error {
 	s.waitUntil(s.timeAt(1), 0)
 	return nil
 }
-
-// Records returns every request so far, in order of arrival.
-func (s *Search) Records() []Record { return s.records }
 
 func (s *Search) timeAt(share float64) time.Duration {
 	if s.budget.Time == forever {
@@ -243,7 +239,7 @@ func (s *Search) hold(rate float64) {
 func (s *Search) tell(b *stretch, estimate float64) {
 	if s.report != nil {
 		s.report(Step{
-			Phase: b.phase, Rate: b.rate, Sent: len(s.records), InFlight: s.inFlight,
+			Phase: b.phase, Rate: b.rate, InFlight: s.inFlight,
 			Requests: b.to - b.from, Misses: s.misses(s.records[b.from:b.to]), Estimate: estimate,
 		})
 	}

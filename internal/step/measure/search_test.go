@@ -11,7 +11,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/slo"
 	"muster/internal/step/measure"
-	"muster/internal/step/measure/known"
+	"muster/internal/testkit/known"
 )
 
 const ms = time.Millisecond

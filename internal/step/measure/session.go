@@ -96,7 +96,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 		Time:     max(m.Budget.Duration()-time.Since(s.began), time.Millisecond),
 		Requests: cmp.Or(s.MaxRequests, min(max(int(enoughMisses/s.Target.MissShare()), 20_000), maxRequests)),
 	}
-	search := NewSearch(subject, s.Target, budget, rand.Uint64(), s.newNarrator().tell)
+	search := NewSearch(subject, s.Target, budget, rand.Uint64(), (&narrator{session: s}).tell)
 	estimate, err := s.find(search, subject)
 	stopWatching()
 	evidence := evidence{search: search, estimate: estimate, seen: subject.observations, strangers: <-strangers}

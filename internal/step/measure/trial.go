@@ -83,13 +83,6 @@ type stretch struct {
 	seconds, departures []float64
 }
 
-func (s *stretch) length() (seconds float64) {
-	for _, t := range s.seconds {
-		seconds += t
-	}
-	return seconds
-}
-
 func addAt(tally []float64, n int, amount float64) []float64 {
 	for len(tally) <= n {
 		tally = append(tally, 0)

@@ -157,10 +157,9 @@ func TestOnlyAFinishedAnswerIsWhole(t *testing.T) {
 func TestARoutersHeadersAndContinuationsAreReported(t *testing.T) {
 	r := sendOne(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Muster-Replica", "r1")
-		w.Header().Set("X-Muster-Wait-Ms", "12")
 		streaming(word, ": muster continued on r2", word, finish, done)(w, r)
 	}))
-	if r.Replica != "r1" || r.Wait != 12*time.Millisecond || !slices.Equal(r.ContinuedOn, []string{"r2"}) || r.Text != " word word" {
+	if r.Replica != "r1" || !slices.Equal(r.ContinuedOn, []string{"r2"}) || r.Text != " word word" {
 		t.Errorf("got %+v", r)
 	}
 }

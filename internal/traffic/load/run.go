@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/base/slo"
@@ -83,8 +84,7 @@ type run struct {
 	reporting sync.Mutex
 	report    func(Result)
 
-	counting sync.Mutex
-	sent     int
+	sent atomic.Int64
 }
 
 func (r *run) poisson(sending context.Context) {
@@ -140,10 +140,7 @@ func (r *run) launch(request workload.Request, planned time.Time) {
 }
 
 func (r *run) mayStart() bool {
-	r.counting.Lock()
-	defer r.counting.Unlock()
-	r.sent++
-	return r.plan.Requests == 0 || r.sent <= r.plan.Requests
+	return r.plan.Requests == 0 || r.sent.Add(1) <= int64(r.plan.Requests)
 }
 
 // waitUntil reports whether the run is still sending at that time.

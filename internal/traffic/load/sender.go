@@ -13,14 +13,11 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/tidwall/sjson"
 
 	"muster/internal/base/slo"
 	"muster/internal/traffic/workload"
@@ -41,10 +38,8 @@ type Options struct {
 	Mix    workload.Mix
 	// Timeout ends a request as slo.TimedOut. Zero means DefaultTimeout.
 	Timeout time.Duration
-	// KeepText fills in Result.Text and Result.Body.
+	// KeepText fills in Result.Text.
 	KeepText bool
-	// Greedy asks for temperature 0, so that answers can be compared.
-	Greedy bool
 }
 
 // Result is one request as its client saw it.
@@ -67,18 +62,16 @@ type Result struct {
 	Error string
 	Fault Fault
 
-	// Replica, Wait and RequestID come from a muster router's response headers.
+	// Replica and RequestID come from a muster router's response headers.
 	Replica   string
-	Wait      time.Duration
 	RequestID string
 	// ContinuedOn lists the replicas that took the stream over, in order.
 	ContinuedOn []string
 	// Resumed is when the first token came after the last of those moves.
 	Resumed time.Duration
 
-	// Text is the answer and Body the request, with Options.KeepText.
+	// Text is the answer, with Options.KeepText.
 	Text string
-	Body []byte
 }
 
 // Ended is when the request ended.
@@ -175,17 +168,8 @@ func (s *Sender) Follow(ctx context.Context, request workload.Request, planned t
 }
 
 func (s *Sender) roundTrip(ctx context.Context, request workload.Request, x *exchange) error {
-	body := request.Body
-	if s.options.Greedy && request.Path != workload.EmbeddingsPath {
-		if edited, err := sjson.SetBytes(body, "temperature", 0); err == nil {
-			body = edited
-		}
-	}
-	x.request = body
-	if s.options.KeepText {
-		x.Body = body
-	}
-	out, err := http.NewRequestWithContext(ctx, http.MethodPost, s.base+request.Path, bytes.NewReader(body))
+	x.request = request.Body
+	out, err := http.NewRequestWithContext(ctx, http.MethodPost, s.base+request.Path, bytes.NewReader(request.Body))
 	if err != nil {
 		return err
 	}
@@ -209,9 +193,6 @@ func (s *Sender) roundTrip(ctx context.Context, request workload.Request, x *exc
 	defer response.Body.Close()
 	x.Status = response.StatusCode
 	x.Replica, x.RequestID = response.Header.Get("X-Muster-Replica"), response.Header.Get("X-Request-Id")
-	if ms, err := strconv.ParseFloat(response.Header.Get("X-Muster-Wait-Ms"), 64); err == nil {
-		x.Wait = time.Duration(ms * float64(time.Millisecond))
-	}
 	return x.read(response)
 }
 

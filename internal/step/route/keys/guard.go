@@ -195,15 +195,6 @@ func (g *Guard) Identify(secret string) (Credential, error) {
 	return g.keys.Load().byHash[hashOf(secret)].identify()
 }
 
-// Authorize is Identify, then Allow.
-func (g *Guard) Authorize(secret string, scope Scope, pool string) (Credential, error) {
-	credential, err := g.Identify(secret)
-	if err != nil {
-		return Credential{}, err
-	}
-	return credential, credential.Allow(scope, pool)
-}
-
 // identify checks that k, which may be nil, is in force.
 func (k *key) identify() (Credential, error) {
 	if k == nil {

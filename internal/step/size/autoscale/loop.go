@@ -53,9 +53,6 @@ type Options struct {
 	Settings func() Settings
 	// Record takes each decision's entry. It must not block.
 	Record func(store.Entry)
-	// Demand, if set, replaces the count of Arrived calls where several routers
-	// share a pool. It gives the requests a second over the last window.
-	Demand func(ctx context.Context, window time.Duration) (rate float64, known bool)
 }
 
 // Loop scales one pool.
@@ -144,7 +141,7 @@ func (l *Loop) step(ctx context.Context, woken bool) time.Duration {
 	// An adopted replica seems to start at once, so the longest time counts.
 	l.startUp = max(l.startUp, settings.StartUp, state.StartUp)
 	policy := settings.policy(l.startUp, state.Parked)
-	d := l.decide(ctx, settings, policy, state)
+	d := l.decide(settings, policy, state)
 	if d.To > state.Parked {
 		l.empty.Store(false)
 	}
@@ -157,13 +154,9 @@ func (l *Loop) step(ctx context.Context, woken bool) time.Duration {
 	return policy.Interval()
 }
 
-func (l *Loop) decide(ctx context.Context, settings Settings, policy sizing.Policy, state State) Decision {
+func (l *Loop) decide(settings Settings, policy sizing.Policy, state State) Decision {
 	seen := sizing.Observation{Replicas: max(state.Replicas-state.Parked, 0), Waiting: state.Waiting > 0 || state.Behind}
-	if l.opt.Demand != nil {
-		seen.Rate, seen.Known = l.opt.Demand(ctx, policy.Window())
-	} else {
-		seen.Rate, seen.Known = l.meter.rate(time.Now(), policy.Window())
-	}
+	seen.Rate, seen.Known = l.meter.rate(time.Now(), policy.Window())
 	arrivals := seen.Rate
 	if offered := float64(settings.PerReplica) * l.backlog(state, policy.Window()); offered > seen.Rate {
 		seen.Rate, l.offered = offered, offered
