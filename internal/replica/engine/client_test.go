@@ -25,11 +25,11 @@ func TestEnginesThatWereOnlyRead(t *testing.T) {
 		load   Load
 	}{
 		{vllmRoutes, Identity{Kind: VLLM, Version: "0.18.0", Model: "chat", Models: []string{"chat", "sql"}, Adapters: []string{"sql"},
-			ContextLength: 8192, Weights: "Llama-3-8B", Prompt: unset}, Load{7, 2, 0.5}},
+			ContextLength: 8192, KVTokens: 4096 * 128, Weights: "Llama-3-8B", Prompt: unset}, Load{Running: 7, Waiting: 2, KV: 0.5}},
 		{sglangRoutes, Identity{Kind: SGLang, Version: "0.5.5", Model: "Qwen/Qwen3-8B", Models: []string{"Qwen/Qwen3-8B"},
-			ContextLength: 40960, Slots: 48, Weights: "Qwen3-8B default fp8", Prompt: unset, Settings: unset}, Load{7, 2, 0.5}},
+			ContextLength: 40960, Slots: 48, Weights: "Qwen3-8B default fp8", Prompt: unset, Settings: unset}, Load{Running: 7, Waiting: 2, KV: 0.5}},
 		{tgiRoutes, Identity{Kind: TGI, Version: "3.3.6", Model: "org/model", Models: []string{"org/model"},
-			ContextLength: 4096, Slots: 128, Weights: "e985a63cdc13", Prompt: unset}, Load{7, 2, 0}},
+			ContextLength: 4096, Slots: 128, Weights: "e985a63cdc13", Prompt: unset}, Load{Running: 7, Waiting: 2, KV: 0}},
 	} {
 		t.Run(string(c.want.Kind), func(t *testing.T) {
 			client := c.routes.client(t, Options{})

@@ -253,12 +253,12 @@ func TestVLLMsSlotsAreLearnedOnlyFromAnEngineThatIsFull(t *testing.T) {
 			scrape func(i int) (Load, float64)
 			want   int
 		}{
-			"full":           {func(i int) (Load, float64) { return Load{8, 3, 0.1}, float64(i) }, 8},
-			"nobody waits":   {func(i int) (Load, float64) { return Load{8, 0, 0.1}, float64(i) }, 0},
-			"a long prefill": {func(int) (Load, float64) { return Load{2, 9, 0.1}, 5 }, 0},
-			"many prefills":  {func(i int) (Load, float64) { return Load{2 + i%3, 9, 0.1}, float64(i) }, 0},
-			"a full cache":   {func(i int) (Load, float64) { return Load{8, 3, 0.95}, float64(i) }, 0},
-			"later, more":    {func(i int) (Load, float64) { return Load{8 + i/29, 3, 0.1}, float64(i) }, 0},
+			"full":           {func(i int) (Load, float64) { return Load{Running: 8, Waiting: 3, KV: 0.1}, float64(i) }, 8},
+			"nobody waits":   {func(i int) (Load, float64) { return Load{Running: 8, Waiting: 0, KV: 0.1}, float64(i) }, 0},
+			"a long prefill": {func(int) (Load, float64) { return Load{Running: 2, Waiting: 9, KV: 0.1}, 5 }, 0},
+			"many prefills":  {func(i int) (Load, float64) { return Load{Running: 2 + i%3, Waiting: 9, KV: 0.1}, float64(i) }, 0},
+			"a full cache":   {func(i int) (Load, float64) { return Load{Running: 8, Waiting: 3, KV: 0.95}, float64(i) }, 0},
+			"later, more":    {func(i int) (Load, float64) { return Load{Running: 8 + i/29, Waiting: 3, KV: 0.1}, float64(i) }, 0},
 		} {
 			var client Client
 			for i := range 30 {

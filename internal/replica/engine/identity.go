@@ -25,6 +25,9 @@ type Identity struct {
 	ContextLength int `json:"context_length,omitempty"`
 	// Slots is how many requests the engine runs at once.
 	Slots int `json:"slots,omitempty"`
+	// KVTokens is the room for running requests and cached prompts together. It is
+	// an estimate on llama.cpp, and an engine that offloads its cache holds more.
+	KVTokens int `json:"kv_tokens,omitempty"`
 	// Template is a digest of the chat template.
 	Template string `json:"template,omitempty"`
 	// Weights is their digest, or else what the engine tells of them apart

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -57,6 +58,7 @@ func describeLlamaCpp(ctx context.Context, c *Client, id *Identity, entry gjson.
 	id.Version = props.Get("build_info").Str
 	id.Slots = int(props.Get("total_slots").Int())
 	id.ContextLength = int(props.Get("default_generation_settings.n_ctx").Int())
+	id.KVTokens = llamaRoom(*id, entry.Get("meta"), c.options.Command)
 	id.Template = digest(props.Get("chat_template").Str)
 	id.Settings = settingsOf(props.Get("default_generation_settings.params"),
 		"temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty")
@@ -72,6 +74,34 @@ func describeLlamaCpp(ctx context.Context, c *Client, id *Identity, entry gjson.
 	}
 	slices.Sort(id.Adapters)
 	return err
+}
+
+var (
+	llamaCacheMiB = regexp.MustCompile(`(?:--cache-ram| -cram|LLAMA_ARG_CACHE_RAM)[= ]+(-?\d{1,9})\b`)
+	llamaSlots    = regexp.MustCompile(`(?:--parallel| -np|LLAMA_ARG_N_PARALLEL)[= ]+(-?\d+)\b`)
+	llamaUnified  = regexp.MustCompile(` (?:--kv-unified|-kvu)\b`)
+)
+
+// llamaRoom estimates what the slots hold, with the prompts that leave a slot for
+// host memory. It is zero if --cache-ram sets no limit.
+func llamaRoom(id Identity, meta gjson.Result, command func() []string) int {
+	const defaultCacheMiB = 8192
+	cacheMiB := numberIn(command, llamaCacheMiB, defaultCacheMiB)
+	if cacheMiB < 0 {
+		return 0
+	}
+	// Without --parallel, its slots share one context and each reports all of it.
+	room := id.Slots * id.ContextLength
+	if text := commandText(command); text != "" && numberIn(command, llamaSlots, -1) < 0 || llamaUnified.MatchString(text) {
+		room = id.ContextLength
+	}
+	// It shows neither its layers nor its heads. A dense layer has about 12 × width²
+	// parameters, and grouped attention seldom keeps over 1,024 keys and values of 2 bytes.
+	if width := meta.Get("n_embd").Int(); width > 0 && width < 1<<20 {
+		layers := min(max(meta.Get("n_params").Int()/(12*width*width), 1), 64)
+		room += int(int64(cacheMiB) << 20 / (layers * min(width, 1024) * 4))
+	}
+	return room
 }
 
 func ggufName(name string) string { return strings.TrimSuffix(baseName(name), ".gguf") }

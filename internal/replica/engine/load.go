@@ -19,6 +19,10 @@ type Load struct {
 	// KV is the share of the KV cache in use, from 0 to 1. It stays 0 on
 	// engines that do not show it.
 	KV float64 `json:"kv"`
+	// PromptTokens counts those that the engine has looked for in its prefix cache
+	// since it started, and CachedTokens those that it found.
+	PromptTokens int64 `json:"prompt_tokens"`
+	CachedTokens int64 `json:"cached_tokens"`
 }
 
 type figure int
@@ -28,6 +32,8 @@ const (
 	waiting
 	kvShare
 	finished // a count of the requests that have ended
+	promptTokens
+	cachedTokens
 )
 
 // loadMetrics holds every driver's gauges, since other servers borrow their names.
@@ -71,7 +77,16 @@ func parseLoad(text []byte) (load Load, ended float64, err error) {
 	}
 	ranks := [...]map[string]float64{running: {}, waiting: {}, kvShare: {}, finished: {}}
 	for name, family := range families {
-		byRank := ranks[loadMetrics[strings.ReplaceAll(name, ":", "_")]]
+		f := loadMetrics[strings.ReplaceAll(name, ":", "_")]
+		if total := map[figure]*int64{promptTokens: &load.PromptTokens, cachedTokens: &load.CachedTokens}[f]; total != nil {
+			for _, series := range family.GetMetric() { // one for each rank, and each tier of the cache
+				if value := series.GetUntyped().GetValue(); value >= 0 && value < 1<<53 {
+					*total += int64(value)
+				}
+			}
+			continue
+		}
+		byRank := ranks[f]
 		for _, series := range family.GetMetric() {
 			rank := ""
 			for _, label := range series.GetLabel() {

@@ -56,6 +56,8 @@ func describeOllama(ctx context.Context, c *Client, id *Identity, _ gjson.Result
 
 	loaded, err := c.loadOllamaModel(ctx, id.Model, shown)
 	id.ContextLength = int(loaded.Get("context_length").Int())
+	// Each slot keeps one conversation, and no route shows how many there are.
+	id.KVTokens = id.ContextLength * numberIn(c.options.Command, ollamaSlots, 0)
 	return err
 }
 
@@ -125,6 +127,9 @@ func (c *Client) awaitLoading(ctx context.Context, path, model string) error {
 	}
 }
 
-var fromLine = regexp.MustCompile(`(?m)^FROM .*`)
+var (
+	fromLine    = regexp.MustCompile(`(?m)^FROM .*`)
+	ollamaSlots = regexp.MustCompile(`\bOLLAMA_NUM_PARALLEL=(\d{1,4})\b`)
+)
 
 func weightsFile(shown gjson.Result) string { return fromLine.FindString(shown.Get("modelfile").Str) }

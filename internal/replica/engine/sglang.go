@@ -25,7 +25,10 @@ func init() {
 		marks:    []mark{{"/model_info", "model_path"}, {"/get_model_info", "model_path"}},
 		describe: describeSGLang, render: renderByTokenizing, observe: observeOdds,
 		scrapeEvery: usualScrape, metricsFlag: "--enable-metrics",
-		gauges:       map[string]figure{"sglang_num_running_reqs": running, "sglang_num_queue_reqs": waiting, "sglang_token_usage": kvShare},
+		gauges: map[string]figure{
+			"sglang_num_running_reqs": running, "sglang_num_queue_reqs": waiting, "sglang_token_usage": kvShare,
+			"sglang_prompt_tokens_total": promptTokens, "sglang_cached_tokens_total": cachedTokens,
+		},
 		tokenize:     tokenizePrompt,
 		continuation: continuationQuirks{needsFlags: true, completionsLimit: new(openAIDefaultLimit)},
 		routes:       wire.Routes{Responses: true}, // Its own Messages route ends an aborted answer as if it were whole.
@@ -48,5 +51,9 @@ func describeSGLang(ctx context.Context, c *Client, id *Identity, _ gjson.Result
 		id.Slots += int(rank.Get("effective_max_running_requests_per_dp").Int())
 	}
 	id.Slots = cmp.Or(id.Slots, int(server.Get("max_running_requests").Int()))
+	id.KVTokens = int(server.Get("max_total_num_tokens").Int() * max(server.Get("dp_size").Int(), 1))
+	if server.Get("enable_hierarchical_cache").Bool() { // Host memory holds a copy of the device's, and more.
+		id.KVTokens = int(float64(id.KVTokens) * max(server.Get("hicache_ratio").Num, 1))
+	}
 	return err
 }

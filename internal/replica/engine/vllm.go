@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -26,6 +25,8 @@ func init() {
 			"vllm_num_requests_running": running, "vllm_num_requests_waiting": waiting,
 			"vllm_kv_cache_usage_perc": kvShare, "vllm_gpu_cache_usage_perc": kvShare,
 			"vllm_e2e_request_latency_seconds_count": finished,
+			"vllm_prefix_cache_queries_total":        promptTokens,
+			"vllm_prefix_cache_hits_total":           cachedTokens, "vllm_external_prefix_cache_hits_total": cachedTokens,
 		},
 		tokenize:     tokenizePrompt,
 		continuation: continuationQuirks{needsFlags: true, completionsLimit: new(openAIDefaultLimit)},
@@ -39,29 +40,43 @@ func describeVLLM(ctx context.Context, c *Client, id *Identity, entry gjson.Resu
 	id.Version = version.Get("version").Str
 	id.Weights = cmp.Or(entry.Get("weights").Str, baseName(entry.Get("root").Str))
 	id.Slots = cmp.Or(int(entry.Get("slots").Int()), vllmSlots(c.options.Command), c.shownSlots())
+	switch metrics, err := c.fetch(ctx, http.MethodGet, "/metrics", nil); {
+	case err == nil:
+		id.KVTokens = vllmRoom(metrics)
+	case !absent(err): // A page that is slow under load is no reason to doubt the replica.
+		id.KVTokens = c.Identity().KVTokens
+	}
 	return err
 }
 
+// vllmRoom reads the labels of cache_config_info, which has one series for each
+// data-parallel rank. kv_cache_size_tokens is the rank's own, and allows for layers
+// that keep less than the whole context. Older builds have only num_gpu_blocks,
+// which is the sum over the ranks.
+func vllmRoom(metrics []byte) (tokens int) {
+	inBlocks := 0
+	for _, series := range vllmCacheInfo.FindAll(metrics, -1) {
+		label := map[string]int{}
+		for _, match := range vllmCount.FindAllSubmatch(series, -1) {
+			label[string(match[1])], _ = strconv.Atoi(string(match[2])) // It is all digits.
+		}
+		tokens, inBlocks = tokens+label["kv_cache_size_tokens"], label["num_gpu_blocks"]*label["block_size"]
+	}
+	return cmp.Or(tokens, inBlocks)
+}
+
 var (
-	vllmSeqs  = regexp.MustCompile(`--max[-_]num[-_]seqs[= ]+(\d+)\b`)
-	vllmRanks = regexp.MustCompile(`(?:--data[-_]parallel[-_]size| -dp)[= ]+(\d+)\b`)
+	vllmSeqs      = regexp.MustCompile(`--max[-_]num[-_]seqs[= ]+(\d+)\b`)
+	vllmRanks     = regexp.MustCompile(`(?:--data[-_]parallel[-_]size| -dp)[= ]+(\d+)\b`)
+	vllmCacheInfo = regexp.MustCompile(`\nvllm:cache_config_info\{.*`)
+	vllmCount     = regexp.MustCompile(`[{,](\w+)="(\d{1,9})"`)
 	// vllmCacheType is a label of its cache_config_info metric.
 	vllmCacheType = regexp.MustCompile(`[{,]cache_dtype="(\w+)"`)
 )
 
 // vllmSlots reads the command, since no route shows --max-num-seqs.
 func vllmSlots(command func() []string) int {
-	if command == nil {
-		return 0
-	}
-	text := strings.Join(command(), " ")
-	last := func(flag *regexp.Regexp) (n int) {
-		for _, match := range flag.FindAllStringSubmatch(text, -1) {
-			n, _ = strconv.Atoi(match[1]) // It is all digits.
-		}
-		return n
-	}
-	return last(vllmSeqs) * max(last(vllmRanks), 1)
+	return numberIn(command, vllmSeqs, 0) * max(numberIn(command, vllmRanks, 1), 1)
 }
 
 // observeVLLM cannot learn the names of the parsers, only that there are some:
