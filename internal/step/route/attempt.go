@@ -262,9 +262,12 @@ func (a *attempt) CountTokens(text string) (tokens int, err error) {
 }
 
 // Call implements wire.Meter.
-func (a *attempt) Call(body wire.Body) (reply []byte, err error) {
+func (a *attempt) Call(body wire.Body) ([]byte, error) { return a.Post(a.enginePath(), body) }
+
+// Post implements wire.Meter.
+func (a *attempt) Post(path string, body wire.Body) (reply []byte, err error) {
 	request, err := a.upstreamRequest(body)
-	if err == nil {
+	if request.Path = path; err == nil {
 		reply, err = a.router.fetch(&a.cord, &request)
 	}
 	a.meterErr = err

@@ -36,6 +36,8 @@ type Answer struct {
 	// Extra names output other than text that was seen, such as "reasoning" or
 	// "a tool call".
 	Extra string
+	// Kinds is what the answer holds so far. A Stream adds what its request asks for.
+	Kinds Kinds
 	// Done is set by [DONE].
 	Done bool
 
@@ -111,6 +113,14 @@ func (a *Answer) accept(usage Usage, parts []choice) (output bool) {
 		a.track(c)
 		if c.extra != "" {
 			a.Extra = c.extra
+		}
+		switch {
+		case c.extra == "reasoning":
+			a.Kinds |= Reasoning
+		case c.extra == "a tool call":
+			a.Kinds |= ToolCalls
+		case c.index > 0:
+			a.Kinds |= Choices
 		}
 		output = output || len(c.text) > 0 || c.extra != ""
 		if a.KeepText && c.index == 0 {

@@ -38,6 +38,21 @@ type Continuation struct {
 	// Model, if set, is the only model of the engine that the proof covers.
 	Model string `json:"model,omitempty"`
 
+	// The kinds of answer beside plain text. They hold only together with Chat, and
+	// then in every protocol.
+	Reasoning  Proof `json:"reasoning,omitzero"`
+	ToolCalls  Proof `json:"tool_calls,omitzero"`
+	Structured Proof `json:"structured,omitzero"`
+	Choices    Proof `json:"choices,omitzero"`
+	// Way is how reasoning is handed over, and Markers belongs to ByMarkers.
+	Way     Way     `json:"way,omitempty"`
+	Markers Markers `json:"markers,omitzero"`
+	// KeepsGrammar is set if the engine advances a grammar over a prefill, where
+	// others would begin the object again.
+	KeepsGrammar bool `json:"keeps_grammar,omitempty"`
+	// HidesReasoning is set if the engine obeys "include_reasoning": false.
+	HidesReasoning bool `json:"hides_reasoning,omitempty"`
+
 	Usage UsageStyle  `json:"usage,omitempty"`
 	Count CountMethod `json:"count,omitempty"`
 	// Flags is set if the engine closes a last assistant message unless it is

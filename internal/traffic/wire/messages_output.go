@@ -204,3 +204,5 @@ func (s *blockStream) AppendEnd(dst []byte, _ bool) []byte {
 func (s *blockStream) AppendError(dst []byte, e *Error) []byte {
 	return appendNamed(dst, "error", Messages.AppendError(nil, e))
 }
+
+func (*blockStream) AppendKeepAlive(dst []byte) []byte { return appendOwnEvent(dst, "ping", "") }

@@ -196,3 +196,5 @@ func appendNamed(dst []byte, name string, data []byte) []byte {
 func appendOwnEvent(dst []byte, name, members string, a ...any) []byte {
 	return appendNamed(dst, name, append(fmt.Appendf([]byte(`{"type":"`+name+`"`), members, a...), '}'))
 }
+
+func (*messagesStream) AppendKeepAlive(dst []byte) []byte { return appendOwnEvent(dst, "ping", "") }

@@ -97,6 +97,9 @@ type Stream interface {
 	Continue(Engine, Meter) (Body, error)
 	// AppendMoved appends a mark, which clients ignore, that the stream has moved.
 	AppendMoved(dst []byte, replica string) []byte
+	// AppendKeepAlive appends what tells the protocol's clients that the answer is
+	// still coming. It may come between any two events, and before the first.
+	AppendKeepAlive(dst []byte) []byte
 	// AppendEnd appends what a whole answer still lacks. Clean says that the
 	// engine ended its reply itself.
 	AppendEnd(dst []byte, clean bool) []byte
@@ -110,4 +113,6 @@ type Meter interface {
 	CountTokens(text string) (int, error)
 	// Call sends a request to the call's route and returns the whole reply.
 	Call(Body) ([]byte, error)
+	// Post is Call for another of the engine's paths.
+	Post(path string, body Body) ([]byte, error)
 }

@@ -29,7 +29,10 @@ func feedIn(s Stream, stream string, size int) string {
 var secondLeg = strings.NewReplacer(`"id":"a","created":1`, `"id":"b","created":2`).Replace
 
 // wordMeter takes each word for a token, and has a template of ten.
-type wordMeter struct{ calls []string }
+type wordMeter struct {
+	Meter
+	calls []string
+}
 
 func (m *wordMeter) CountTokens(text string) (int, error) { return len(strings.Fields(text)), nil }
 

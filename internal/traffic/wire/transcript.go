@@ -122,3 +122,5 @@ func (t *transcript) AppendMoved(dst []byte, replica string) []byte {
 	}
 	return append(dst, ": "+ContinuedComment+replica+"\n\n"...)
 }
+
+func (*transcript) AppendKeepAlive(dst []byte) []byte { return append(dst, ": keep-alive\n\n"...) }
