@@ -17,6 +17,8 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/record/change"
+	"muster/internal/step/drain"
+	"muster/internal/step/route/keys"
 )
 
 // description is an OpenAPI 3.1 document. It is made from the route table and
@@ -130,7 +132,12 @@ func (d *description) route(rt route, op operation) (describedRoute, error) {
 }
 
 // ownNames are the schemas that generated clients know by another name than their Go type's.
-var ownNames = map[reflect.Type]string{reflect.TypeFor[change.View](): "api.Change", reflect.TypeFor[change.Request](): "api.ChangeRequest"}
+var ownNames = map[reflect.Type]string{
+	reflect.TypeFor[change.View]():    "api.Change",
+	reflect.TypeFor[change.Request](): "api.ChangeRequest",
+	reflect.TypeFor[drain.Plan]():     "rollout.Plan",
+	reflect.TypeFor[keys.Issued]():    "access.Issued",
+}
 
 // ownEncodings describes the types whose JSON does not follow from their Go type.
 var ownEncodings = map[reflect.Type]*jsonschema.Schema{
