@@ -112,7 +112,7 @@ func (b *Batcher) Step() (time.Duration, []Event) {
 	}
 	b.step++
 	b.events = b.events[:0]
-	w := work{tokens: len(b.decoding), context: b.context}
+	w := Decoding(len(b.decoding), b.context)
 	b.context += len(b.decoding)
 	b.prefill(&w)
 	for len(b.decoding) > 0 && b.decoding[0].lastStep <= b.step {
@@ -152,11 +152,11 @@ func (b *Batcher) Generated(s *Sequence) int {
 }
 
 // prefill spends what is left of the step on prompts.
-func (b *Batcher) prefill(w *work) {
+func (b *Batcher) prefill(w *Work) {
 	for w.tokens < b.model.StepTokens && (b.partial != nil || b.admit()) {
 		s := b.partial
 		chunk := min(s.input()-s.prefilled, b.model.StepTokens-w.tokens)
-		w.addChunk(chunk, s.prefilled)
+		w.AddChunk(chunk, s.prefilled)
 		if s.prefilled += chunk; s.prefilled == s.input() {
 			b.partial = nil
 			b.startDecoding(s)

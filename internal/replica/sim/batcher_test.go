@@ -30,10 +30,10 @@ func TestModelFitsTheMeasuredSteps(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		w := work{tokens: int(v[0]), context: int(v[0] * v[2])}
+		w := Decoding(int(v[0]), int(v[0]*v[2]))
 		if row[0] == "prefill" {
-			w = work{}
-			w.addChunk(int(v[1]), int(v[2]))
+			w = Work{}
+			w.AddChunk(int(v[1]), int(v[2]))
 		}
 		errs = append(errs, math.Abs(model.cost(w).Seconds()*1000/v[3]-1))
 	}

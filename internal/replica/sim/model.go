@@ -8,8 +8,9 @@ import "time"
 // Model is the cost and capacity of one replica. A step takes, in milliseconds,
 //
 //	max(BaseMs + TokenMs·n, ComputeMs·n)
+//	  + SequenceMs for each decoding sequence
 //	  + Σ over sequences of ContextMs·c
-//	  + Σ over prefill chunks of (ChunkContextMs·k·c + ChunkSquareMs·k²)
+//	  + Σ over prefill chunks of (ChunkMs + ChunkContextMs·k·c + ChunkSquareMs·k²)
 //
 // where n is all new tokens in the step, k one chunk's new tokens, and c the
 // tokens that the sequence already holds.
@@ -20,6 +21,8 @@ type Model struct {
 	ContextMs      float64 // reading one held token's keys and values
 	ChunkContextMs float64 // a chunk's attention over the tokens before it
 	ChunkSquareMs  float64 // a chunk's attention over itself
+	SequenceMs     float64 // sampling and sending one sequence's token
+	ChunkMs        float64 // setting a chunk up, whatever its length
 
 	StepTokens   int // most new tokens in a step; longer prompts are split
 	MaxSequences int // most sequences running at once
@@ -47,29 +50,47 @@ func (m Model) Scale(f float64) Model {
 	m.ContextMs *= f
 	m.ChunkContextMs *= f
 	m.ChunkSquareMs *= f
+	m.SequenceMs *= f
+	m.ChunkMs *= f
 	return m
 }
 
-// work is what one step computes, in the terms of the Model's formula.
-type work struct {
+// Work is what one step computes, in the terms of the Model's formula.
+type Work struct {
 	tokens       int // n
+	sequences    int // those decoding
+	chunks       int
 	context      int // Σ c
 	chunkContext int // Σ k·c
 	chunkSquare  int // Σ k²
 }
 
-func (w *work) addChunk(tokens, held int) {
+// Decoding is one more token for each of that many sequences, which hold
+// context tokens in all.
+func Decoding(sequences, context int) Work {
+	return Work{tokens: sequences, sequences: sequences, context: context}
+}
+
+// AddChunk adds that many tokens of a prompt, of which held are already read.
+func (w *Work) AddChunk(tokens, held int) {
 	w.tokens += tokens
+	w.chunks++
 	w.context += held
 	w.chunkContext += tokens * held
 	w.chunkSquare += tokens * tokens
 }
 
-func (m *Model) cost(w work) time.Duration {
+// StepMs is how long the work takes.
+func (m *Model) StepMs(w Work) float64 {
 	n := float64(w.tokens)
-	ms := max(m.BaseMs+m.TokenMs*n, m.ComputeMs*n) +
+	return max(m.BaseMs+m.TokenMs*n, m.ComputeMs*n) +
+		m.SequenceMs*float64(w.sequences) +
+		m.ChunkMs*float64(w.chunks) +
 		m.ContextMs*float64(w.context) +
 		m.ChunkContextMs*float64(w.chunkContext) +
 		m.ChunkSquareMs*float64(w.chunkSquare)
-	return time.Duration(ms * float64(time.Millisecond))
+}
+
+func (m *Model) cost(w Work) time.Duration {
+	return time.Duration(m.StepMs(w) * float64(time.Millisecond))
 }

@@ -13,6 +13,7 @@ import (
 	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
+	"muster/internal/step/measure/model"
 	"muster/internal/traffic/workload"
 )
 
@@ -65,6 +66,8 @@ type Measurement struct {
 	Idle Point `json:"idle"`
 	// Curve is latency against rate, by rising rate.
 	Curve []Point `json:"curve"`
+	// Model is what the replica was found to cost. Earlier releases stored none.
+	Model *model.Replica `json:"model,omitempty"`
 
 	Mix    workload.Mix    `json:"workload"`
 	Engine engine.Identity `json:"engine"`
