@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"muster/internal/replica/engine"
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/testkit"
 )
 
 // realEngine is a child process that has generated a token.
 type realEngine struct {
-	*fleet.One
+	*child.One
 	identity engine.Identity
 	// dir is for scratch files, and goes when the engine is closed.
 	dir string
@@ -43,7 +43,7 @@ func (e *realEngine) start(ctx context.Context, command []string) (err error) {
 		}
 		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1", "-np", "4", "-c", "4096", "--threads-http", "64", "--cache-ram", "0"}
 	}
-	if e.One, err = fleet.StartOne(ctx, e.dir, command); err != nil {
+	if e.One, err = child.StartOne(ctx, e.dir, command); err != nil {
 		return err
 	}
 	client := engine.NewClient(e.URL, engine.Options{})

@@ -5,7 +5,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/step/drain/gate"
 )
 
@@ -14,7 +14,7 @@ func newGateCommand(app *app) *cobra.Command {
 		listen       string
 		enginePort   uint16
 		drainTimeout = unit.Seconds(gate.DefaultDrainTimeout)
-		stopGrace    = unit.Seconds(fleet.DefaultStopGrace)
+		stopGrace    = unit.Seconds(child.DefaultStopGrace)
 	)
 	cmd := &cobra.Command{
 		Use:   "gate --listen ADDRESS -- COMMAND",
@@ -29,7 +29,7 @@ orphans, passes other signals on, and exits with the engine's status.`,
 		Args:    onlyCommandTail,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !cmd.Flags().Changed("stop-grace") {
-				stopGrace = unit.Seconds(fleet.StopGraceOf(commandTail(cmd, args)))
+				stopGrace = unit.Seconds(child.StopGraceOf(commandTail(cmd, args)))
 			}
 			if drainTimeout == 0 || stopGrace == 0 {
 				return invalid.Errorf("--drain-timeout and --stop-grace must be more than zero")

@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"muster/internal/base/invalid"
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/folder"
 )
 
 func newLogsCommand(app *app) *cobra.Command {
-	var options fleet.LogOptions
+	var options folder.LogOptions
 	cmd := &cobra.Command{
 		Use:   "logs NAME",
 		Short: "Show the output of a replica that muster started",
@@ -45,7 +45,7 @@ after the server has stopped, too. For the thread, see muster log.`,
 }
 
 // writeLog prefers the server, which knows the engine's key and so can mask it.
-func (a *app) writeLog(ctx context.Context, w io.Writer, name string, options fleet.LogOptions) error {
+func (a *app) writeLog(ctx context.Context, w io.Writer, name string, options folder.LogOptions) error {
 	client, err := a.client()
 	if err == nil {
 		return client.Logs(ctx, w, a.pool, name, options.Lines, options.Follow)
@@ -62,5 +62,5 @@ func (a *app) writeLog(ctx context.Context, w io.Writer, name string, options fl
 		return err
 	}
 	_, _ = pool.EngineKey.Read() // registers the key, if it can still be read
-	return fleet.WriteLog(ctx, w, a.dir, pool.Name, name, options)
+	return folder.WriteLog(ctx, w, a.dir, pool.Name, name, options)
 }

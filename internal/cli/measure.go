@@ -14,7 +14,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/record/change"
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/serve/api"
 	"muster/internal/step/measure"
 )
@@ -82,7 +82,7 @@ func (a *app) measureAlone(cmd *cobra.Command, flags *measureFlags, url string, 
 }
 
 // idleGPUs leaves out the devices of a running server's replicas, whose memory a trial would take.
-func (a *app) idleGPUs(ctx context.Context, gpus fleet.GPUs) ([]string, error) {
+func (a *app) idleGPUs(ctx context.Context, gpus child.GPUs) ([]string, error) {
 	status, _ := a.liveStatus(ctx, "")
 	idle := slices.DeleteFunc(slices.Clone(gpus.Devices), func(device string) bool {
 		return slices.ContainsFunc(status.Replicas, func(r api.Replica) bool { return slices.Contains(r.GPUs, device) })

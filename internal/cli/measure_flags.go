@@ -15,6 +15,7 @@ import (
 	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/step/measure"
 	"muster/internal/traffic/workload"
 )
@@ -36,7 +37,7 @@ type measureFlags struct {
 	read                      *workload.ReadOptions
 	key                       *config.KeySource
 	tls                       config.ClientTLS
-	gpus                      fleet.GPUs
+	gpus                      child.GPUs
 	ports                     fleet.Ports
 }
 

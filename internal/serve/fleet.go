@@ -4,7 +4,10 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
+	"muster/internal/replica/fleet/hook"
 	"muster/internal/replica/fleet/kube"
+	"muster/internal/replica/fleet/local"
 )
 
 // newFleet chooses where a pool's replicas come from.
@@ -14,17 +17,14 @@ func newFleet(dir string, p config.Pool) (fleet.Fleet, error) {
 			Deployment: k.Deployment, Kubeconfig: k.Kubeconfig, Container: k.Container, Port: k.Port, HTTPS: p.ReplicaTLS != config.ClientTLS{},
 		})
 	}
-	opt := fleet.Options{
-		Dir: dir, Pool: p.Name, Ports: p.Ports, GPUs: fleet.GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
-		Hooks: fleet.Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
+	opt := local.Options{
+		Dir: dir, Pool: p.Name, Ports: p.Ports, DNS: p.DNS, GPUs: child.GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
+		Hooks: hook.Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
 	}
 	// Whoever serves the pool reads these too, and reports what is wrong with them.
 	opt.Engine.Key, _ = p.EngineKey.Read()
 	opt.Engine.TLS, _ = p.ReplicaTLS.Load()
-	if p.DNS != "" {
-		opt.DNS = []string{p.DNS}
-	}
-	return fleet.New(opt)
+	return local.New(opt)
 }
 
 // CheckResizable refuses a pool that `up` must not bring to its sized count.

@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"muster/internal/base/invalid"
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/folder"
 	"muster/internal/serve/api"
 )
 
@@ -19,7 +19,7 @@ func lockFolder(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, invalid.Errorf("cannot make the state folder: %w; choose another with --dir", err)
 	}
-	file, err := os.OpenFile(filepath.Join(dir, fleet.LockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, folder.LockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, invalid.Errorf("cannot write in the state folder: %w; choose another with --dir", err)
 	}

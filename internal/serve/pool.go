@@ -15,6 +15,7 @@ import (
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/local"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
 	"muster/internal/step/drain"
@@ -91,7 +92,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 		Name: p.name, Settings: b.poolSettings(), Notify: p.noteHealth,
 		Connect: func(url string) pool.Engine {
 			options := p.engine
-			options.Command = func() []string { return fleet.CommandAt(p.fleet, url) }
+			options.Command = func() []string { return local.CommandAt(p.fleet, url) }
 			return engine.NewClient(url, options)
 		},
 	})

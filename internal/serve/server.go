@@ -19,7 +19,7 @@ import (
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/record/telemetry"
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/serve/admin"
 	"muster/internal/serve/api"
 	"muster/internal/step/route"
@@ -156,7 +156,7 @@ func (s *Server) Start(ctx context.Context) error {
 			local = append(local, p.name)
 		}
 	}
-	fleet.StopOthers(ctx, cfg.Dir, local, s.opt.Warn)
+	child.StopOthers(ctx, cfg.Dir, local, s.opt.Warn)
 	s.router = route.New(route.Options{
 		Guard: s.guard, Limits: route.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls, Store: s.store,
 		Arrived: s.arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,

@@ -5,41 +5,41 @@ import (
 	"time"
 )
 
-// standing is a managed replica that is not leaving.
-type standing struct {
-	name, version string
-	running       bool
+// Standing is a managed replica that is not leaving.
+type Standing struct {
+	Name, Version string
+	Running       bool
 }
 
-// balance says which replicas must leave and which specs must start for
+// Balance says which replicas must leave and which specs must start for
 // present to become want. Of a group that is too large, the preferred victims
 // leave first, then those not running, then the newest, whose caches are coldest.
-func balance(want Desired, present []standing) (leave []string, start []Spec) {
+func Balance(want Desired, present []Standing) (leave []string, start []Spec) {
 	room := map[string]int{}
 	for _, group := range want.Groups {
 		room[group.Spec.Version()] += group.Count
 	}
-	doom := func(s standing) int {
-		switch i := slices.Index(want.Victims, s.name); {
+	doom := func(s Standing) int {
+		switch i := slices.Index(want.Victims, s.Name); {
 		case i >= 0:
 			return 1 + len(want.Victims) - i
-		case !s.running:
+		case !s.Running:
 			return 1
 		default:
 			return 0
 		}
 	}
-	safestFirst := func(a, b standing) int {
+	safestFirst := func(a, b Standing) int {
 		if order := doom(a) - doom(b); order != 0 {
 			return order
 		}
-		return CompareNames(a.name, b.name)
+		return CompareNames(a.Name, b.Name)
 	}
 	for _, s := range slices.SortedFunc(slices.Values(present), safestFirst) {
-		if room[s.version] > 0 {
-			room[s.version]--
+		if room[s.Version] > 0 {
+			room[s.Version]--
 		} else {
-			leave = append(leave, s.name)
+			leave = append(leave, s.Name)
 		}
 	}
 	for _, group := range want.Groups {
@@ -50,12 +50,12 @@ func balance(want Desired, present []standing) (leave []string, start []Spec) {
 	return leave, start
 }
 
-// backoff spaces the restarts of one replica. The zero value is ready.
-type backoff struct{ failures int }
+// Backoff spaces the restarts of one replica. The zero value is ready.
+type Backoff struct{ failures int }
 
-// next returns the wait after a failure that ended a run of the given length.
+// Next returns the wait after a failure that ended a run of the given length.
 // The first restart is at once, since most deaths are accidents.
-func (b *backoff) next(ran time.Duration) time.Duration {
+func (b *Backoff) Next(ran time.Duration) time.Duration {
 	const first, longest, stable = 500 * time.Millisecond, 30 * time.Second, time.Minute
 	if ran >= stable {
 		b.failures = 0

@@ -1,16 +1,11 @@
 package fleet
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
-	"math/rand/v2"
-	"net"
 	"os/exec"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"muster/internal/base/invalid"
@@ -31,7 +26,7 @@ func CheckCommand(argv []string) error {
 	if len(argv) == 0 {
 		return invalid.Errorf("the engine's command is missing; give it after --, as in: -- %s", exampleCommand)
 	}
-	if !holds(argv, "{port}") {
+	if !Holds(argv, "{port}") {
 		if near := misspeltPort.FindString(strings.Join(argv, " ")); near != "" {
 			return invalid.Errorf("the command holds %s; write it as {port}", near)
 		}
@@ -70,7 +65,7 @@ func CheckProgram(argv []string) error {
 	}
 }
 
-func holds(argv []string, placeholder string) bool {
+func Holds(argv []string, placeholder string) bool {
 	return slices.ContainsFunc(argv, func(arg string) bool { return strings.Contains(arg, placeholder) })
 }
 
@@ -84,38 +79,3 @@ func Expand(argv []string, pairs ...string) []string {
 	}
 	return expanded
 }
-
-// ReservePort returns one of ports, or of the default ones, that nothing
-// listens on and that is not among taken.
-//
-// An engine may load for minutes before it binds. So until release the port's
-// UDP twin is held, which keeps other pools and other musters from choosing it.
-func ReservePort(ports Ports, taken ...int) (port int, release func(), err error) {
-	ports = cmp.Or(ports, DefaultPorts)
-	err = errors.New("each belongs to a replica")
-	for i, from := 0, rand.IntN(ports.Count()); i < ports.Count(); i++ {
-		if port = ports.First + (from+i)%ports.Count(); slices.Contains(taken, port) {
-			continue
-		}
-		if release, err = reserve(port); err == nil {
-			return port, release, nil
-		}
-	}
-	return 0, nil, fmt.Errorf("no port of %s is free (%w); give --ports a wider range", ports, err)
-}
-
-func reserve(port int) (release func(), err error) {
-	twin, err := net.ListenPacket("udp", loopback(port))
-	if err != nil {
-		return nil, err
-	}
-	listener, err := net.Listen("tcp", loopback(port))
-	if err != nil {
-		twin.Close()
-		return nil, err
-	}
-	listener.Close()
-	return func() { twin.Close() }, nil
-}
-
-func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

@@ -1,6 +1,6 @@
-// Package fleet is where replicas come from: child processes, fixed URLs with
-// or without the operator's start and stop commands, and DNS names. Package kube
-// adds the Pods of a Deployment, as an Orchestrator.
+// Package fleet is where replicas come from: the interface, and what its kinds have
+// in common. Each kind is a package below it. Package local joins child, hook,
+// listed and dns, and kube has the Pods of a Deployment, as an Orchestrator.
 //
 // A fleet is told what is wanted and reports what exists. It never stops a
 // working replica by itself: it reports the replica as Leaving, and waits for
@@ -10,6 +10,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 )
 
@@ -180,3 +181,23 @@ var ErrDoesNotFit = errors.New("the count does not fit this machine")
 // ErrUnsupported is wrapped by what a fleet cannot do to a replica. A drill
 // reports such a scenario as skipped.
 var ErrUnsupported = errors.New("not possible with these replicas")
+
+// WithLog adds the end of a log to a message, indented.
+func WithLog(message, log string) string {
+	if log == "" {
+		return message + "; its log is empty"
+	}
+	return message + "; its log ends:\n    " + strings.ReplaceAll(log, "\n", "\n    ")
+}
+
+// CompareNames orders replica names as people count: r2 before r10.
+func CompareNames(a, b string) int {
+	const digits = "0123456789"
+	if order := strings.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)); order != 0 {
+		return order
+	}
+	if len(a) != len(b) {
+		return len(a) - len(b)
+	}
+	return strings.Compare(a, b)
+}

@@ -1,7 +1,12 @@
 package fleet
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -37,3 +42,38 @@ func ParsePorts(text string) (Ports, error) {
 	}
 	return Ports{first, last}, nil
 }
+
+// ReservePort returns one of ports, or of the default ones, that nothing
+// listens on and that is not among taken.
+//
+// An engine may load for minutes before it binds. So until release the port's
+// UDP twin is held, which keeps other pools and other musters from choosing it.
+func ReservePort(ports Ports, taken ...int) (port int, release func(), err error) {
+	ports = cmp.Or(ports, DefaultPorts)
+	err = errors.New("each belongs to a replica")
+	for i, from := 0, rand.IntN(ports.Count()); i < ports.Count(); i++ {
+		if port = ports.First + (from+i)%ports.Count(); slices.Contains(taken, port) {
+			continue
+		}
+		if release, err = reserve(port); err == nil {
+			return port, release, nil
+		}
+	}
+	return 0, nil, fmt.Errorf("no port of %s is free (%w); give --ports a wider range", ports, err)
+}
+
+func reserve(port int) (release func(), err error) {
+	twin, err := net.ListenPacket("udp", Loopback(port))
+	if err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", Loopback(port))
+	if err != nil {
+		twin.Close()
+		return nil, err
+	}
+	listener.Close()
+	return func() { twin.Close() }, nil
+}
+
+func Loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/folder"
 )
 
 func (s *server) getLogs(w http.ResponseWriter, r *request) error {
@@ -20,7 +20,7 @@ func (s *server) getLogs(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	out := &logStream{server: s, w: w, r: r}
-	err = fleet.WriteLog(r.Context(), out, s.Dir, settings.Name, name, fleet.LogOptions{Lines: lines, Follow: r.URL.Query().Get("follow") == "true"})
+	err = folder.WriteLog(r.Context(), out, s.Dir, settings.Name, name, folder.LogOptions{Lines: lines, Follow: r.URL.Query().Get("follow") == "true"})
 	if out.begun {
 		return nil // a reply that has begun can only end
 	}

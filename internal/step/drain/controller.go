@@ -16,6 +16,7 @@ import (
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/replica/pool"
 	"muster/internal/traffic/load"
 )
@@ -171,7 +172,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		// Whoever wanted a patient shutdown has called Shutdown by now.
-		hurried, cancel := context.WithTimeout(c.running, 2*fleet.DefaultStopGrace)
+		hurried, cancel := context.WithTimeout(c.running, 2*child.DefaultStopGrace)
 		defer cancel()
 		err = c.Shutdown(hurried, c.opt.KeepReplicas)
 		c.endRunning()

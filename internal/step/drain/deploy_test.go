@@ -20,6 +20,8 @@ import (
 	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/hook"
+	"muster/internal/replica/fleet/local"
 	"muster/internal/step/drain"
 	"muster/internal/testkit"
 )
@@ -262,7 +264,7 @@ func TestTheOperatorsCommandsRollAndDrillReplicasGivenByURL(t *testing.T) {
 	// Like systemctl, it returns once the process has ended.
 	stopping := []string{"sh", "-c", `p=$(cat $0/{port}); kill -9 $p; while ps -o stat= -p $p | grep -qv Z; do sleep 0.05; done`, dir}
 	testkit.Need(t, "ps")
-	s := setup{dir: dir, command: starting(""), fleet: fleet.Options{Hooks: fleet.Hooks{Stop: stopping, Kill: stopping}}}
+	s := setup{dir: dir, command: starting(""), fleet: local.Options{Hooks: hook.Hooks{Stop: stopping, Kill: stopping}}}
 	for range 2 {
 		port := strconv.Itoa(testkit.FreePort(t))
 		s.urls = append(s.urls, "http://127.0.0.1:"+port)

@@ -24,6 +24,7 @@ import (
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/local"
 	"muster/internal/replica/pool"
 	"muster/internal/replica/sim"
 	"muster/internal/step/drain"
@@ -91,7 +92,7 @@ type setup struct {
 	replicas int
 	urls     []string
 	base     int
-	fleet    fleet.Options
+	fleet    local.Options
 }
 
 func newSetup(t *testing.T, replicas int, engineFlags ...string) setup {
@@ -123,7 +124,7 @@ func open(s setup) (*muster, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	m := &muster{setup: s, pool: pool.New(pool.Options{Name: store.DefaultPool, Settings: pool.Settings{NoContinuation: true}})}
 	s.fleet.Dir = s.dir
-	replicas, fleetErr := fleet.New(s.fleet)
+	replicas, fleetErr := local.New(s.fleet)
 	guard, guardErr := keys.Open(ctx, keys.Options{})
 	listener, listenErr := net.Listen("tcp", "127.0.0.1:0")
 	var err error

@@ -16,6 +16,7 @@ import (
 	"muster/internal/record/store"
 	"muster/internal/replica/engine"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 	"muster/internal/traffic/workload"
 )
 
@@ -76,7 +77,7 @@ type Job struct {
 	Engine           engine.Options
 	// Dir is the state folder, which keeps Command's log.
 	Dir          string
-	GPUs         fleet.GPUs
+	GPUs         child.GPUs
 	Ports        fleet.Ports
 	StartTimeout time.Duration
 
@@ -152,7 +153,7 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 	}
 	j.say("starting %s", j.subject())
 	// The child is stopped below, once its requests have been given up.
-	child, err := fleet.StartOneWith(context.WithoutCancel(ctx), j.Dir, j.Command, fleet.OneOptions{Pool: j.Pool, GPUs: j.GPUs, Ports: j.Ports, Key: j.Engine.Key})
+	child, err := child.StartOneWith(context.WithoutCancel(ctx), j.Dir, j.Command, child.OneOptions{Pool: j.Pool, GPUs: j.GPUs, Ports: j.Ports, Key: j.Engine.Key})
 	if err != nil {
 		return nil, err
 	}

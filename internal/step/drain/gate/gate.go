@@ -21,6 +21,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/child"
 )
 
 // DefaultDrainTimeout is long, because whoever sent SIGTERM has a deadline of
@@ -37,7 +38,7 @@ type Options struct {
 	EnginePort int
 	// DrainTimeout bounds the wait for requests; zero means DefaultDrainTimeout.
 	DrainTimeout time.Duration
-	// StopGrace is the engine's time between SIGTERM and SIGKILL; zero means fleet.StopGraceOf its command.
+	// StopGrace is the engine's time between SIGTERM and SIGKILL; zero means child.StopGraceOf its command.
 	StopGrace time.Duration
 	// Say is told what the gate does.
 	Say func(format string, a ...any)
@@ -83,7 +84,7 @@ func Run(ctx context.Context, opt Options) (status int, err error) {
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends with Shutdown.
 	opt.Say("listening on %s, for the engine (pid %d) on port %d", listener.Addr(), engine.pid, port)
 
-	grace := cmp.Or(opt.StopGrace, fleet.StopGraceOf(opt.Command))
+	grace := cmp.Or(opt.StopGrace, child.StopGraceOf(opt.Command))
 	if g.await(ctx.Done(), nil); engine.ended {
 		opt.Say("the engine ended by itself, with status %d", engine.status)
 		grace = 0
