@@ -14,7 +14,9 @@ type editor struct {
 	empty  bool
 	// marked is set if the object holds a cache_control mark.
 	marked bool
-	edits  []edit
+	// long is where the long strings of src are, in order.
+	long  []span
+	edits []edit
 }
 
 type edit struct {

@@ -61,6 +61,7 @@ func (r *Request) screen(name string, value []byte) *Error {
 	if !isSet(value) {
 		return nil
 	}
+	r.noteSession(name, value)
 	if instead, pins := pinning[name]; pins {
 		return invalid("pins_replica", name, "%s would tie you to one replica, and any replica may serve you: leave it out, and %s", name, instead)
 	}
@@ -91,7 +92,7 @@ func fieldName(key []byte) string {
 // readObject calls visit with the name and the value's place of each member of
 // a request body, and returns an editor for it.
 func readObject(body []byte, visit func(name string, value span) *Error) (editor, *Error) {
-	s := scanner{src: body}
+	s := scanner{src: body, notesLong: len(body) > 16*longString}
 	if len(body) >= 3 && string(body[:3]) == "\xef\xbb\xbf" {
 		s.at = 3 // a file saved with a byte order mark
 	}
@@ -110,7 +111,7 @@ func readObject(body []byte, visit func(name string, value span) *Error) (editor
 			return e, err
 		}
 	}
-	e.closer, e.marked = s.at-1, s.marked
+	e.closer, e.marked, e.long = s.at-1, s.marked, s.long
 	if err := s.end(); err != nil {
 		return e, invalid("invalid_json", "", "the request body is not a JSON object that muster can read: %v", err)
 	}

@@ -32,16 +32,13 @@ type jsonCall struct {
 // readJSONCall reads a request whose prompt is the members named by prompt, and
 // finds the others too.
 func readJSONCall(body []byte, prompt []string, others ...string) (*jsonCall, *Error) {
-	call, err := chat.Read("", body)
-	if err != nil {
-		return nil, err
-	}
-	c := &jsonCall{openAICall: call.(*openAICall), places: map[string]span{}}
-	c.bar = ""
-	_, err = readObject(body, func(name string, at span) *Error {
+	c, bar := &jsonCall{places: map[string]span{}}, ""
+	call, err := chat.readFields(body, func(name string, at span) *Error {
 		switch {
 		case !slices.Contains(prompt, name) && !slices.Contains(others, name):
-			c.barIf(barsContinuation(name, at.of(body)), name)
+			if bar == "" && barsContinuation(name, at.of(body)) {
+				bar = name
+			}
 		case c.places[name].present():
 			return duplicate(name)
 		default:
@@ -49,17 +46,16 @@ func readJSONCall(body []byte, prompt []string, others ...string) (*jsonCall, *E
 		}
 		return nil
 	})
-	c.request.Prompt = nil
-	for _, name := range prompt {
-		switch value := c.places[name].of(body); {
-		case len(value) <= 2:
-		case name == "messages":
-			c.request.Prompt = appendWithoutMedia(c.request.Prompt, value[1:len(value)-1])
-		default:
-			c.request.Prompt = append(c.request.Prompt, value[1:len(value)-1])
-		}
+	if err != nil {
+		return nil, err
 	}
-	return c, err
+	c.openAICall, call.bar = call, bar
+	members := make([]span, len(prompt))
+	for i, name := range prompt {
+		members[i] = c.places[name]
+	}
+	c.readPrompt(members...)
+	return c, nil
 }
 
 func duplicate(name string) *Error {

@@ -28,7 +28,7 @@ type messagesCall struct {
 }
 
 func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
-	c, err := readJSONCall(body, []string{"tools", "system", "messages"}, "stop_sequences", "tool_choice", "thinking", "output_config", "output_format")
+	c, err := readJSONCall(body, nil, "tools", "system", "messages", "stop_sequences", "tool_choice", "thinking", "output_config", "output_format")
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
 	stamp := findStamp(body, c.places["system"])
 	c.editor.drop(stamp)
 	if !p.generates {
-		c.request.Stream, c.request.Prompt, c.usage = false, nil, noUsage
+		c.request.Stream, c.usage = false, noUsage
 		return newCountCall(c), nil
 	}
 	c.readUnmarked(stamp, c.places["tools"], c.places["system"], c.places["messages"])

@@ -29,7 +29,7 @@ const (
 	ollamaShow
 )
 
-var ollamaPrompts = [...][]string{{"tools", "messages"}, {"system", "prompt"}, {"input", "prompt"}, nil}
+var ollamaPrompts = [...][]string{{"tools", "messages"}, {"system", "context", "prompt"}, {"input", "prompt"}, nil}
 
 // NumCtx names the option with which a client sets Ollama's context.
 const NumCtx = "options.num_ctx"
@@ -118,7 +118,7 @@ func outgrown(usage Usage, fence int) *Error {
 }
 
 func ollamaUsage(reply gjson.Result) Usage {
-	return Usage{InputTokens: countOf(reply, "prompt_eval_count"), OutputTokens: countOf(reply, "eval_count")}
+	return Usage{InputTokens: countOf(reply, "prompt_eval_count"), CachedTokens: countOf(reply, "prompt_eval_cached_count"), OutputTokens: countOf(reply, "eval_count")}
 }
 
 func (c *ollamaCall) Stream() Stream { return &c.follower }

@@ -59,15 +59,31 @@ type openAICall struct {
 	editor  editor // of the client's body; copied for each use
 	fields  [fieldCount]span
 	parts   [3][]byte // backs request.Prompt
+	stamp   span      // of Claude Code, in the first message
 	// bar names a field that rules out a continuation.
 	bar    string
 	stream openAIStream
 }
 
 func (p openAI) Read(_ string, body []byte) (Call, *Error) {
+	c, err := p.readFields(body, nil)
+	if err != nil {
+		return nil, err
+	}
+	c.readPrompt(c.fields[fieldTools], c.fields[[...]field{fieldMessages, fieldPrompt, fieldInput}[p]])
+	return c, nil
+}
+
+// readFields reads all of a request but its prompt. If also is set, it sees each member too.
+func (p openAI) readFields(body []byte, also func(name string, at span) *Error) (*openAICall, *Error) {
 	c := &openAICall{route: p}
 	var err *Error
-	c.editor, err = readObject(body, func(name string, at span) *Error { return c.note(name, at, at.of(body)) })
+	c.editor, err = readObject(body, func(name string, at span) *Error {
+		if err := c.note(name, at, at.of(body)); err != nil || also == nil {
+			return err
+		}
+		return also(name, at)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -79,29 +95,9 @@ func (p openAI) Read(_ string, body []byte) (Call, *Error) {
 	c.request.Stream = p != embeddings && string(c.value(fieldStream)) == "true"
 	c.request.Tools = isSet(c.value(fieldTools))
 	c.request.MaxTokens = max(count(c.value(fieldMaxTokens)), count(c.value(fieldMaxCompletionTokens)))
-	c.request.Prompt = c.parts[:0]
-	stamp := findChatStamp(body, c.fields[fieldMessages])
-	if c.editor.drop(stamp); p == chat && (stamp.present() || c.editor.marked) {
-		c.readUnmarked(stamp, c.fields[fieldTools], c.fields[fieldMessages])
-		return c, nil
-	}
-	for _, f := range [...]field{fieldTools, [...]field{fieldMessages, fieldPrompt, fieldInput}[p]} {
-		// Without its closing bracket or quote, a prompt is a prefix of its next turn.
-		if value := c.value(f); len(value) > mediaBytes && f == fieldMessages {
-			c.request.Prompt = appendWithoutMedia(c.request.Prompt, value[1:len(value)-1])
-		} else if len(value) > 2 {
-			c.request.Prompt = append(c.request.Prompt, value[1:len(value)-1])
-		}
-	}
+	c.stamp = findChatStamp(body, c.fields[fieldMessages])
+	c.editor.drop(c.stamp)
 	return c, nil
-}
-
-// readUnmarked sets the prompt to what the model reads of some members.
-func (c *openAICall) readUnmarked(stamp span, members ...span) {
-	c.request.Prompt = nil
-	for _, at := range members {
-		c.request.Prompt = appendUnmarked(c.request.Prompt, c.editor.src, at, stamp)
-	}
 }
 
 func (c *openAICall) note(name string, at span, value []byte) *Error {

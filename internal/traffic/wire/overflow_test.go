@@ -49,7 +49,7 @@ func TestMovingMarksLeaveAChatPromptAPrefixOfTheNext(t *testing.T) {
 	marked := func(text string) string {
 		return `{"role":"user","content":[{"cache_control":{"type":"ephemeral"},"type":"text","text":"` + text + `"}]}`
 	}
-	if first, next := prompt(marked("a")), prompt(`{"role":"user","content":"a"},`+marked("b")); next != first+`"role":"user"b` {
+	if first, next := prompt(marked("a")), prompt(`{"role":"user","content":"a"},`+marked("b")); first != "a" || next != "ab" {
 		t.Errorf("%s, and then %s", first, next)
 	}
 }

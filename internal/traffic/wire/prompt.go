@@ -14,6 +14,8 @@ const (
 	stampReach = 160
 	// maxPromptParts bounds the parts that a prompt is cut into.
 	maxPromptParts = 1 << 14
+	// usualPartBytes is about the mean length of a part in an agent's prompt.
+	usualPartBytes = 1 << 10
 )
 
 // stamp is the line with which Claude Code opens its system prompt. Part of it
@@ -79,21 +81,49 @@ func (e *editor) drop(stamp span) {
 	}
 }
 
+// readPrompt sets the prompt to some members, in the order that the model reads them.
+func (c *openAICall) readPrompt(members ...span) {
+	if c.fields[fieldMessages].present() && (c.stamp.present() || c.editor.marked) {
+		c.readUnmarked(c.stamp, members...)
+		return
+	}
+	c.request.Prompt = c.parts[:0]
+	for _, at := range members {
+		// Without its closing bracket or quote, a prompt is a prefix of its next turn.
+		switch value := at.of(c.editor.src); {
+		case len(value) <= 2 || string(value) == "null":
+		case len(value) > mediaBytes && at == c.fields[fieldMessages]:
+			c.request.Prompt = appendWithoutMedia(c.request.Prompt, value[1:len(value)-1])
+		default:
+			c.request.Prompt = append(c.request.Prompt, value[1:len(value)-1])
+		}
+	}
+}
+
+// readUnmarked is readPrompt for a client that may move marks.
+func (c *openAICall) readUnmarked(stamp span, members ...span) {
+	c.request.Prompt = make([][]byte, 0, len(c.editor.src)/usualPartBytes)
+	for _, at := range members {
+		c.request.Prompt = c.editor.appendUnmarked(c.request.Prompt, at, stamp)
+	}
+}
+
 // A promptReader collects what the model reads of messages, blocks or tools.
 // Clients move their cache_control marks from turn to turn, and rewrite a text
 // as a block to carry one, so it takes neither marks nor the shape around a text.
+// Nor does it take what an engine adds to an item, which a client may not send back.
 type promptReader struct {
 	scanner
 	parts [][]byte
 	stamp span
 }
 
-// appendUnmarked appends the value at a place in body to a prompt's parts, less the stamp.
-func appendUnmarked(parts [][]byte, body []byte, at, stamp span) [][]byte {
+// appendUnmarked appends the value at a place in the body to a prompt's parts, less the stamp.
+func (e *editor) appendUnmarked(parts [][]byte, at, stamp span) [][]byte {
 	if !at.present() {
 		return parts
 	}
-	r := promptReader{scanner{src: body[:at.to], at: at.from}, parts, stamp}
+	r := promptReader{scanner{src: e.src[:at.to], at: at.from, long: e.long}, parts, stamp}
 	r.read()
 	return r.parts
 }
@@ -108,20 +138,30 @@ func (r *promptReader) read() {
 		for ok := r.enter('{'); ok && r.more('}'); {
 			r.peek()
 			switch from := r.at; string(r.key()) {
-			case "cache_control", "type":
+			case "cache_control", "type", "role", "id", "status", "annotations", "logprobs":
 				r.span()
-			case "content", "text":
+			case "content", "text", "output":
 				r.read()
 			default:
 				r.add(span{from, r.span().to}, true)
 			}
 		}
 	case '"':
-		at := r.span()
+		at := r.text()
 		r.add(span{at.from + 1, at.to - 1}, false)
 	default:
 		r.span()
 	}
+}
+
+// text is span for a string, which it does not cross again if it is long.
+func (r *promptReader) text() span {
+	i, known := slices.BinarySearchFunc(r.long, r.at, func(s span, at int) int { return s.from - at })
+	if !known {
+		return r.span()
+	}
+	r.at = r.long[i].to
+	return r.long[i]
 }
 
 func (r *promptReader) add(at span, mayHoldMedia bool) {

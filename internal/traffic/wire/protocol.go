@@ -18,6 +18,9 @@ type Request struct {
 	// Prompt holds the parts of the body that an engine's prefix cache sees, in
 	// order. A later turn of a conversation extends the bytes of an earlier one.
 	Prompt [][]byte
+	// Session is the client's own name for its session, if the body gives one. It is
+	// only a hint: subagents share it, and most clients send none.
+	Session []byte
 	// MaxTokens is the limit that the client set on its answer, or zero.
 	MaxTokens int
 	// NumCtx is the context that an Ollama client asked for, or zero, and NoShift

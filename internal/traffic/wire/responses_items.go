@@ -150,8 +150,13 @@ func (c *ResponsesCall) SetContext(history, referred []Turn, limit int64) *Error
 	if size > limit {
 		return ConversationTooLarge(limit, "max-body")
 	}
-	// Without its brackets, the context is a prefix of the next turn's.
-	c.request.Prompt = appendWithoutMedia([][]byte{c.value("tools"), c.value("instructions")}, []byte(strings.Join(context, ",")))
+	e, items := &c.editor, c.fields["input"]
+	c.request.Prompt = e.appendUnmarked(e.appendUnmarked(nil, c.fields["tools"], span{}), c.fields["instructions"], span{})
+	if c.expanded {
+		e = &editor{src: []byte(jsonList(context))}
+		items = span{0, len(e.src)}
+	}
+	c.request.Prompt = e.appendUnmarked(c.request.Prompt, items, span{})
 	return nil
 }
 

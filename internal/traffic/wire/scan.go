@@ -10,6 +10,8 @@ import (
 // MaxDepth is the deepest nesting of objects and arrays that is read.
 const MaxDepth = 128
 
+const longString = 1 << 10
+
 // A scanner walks JSON without building anything. It checks the structure but
 // not the inside of strings, which lets it cross a long prompt at the speed of
 // bytes.IndexByte. After its first error every loop ends.
@@ -23,7 +25,11 @@ type scanner struct {
 	member int
 	// marked is set once a skipped value has held a cache_control mark.
 	marked bool
-	err    error
+	// long lists the strings of longString bytes that were crossed, if notesLong is
+	// set, so that a second scan can jump over them.
+	notesLong bool
+	long      []span
+	err       error
 }
 
 // A span is a range of the scanned bytes. The zero span means absent.
@@ -161,6 +167,9 @@ func (s *scanner) skipString() {
 			slashes++
 		}
 		if slashes%2 == 0 {
+			if s.notesLong && at-s.at >= longString {
+				s.long = append(s.long, span{s.at, at + 1})
+			}
 			s.at = at + 1
 			return
 		}
