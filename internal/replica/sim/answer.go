@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -15,73 +14,101 @@ const closingToken = "!"
 // rememberedTokens bounds what Options.KeepState carries between requests.
 const rememberedTokens = 64
 
-// answer is the plan of one request's output, the same for each choice: first
-// reasoning, then any leaked text, then words or a tool call's arguments.
+// answer is the plan of one request's output, whose shape is the same for each choice.
 type answer struct {
-	prompt    prompt
-	tokens    int  // in all, unless a stop string comes first
-	natural   bool // it ends by itself at that length, not at a limit
-	reasoning int
-	leaked    []string
-	tool      string
-	choices   []choice
+	prompt  prompt
+	script  script
+	tokens  int  // in all, unless a stop string comes first
+	natural bool // it ends by itself at that length, not at a limit
+	named   bool // tool_choice names its tool
+	leaked  []string
+	choices []choice
 }
 
 // choice is the state of one of a request's n outputs.
 type choice struct {
-	words, thoughts digest
-	stopper         stopper
-	produced        int
-	unsent          output
-	finish          string // the finish reason, once there is one
+	context     digest
+	draw        int // see turn.spoke
+	at, written int // its place in the script, and in that stretch
+	produced    int
+	thought     int // tokens of reasoning
+	said        int // tokens of text
+	calls       int // begun
+	part        part
+	name        string // of the call that is being named
+	stopper     stopper
+	unsent      output
+	finish      string // the finish reason, once there is one
 }
+
+// part is what the parser takes the next token for.
+type part int
+
+const (
+	inText part = iota
+	inReasoning
+	inName
+	inArguments
+)
 
 // output is a stretch of a choice.
 type output struct {
-	reasoning, text, arguments []byte
-	opensCall                  bool
+	reasoning, text []byte
+	calls           []callPiece
+	ids             []uint32
 }
 
-func (o *output) empty() bool {
-	return len(o.reasoning)+len(o.text)+len(o.arguments) == 0
+// A callPiece opens its call if it has the name.
+type callPiece struct {
+	index           int
+	name, arguments string
 }
+
+func (o *output) empty() bool { return len(o.reasoning)+len(o.text)+len(o.calls) == 0 }
 
 // plan decides the answer to r, or says why it does not fit.
 func (s *Server) plan(r *request) (*answer, error) {
-	text, begun := r.render(!s.options.NoContinue)
-	a := &answer{tool: r.tool(s.options.ToolCalls)}
+	wished := s.wishesOf(r)
+	text := s.render(r, wished)
+	a := &answer{named: r.namedTool() != ""}
 	if s.options.KeepState {
 		a.leaked = s.swapMemory(r.lastText())
 		text = strings.Join(a.leaked, "") + text
 	}
-	a.prompt = readPrompt(s.seed, text, s.options.Costs.BlockTokens)
+	// Like vLLM, it ignores the ids without a word where there is media or an echo.
+	if ids := r.Transfer.PromptIDs; len(ids) > 0 && r.chat && !s.options.NoTokenIDs && !r.Echo && !strings.Contains(text, mediaMark) {
+		a.prompt = promptOf(s.seed, ids, s.options.Costs.BlockTokens)
+	} else {
+		a.prompt = readPrompt(s.seed, text, s.options.Costs.BlockTokens)
+	}
 	room := s.options.ContextLength - a.prompt.tokens
 	// Like vLLM, it refuses a limit above its context, and lowers one that only the prompt leaves no room for.
-	limit, limited := r.limit()
+	limit, _ := r.limit()
 	if limit > s.options.ContextLength {
 		return nil, fmt.Errorf("max_tokens=%d cannot be greater than max_model_len=%d; ask for fewer", limit, s.options.ContextLength)
 	}
 	if room < 1 {
 		return nil, s.tooLong(a.prompt.tokens)
 	}
-	if r.chat && begun == "" && !r.thinkingOff {
-		a.reasoning = s.options.ReasoningTokens
-	}
 
+	begun := turnOf(a.prompt.ids, r.chat)
+	a.script = s.compose(r, wished, begun)
 	a.tokens = min(cmp.Or(limit, room), room)
-	if !r.IgnoreEOS && (!limited || s.options.AnswerTokens > 0 || a.tool != "") {
-		if length := a.reasoning + s.tokensToEnd(begun, a.tool != ""); length <= a.tokens {
-			a.tokens, a.natural = length, true
-		}
+	if length := a.script.length(); length <= a.tokens {
+		a.tokens, a.natural = length, true
 	}
 
 	a.choices = make([]choice, r.choices())
 	for i := range a.choices {
-		words := a.prompt.digest
-		if i > 0 {
-			words = words.add(strconv.Itoa(i))
+		c := choice{context: a.prompt.digest, stopper: stopper{stops: r.Stop}, draw: i}
+		if r.chat && !begun.spoke() {
+			c.draw += r.Seed // vLLM gives choice i the seed plus i
 		}
-		a.choices[i] = choice{words: words, thoughts: words.add("think"), stopper: stopper{stops: r.Stop}}
+		// The parser learns from the prompt whether reasoning is open, but not whether a call is.
+		if begun.thinking {
+			c.part = inReasoning
+		}
+		a.choices[i] = c
 	}
 	return a, nil
 }
@@ -89,21 +116,6 @@ func (s *Server) plan(r *request) (*answer, error) {
 func (s *Server) tooLong(tokens int) error {
 	return fmt.Errorf("this model's maximum context length is %d tokens, and the prompt contains at least %d input tokens",
 		s.options.ContextLength, tokens)
-}
-
-// tokensToEnd is how much more an answer says before it ends by itself. It
-// depends only on the text begun, so a continued answer ends in the same place.
-func (s *Server) tokensToEnd(begun string, toolCall bool) int {
-	const argumentTokens = 8
-	if toolCall {
-		return argumentTokens
-	}
-	length := cmp.Or(s.options.AnswerTokens, defaultAnswerTokens)
-	position := CountTokens(begun) % length
-	if position == 0 && strings.HasSuffix(begun, closingToken) {
-		return 0
-	}
-	return length - position
 }
 
 // swapMemory remembers text for the next request and returns the last one's.
@@ -129,46 +141,67 @@ func (a *answer) advance(n int) {
 		}
 		if c.finish == "" && c.produced == a.tokens {
 			c.unsent.text = append(c.unsent.text, c.stopper.held...)
-			c.finish = a.finishReason()
+			c.finish = a.finishReason(c)
 		}
 	}
 }
 
 func (a *answer) produce(c *choice) {
-	position := c.produced - a.reasoning
+	next := a.script[c.at]
+	if c.written++; c.written >= next.words {
+		c.at, c.written = c.at+1, 0
+	}
+	token := next.token
+	if token == "" {
+		if token, c.draw = c.context.word(c.draw), 0; next.quoted && token == "\n" {
+			token = "."
+		}
+	}
+	id := tokenID(token)
+	c.context, c.unsent.ids = c.context.addID(id), append(c.unsent.ids, id)
 	c.produced++
-	last := a.natural && c.produced == a.tokens
+	a.parse(c, token)
+}
+
+// parse sorts a token into reasoning, text or a call, as an engine's parsers do.
+func (a *answer) parse(c *choice, token string) {
+	out := &c.unsent
 	switch {
-	case position < 0:
-		c.unsent.reasoning = append(c.unsent.reasoning, c.thoughts.next()...)
-	case a.tool != "":
-		piece := strings.ReplaceAll(c.words.next(), "\n", `\n`)
-		if position == 0 {
-			piece, c.unsent.opensCall = `{"text":"`, true
-		} else if last {
-			piece = `"}`
+	case token == thinkMark:
+		c.part = inReasoning
+	case token == callMark:
+		c.part, c.name = inName, ""
+	case token == thoughtMark && c.part == inReasoning, token == calledMark && c.part == inArguments:
+		c.part = inText
+	case c.part == inReasoning:
+		out.reasoning = append(out.reasoning, token...)
+		c.thought++
+	case c.part == inName && token != "\n":
+		c.name += token
+	case c.part == inName:
+		out.calls = append(out.calls, callPiece{index: c.calls, name: c.name})
+		c.part, c.calls = inArguments, c.calls+1
+	case c.part == inArguments:
+		if len(out.calls) == 0 {
+			out.calls = []callPiece{{index: c.calls - 1}}
 		}
-		c.unsent.arguments = append(c.unsent.arguments, piece...)
+		out.calls[len(out.calls)-1].arguments += token
 	default:
-		piece := c.words.next()
-		if position < len(a.leaked) {
-			piece = a.leaked[position]
-		} else if last {
-			piece = closingToken
+		if c.said++; c.said <= len(a.leaked) {
+			token = a.leaked[c.said-1]
 		}
-		text, stopped := c.stopper.push(piece)
-		c.unsent.text = append(c.unsent.text, text...)
-		if stopped {
+		text, stopped := c.stopper.push(token)
+		if out.text = append(out.text, text...); stopped {
 			c.finish = "stop"
 		}
 	}
 }
 
-func (a *answer) finishReason() string {
+func (a *answer) finishReason(c *choice) string {
 	switch {
 	case !a.natural:
 		return "length"
-	case a.tool != "":
+	case c.calls > 0 && !a.named: // OpenAI and vLLM end a named call with "stop"
 		return "tool_calls"
 	}
 	return "stop"

@@ -151,7 +151,7 @@ func TestTheOpenAISDKReadsChoicesToolCallsAndEmbeddings(t *testing.T) {
 func TestReasoningComesFirstAndCountsAgainstTheLimit(t *testing.T) {
 	url := sim.Start(t, sim.Options{Speed: fast, ReasoningTokens: 3}).URL + chatPath
 	order := ""
-	for _, chunk := range chunks(t, url, fields{"messages": turns("why"), "max_tokens": 5}) {
+	for _, chunk := range chunks(t, url, fields{"messages": turns("why"), "max_tokens": 7}) {
 		if thought := chunk.Get("choices.0.delta.reasoning").Str; thought != "" && thought == chunk.Get("choices.0.delta.reasoning_content").Str {
 			order += "r"
 		} else if textOf(chunk) != "" {
@@ -159,7 +159,7 @@ func TestReasoningComesFirstAndCountsAgainstTheLimit(t *testing.T) {
 		}
 	}
 	if order != "rrrtt" {
-		t.Errorf("reasoning and text came as %s, want rrrtt", order)
+		t.Errorf("reasoning and text came as %s, want rrrtt after two marks", order)
 	}
 }
 

@@ -100,12 +100,12 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request,
 		writeError(w, r, http.StatusBadRequest, err.Error())
 		return false
 	}
-	if body.holds(s.options.PauseOn) {
+	if s.holds(body, s.options.PauseOn) {
 		s.mu.Lock()
 		s.pausedUntil = time.Now().Add(s.options.PauseFor)
 		s.mu.Unlock()
 	}
-	if body.holds(s.options.Poison) {
+	if s.holds(body, s.options.Poison) {
 		signal(s.crashed)
 		<-r.Context().Done()
 		return false
@@ -116,6 +116,7 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request,
 		return false
 	}
 
+	body.ReturnIDs = body.ReturnIDs && !s.options.NoTokenIDs
 	out := newReply(w, body, a, s.options.Model)
 	spoken := speak(out)
 	if body.Stream && s.options.EarlyRole {
@@ -133,12 +134,8 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body *request,
 	return false
 }
 
-func (r *request) holds(trigger string) bool {
-	if trigger == "" {
-		return false
-	}
-	text, _ := r.render(true)
-	return strings.Contains(text, trigger)
+func (s *Server) holds(r *request, trigger string) bool {
+	return trigger != "" && strings.Contains(s.prompted(r), trigger)
 }
 
 // follow produces the answer as the pacer allows, streaming it if asked, and
@@ -172,6 +169,9 @@ func (s *Server) follow(ctx context.Context, out *reply, spoken dialect) bool {
 			if a.advance(sent); stream {
 				spoken.deltas()
 			}
+		}
+		if done { // An answer that has nothing left to say still takes a step.
+			a.advance(a.tokens)
 		}
 		// A stop string ends the work early; otherwise the slot is held to the end.
 		if done || a.finished() && sent < a.tokens {

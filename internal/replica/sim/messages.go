@@ -23,19 +23,29 @@ type messagesRequest struct {
 		Type string `json:"type"`
 	} `json:"thinking"`
 	Tools []struct {
-		Name string `json:"name"`
+		Name   string          `json:"name"`
+		Schema json.RawMessage `json:"input_schema"`
 	} `json:"tools"`
+	Output struct {
+		Format struct {
+			Schema json.RawMessage `json:"schema"`
+		} `json:"format"`
+	} `json:"output_config"`
 	ToolChoice struct {
-		Type string `json:"type"`
-		Name string `json:"name"`
+		Type   string `json:"type"`
+		Name   string `json:"name"`
+		Single bool   `json:"disable_parallel_tool_use"`
 	} `json:"tool_choice"`
 }
 
 // blocks is a message's content, given as a string or as a list.
 type blocks []struct {
-	Type    string  `json:"type"`
-	Text    content `json:"text"`
-	Content content `json:"content"` // of a tool's result
+	Type     string          `json:"type"`
+	Text     content         `json:"text"`
+	Content  content         `json:"content"` // of a tool's result
+	Thinking string          `json:"thinking"`
+	Name     string          `json:"name"`
+	Input    json.RawMessage `json:"input"`
 }
 
 func (b *blocks) UnmarshalJSON(data []byte) error {
@@ -48,31 +58,35 @@ func (b *blocks) UnmarshalJSON(data []byte) error {
 
 // asChat gives the chat request with the same prompt, and so the same answer.
 func (m *messagesRequest) asChat() *request {
-	r := &request{chat: true, MaxTokens: m.MaxTokens, Stop: m.Stop, Stream: m.Stream, thinkingOff: m.Thinking.Type == "disabled"}
+	r := &request{chat: true, MaxTokens: m.MaxTokens, Stop: m.Stop, Stream: m.Stream, ParallelCalls: new(!m.ToolChoice.Single)}
+	r.Template.Thinking = new(m.Thinking.Type != "disabled")
 	if m.System != "" && len(m.Messages) > 0 {
-		r.Messages = []message{{"system", m.System}}
+		r.Messages = []message{{Role: "system", Content: m.System}}
 	}
 	for _, turn := range m.Messages {
-		var text content
-		results := 0
+		said, results := message{Role: turn.Role}, 0
 		for _, block := range turn.Content {
-			if text += block.Text; block.Type == "tool_result" {
-				r.Messages = append(r.Messages, message{"tool", block.Content})
+			said.Content, said.Reasoning = said.Content+block.Text, said.Reasoning+block.Thinking
+			switch block.Type {
+			case "tool_result":
+				r.Messages = append(r.Messages, message{Role: "tool", Content: block.Content})
 				results++
+			case "tool_use":
+				said.Calls = append(said.Calls, tool{function{Name: block.Name, Arguments: block.Input}})
 			}
 		}
-		if text != "" || results == 0 {
-			r.Messages = append(r.Messages, message{turn.Role, text})
+		if said.Content != "" || results == 0 {
+			r.Messages = append(r.Messages, said)
 		}
 	}
 	for _, offered := range m.Tools {
-		if m.ToolChoice.Type != "tool" || m.ToolChoice.Name == offered.Name {
-			var t tool
-			t.Function.Name = offered.Name
-			r.Tools = append(r.Tools, t)
-		}
+		r.Tools = append(r.Tools, tool{function{Name: offered.Name, Parameters: offered.Schema}})
 	}
-	r.ToolChoice = json.RawMessage(map[string]string{"any": `"required"`, "tool": `"required"`, "none": `"none"`}[m.ToolChoice.Type])
+	named, _ := json.Marshal(map[string]map[string]string{"function": {"name": m.ToolChoice.Name}}) // strings always encode
+	r.ToolChoice = json.RawMessage(map[string]string{"any": `"required"`, "tool": string(named), "none": `"none"`}[m.ToolChoice.Type])
+	if schema := m.Output.Format.Schema; schema != nil {
+		r.Format = slices.Concat([]byte(`{"type":"json_schema","json_schema":{"schema":`), schema, []byte(`}}`))
+	}
 	return r
 }
 
@@ -98,8 +112,7 @@ func (s *Server) countTokens(w http.ResponseWriter, r *http.Request) {
 		writeError(w, r, http.StatusBadRequest, err.Error())
 		return
 	}
-	text, _ := chat.render(!s.options.NoContinue)
-	writeJSON(w, http.StatusOK, map[string]int{"input_tokens": CountTokens(text)})
+	writeJSON(w, http.StatusOK, map[string]int{"input_tokens": CountTokens(s.prompted(chat))})
 }
 
 // contentBlock is a block of content, or a delta of one.
@@ -162,14 +175,17 @@ func (r *messagesReply) ending() ending {
 	if c.stopper.met != "" {
 		return ending{new("stop_sequence"), &c.stopper.met}
 	}
-	return ending{StopReason: new(map[string]string{"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}[c.finish])}
+	if c.calls > 0 && c.finish != "length" {
+		return ending{StopReason: new("tool_use")}
+	}
+	return ending{StopReason: new(map[string]string{"stop": "end_turn", "length": "max_tokens"}[c.finish])}
 }
 
-func (r *messagesReply) toolUse(input []byte) contentBlock {
+func toolUse(name string, input []byte) contentBlock {
 	if !json.Valid(input) { // cut short by the limit
 		input = []byte("{}")
 	}
-	return contentBlock{Type: "tool_use", ID: "toolu_" + rand.Text(), Name: r.answer.tool, Input: input}
+	return contentBlock{Type: "tool_use", ID: "toolu_" + rand.Text(), Name: name, Input: input}
 }
 
 func (r *messagesReply) whole() {
@@ -180,8 +196,8 @@ func (r *messagesReply) whole() {
 	if len(out.text) > 0 {
 		body.Content = append(body.Content, contentBlock{Type: "text", Text: new(string(out.text))})
 	}
-	if len(out.arguments) > 0 {
-		body.Content = append(body.Content, r.toolUse(out.arguments))
+	for _, call := range out.calls {
+		body.Content = append(body.Content, toolUse(call.name, []byte(call.arguments)))
 	}
 	body.ending = r.ending()
 	writeJSON(r.w, http.StatusOK, body)
@@ -203,17 +219,26 @@ func (r *messagesReply) deltas() {
 	if len(out.text) > 0 {
 		r.extend(contentBlock{Type: "text", Text: new("")}, contentBlock{Type: "text_delta", Text: new(string(out.text))})
 	}
-	if len(out.arguments) > 0 {
-		r.extend(r.toolUse(nil), contentBlock{Type: "input_json_delta", PartialJSON: string(out.arguments)})
+	for _, call := range out.calls {
+		if call.name != "" {
+			r.begin(toolUse(call.name, nil))
+		}
+		if call.arguments != "" {
+			r.send(messagesEvent{Type: "content_block_delta", Index: &r.index, Delta: &contentBlock{Type: "input_json_delta", PartialJSON: call.arguments}})
+		}
 	}
+}
+
+func (r *messagesReply) begin(block contentBlock) {
+	r.closeBlock()
+	r.index, r.open = r.index+1, block.Type
+	r.send(messagesEvent{Type: "content_block_start", Index: &r.index, Block: &block})
 }
 
 // extend sends a delta, after starting its block if another is open.
 func (r *messagesReply) extend(start, delta contentBlock) {
 	if r.open != start.Type {
-		r.closeBlock()
-		r.index, r.open = r.index+1, start.Type
-		r.send(messagesEvent{Type: "content_block_start", Index: &r.index, Block: &start})
+		r.begin(start)
 	}
 	r.send(messagesEvent{Type: "content_block_delta", Index: &r.index, Delta: &delta})
 }

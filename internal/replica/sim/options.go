@@ -35,6 +35,8 @@ type Options struct {
 	NoMetrics       bool          // answer 404 at /metrics
 	NoTokenizer     bool          // answer 404 at /tokenize
 	NoMessages      bool          // answer 404 at /v1/messages, as an engine with only chat does
+	NoTokenIDs      bool          // neither give token ids nor take them, like every engine but vLLM
+	OpenReasoning   bool          // leave open the reasoning of a trailing assistant message that has no text, as llama.cpp does
 
 	// NoContinue starts a new turn after a trailing assistant message and
 	// wraps a completion's prompt in the chat template, without an error.

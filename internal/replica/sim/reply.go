@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -18,6 +19,7 @@ type completion struct {
 	Fingerprint string        `json:"system_fingerprint"`
 	Choices     []replyChoice `json:"choices"`
 	Usage       *usage        `json:"usage,omitempty"`
+	PromptIDs   []uint32      `json:"prompt_token_ids,omitempty"`
 }
 
 type replyChoice struct {
@@ -27,6 +29,7 @@ type replyChoice struct {
 	Text         *string       `json:"text,omitempty"`
 	FinishReason *string       `json:"finish_reason"`
 	StopReason   string        `json:"stop_reason,omitempty"`
+	IDs          []uint32      `json:"token_ids,omitempty"`
 }
 
 type replyMessage struct {
@@ -55,6 +58,9 @@ type usage struct {
 	Details          struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	Output struct {
+		ReasoningTokens int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details,omitzero"`
 }
 
 // reply writes one answer in the shapes that vLLM uses. Write errors are left
@@ -84,39 +90,56 @@ func newReply(w http.ResponseWriter, r *request, a *answer, model string) *reply
 	}}
 }
 
-func (r *reply) usage() *usage {
-	u := &usage{PromptTokens: r.answer.prompt.tokens, CompletionTokens: r.answer.produced()}
+func (r *reply) usage(choices []choice) *usage {
+	u := &usage{PromptTokens: r.answer.prompt.tokens}
+	for i := range choices {
+		u.CompletionTokens += choices[i].produced
+		u.Output.ReasoningTokens += choices[i].thought
+	}
 	u.TotalTokens, u.Details.CachedTokens = u.PromptTokens+u.CompletionTokens, r.cached
 	return u
 }
 
+// showsIDs is false where reasoning is hidden, since the ids would give it away.
+func (r *reply) showsIDs() bool { return r.request.ReturnIDs && !r.request.hidesReasoning() }
+
 // take turns what choice i has not sent yet into its wire form.
 func (r *reply) take(i int) replyChoice {
 	out := &r.answer.choices[i].unsent
-	defer func() { *out = output{text: out.text[:0]} }()
+	defer func() { *out = output{text: out.text[:0], ids: out.ids[:0]} }()
 	text := string(out.text)
-	if !r.request.chat {
-		return replyChoice{Index: i, Text: &text}
+	taken := replyChoice{Index: i}
+	if r.showsIDs() {
+		taken.IDs = slices.Clone(out.ids)
 	}
-	m := &replyMessage{Reasoning: string(out.reasoning), ReasoningContent: string(out.reasoning)}
-	if len(out.arguments) > 0 {
-		var call toolCall
-		if out.opensCall {
-			call.ID, call.Type, call.Function.Name = "call_"+rand.Text(), "function", r.answer.tool
+	if !r.request.chat {
+		taken.Text = &text
+		return taken
+	}
+	m := &replyMessage{}
+	if !r.request.hidesReasoning() {
+		m.Reasoning, m.ReasoningContent = string(out.reasoning), string(out.reasoning)
+	}
+	for _, piece := range out.calls {
+		call := toolCall{Index: piece.index}
+		if piece.name != "" {
+			call.ID, call.Type, call.Function.Name = "call_"+rand.Text(), "function", piece.name
 		}
-		call.Function.Arguments = string(out.arguments)
-		m.ToolCalls = []toolCall{call}
+		call.Function.Arguments = piece.arguments
+		m.ToolCalls = append(m.ToolCalls, call)
 	}
 	if text != "" {
 		m.Content = &text
 	}
 	if r.request.Stream {
-		return replyChoice{Index: i, Delta: m}
+		taken.Delta = m
+		return taken
 	}
 	if m.Role = "assistant"; m.ToolCalls == nil {
 		m.Content = &text
 	}
-	return replyChoice{Index: i, Message: m}
+	taken.Message = m
+	return taken
 }
 
 // last is take with the finish reason.
@@ -132,7 +155,9 @@ func (r *reply) whole() {
 	for i := range r.answer.choices {
 		body.Choices = append(body.Choices, r.last(i))
 	}
-	body.Usage = r.usage()
+	if body.Usage = r.usage(r.answer.choices); r.request.ReturnIDs {
+		body.PromptIDs = r.answer.prompt.ids
+	}
 	writeJSON(r.w, http.StatusOK, body)
 }
 
@@ -151,8 +176,12 @@ func (r *reply) greet() {
 // reaches the limit comes in one chunk with the finish reason.
 func (r *reply) deltas() {
 	for i := range r.answer.choices {
-		switch c := &r.answer.choices[i]; {
-		case c.unsent.empty():
+		c := &r.answer.choices[i]
+		if r.request.hidesReasoning() {
+			c.unsent.reasoning = nil
+		}
+		switch {
+		case c.unsent.empty() && (!r.showsIDs() || len(c.unsent.ids) == 0):
 		case c.finish == "length":
 			r.chunk(r.last(i))
 		default:
@@ -170,7 +199,7 @@ func (r *reply) end() {
 	}
 	if r.request.StreamOptions.IncludeUsage {
 		body := r.envelope
-		body.Choices, body.Usage = []replyChoice{}, r.usage()
+		body.Choices, body.Usage = []replyChoice{}, r.usage(r.answer.choices)
 		r.event(&body)
 	}
 	r.write("data: [DONE]\n\n")
@@ -180,7 +209,10 @@ func (r *reply) chunk(c replyChoice) {
 	body := r.envelope
 	body.Choices = []replyChoice{c}
 	if options := r.request.StreamOptions; options.IncludeUsage && options.ContinuousUsage {
-		body.Usage = r.usage()
+		body.Usage = r.usage(r.answer.choices[c.Index : c.Index+1])
+	}
+	if c.Delta != nil && c.Delta.Role != "" && r.request.ReturnIDs {
+		body.PromptIDs = r.answer.prompt.ids
 	}
 	r.event(&body)
 }

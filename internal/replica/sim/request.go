@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // request is the part of a chat or completions body that the simulator heeds.
@@ -27,22 +30,45 @@ type request struct {
 	ContinueFinalMessage bool `json:"continue_final_message"`
 	AddGenerationPrompt  bool `json:"add_generation_prompt"`
 
-	Tools      []tool          `json:"tools"`
-	ToolChoice json.RawMessage `json:"tool_choice"`
+	Tools         []tool          `json:"tools"`
+	ToolChoice    json.RawMessage `json:"tool_choice"`
+	ParallelCalls *bool           `json:"parallel_tool_calls"`
+	Format        json.RawMessage `json:"response_format"`
+	Seed          int             `json:"seed"`
+	Echo          bool            `json:"echo"`
 
-	chat        bool
-	thinkingOff bool
+	Effort           string `json:"reasoning_effort"`
+	ThinkingBudget   *int   `json:"thinking_token_budget"`
+	IncludeReasoning *bool  `json:"include_reasoning"`
+	Template         struct {
+		Thinking *bool `json:"enable_thinking"`
+	} `json:"chat_template_kwargs"`
+
+	ReturnIDs bool `json:"return_token_ids"`
+	Transfer  struct {
+		PromptIDs []uint32 `json:"prompt_token_ids"`
+	} `json:"kv_transfer_params"`
+
+	chat bool
 }
 
+// tool is one that is offered, or a call of one.
 type tool struct {
-	Function struct {
-		Name string `json:"name"`
-	} `json:"function"`
+	Function function `json:"function"`
+}
+
+type function struct {
+	Name       string          `json:"name"`
+	Parameters json.RawMessage `json:"parameters"`
+	Arguments  json.RawMessage `json:"arguments"`
 }
 
 type message struct {
-	Role    string  `json:"role"`
-	Content content `json:"content"`
+	Role             string  `json:"role"`
+	Content          content `json:"content"`
+	Reasoning        string  `json:"reasoning"`
+	ReasoningContent string  `json:"reasoning_content"`
+	Calls            []tool  `json:"tool_calls"`
 }
 
 // content is a message's text, given as a string or as a list of parts.
@@ -53,6 +79,7 @@ func (c *content) UnmarshalJSON(data []byte) error {
 		return json.Unmarshal(data, (*string)(c))
 	}
 	var parts []struct {
+		Type string `json:"type"`
 		Text string `json:"text"`
 	}
 	if err := json.Unmarshal(data, &parts); err != nil {
@@ -60,7 +87,9 @@ func (c *content) UnmarshalJSON(data []byte) error {
 	}
 	var text strings.Builder
 	for _, part := range parts {
-		text.WriteString(part.Text)
+		if text.WriteString(part.Text); part.Type == "input_audio" || strings.HasSuffix(part.Type, "_url") {
+			text.WriteString(mediaMark)
+		}
 	}
 	*c = content(text.String())
 	return nil
@@ -90,6 +119,8 @@ func (r *request) validate() error {
 		return fmt.Errorf("n must be from 1 to %d, got %d", maxChoices, r.choices())
 	case r.ContinueFinalMessage && r.AddGenerationPrompt:
 		return errors.New("continue_final_message and add_generation_prompt cannot both be true")
+	case r.namedTool() != "" && !slices.ContainsFunc(r.Tools, func(t tool) bool { return t.Function.Name == r.namedTool() }):
+		return errors.New("the tool specified in `tool_choice` does not match any of the specified `tools`")
 	}
 	return nil
 }
@@ -118,38 +149,41 @@ func (r *request) lastText() string {
 	return r.Prompt[0]
 }
 
-// tool names the function to call, or is empty for an answer in text.
-func (r *request) tool(willing bool) string {
-	choice := string(r.ToolChoice)
-	if !r.chat || len(r.Tools) == 0 || choice == `"none"` {
-		return ""
+func (r *request) namedTool() string { return gjson.GetBytes(r.ToolChoice, "function.name").Str }
+
+// callable lists the tools that may be called, and reports whether one must be.
+func (r *request) callable() (offered []tool, forced bool) {
+	switch choice, name := string(r.ToolChoice), r.namedTool(); {
+	case !r.chat || len(r.Tools) == 0 || choice == `"none"`:
+		return nil, false
+	case name != "":
+		return slices.DeleteFunc(slices.Clone(r.Tools), func(t tool) bool { return t.Function.Name != name }), true
+	default:
+		return r.Tools, choice == `"required"`
 	}
-	if choice == `"required"` || willing && r.Messages[len(r.Messages)-1].Role != "tool" {
-		return r.Tools[0].Function.Name
-	}
-	return ""
 }
 
-// render applies the chat template. It also returns the part of the prompt
-// that is already the answer's: a trailing assistant message, or the whole of
-// a completion's prompt.
-func (r *request) render(canContinue bool) (text, begun string) {
-	messages := r.Messages
-	switch {
-	case !r.chat && canContinue:
-		return r.Prompt[0], r.Prompt[0]
-	case !r.chat:
-		messages = []message{{Role: "user", Content: content(r.Prompt[0])}}
-	case canContinue && messages[len(messages)-1].Role == "assistant":
-		messages, begun = messages[:len(messages)-1], r.lastText()
+// answersTool reports whether the turn follows a tool's result.
+func (r *request) answersTool() bool {
+	for _, m := range slices.Backward(r.Messages) {
+		if m.Role != "assistant" {
+			return m.Role == "tool"
+		}
 	}
-	var b strings.Builder
-	for _, m := range messages {
-		b.WriteString(m.Role + "\n")
-		b.WriteString(string(m.Content))
-		b.WriteString("\n")
-	}
-	b.WriteString("assistant\n")
-	b.WriteString(begun)
-	return b.String(), begun
+	return false
 }
+
+// schema is what the answer's grammar holds it to, if it has one.
+func (r *request) schema() (schema gjson.Result, structured bool) {
+	format := gjson.ParseBytes(r.Format)
+	if schema = format.Get("json_schema.schema"); !schema.IsObject() {
+		schema = usualSchema
+	}
+	return schema, strings.HasPrefix(format.Get("type").Str, "json_")
+}
+
+func (r *request) thinkingOff() bool {
+	return r.Effort == "none" || r.Template.Thinking != nil && !*r.Template.Thinking
+}
+
+func (r *request) hidesReasoning() bool { return r.IncludeReasoning != nil && !*r.IncludeReasoning }

@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+	"strings"
 )
 
 func (s *Server) newRoutes() *http.ServeMux {
@@ -21,6 +23,7 @@ func (s *Server) newRoutes() *http.ServeMux {
 	}
 	if !s.options.NoTokenizer {
 		mux.HandleFunc("POST /tokenize", s.tokenize)
+		mux.HandleFunc("POST /detokenize", detokenize)
 	}
 	if !s.options.NoMetrics {
 		mux.HandleFunc("GET /metrics", s.metrics)
@@ -75,17 +78,29 @@ func (s *Server) tokenize(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if len(body.Messages) > 0 {
-		body.Prompt, _ = (&request{chat: true, Messages: body.Messages}).render(!s.options.NoContinue)
+		body.Prompt = s.prompted(&request{chat: true, Messages: body.Messages})
 	}
-	ids := []uint32{}
-	for token := range tokens(body.Prompt + body.Content) {
-		ids = append(ids, uint32(emptyDigest.add(token).mixed()>>40))
-	}
+	ids := tokenIDs(body.Prompt + body.Content)
 	writeJSON(w, http.StatusOK, struct {
 		Count         int      `json:"count"`
 		ContextLength int      `json:"max_model_len"`
 		Tokens        []uint32 `json:"tokens"`
 	}{len(ids), s.options.ContextLength, ids})
+}
+
+// detokenize knows only the model's own vocabulary, since any other word's id is a hash.
+func detokenize(w http.ResponseWriter, r *http.Request) {
+	var body struct {
+		Tokens []uint32 `json:"tokens"`
+	}
+	if !readBody(w, r, &body) {
+		return
+	}
+	var text strings.Builder
+	for _, id := range body.Tokens {
+		text.WriteString(cmp.Or(spelled[id], "\uFFFD"))
+	}
+	writeJSON(w, http.StatusOK, map[string]string{"prompt": text.String()})
 }
 
 // metrics uses vLLM's names, so that any router can read the load.

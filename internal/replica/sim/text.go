@@ -2,6 +2,7 @@ package sim
 
 import (
 	"iter"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -9,7 +10,39 @@ import (
 // maxTokenBytes splits long runs of letters, so that no text is one huge token.
 const maxTokenBytes = 16
 
-// tokens splits text into words, each with the space before it, and single
+// The template's marks, each one token.
+const (
+	assistantMark = "<|assistant|>"
+	mediaMark     = "<|media|>"
+	thinkMark     = "<think>"
+	thoughtMark   = "</think>"
+	callMark      = "<tool_call>"
+	calledMark    = "</tool_call>"
+)
+
+var marks = []string{assistantMark, mediaMark, thinkMark, thoughtMark, callMark, calledMark}
+
+// tokenID is the same on every replica. The model reads only ids.
+func tokenID(token string) uint32 {
+	const firstMark, firstWord = 256, 512
+	switch {
+	case len(token) == 1:
+		return uint32(token[0])
+	case token[0] == '<':
+		return firstMark + uint32(slices.Index(marks, token))
+	}
+	return firstWord + uint32(emptyDigest.add(token).mixed()>>40)
+}
+
+func tokenIDs(text string) []uint32 {
+	ids := make([]uint32, 0, len(text)/4)
+	for token := range tokens(text) {
+		ids = append(ids, tokenID(token))
+	}
+	return ids
+}
+
+// tokens splits text into marks, words, each with the space before it, and single
 // other characters. Every piece that a writer emits is exactly one token
 // whatever precedes it, so generated text tokenizes back to the same pieces.
 func tokens(text string) iter.Seq[string] {
@@ -19,6 +52,12 @@ func tokens(text string) iter.Seq[string] {
 			if text[0] == ' ' || inWord(text[0]) {
 				for n < len(text) && inWord(text[n]) && (n < maxTokenBytes || !utf8.RuneStart(text[n])) {
 					n++
+				}
+			} else if text[0] == '<' {
+				for _, mark := range marks {
+					if strings.HasPrefix(text, mark) {
+						n = len(mark)
+					}
 				}
 			}
 			if !yield(text[:n]) {
@@ -42,8 +81,7 @@ func CountTokens(text string) int {
 	return n
 }
 
-// digest is a running FNV-1a hash of text. It does not depend on how the text
-// was split, which is what makes an answer a function of the text before it.
+// digest is a running FNV-1a hash, of text or of token ids.
 type digest uint64
 
 const emptyDigest digest = 14695981039346656037
@@ -54,6 +92,8 @@ func (d digest) add(text string) digest {
 	}
 	return d
 }
+
+func (d digest) addID(id uint32) digest { return digest(((d ^ digest(id)) * 1099511628211).mixed()) }
 
 // mixed spreads the digest's entropy over all its bits.
 func (d digest) mixed() uint64 {
@@ -76,24 +116,45 @@ var vocabulary = func() []string {
 	return pieces
 }()
 
-// next extends the text by one token and returns that token.
-func (d *digest) next() string {
-	piece := vocabulary[d.mixed()%uint64(len(vocabulary))]
-	*d = d.add(piece)
-	return piece
+// spelled gives the token of each id that the model writes of its own accord.
+var spelled = func() map[uint32]string {
+	known := map[uint32]string{}
+	for _, token := range slices.Concat(marks, vocabulary, []string{"answer", "text", "true", "null"}) {
+		known[tokenID(token)] = token
+	}
+	for c := range rune(utf8.RuneSelf) {
+		known[uint32(c)] = string(c)
+	}
+	return known
+}()
+
+// word is the token that follows all that d has seen. A draw above zero picks
+// another in its place, which differs for each draw.
+func (d digest) word(draw int) string {
+	const punctuation = 9 // the pieces that the vocabulary starts with
+	at := d.mixed() % uint64(len(vocabulary))
+	if draw != 0 {
+		at = punctuation + (max(at, punctuation)-punctuation+uint64(draw))%uint64(len(vocabulary)-punctuation)
+	}
+	return vocabulary[at]
 }
 
 // prompt is a tokenized prompt.
 type prompt struct {
+	ids    []uint32
 	digest digest
 	tokens int
 	blocks []uint64 // one id for each whole block
 }
 
 func readPrompt(seed digest, text string, blockTokens int) prompt {
-	p := prompt{digest: seed}
-	for token := range tokens(text) {
-		p.digest = p.digest.add(token)
+	return promptOf(seed, tokenIDs(text), blockTokens)
+}
+
+func promptOf(seed digest, ids []uint32, blockTokens int) prompt {
+	p := prompt{ids: ids, digest: seed}
+	for _, id := range ids {
+		p.digest = p.digest.addID(id)
 		if p.tokens++; blockTokens > 0 && p.tokens%blockTokens == 0 {
 			p.blocks = append(p.blocks, uint64(p.digest))
 		}
