@@ -16,7 +16,7 @@ import (
 func TestAnAnswerContinuedElsewhereEqualsTheWholeOne(t *testing.T) {
 	first, second := sim.Start(t, sim.Options{Speed: fast}), sim.Start(t, sim.Options{Speed: fast})
 	for path, body := range map[string]func(begun string) fields{
-		chatPath:        func(begun string) fields { return fields{"messages": turns("tell me more", begun)} },
+		chatPath:        func(begun string) fields { return fields{"messages": turns("tell me a story", begun)} },
 		completionsPath: func(begun string) fields { return fields{"prompt": "tell me more" + begun} },
 	} {
 		list := chunks(t, first.URL+path, body(""))
