@@ -55,6 +55,15 @@ func (p Prompt) For(model string) Prompt {
 	return p
 }
 
+// HashHint turns a client's name for its session into a Ticket.Hint, in the same
+// way in every process. No name gives zero.
+func HashHint(name []byte) uint64 {
+	if len(name) == 0 {
+		return 0
+	}
+	return mix(uint64(crc32.Checksum(name, castagnoli))<<32|uint64(crc32.ChecksumIEEE(name))) | 1
+}
+
 // mix spreads every bit of x over the high bits of the result.
 func mix(x uint64) uint64 {
 	x = (x + 1) * 0x9e3779b97f4a7c15

@@ -15,6 +15,8 @@ type replica struct {
 	slots    int // requests that the engine runs at once, if known
 	lastPick uint64
 
+	reportedRoom int
+
 	inFlight int
 	outside  outsideLoad
 	pace     pace

@@ -24,6 +24,11 @@ type Ticket struct {
 	Priority  int
 	Prompt    Prompt
 	BodyBytes int
+	// Hint is HashHint of the client's own name for its session, or zero.
+	Hint uint64
+	// Patience is the longest that this client can be kept waiting for memory, if
+	// that is under MaxMemoryWait. It never shortens Config.MaxWait.
+	Patience time.Duration
 	// Stream says that FirstToken will be called.
 	Stream bool
 	// Arrived is when the client's request came, which starts its target's clock.
@@ -49,6 +54,7 @@ type Ticket struct {
 	lane      *lane
 	submitted time.Duration
 	deadline  float64 // when its first token is due
+	lacksRoom bool    // it has had to wait for memory
 	yields    bool    // triage has moved it to the back
 	work      float64 // as triage last estimated it
 	match     match
@@ -64,6 +70,11 @@ type Ticket struct {
 	timed      bool    // its prefill has been learned from
 	firstToken float64 // when it came, or is expected if it will not be seen
 }
+
+// WaitsForMemory reports whether the ticket is a session's turn that has found
+// no room in any cache, and so may wait past Config.MaxWait. Any Dispatch may
+// make it true, and it stays so after the ticket is bound or refused.
+func (t *Ticket) WaitsForMemory() bool { return t.lacksRoom }
 
 // urgent tickets belong to requests that were admitted before.
 func (t *Ticket) urgent() bool { return t.Retry || t.Resumed }
