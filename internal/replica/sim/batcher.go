@@ -22,11 +22,11 @@ type Sequence struct {
 	CachedTokens int
 
 	phase     phase
-	prefilled int   // prompt tokens held so far
-	pinned    int   // leading Blocks pinned in the cache
-	reserved  int   // KV tokens held outside the cache
-	firstStep int64 // the step that produced the first token
-	lastStep  int64 // the step that will produce the last
+	prefilled int     // prompt tokens held so far
+	pinned    []int32 // the cache's places for its leading Blocks
+	reserved  int     // KV tokens held outside the cache
+	firstStep int64   // the step that produced the first token
+	lastStep  int64   // the step that will produce the last
 	heapIndex int
 }
 
@@ -69,6 +69,8 @@ type Batcher struct {
 	step     int64
 	context  int // tokens held by the decoding sequences
 	reserved int
+	// blocked says that the head of the queue did not fit, and nothing has left since.
+	blocked bool
 }
 
 // NewBatcher returns an idle replica with an empty cache.
@@ -92,7 +94,7 @@ func (b *Batcher) Remove(s *Sequence) {
 	case queued:
 		i := b.head + slices.Index(b.queue[b.head:], s)
 		b.queue = slices.Delete(b.queue, i, i+1)
-		s.phase = outside
+		s.phase, b.blocked = outside, false
 	case prefilling:
 		b.partial = nil
 		b.release(s)
@@ -121,6 +123,27 @@ func (b *Batcher) Step() (time.Duration, []Event) {
 		b.events = append(b.events, Event{Sequence: s, First: s.firstStep == b.step, Done: true})
 	}
 	return b.model.cost(w), b.events
+}
+
+// quietSteps counts the coming steps that would only decode, and end nothing.
+func (b *Batcher) quietSteps() int {
+	if b.partial != nil || len(b.decoding) == 0 || b.Waiting() > 0 && !b.blocked {
+		return 0
+	}
+	return int(b.decoding[0].lastStep - b.step - 1)
+}
+
+// quietTime is how long the first of those steps take together.
+func (b *Batcher) quietTime(steps int) time.Duration {
+	n := len(b.decoding)
+	growth := b.model.ContextMs * float64(n*steps*(steps-1)/2)
+	return time.Duration(steps)*b.model.cost(work{tokens: n, context: b.context}) + time.Duration(growth*float64(time.Millisecond))
+}
+
+// skip runs some quiet steps at once.
+func (b *Batcher) skip(steps int) {
+	b.step += int64(steps)
+	b.context += steps * len(b.decoding)
 }
 
 // Idle reports whether no sequence is running or waiting.
@@ -167,23 +190,25 @@ func (b *Batcher) prefill(w *Work) {
 // admit starts the head of the queue if there is room for it. One that is
 // larger than the whole KV room runs alone rather than never.
 func (b *Batcher) admit() bool {
-	if b.Waiting() == 0 || len(b.decoding) >= b.model.MaxSequences {
+	if b.Waiting() == 0 || b.blocked || len(b.decoding) >= b.model.MaxSequences {
 		return false
 	}
 	s := b.queue[b.head]
-	blocks, cached, shared := b.cache.match(b.promptBlocks(s))
+	var cached, shared int
+	s.pinned, cached, shared = b.cache.match(s.pinned[:0], b.promptBlocks(s))
 	inUse := b.reserved + b.cache.pinnedTokens
 	if len(b.decoding) > 0 && inUse+s.input()+s.output()-shared > b.model.KVTokens {
+		b.blocked = true
 		return false
 	}
 	b.queue[b.head] = nil
 	b.head++
 
-	for _, id := range s.Blocks[:blocks] {
-		b.cache.pin(id, 0)
+	for _, i := range s.pinned {
+		b.cache.hold(i)
 	}
 	cached = min(cached, s.input())
-	s.pinned, s.reserved = blocks, s.input()+s.output()-cached
+	s.reserved = s.input() + s.output() - cached
 	b.reserved += s.reserved
 	b.cache.shrink(b.model.KVTokens - b.reserved)
 
@@ -198,9 +223,9 @@ func (b *Batcher) admit() bool {
 // first token.
 func (b *Batcher) startDecoding(s *Sequence) {
 	size := b.model.BlockTokens
-	for ids := b.promptBlocks(s); s.pinned < len(ids); s.pinned++ {
-		tokens := min(size, s.input()-s.pinned*size)
-		b.cache.pin(ids[s.pinned], tokens)
+	for ids := b.promptBlocks(s); len(s.pinned) < len(ids); {
+		tokens := min(size, s.input()-len(s.pinned)*size)
+		s.pinned = append(s.pinned, b.cache.pin(ids[len(s.pinned)], tokens))
 		s.reserved -= tokens
 		b.reserved -= tokens
 	}
@@ -222,9 +247,9 @@ func (b *Batcher) promptBlocks(s *Sequence) []uint64 {
 }
 
 func (b *Batcher) release(s *Sequence) {
-	b.cache.unpin(s.Blocks[:s.pinned])
+	b.cache.unpin(s.pinned)
 	b.reserved -= s.reserved
-	s.phase = outside
+	s.phase, b.blocked = outside, false
 }
 
 // byLastStep is a heap of the decoding sequences, the next to finish on top.

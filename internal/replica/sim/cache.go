@@ -1,5 +1,7 @@
 package sim
 
+import "slices"
+
 // prefixCache holds the prompt blocks whose keys and values a replica still
 // has. A block in use by a running sequence is pinned; the others wait in
 // least-recently-used order until their room is needed.
@@ -22,47 +24,52 @@ func newPrefixCache() prefixCache {
 	return prefixCache{index: map[uint64]int32{}, blocks: make([]block, 1)}
 }
 
-// match reports how many leading ids are cached, the tokens that they hold,
-// and how many of those tokens a running sequence has pinned.
-func (c *prefixCache) match(ids []uint64) (blocks, tokens, pinned int) {
+// match appends the places of the leading ids that are cached. It also gives the
+// tokens that they hold, and how many of those a running sequence has pinned.
+func (c *prefixCache) match(places []int32, ids []uint64) (_ []int32, tokens, pinned int) {
 	for _, id := range ids {
 		i, ok := c.index[id]
 		if !ok {
 			break
 		}
 		b := &c.blocks[i]
-		blocks++
+		places = append(places, i)
 		tokens += int(b.tokens)
 		if b.pins > 0 {
 			pinned += int(b.tokens)
 		}
 	}
-	return blocks, tokens, pinned
+	return places, tokens, pinned
 }
 
-// pin keeps a block until unpin, adding it with the given size if it is new.
-func (c *prefixCache) pin(id uint64, tokens int) {
+// pin keeps a block until unpin, adding it with the given size if it is new,
+// and returns its place.
+func (c *prefixCache) pin(id uint64, tokens int) int32 {
 	i, ok := c.index[id]
-	if !ok {
-		i = c.allocate()
-		c.index[id] = i
-		c.blocks[i] = block{id: id, tokens: int32(tokens)}
+	if ok {
+		c.hold(i)
+		return i
 	}
+	i = c.allocate()
+	c.index[id], c.blocks[i] = i, block{id: id, tokens: int32(tokens), pins: 1}
+	c.pinnedTokens += tokens
+	return i
+}
+
+// hold pins the block at a place.
+func (c *prefixCache) hold(i int32) {
 	b := &c.blocks[i]
 	if b.pins == 0 {
 		c.pinnedTokens += int(b.tokens)
-		if ok {
-			c.unlink(i)
-		}
+		c.unlink(i)
 	}
 	b.pins++
 }
 
-// unpin releases ids from last to first, so that a prompt's tail is evicted
+// unpin releases blocks from last to first, so that a prompt's tail is evicted
 // before its head, without which the tail is useless.
-func (c *prefixCache) unpin(ids []uint64) {
-	for n := len(ids) - 1; n >= 0; n-- {
-		i := c.index[ids[n]]
+func (c *prefixCache) unpin(places []int32) {
+	for _, i := range slices.Backward(places) {
 		b := &c.blocks[i]
 		if b.pins--; b.pins > 0 {
 			continue

@@ -1,9 +1,7 @@
 package sim
 
 import (
-	"container/heap"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -18,10 +16,7 @@ type replayRun struct {
 	Replay
 	requests []ReplayRequest
 	calls    []replayCall
-	engines  []replayEngine
-	stepping byStepEnd
-	random   *rand.Rand
-	events   []Event
+	engines  *replayEngines
 
 	now, wake time.Duration
 	ended     int
@@ -34,29 +29,59 @@ type replayCall struct {
 	firstToken time.Duration
 }
 
-type replayEngine struct {
-	batcher *Batcher
-	busy    bool
-	stepEnd time.Duration
-	events  []Event // what will have happened at stepEnd
+// prepare makes the call a request that arrives now.
+func (c *replayCall) prepare(now time.Duration, owner int64, request *ReplayRequest, blockTokens int) {
+	tokens := max(request.InputTokens, 1)
+	prompt := schedule.Prompt{Bytes: request.Bytes}
+	if prompt.Bytes == 0 {
+		prompt.Bytes = tokens * replayBytesPerToken
+	}
+	if blockTokens > 0 {
+		// A live router hashes whole blocks only.
+		prompt.Blocks = request.Blocks[:min(len(request.Blocks), tokens/blockTokens)]
+		prompt.BlockBytes = blockTokens * prompt.Bytes / tokens
+	}
+	c.sequence = Sequence{
+		InputTokens: tokens, OutputTokens: request.OutputTokens, Blocks: request.Blocks, Owner: owner,
+		pinned: c.sequence.pinned,
+	}
+	c.ticket = schedule.Ticket{
+		Caller: request.Caller, Prompt: prompt, BodyBytes: prompt.Bytes,
+		Stream: !request.Unary, Arrived: now, Owner: owner,
+	}
+}
+
+// sample describes the call once its answer has ended.
+func (c *replayCall) sample(now time.Duration) slo.Sample {
+	t, s := &c.ticket, &c.sequence
+	sample := slo.Sample{
+		Outcome: slo.Whole, TTFT: c.firstToken - t.Arrived, E2E: now - t.Arrived,
+		InputTokens: s.input(), OutputTokens: s.output(),
+	}
+	if !t.Stream {
+		sample.TTFT = sample.E2E
+	} else if s.output() > 1 {
+		sample.TPOT = (now - c.firstToken) / time.Duration(s.output()-1)
+	}
+	return sample
+}
+
+func (c *replayCall) usage() schedule.Usage {
+	s := &c.sequence
+	return schedule.Usage{InputTokens: s.input(), CachedTokens: s.CachedTokens, OutputTokens: s.output(), Whole: true}
 }
 
 func newReplayRun(r Replay, requests []ReplayRequest) *replayRun {
-	run := &replayRun{
+	return &replayRun{
 		Replay: r, requests: requests, wake: replayNever,
 		calls:   make([]replayCall, len(requests)),
-		engines: make([]replayEngine, len(r.Replicas)),
-		random:  rand.New(rand.NewPCG(r.Seed, 0)),
+		engines: newReplayEngines(r.Replicas, r.Jitter, r.Seed),
 		result: ReplayResult{
 			Samples:  make([]slo.Sample, len(requests)),
 			Waits:    make([]time.Duration, len(requests)),
 			Replicas: slices.Repeat([]int{-1}, len(requests)),
 		},
 	}
-	for i, model := range r.Replicas {
-		run.engines[i].batcher = NewBatcher(model)
-	}
-	return run
 }
 
 func (r *replayRun) play() ReplayResult {
@@ -64,12 +89,9 @@ func (r *replayRun) play() ReplayResult {
 	allowed := int(r.Config.Target.MissShare()*float64(len(r.requests)) + 1e-9)
 	next := 0
 	for r.ended < len(r.requests) && (!r.StopEarly || r.result.Misses <= allowed) {
-		arrival, stepEnd := replayNever, replayNever
+		arrival, stepEnd := replayNever, r.engines.nextEnd()
 		if next < len(r.requests) {
 			arrival = time.Duration(float64(r.requests[next].At) / r.Speed)
-		}
-		if len(r.stepping) > 0 {
-			stepEnd = r.stepping[0].stepEnd
 		}
 		switch r.now = min(arrival, stepEnd, r.wake); r.now {
 		case replayNever:
@@ -88,24 +110,10 @@ func (r *replayRun) play() ReplayResult {
 }
 
 func (r *replayRun) arrive(i int) {
-	request, call := &r.requests[i], &r.calls[i]
-	tokens := max(request.InputTokens, 1)
-	prompt := schedule.Prompt{Bytes: request.Bytes}
-	if prompt.Bytes == 0 {
-		prompt.Bytes = tokens * replayBytesPerToken
-	}
-	if size := r.Replicas[0].BlockTokens; size > 0 {
-		// A live router hashes whole blocks only.
-		prompt.Blocks = request.Blocks[:min(len(request.Blocks), tokens/size)]
-		prompt.BlockBytes = size * prompt.Bytes / tokens
-	}
-	call.sequence = Sequence{InputTokens: tokens, OutputTokens: request.OutputTokens, Blocks: request.Blocks, Owner: int64(i)}
+	call := &r.calls[i]
+	call.prepare(r.now, int64(i), &r.requests[i], r.Replicas[0].BlockTokens)
 	if r.NoCache {
 		call.sequence.Blocks = nil
-	}
-	call.ticket = schedule.Ticket{
-		Caller: request.Caller, Prompt: prompt, BodyBytes: prompt.Bytes,
-		Stream: !request.Unary, Arrived: r.now, Owner: int64(i),
 	}
 	r.Router.Submit(r.now, &call.ticket)
 	r.dispatch()
@@ -120,12 +128,7 @@ func (r *replayRun) dispatch() {
 			continue
 		}
 		r.result.Replicas[t.Owner] = int(t.Replica)
-		e := &r.engines[t.Replica]
-		e.batcher.Add(&r.calls[t.Owner].sequence)
-		if !e.busy {
-			r.startStep(e)
-			heap.Push(&r.stepping, e)
-		}
+		r.engines.add(r.now, int(t.Replica), &r.calls[t.Owner].sequence)
 	}
 	r.wake = replayNever
 	if at, ok := r.Router.NextWake(r.now); ok {
@@ -133,27 +136,8 @@ func (r *replayRun) dispatch() {
 	}
 }
 
-func (r *replayRun) startStep(e *replayEngine) {
-	took, events := e.batcher.Step()
-	if r.Jitter > 0 {
-		took += time.Duration(float64(took) * r.Jitter * r.random.ExpFloat64())
-	}
-	e.busy, e.stepEnd, e.events = true, r.now+took, events
-}
-
-// endStep starts the engine's next step before the router hears of this one,
-// since no real router can react in between.
 func (r *replayRun) endStep() {
-	e := r.stepping[0]
-	r.events = append(r.events[:0], e.events...)
-	if e.batcher.Idle() {
-		e.busy = false
-		heap.Pop(&r.stepping)
-	} else {
-		r.startStep(e)
-		heap.Fix(&r.stepping, 0)
-	}
-	for _, event := range r.events {
+	for _, event := range r.engines.endStep() {
 		call := &r.calls[event.Sequence.Owner]
 		if event.First {
 			if call.firstToken = r.now; call.ticket.Stream {
@@ -168,20 +152,8 @@ func (r *replayRun) endStep() {
 }
 
 func (r *replayRun) finish(call *replayCall) {
-	t, s := &call.ticket, &call.sequence
-	sample := slo.Sample{
-		Outcome: slo.Whole, TTFT: call.firstToken - t.Arrived, E2E: r.now - t.Arrived,
-		InputTokens: s.input(), OutputTokens: s.output(),
-	}
-	if !t.Stream {
-		sample.TTFT = sample.E2E
-	} else if s.output() > 1 {
-		sample.TPOT = (r.now - call.firstToken) / time.Duration(s.output()-1)
-	}
-	r.record(t.Owner, sample)
-	r.Router.Finish(r.now, t, schedule.Usage{
-		InputTokens: s.input(), CachedTokens: s.CachedTokens, OutputTokens: s.output(), Whole: true,
-	})
+	r.record(call.ticket.Owner, call.sample(r.now))
+	r.Router.Finish(r.now, &call.ticket, call.usage())
 }
 
 func (r *replayRun) record(i int64, sample slo.Sample) {
@@ -190,18 +162,4 @@ func (r *replayRun) record(i int64, sample slo.Sample) {
 	if !r.Config.Target.Met(sample) {
 		r.result.Misses++
 	}
-}
-
-// byStepEnd is a heap of the busy engines, the next to end a step on top.
-type byStepEnd []*replayEngine
-
-func (h byStepEnd) Len() int           { return len(h) }
-func (h byStepEnd) Less(i, j int) bool { return h[i].stepEnd < h[j].stepEnd }
-func (h byStepEnd) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *byStepEnd) Push(x any)        { *h = append(*h, x.(*replayEngine)) }
-
-func (h *byStepEnd) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
 }
