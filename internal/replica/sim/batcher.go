@@ -137,7 +137,7 @@ func (b *Batcher) quietSteps() int {
 func (b *Batcher) quietTime(steps int) time.Duration {
 	n := len(b.decoding)
 	growth := b.model.ContextMs * float64(n*steps*(steps-1)/2)
-	return time.Duration(steps)*b.model.cost(work{tokens: n, context: b.context}) + time.Duration(growth*float64(time.Millisecond))
+	return time.Duration(steps)*b.model.cost(Decoding(n, b.context)) + time.Duration(growth*float64(time.Millisecond))
 }
 
 // skip runs some quiet steps at once.
