@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"muster/bench/rules"
 	"muster/internal/base/slo"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
@@ -69,14 +70,14 @@ var cases = []benchCase{
 		s.told.ConcurrencyMeasured = false
 	}, []contender{leastInFlight, muster}},
 	{"routers-no-target", "Four routers that are not told the target", func(s *setUp) { s.told.Target = slo.Target{} },
-		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms})}},
+		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", rules.Sharing{Period: 100 * ms, Delay: 20 * ms})}},
 	{"routers-uneven", "Four routers over 6 replicas", func(s *setUp) { s.replay.Replicas = pool(6, sim.H100()) },
-		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms})}},
+		[]contender{muster, fourRouters("Four, every 100 ms, heard 20 ms later", rules.Sharing{Period: 100 * ms, Delay: 20 * ms})}},
 	{"routers", "Four routers", func(*setUp) {}, []contender{
 		muster,
-		fourRouters("Four, reporting every second, heard 250 ms later", sharing{period: time.Second, delay: 250 * ms}),
-		fourRouters("Four, every 100 ms, with no prefix hints", sharing{period: 100 * ms, delay: 20 * ms, countsOnly: true}),
-		fourRouters("Four, every 100 ms, heard 20 ms later", sharing{period: 100 * ms, delay: 20 * ms}),
+		fourRouters("Four, reporting every second, heard 250 ms later", rules.Sharing{Period: time.Second, Delay: 250 * ms}),
+		fourRouters("Four, every 100 ms, with no prefix hints", rules.Sharing{Period: 100 * ms, Delay: 20 * ms, CountsOnly: true}),
+		fourRouters("Four, every 100 ms, heard 20 ms later", rules.Sharing{Period: 100 * ms, Delay: 20 * ms}),
 	}},
 }
 

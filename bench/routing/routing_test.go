@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"muster/bench/rules"
 	"muster/internal/base/slo"
 	"muster/internal/replica/sim"
 )
@@ -25,26 +26,6 @@ func TestSearchFindsTheEdgeFromEitherSide(t *testing.T) {
 	}
 	if got := highestRate(10, func(float64) bool { return true }); !math.IsInf(got, 1) {
 		t.Errorf("with every rate holding it found %v", got)
-	}
-}
-
-func TestPeersFollowTheirPublishedRules(t *testing.T) {
-	for _, c := range []struct {
-		why      string
-		rule     rule
-		replicas []peerReplica
-		cached   []int
-		want     int
-	}{
-		{"SGLang follows a match over 30%", sglang, []peerReplica{{}, {inFlight: 60}}, []int{0, 31}, 1},
-		{"SGLang ignores a smaller one", sglang, []peerReplica{{}, {inFlight: 60}}, []int{0, 30}, 0},
-		{"SGLang ignores it out of balance", sglang, []peerReplica{{}, {inFlight: 65}}, []int{0, 90}, 0},
-		{"LMetric takes 20×4 over 100×1", lmetric, []peerReplica{{}, {inFlight: 3}}, []int{0, 80}, 1},
-		{"LMetric counts queued prefill", lmetric, []peerReplica{{}, {inFlight: 3, queuedBytes: 10}}, []int{0, 80}, 0},
-	} {
-		if got := c.rule(c.replicas, c.cached, 100, 0); got != c.want {
-			t.Errorf("%s: it picked %d", c.why, got)
-		}
 	}
 }
 
@@ -71,7 +52,7 @@ func bursty() trace {
 func TestMusterCarriesMoreThroughBurstsAlsoWithFourRouters(t *testing.T) {
 	s := standard(bursty(), 0)
 	baseline := s.highestRate(leastInFlight, 20)
-	for _, who := range []contender{muster, fourRouters("four routers", sharing{period: 100 * ms, delay: 20 * ms})} {
+	for _, who := range []contender{muster, fourRouters("four routers", rules.Sharing{Period: 100 * ms, Delay: 20 * ms})} {
 		if got := s.run(who, 1.2*baseline, false); !got.Held {
 			t.Errorf("%s missed %d at 1.2 times the %.1f/s of least in flight", who.name, got.Misses, baseline)
 		}
@@ -80,7 +61,7 @@ func TestMusterCarriesMoreThroughBurstsAlsoWithFourRouters(t *testing.T) {
 
 func TestFourRoutersCarryNineTenthsOfOnesRate(t *testing.T) {
 	s := standard(bursty(), 0)
-	one, four := s.highestRate(muster, 20), s.highestRate(fourRouters("four routers", sharing{period: 100 * ms, delay: 20 * ms}), 20)
+	one, four := s.highestRate(muster, 20), s.highestRate(fourRouters("four routers", rules.Sharing{Period: 100 * ms, Delay: 20 * ms}), 20)
 	if t.Logf("one router carries %.1f/s, and four %.1f/s", one, four); one == 0 || four < 0.9*one {
 		t.Error("that is under 0.9")
 	}

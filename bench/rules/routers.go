@@ -1,4 +1,4 @@
-package main
+package rules
 
 import (
 	"math/rand/v2"
@@ -9,18 +9,18 @@ import (
 	"muster/internal/replica/sim"
 )
 
-// sharing is how routers hear of each other.
-type sharing struct {
-	// Each reports once in period, and hears the others' reports delay later.
-	period, delay time.Duration
-	// countsOnly strips the prefix hints from the reports.
-	countsOnly bool
+// Sharing is how routers hear of each other.
+type Sharing struct {
+	// Each reports once in Period, and hears the others' reports Delay later.
+	Period, Delay time.Duration
+	// CountsOnly strips the prefix hints from the reports.
+	CountsOnly bool
 }
 
 // routers is several of the product's schedulers over the same replicas. Each
 // request goes to one at random, and they share nothing but their reports.
 type routers struct {
-	sharing
+	Sharing
 	each   []*schedule.Scheduler
 	random *rand.Rand
 	owner  map[*schedule.Ticket]*schedule.Scheduler
@@ -30,10 +30,11 @@ type routers struct {
 	decided   []*schedule.Ticket
 }
 
-func newRouters(n int, how sharing, s setUp) *routers {
-	g := &routers{sharing: how, random: rand.New(rand.NewPCG(s.replay.Seed, 2)), owner: map[*schedule.Ticket]*schedule.Scheduler{}}
+// Several returns n of the product's schedulers over the same replicas.
+func Several(n int, how Sharing, config schedule.Config, replicas int, seed uint64) sim.SessionRouter {
+	g := &routers{Sharing: how, random: rand.New(rand.NewPCG(seed, 2)), owner: map[*schedule.Ticket]*schedule.Scheduler{}}
 	for range n {
-		g.each = append(g.each, sim.NewScheduler(s.told, len(s.replay.Replicas)))
+		g.each = append(g.each, sim.NewScheduler(config, replicas))
 	}
 	return g
 }
@@ -56,9 +57,9 @@ func (g *routers) Dispatch(now time.Duration) []*schedule.Ticket {
 
 func (g *routers) nextShare() time.Duration {
 	if g.reports != nil {
-		return g.published + g.delay
+		return g.published + g.Delay
 	}
-	return g.published + g.period
+	return g.published + g.Period
 }
 
 // share delivers the reports that are on their way, or else makes new ones.
@@ -73,10 +74,10 @@ func (g *routers) share(now time.Duration) {
 	g.published = now
 	for i, s := range g.each {
 		report := s.Report(now, strconv.Itoa(i), func(id schedule.ReplicaID) string { return strconv.Itoa(int(id)) })
-		for r := 0; g.countsOnly && r < len(report.Replicas); r++ {
+		for r := 0; g.CountsOnly && r < len(report.Replicas); r++ {
 			report.Replicas[r].Prefixes = nil
 		}
-		report.Age = g.delay
+		report.Age = g.Delay
 		g.reports = append(g.reports, report)
 	}
 }
@@ -96,4 +97,22 @@ func (g *routers) NextWake(now time.Duration) (time.Duration, bool) {
 		}
 	}
 	return wake, true
+}
+
+func (g *routers) Set(id schedule.ReplicaID, routable bool, weight float64) {
+	for _, s := range g.each {
+		s.Set(id, routable, weight)
+	}
+}
+
+func (g *routers) SetRoom(id schedule.ReplicaID, tokens int) {
+	for _, s := range g.each {
+		s.SetRoom(id, tokens)
+	}
+}
+
+func (g *routers) Forget(id schedule.ReplicaID) {
+	for _, s := range g.each {
+		s.Forget(id)
+	}
 }

@@ -1,4 +1,6 @@
-package main
+// Package rules has the routers that the benchmarks in virtual time put beside
+// the product's: other projects' rules, and several schedulers over one pool.
+package rules
 
 import (
 	"container/list"
@@ -10,6 +12,7 @@ import (
 
 // peerReplica is what a peer's router knows of one replica.
 type peerReplica struct {
+	away     bool
 	inFlight int
 	// queuedBytes is the uncached text of the requests with no first token yet.
 	queuedBytes int
@@ -62,14 +65,23 @@ func lmetric(replicas []peerReplica, cached []int, promptBytes, first int) int {
 type peer struct {
 	rule     rule
 	replicas []peerReplica
-	cached   []int
 	charges  map[*schedule.Ticket]int
 	bound    []*schedule.Ticket
 	picks    int
+
+	// Scratch space: the replicas that are not away, their numbers, and what each has cached.
+	serving     []peerReplica
+	ids, cached []int
 }
 
+// SGLang returns a router that follows the cache-aware rule of SGLang's gateway.
+func SGLang(models []sim.Model) sim.SessionRouter { return newPeer(sglang, models) }
+
+// LMetric returns a router that follows the rule of arXiv 2603.15202.
+func LMetric(models []sim.Model) sim.SessionRouter { return newPeer(lmetric, models) }
+
 func newPeer(r rule, models []sim.Model) *peer {
-	p := &peer{rule: r, cached: make([]int, len(models)), charges: map[*schedule.Ticket]int{}}
+	p := &peer{rule: r, charges: map[*schedule.Ticket]int{}}
 	for _, m := range models {
 		cache := mirror{room: m.KVTokens / m.BlockTokens, order: list.New(), blocks: map[uint64]*list.Element{}}
 		p.replicas = append(p.replicas, peerReplica{cache: cache})
@@ -78,13 +90,18 @@ func newPeer(r rule, models []sim.Model) *peer {
 }
 
 func (p *peer) Submit(_ time.Duration, t *schedule.Ticket) {
-	for i := range p.replicas {
-		p.cached[i] = p.replicas[i].cache.match(t.Prompt.Blocks) * t.Prompt.BlockBytes
+	p.ids, p.serving, p.cached = p.ids[:0], p.serving[:0], p.cached[:0]
+	for i, r := range p.replicas {
+		if !r.away {
+			p.ids, p.serving = append(p.ids, i), append(p.serving, r)
+			p.cached = append(p.cached, r.cache.match(t.Prompt.Blocks)*t.Prompt.BlockBytes)
+		}
 	}
-	i := p.rule(p.replicas, p.cached, t.Prompt.Bytes, p.picks)
+	picked := p.rule(p.serving, p.cached, t.Prompt.Bytes, p.picks)
 	p.picks++
+	i := p.ids[picked]
 	r := &p.replicas[i]
-	p.charges[t] = t.Prompt.Bytes - p.cached[i]
+	p.charges[t] = t.Prompt.Bytes - p.cached[picked]
 	r.inFlight++
 	r.queuedBytes += p.charges[t]
 	r.cache.add(t.Prompt.Blocks)
@@ -108,6 +125,16 @@ func (p *peer) Finish(now time.Duration, t *schedule.Ticket, _ schedule.Usage) {
 }
 
 func (p *peer) NextWake(time.Duration) (time.Duration, bool) { return 0, false }
+
+// Set takes a replica out, or puts it back. One at least must stay in.
+func (p *peer) Set(id schedule.ReplicaID, routable bool, _ float64) { p.replicas[id].away = !routable }
+
+func (p *peer) SetRoom(schedule.ReplicaID, int) {}
+
+func (p *peer) Forget(id schedule.ReplicaID) {
+	p.replicas[id].cache.order.Init()
+	clear(p.replicas[id].cache.blocks)
+}
 
 // mirror follows a replica's LRU prefix cache, block by block.
 type mirror struct {
