@@ -81,7 +81,7 @@ func (a *app) warn(format string, args ...any) {
 }
 
 func (a *app) say(prefix, format string, args ...any) {
-	line := printable.Text(secret.MaskText(fmt.Sprintf(format, args...)))
+	line := printable.Text(secret.MaskText(a.pastable(fmt.Sprintf(format, args...), "")))
 	a.progressMu.Lock()
 	defer a.progressMu.Unlock()
 	fmt.Fprintln(a.stderr, prefix+strings.TrimRight(line, "\n"))

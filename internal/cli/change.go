@@ -55,7 +55,8 @@ func (a *app) change(ctx context.Context, req change.Request, how following) err
 		return err
 	}
 	if how.detach {
-		return a.print(view, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", printable.Line(view.What), waysBack(view)) })
+		ways := a.pastable(waysBack(view), view.Pool)
+		return a.print(view, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", printable.Line(view.What), ways) })
 	}
 	if view, err = a.follow(ctx, client, view, how); err != nil {
 		return err
@@ -93,8 +94,9 @@ func (a *app) showChange(view change.View, how following) error {
 		how.ended(view)
 	}
 	for _, warning := range view.Warnings {
-		a.warn("%s", warning)
+		a.warn("%s", a.pastable(warning, view.Pool))
 	}
+	view.Error, view.Summary = a.pastable(view.Error, view.Pool), a.pastable(view.Summary, view.Pool)
 	if view.Summary == "" && view.Result == nil && view.Error != "" {
 		return view.Err()
 	}

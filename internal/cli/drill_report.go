@@ -19,7 +19,7 @@ func (a *app) showDrill(w io.Writer, r *drill.Report) {
 	var rows [][]string
 	drawn := false
 	for _, s := range r.Scenarios {
-		a.showScenario(w, s)
+		a.showScenario(w, s, r.Pool)
 		rows, drawn = append(rows, s.Row()), drawn || s.Requests > 0
 	}
 	if fmt.Fprintln(w); drawn {
@@ -34,7 +34,7 @@ func (a *app) showDrill(w io.Writer, r *drill.Report) {
 	fmt.Fprintln(w, paint(printable.Line(r.Summary)))
 }
 
-func (a *app) showScenario(w io.Writer, s drill.Scenario) {
+func (a *app) showScenario(w io.Writer, s drill.Scenario, pool string) {
 	fmt.Fprintf(w, "\n%s: %s", a.colors.bold(printable.Line(s.Name)), a.colors.verdict(printable.Line(string(s.Status))))
 	if s.Hit > 0 {
 		fmt.Fprintf(w, " in %s; requests that met the fault: %d", s.Took, s.Hit)
@@ -42,7 +42,7 @@ func (a *app) showScenario(w io.Writer, s drill.Scenario) {
 	if fmt.Fprintln(w); s.Requests > 0 && len(s.Timeline.Steps) > 0 {
 		a.showTimeline(w, s.Timeline)
 	}
-	lines := slices.Concat(s.Reasons, s.Notes)
+	lines := slices.Concat(s.Reasons, []string{a.pastable(s.Mend, pool)}, s.Notes)
 	// Where refusals are what a scenario asks for, its note counts them.
 	problems := slices.DeleteFunc(slices.Clone(s.Problems), func(p drill.Problem) bool { return s.Passed && p.Outcome == "refused" })
 	for _, p := range problems[:min(len(problems), shownProblems)] {

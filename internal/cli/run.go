@@ -112,7 +112,7 @@ func markStart(cmd *cobra.Command, started *bool) {
 // report writes the error that ends the command. With --json, a command that
 // has printed no result still gives its one object.
 func (a *app) report(err error) {
-	message := printable.Text(secret.MaskText(err.Error()))
+	message := printable.Text(secret.MaskText(a.pastable(err.Error(), "")))
 	fmt.Fprintln(a.stderr, a.errColors.bad("muster:"), message)
 	if a.json && !a.printed {
 		_ = a.print(struct {

@@ -3,7 +3,9 @@ package drain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"muster/internal/replica/pool"
 )
@@ -91,7 +93,7 @@ func (ch *turn) judgeCanary(ctx context.Context, d *deployment) error {
 	case report.Verdict == Slower && !report.Forced:
 		return fmt.Errorf("the canary %s %s; --force accepts a slower version", name, report.Reason)
 	case report.Verdict == Failing || d.spoil: // A spoiled canary can never join the pool.
-		return fmt.Errorf("the canary %s %s", name, report.Reason)
+		return ch.canaryError(name, report.Reason)
 	case skipped && !report.Forced:
 		return fmt.Errorf("the canary %s %s; give it a longer --canary, or accept it uncompared with --force", name, report.Reason)
 	case report.Verdict != Good:
@@ -99,4 +101,17 @@ func (ch *turn) judgeCanary(ctx context.Context, d *deployment) error {
 	}
 	ch.say("the canary %s %s", name, report.Reason)
 	return nil
+}
+
+// canaryError leads from a failed canary to its log.
+func (ch *turn) canaryError(name, reason string) error {
+	account := fmt.Sprintf("the canary %s %s", name, reason)
+	switch r, _ := ch.find(name); {
+	case r.deaths > 0 && strings.HasPrefix(reason, r.lastDeath.Evidence):
+		return r.deathError(account)
+	case r.Owned:
+		return fmt.Errorf("%s; see `muster logs %s`", account, name)
+	default:
+		return errors.New(account)
+	}
 }

@@ -110,7 +110,7 @@ func TestAStartThatCannotWorkFailsWithItsCause(t *testing.T) {
 		flag, want          string
 		doesNotFit, invalid bool
 	}{
-		"exits":        {1, "--no-such-flag", "exited with status 2 before it could serve; its log ends:\n", false, false},
+		"exits":        {1, "--no-such-flag", "exited with status 2 before it could serve; see `muster logs r1`; its log ends:\n", false, false},
 		"too many":     {2, "--room=1", "1 of 2 replicas serve", true, false},
 		"wants a key":  {1, "--require=something", "key", false, true},
 		"none has RAM": {2, "--room=0", "CUDA error: out of memory", true, false},

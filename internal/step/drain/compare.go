@@ -20,6 +20,8 @@ import (
 
 const (
 	judgeEvery = 200 * time.Millisecond
+	// deathPatience is how long an ejected canary is watched for its end.
+	deathPatience = 2 * time.Second
 	// pinHeader sends a synthetic caller's request to one replica.
 	pinHeader = "X-Muster-Replica"
 	// The lengths of a short generated request.
@@ -67,6 +69,10 @@ func (ch *turn) compare(ctx context.Context, name string, window time.Duration, 
 		if err != nil {
 			return CanaryReport{}, false, fmt.Errorf("the canary %s vanished", name)
 		}
+		// A process that dies is ejected a moment before its end is reported, which says more.
+		if canary.Owned && canary.deaths == first.deaths && faultOf(canary, first) != "" {
+			canary = ch.awaitDeath(ctx, canary)
+		}
 		pins := toCompare(status, name)
 		seen.open, seen.fault, seen.rivals = canary.status.InFlight, faultOf(canary, first), len(pins)-1
 		seen.patient = ch.opt.Traffic != nil && !hurried
@@ -91,6 +97,16 @@ func (ch *turn) compare(ctx context.Context, name string, window time.Duration, 
 		}
 	}
 	return CanaryReport{}, false, context.Cause(ctx)
+}
+
+// awaitDeath returns r as it is once it has died, or as it was if it does not do so soon.
+func (ch *turn) awaitDeath(ctx context.Context, r replica) replica {
+	for began := time.Now(); time.Since(began) < deathPatience && pause.For(ctx, judgeEvery); {
+		if now, _ := ch.find(r.Name); now.deaths > r.deaths {
+			return now
+		}
+	}
+	return r
 }
 
 // faultOf says what has happened to a canary that was serving at first, if anything.

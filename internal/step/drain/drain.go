@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/printable"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
 	"muster/internal/record/change"
@@ -54,6 +55,10 @@ func (ch *turn) drainOnly(ctx context.Context, nameOrURL string, opt change.Drai
 		report.Error = err.Error()
 	default:
 		ch.resumeUnlessKeptOut(r.Name) // A resume may have come before the pool heard of the drain.
+	}
+	if report.TimedOut && report.Cause != CauseDrill {
+		report.Warnings = append(report.Warnings, fmt.Sprintf("the drain timed out; next time give it longer, as with `muster drain %s --timeout %s`, or raise the setting drain-timeout",
+			printable.Command([]string{r.Name}), report.LongerTimeout()))
 	}
 	if r.serving() && ch.pool.Serving() == 0 {
 		report.Warnings = append(report.Warnings, "no replica is serving now; `muster resume "+r.Name+"` brings this one back")
@@ -179,7 +184,11 @@ func (ch *turn) departed(report DrainReport, err error) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	ch.drains = append(ch.drains, report)
-	for _, warning := range report.routerWarnings() {
+	warnings := report.routerWarnings()
+	if report.TimedOut {
+		warnings = append(warnings, fmt.Sprintf("a drain timed out; raise the setting drain-timeout to %s or more; `muster config` shows where it is set", report.LongerTimeout()))
+	}
+	for _, warning := range warnings {
 		if !slices.Contains(ch.warnings, warning) {
 			ch.warnings = append(ch.warnings, warning)
 		}
@@ -217,6 +226,11 @@ func (c *Controller) drainEntry(by *change.Change, report *DrainReport) store.En
 		report.Summary += "."
 	}
 	return c.entry(by, store.KindDrain, report)
+}
+
+// LongerTimeout is the one to try after a drain that timed out.
+func (r DrainReport) LongerTimeout() unit.Seconds {
+	return max(2*r.Timeout, unit.Seconds(pool.MinDrainTimeout))
 }
 
 // endings says what became of the requests, where some ended early.

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"muster/internal/base/invalid"
@@ -32,15 +32,13 @@ const (
 	remindEvery     = 10 * time.Second
 )
 
-var outOfMemory = regexp.MustCompile(`(?i)out ?of ?memory|\boom\b|SIGKILL|cannot allocate|failed to allocate|bad_alloc|free memory`)
-
 // failure says why r will not become serving without help, or is nil.
 func (r replica) failure() error {
 	switch {
 	case r.serving():
 		return nil
 	case r.crashes >= crashesToFail || r.crashes > 0 && !r.served && r.lastRun.Duration() > longLoad:
-		return errors.New(fleet.WithLog(fmt.Sprintf("%s %s before it could serve", r.Name, r.lastDeath.Evidence), r.lastDeath.Log))
+		return r.deathError(fmt.Sprintf("%s %s before it could serve", r.Name, r.lastDeath.Evidence))
 	case r.status.Problem != nil:
 		return invalid.Errorf("%s cannot serve: %w", r.Name, r.status.Problem)
 	case r.status.Drift != nil || r.status.Leak != "":
@@ -50,6 +48,15 @@ func (r replica) failure() error {
 	default:
 		return nil
 	}
+}
+
+// deathError completes an account of r's last death with what it logged.
+func (r replica) deathError(account string) error {
+	log := r.lastDeath.Log
+	if log == "" {
+		return errors.New(fleet.WithLog(account, log))
+	}
+	return errors.New(fleet.WithLog(fmt.Sprintf("%s%s; see `muster logs %s`", account, fleet.CauseIn(log).Clause(), r.Name), log))
 }
 
 // settled reports whether r is as the intent wants it.
@@ -110,7 +117,8 @@ func (w *waiter) judge(awaited, all []replica, timeout time.Duration) (bool, err
 // diagnose tells a command that cannot work from a count that is too high.
 func diagnose(failed replica, all []replica) error {
 	err := failed.failure()
-	if failed.crashes == 0 || !failed.Owned {
+	cause := fleet.CauseIn(failed.lastDeath.Log)
+	if failed.crashes == 0 || !failed.Owned || cause.Other {
 		return err
 	}
 	siblings := where(all, func(r replica) bool { return r.Owned && r.version == failed.version })
@@ -118,7 +126,7 @@ func diagnose(failed replica, all []replica) error {
 	case serving > 0:
 		return fmt.Errorf("%w: %d of %d replicas serve, and the next does not start; ask for %d or fewer, or give each less memory: %w",
 			fleet.ErrDoesNotFit, serving, len(siblings), serving, err)
-	case len(all) > 1 && outOfMemory.MatchString(failed.lastDeath.Evidence+failed.lastDeath.Log):
+	case len(all) > 1 && (cause.Memory || cause.Line == "" && strings.Contains(failed.lastDeath.Evidence, "SIGKILL")):
 		return fmt.Errorf("%w: memory seems to have run out with %d replicas; ask for fewer, give each less memory, or hand out devices with --gpus: %w",
 			fleet.ErrDoesNotFit, len(all), err)
 	default:

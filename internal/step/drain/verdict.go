@@ -171,6 +171,8 @@ func judge(e evidence) (Verdict, string) {
 	errorChance := chanceOfErrors(e.canary, e.old)
 	slowest, slowChance := slowestPace(e.canary, e.old)
 	switch {
+	case e.fault != "" && e.canary.errors == 0:
+		return Failing, e.fault
 	case e.fault != "":
 		return Failing, fmt.Sprintf("%s, and had failed %s", e.fault, e.errorCounts())
 	case e.canary.errors >= minErrors && errorChance < limit:

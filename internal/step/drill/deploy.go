@@ -39,7 +39,7 @@ func needsDeploys(d *drill) error {
 	_, err := d.Hold.Plan(change.DeployOptions{})
 	switch {
 	case errors.Is(err, drain.ErrBelowBase):
-		return errors.New("the pool is too small: with no room for one more replica, a deploy would leave too few serving; none was begun")
+		return blamed{CauseSize, "the pool is too small: with no room for one more replica, a deploy would leave too few serving; none was begun"}
 	case err != nil && !errors.Is(err, fleet.ErrUnsupported):
 		return skip(describe(err))
 	default:

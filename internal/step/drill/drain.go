@@ -36,6 +36,7 @@ var _ = register(scenario{
 func (t *trial) judgeDrains(drains ...drain.DrainReport) {
 	for _, d := range drains {
 		if t.result.Hit += d.InFlight; d.Interrupted > 0 {
+			t.blame(CauseDrainTimeout)
 			t.failf("%s did not drain: %d of %s outlasted the drain timeout of %s", d.Replica, d.Interrupted, unit.Count(d.InFlight, "request"), d.Timeout)
 		}
 	}

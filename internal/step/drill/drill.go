@@ -104,6 +104,7 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 	d.Progress("drilling " + report.Load())
 	for _, s := range d.chosen(d.Fleet.Traits) {
 		result := d.play(ctx, s)
+		d.advise(&result)
 		result.Passed, result.Previous = result.Status == Passed, d.previous(s.name)
 		report.Scenarios = append(report.Scenarios, result)
 		d.Progress(fmt.Sprintf("%s: %s", s.name, result.Status))
@@ -208,7 +209,7 @@ func (d *drill) previous(name string) *Earlier {
 // needsPeer fails a pool of one without touching it: the outage is certain.
 func needsPeer(d *drill) error {
 	if d.strength == 1 {
-		return errors.New("the pool is too small: it has one replica and no spare, so losing it is an outage; the replica was left alone")
+		return blamed{CauseSize, "the pool is too small: it has one replica and no spare, so losing it is an outage; the replica was left alone"}
 	}
 	return nil
 }

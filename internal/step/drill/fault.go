@@ -48,7 +48,7 @@ func (t *trial) detect(limit time.Duration) bool {
 func (t *trial) awaitLoss() error {
 	victim, limit := t.result.Replica, t.limits.MaxDetection
 	if !t.detect(limit.Duration()) {
-		return fmt.Errorf("%s was still in rotation after %s", victim, limit)
+		return blamed{CauseStall, fmt.Sprintf("%s was still in rotation after %s", victim, limit)}
 	}
 	at, err := t.await(t.limits.MaxGap.Duration(), func(status pool.Status) bool {
 		r, _ := status.Replica(victim)
@@ -66,6 +66,7 @@ func (t *trial) awaitLoss() error {
 // slight overload can take far longer than a phase to show in attainment.
 func (t *trial) checkBase() {
 	if left := t.strength - 1; left < t.Base {
+		t.blame(CauseSize)
 		t.failf("the pool is too small: losing one replica leaves %d, and %s needs %d", left, t.Peak, t.Base)
 	}
 }

@@ -63,6 +63,11 @@ type Scenario struct {
 	Unproved bool `json:"unproved,omitempty"`
 	// Reasons say why it failed or was skipped.
 	Reasons []string `json:"reasons,omitempty"`
+	// A failed one has a Mend: what to do, with its command in backquotes. Where
+	// the Cause is its size, the pool Needs that many replicas.
+	Cause Cause  `json:"cause,omitempty"`
+	Mend  string `json:"mend,omitempty"`
+	Needs int    `json:"needs_replicas,omitempty"`
 	// Notes are findings that the operator should see, and that fail nothing.
 	Notes []string `json:"notes,omitempty"`
 	// Replica is the one that the fault was aimed at, if it was one.
@@ -222,7 +227,7 @@ func (r *Report) cause() string {
 		return "it was stopped: " + r.Stopped
 	}
 	if failed := r.with(Failed); len(failed) > 0 {
-		return failed[0].Name + ": " + failed[0].Reasons[0]
+		return strings.TrimSuffix(failed[0].Name+": "+failed[0].Reasons[0]+"; "+failed[0].Mend, "; ")
 	}
 	skipped := r.with(Skipped)
 	for _, s := range skipped {

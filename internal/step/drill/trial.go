@@ -3,7 +3,6 @@ package drill
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -101,7 +100,7 @@ func (t *trial) before() error {
 	t.observe(t.began, 0)
 	f := t.seen.tally()
 	if f.Cut > 0 || f.Broken() > t.limits.MaxFailed || t.judgesAttainment() && clearlyUnder(t.attainment(t.began, time.Now()), t.limits.MinAttainment) {
-		return errors.New("the pool does not carry this load even with no fault, so none was injected")
+		return blamed{CauseCapacity, "the pool does not carry this load even with no fault, so none was injected"}
 	}
 	return t.ctx.Err()
 }

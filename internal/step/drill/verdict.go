@@ -50,6 +50,8 @@ func (s *Scenario) settle(err error) {
 		s.Status, s.Reasons, s.Unproved = Skipped, []string{describe(err)}, short
 	case err != nil && !skipped:
 		s.Status, s.Reasons = Failed, append([]string{describe(err)}, s.Reasons...)
+		known, _ := errors.AsType[blamed](err)
+		s.Cause = cmp.Or(known.cause, s.Cause)
 	case len(s.Reasons) > 0:
 		s.Status = Failed
 	default:
@@ -131,6 +133,7 @@ func (t *trial) judgeRequests(f Figures) {
 		t.failf("%s failed or refused, and the limit is %d", unit.Count(failed, "request"), t.limits.MaxFailed)
 	}
 	if f.LongestGap > t.limits.MaxGap {
+		t.blame(CauseStall)
 		t.failf("a stream paused for %s, and the limit is %s", f.LongestGap, t.limits.MaxGap)
 	}
 	// The default bounds each wait for a replica; only the operator's bounds the whole.
@@ -141,6 +144,7 @@ func (t *trial) judgeRequests(f Figures) {
 
 func (t *trial) judgeAttainment(when string, a slo.Attainment) {
 	if limit := t.limits.MinAttainment; clearlyUnder(a, limit) {
+		t.blame(CauseCapacity)
 		t.failf("%s, %s of %d requests met the target, clearly under the limit of %s", when, percent(a.Share()), a.Requests, percent(limit))
 	}
 }

@@ -130,7 +130,7 @@ func cleanLog(text string) string {
 
 // LogEnd returns the last lines that the latest process wrote, for an error message.
 func LogEnd(path string) string {
-	const lines, maxBytes = 15, 8 << 10
+	const lines, maxBytes = 15, 64 << 10
 	data, _ := readEnd(path, maxBytes) // No log gives no lines.
 	var kept []string
 	for line := range strings.Lines(cleanLog(string(data))) {
@@ -141,5 +141,21 @@ func LogEnd(path string) string {
 			kept = nil
 		}
 	}
-	return strings.TrimRight(lastLines(strings.Join(kept, ""), lines), "\n")
+	const longestLine = 500
+	for i, line := range kept {
+		if len(line) > longestLine {
+			kept[i] = strings.ToValidUTF8(line[:longestLine], "") + "…\n"
+		}
+	}
+	return strings.TrimRight(endWithCause(strings.Join(kept, ""), lines), "\n")
+}
+
+// endWithCause returns a log's last lines. A known cause that lies further up,
+// as above each of vLLM's tracebacks, goes before them.
+func endWithCause(log string, lines int) string {
+	end := lastLines(log, lines)
+	if cause := fleet.CauseIn(log); (cause.Memory || cause.Other) && cause != fleet.CauseIn(end) {
+		return cause.Line + "\n…\n" + end
+	}
+	return end
 }
