@@ -147,7 +147,7 @@ func (a *attempt) passThrough(response *upstream.Response, data []byte, err erro
 	// For want of memory alone nothing is relayed unread, since it may be an error.
 	if size := len(a.reply.bytes) + len(data); response.Status == http.StatusOK && (a.translatable != nil || int64(size) <= a.router.options.Limits.Reply) {
 		return a.tooLongToEdit(size)
-	} else if response.Status/100 == 2 && (a.committed() || response.Status != http.StatusOK) {
+	} else if response.Status/100 == 2 && (a.committed() || a.keptAlive() || response.Status != http.StatusOK) {
 		return a.unfinished(errors.New("its reply was too long to read"))
 	} else if response.Status != http.StatusOK {
 		return a.engineFailed(&wire.Error{Status: response.Status, Message: "its reply was too long to read"})

@@ -46,11 +46,18 @@ type clientWriter struct {
 	timeout time.Duration
 	// writes is odd during a write.
 	writes atomic.Uint64
+	alive  keepAlive
 
 	mu       sync.Mutex
 	watchdog *time.Timer
 	period   time.Duration // zero while nothing is watched
 	seen     uint64
+}
+
+// Header is for the request's goroutine, and so ends the keep-alives.
+func (c *clientWriter) Header() http.Header {
+	c.alive.hush()
+	return c.ResponseWriter.Header()
 }
 
 // watch starts the watchdog, or changes its period. Any goroutine may call it.
@@ -80,6 +87,7 @@ func (c *clientWriter) look() {
 
 // unwatch must be called before the handler returns.
 func (c *clientWriter) unwatch() {
+	c.alive.hush()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.period = 0; c.watchdog != nil {
@@ -88,7 +96,14 @@ func (c *clientWriter) unwatch() {
 }
 
 // send delivers bytes now. The watchdog must be running.
-func (c *clientWriter) send(p []byte) (err error) {
+func (c *clientWriter) send(p []byte) error {
+	if len(p) > 0 {
+		c.alive.hush()
+	}
+	return c.write(p)
+}
+
+func (c *clientWriter) write(p []byte) (err error) {
 	for len(p) > 0 && err == nil {
 		n := min(len(p), stride)
 		c.writes.Add(1)
@@ -104,6 +119,7 @@ func (c *clientWriter) send(p []byte) (err error) {
 // sendLast writes the end of a response. It leaves the flush to net/http, which
 // adds the end of the body in the same write.
 func (c *clientWriter) sendLast(p []byte) error {
+	c.alive.hush()
 	for {
 		n := min(len(p), stride)
 		_ = c.control.SetWriteDeadline(time.Now().Add(c.timeout)) // fails only on a closed connection

@@ -263,6 +263,10 @@ func (x *exchange) refuse(e *wire.Error) {
 		_ = x.client.sendLast(x.stream.AppendError(x.out, e)) // a client that has left needs no error
 		return
 	}
+	if x.keptAlive() {
+		x.refuseLate(e)
+		return
+	}
 	if write := x.route.StreamRefusal; write != nil && x.record.Stream {
 		if events := write(e, x.request.Header); events != nil {
 			x.sendWhole(head{http.StatusOK, []upstream.Field{{Name: "Content-Type", Value: "text/event-stream"}}}, events)

@@ -33,6 +33,7 @@ type outcome struct {
 func (x *exchange) run(request pool.Request) {
 	var last outcome
 	for {
+		x.keepWaiting()
 		lease, err := x.backend.Pool.Acquire(x.request.Context(), request)
 		if err != nil {
 			x.giveUp(last, err)
@@ -40,6 +41,7 @@ func (x *exchange) run(request pool.Request) {
 		}
 		x.record.Replica = lease.Name()
 		x.record.Wait += lease.Waited()
+		x.keepWaiting()
 		if request.Resumed {
 			x.record.Continuations++
 		} else if request.Previous != nil {
@@ -116,7 +118,7 @@ func (x *exchange) conclude(o outcome) {
 		x.deliverTranslatable(o)
 	case o.ending == pool.Whole:
 		x.deliver(o)
-	case o.held && !x.committed():
+	case o.held && !x.committed() && !x.keptAlive():
 		x.noteFailure(x.head.status, o.failure.Code)
 		x.sendWhole(x.head, x.reply.bytes)
 	case x.canRefuse():
@@ -139,7 +141,11 @@ func (x *exchange) deliver(o outcome) {
 		if x.translatable != nil {
 			body = x.translatable.Reply(body)
 		}
-		x.sendWhole(x.head, body)
+		if x.keptAlive() {
+			x.deliverLate(body)
+		} else {
+			x.sendWhole(x.head, body)
+		}
 	case x.streaming:
 		// A client may hang up as soon as it has the finish reason.
 		_ = x.client.sendLast(x.stream.AppendEnd(x.out, o.clean))

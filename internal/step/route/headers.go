@@ -99,6 +99,10 @@ func (b *backend) appendKey(dst []byte, to upstream.Address) []byte {
 
 // commit writes the response's head: an engine's headers, then muster's own.
 func (x *exchange) commit(status int, fields []upstream.Field) {
+	if x.keptAlive() {
+		x.record.Status = http.StatusOK
+		return
+	}
 	header := x.client.Header()
 	values := make([]string, 0, len(fields)+3) // one allocation for all of them
 	set := func(name, value string) {
@@ -125,6 +129,7 @@ func (x *exchange) commit(status int, fields []upstream.Field) {
 	x.client.WriteHeader(status)
 }
 
+// committed reports whether an answer has begun. Keep-alives are none; see keptAlive.
 func (x *exchange) committed() bool { return x.record.Status != 0 }
 
 // crossOrigin applies the CORS option, and reports whether it has answered.

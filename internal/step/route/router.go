@@ -57,6 +57,8 @@ type Limits struct {
 	Connections int
 	// ClientTimeout is how long a client may take to send or read 64 KB; default 30 s.
 	ClientTimeout time.Duration
+	// KeepAlive is how long a stream that waits may go without a byte; default 15 s.
+	KeepAlive time.Duration
 }
 
 func (l Limits) withDefaults() Limits {
@@ -64,6 +66,7 @@ func (l Limits) withDefaults() Limits {
 	l.Memory = cmp.Or(l.Memory, max(1<<30, 2*l.Body))
 	l.Reply = cmp.Or(l.Reply, 32<<20)
 	l.ClientTimeout = cmp.Or(l.ClientTimeout, 30*time.Second)
+	l.KeepAlive = cmp.Or(l.KeepAlive, 15*time.Second)
 	return l
 }
 
