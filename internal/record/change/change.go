@@ -37,6 +37,8 @@ type Change struct {
 	RestsOn []int64 `json:"-"`
 	// Inherited is set if an earlier leader began it.
 	Inherited bool `json:"-"`
+	// Filed is set if it came through the store, where the next leader would find it.
+	Filed bool `json:"-"`
 
 	// term ends when the change is no longer this router's to finish, and ctx also at an abort.
 	term, ctx context.Context
@@ -46,6 +48,7 @@ type Change struct {
 	// view has the last lines of progress, up to line Next.
 	view      View
 	handedOn  bool
+	passed    bool
 	listeners []func(line string)
 	// news, while someone awaits it, is closed at the next line or at the end.
 	news chan struct{}
@@ -109,11 +112,11 @@ func (c *Change) View() View {
 	return c.view.After(0)
 }
 
-// Await returns once the change has more than seen lines or is done, or ctx has ended.
+// Await returns once the change has more than seen lines, is done or passed on, or ctx has ended.
 func (c *Change) Await(ctx context.Context, seen int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for !c.view.Done && c.view.Next <= seen && ctx.Err() == nil {
+	for !c.view.Done && !c.passed && c.view.Next <= seen && ctx.Err() == nil {
 		if c.news == nil {
 			c.news = make(chan struct{})
 		}
@@ -147,6 +150,21 @@ func (c *Change) End(outcome Outcome, err error) {
 		c.view.Error, c.view.Invalid, c.handedOn = secret.MaskText(err.Error()), invalid.Is(err), c.term.Err() != nil
 	}
 	c.wakeLocked()
+}
+
+// Pass is End for a change that another process of this router goes on with.
+func (c *Change) Pass() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.passed, c.handedOn = true, c.Filed
+	c.wakeLocked()
+}
+
+// Passed reports whether Pass has been called.
+func (c *Change) Passed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.passed
 }
 
 // HandedOn reports whether the end of a term cut the change short, which leaves it to the next leader.

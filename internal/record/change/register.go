@@ -69,11 +69,31 @@ func (r *Register) Add(term context.Context, c *Change, view View) error {
 	return nil
 }
 
+// Show lists a change that another process carries out, or brings it up to date.
+// Its Context ends if it is aborted here.
+func (r *Register) Show(view View) *Change {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.IndexFunc(r.changes, func(c *Change) bool { return c.View().ID == view.ID })
+	if i < 0 {
+		r.forgetOldLocked()
+		c := &Change{Actor: view.Actor, term: context.Background()}
+		c.ctx, c.cancel = context.WithCancelCause(c.term)
+		i, r.changes = len(r.changes), append(r.changes, c)
+	}
+	c := r.changes[i]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.view = view
+	c.wakeLocked()
+	return c
+}
+
 // forgetOldLocked drops the oldest of the changes that have ended, and counts the others.
 func (r *Register) forgetOldLocked() (running int) {
 	ended := 0
 	for i, c := range slices.Backward(r.changes) {
-		if !c.View().Done {
+		if !c.View().Done && !c.Passed() {
 			running++
 		} else if ended++; ended > maxEnded {
 			r.changes = slices.Delete(r.changes, i, i+1)
@@ -113,7 +133,9 @@ func (r *Register) Close() {
 		c.cancel(ErrStopping)
 	}
 	for _, c := range all {
-		c.Await(context.Background(), math.MaxInt)
+		if c.Action != "" { // Or else it is only shown here.
+			c.Await(context.Background(), math.MaxInt)
+		}
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/tidwall/gjson"
+
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
 )
@@ -23,6 +25,8 @@ const (
 	Accept   Action = "accept"
 	Forget   Action = "forget"
 	Reload   Action = "reload"
+	Restart  Action = "restart"
+	Stop     Action = "stop"
 	Drill    Action = "drill"
 	Check    Action = "check"
 	Measure  Action = "measure"
@@ -55,10 +59,18 @@ func (a Action) NamesReplica() bool {
 	return a == Drain || a == Resume || a == Remove || a == Accept || a == Measure
 }
 
+// ConcernsAllPools reports whether the action is done to the server.
+func (a Action) ConcernsAllPools() bool { return a == Reload || a == Restart || a == Stop }
+
+// ConcernsOneRouter reports whether the request is for the router that was asked, whichever leads.
+func (r Request) ConcernsOneRouter() bool {
+	return r.Action == Restart || r.Action == Stop || r.Action == Drill && gjson.GetBytes(r.Options, `scenarios.#(=="restart")`).Exists()
+}
+
 // SetsCode reports whether the request chooses what runs on the host, or
 // where prompts and the engine's key are sent.
 func (r Request) SetsCode() bool {
-	return r.Action == Add || r.Action == Reload || len(r.Deploy.Command) > 0 || r.Deploy.Image != ""
+	return r.Action == Add || r.Action.ConcernsAllPools() || len(r.Deploy.Command) > 0 || r.Deploy.Image != ""
 }
 
 // String names the change in a few words, such as "drain r2".

@@ -14,7 +14,7 @@ import (
 type View struct {
 	ID     string `json:"id"`
 	Action Action `json:"action"`
-	// Pool is empty for a reload, which concerns them all.
+	// Pool is empty for a reload, a restart and a stop, which concern them all.
 	Pool  string      `json:"pool,omitempty"`
 	What  string      `json:"what"`
 	Actor store.Actor `json:"actor"`

@@ -28,6 +28,9 @@ func NewDesk(seats func() []Seat) *Desk { return &Desk{change.NewRegister(), sea
 // shared returns a pool's seat if another router may lead it. With no name it returns the first such seat.
 func (d *Desk) shared(pool string) *member {
 	for _, seat := range d.seats() {
+		if s, isHoused := seat.(*housed); isHoused {
+			seat = s.ownSeat()
+		}
 		if m, shared := seat.(*member); shared && (pool == "" || pool == m.opt.Pool) {
 			return m
 		}
@@ -42,7 +45,7 @@ func storeAway(what string, err error) error {
 // Begin takes a change that has been checked, and does not wait for it.
 func (d *Desk) Begin(c *change.Change) (change.View, error) {
 	m := d.shared(c.Pool)
-	if m == nil || d.Closed() {
+	if m == nil || d.Closed() || c.ConcernsOneRouter() {
 		return d.BeginHere(c)
 	}
 	ctx, cancel := relayContext(context.Background())
@@ -91,11 +94,16 @@ func (d *Desk) Get(id string) (view change.View, err error) {
 // If ctx ends first, that is no error. It outlasts the leader: its successor goes on with the same change.
 func (d *Desk) Follow(ctx context.Context, id string, seen int) (change.View, error) {
 	for {
-		if c, err := d.Find(id); err == nil {
+		c, err := d.Find(id)
+		if err == nil {
 			c.Await(ctx, seen)
 		}
 		view, err := d.Get(id)
 		news := err == nil && (view.Done || view.Next > seen)
+		if c != nil && c.Passed() { // The follower asks again, and reaches the process that has it.
+			pause.For(ctx, relayEvery)
+			news = true
+		}
 		refusal, refused := errors.AsType[change.Refusal](err)
 		if news || refused && refusal.Reason == change.Unknown || d.Closed() || !pause.For(ctx, relayEvery) {
 			return view.After(seen), err

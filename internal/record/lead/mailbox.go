@@ -97,7 +97,7 @@ func (b *mailbox) look() {
 }
 
 func (b *mailbox) open(row store.Change) {
-	c, view := &change.Change{Inherited: row.Term != 0 && row.Term != b.Number}, viewOf(row)
+	c, view := &change.Change{Filed: true, Inherited: row.Term != 0 && row.Term != b.Number}, viewOf(row)
 	err := json.Unmarshal(row.Request, c)
 	secret.RegisterCommand(c.Deploy.Command)
 	if c.Inherited {

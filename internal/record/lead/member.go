@@ -242,6 +242,10 @@ func (m *member) leave(ctx context.Context) {
 	if t != nil {
 		<-t.left
 	}
+	if isHandedOver(ctx) { // The next process goes on under this name.
+		m.term.Store(nil)
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), m.opt.Lease/5)
 	defer cancel()
 	_, _ = m.opt.Store.DeleteRouter(ctx, m.opt.Pool, m.name, 0)

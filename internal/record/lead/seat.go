@@ -30,7 +30,7 @@ type Seat interface {
 	Routers() (routers []Status, warnings []string)
 	// Forget takes a silent router off the list, so that no drain waits for it.
 	Forget(ctx context.Context, name string) error
-	// Fits refuses settings that need another seat; sole is as in Options.
+	// Fits reports whether settings can do with this seat; sole is as in Options.
 	Fits(sole bool) error
 }
 
@@ -75,22 +75,35 @@ type Options struct {
 	Sole bool
 	// Lease must be the same on every router; zero means DefaultLease.
 	Lease time.Duration
+	// Household is the router's processes, if it can have several.
+	Household *Household
 }
 
 // Join refuses a router that cannot share its pool with those that serve it now.
 // It writes nothing to the store.
 func Join(ctx context.Context, opt Options) (Seat, error) {
-	if !opt.Store.IsShared() {
-		return newLone(opt), nil
+	var m *member
+	if opt.Store.IsShared() {
+		var err error
+		if m, err = newMember(ctx, opt, nameOf(opt.Dir)); err != nil {
+			return nil, err
+		}
 	}
-	m, err := newMember(ctx, opt, nameOf(opt.Dir))
+	if opt.Household != nil {
+		return newHoused(opt, m), nil
+	}
+	return ownSeat(opt, m), nil
+}
+
+// ownSeat returns a router's seat, given its member if the store is shared.
+func ownSeat(opt Options, m *member) Seat {
 	switch {
-	case err != nil:
-		return nil, err
+	case m == nil:
+		return newLone(opt)
 	case opt.Sole:
-		return sole{newLone(opt), m}, nil
+		return sole{newLone(opt), m}
 	default:
-		return m, nil
+		return m
 	}
 }
 

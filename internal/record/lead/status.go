@@ -2,7 +2,6 @@ package lead
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -17,10 +16,7 @@ func (m *member) Term() Term {
 	if t := m.term.Load(); t != nil {
 		return t
 	}
-	over := &elected{member: m}
-	over.ctx, over.end = context.WithCancelCause(context.Background())
-	over.end(ErrFollowing)
-	return over
+	return endedTerm()
 }
 
 // lastErr is the trouble that the last beat met, or nil.

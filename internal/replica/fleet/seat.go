@@ -26,3 +26,14 @@ type Seat interface {
 	// Keep stores the record for the other routers. It fails only if the seat is lost.
 	Keep(record json.RawMessage) error
 }
+
+// Custodian is a Fleet whose replicas only one process of a router may tend. In the
+// others it reports them as that one records them in the state folder, and does
+// nothing else. Call its methods one at a time, while Run runs.
+type Custodian interface {
+	Fleet
+	// Take returns once this process has adopted the replicas, or ctx has ended.
+	Take(ctx context.Context)
+	// Yield returns once it has ceased to act on them.
+	Yield()
+}

@@ -86,7 +86,9 @@ func (s *Scheduler) Hear(now time.Duration, reports []Report) {
 		if report.Router == s.peers.self || report.Age > outsideLife {
 			continue
 		}
-		routers, heard[report.Router] = append(routers, report), report.Serial
+		if heard[report.Router] = report.Serial; !report.Passive {
+			routers = append(routers, report)
+		}
 		for _, part := range report.Replicas {
 			r := byName[part.Name]
 			if r == nil {

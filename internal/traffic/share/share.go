@@ -12,6 +12,8 @@ type Report struct {
 	// Waiting counts the requests in its queue.
 	Waiting  int             `json:"waiting"`
 	Replicas []ReplicaReport `json:"replicas"`
+	// Passive marks a process that takes no new requests, around a restart. The carrier sets it.
+	Passive bool `json:"-"`
 	// Age is how old the report is when it is heard; the carrier sets it.
 	Age time.Duration `json:"-"`
 }

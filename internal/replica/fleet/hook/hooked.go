@@ -54,16 +54,6 @@ func (f *Fleet) Fits(int) error { return nil }
 
 func (f *Fleet) Traits() fleet.Traits { return fleet.Traits{Local: true, InPlace: true} }
 
-// CommandAt returns the command that last started the replica at a URL, if there is one.
-func (f *Fleet) CommandAt(url string) []string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if i := slices.IndexFunc(f.all, func(p *place) bool { return p.URL == url }); i >= 0 {
-		return f.all[i].Spec.Command
-	}
-	return nil
-}
-
 // hookRecord is what the next muster needs to know about an address.
 type hookRecord struct {
 	fleet.Address

@@ -37,6 +37,8 @@ type Options struct {
 	// http://_SERVICE._tcp.NAME for SRV records.
 	DNS      string
 	Resolver dns.Resolver // default: the system's
+	// Standby says that another process has custody of the replicas; see fleet.Custodian.
+	Standby bool
 }
 
 // part is one source of a local fleet's replicas.
@@ -53,7 +55,6 @@ type starter interface {
 	Check(spec fleet.Spec) error
 	Fits(count int) error
 	Traits() fleet.Traits
-	CommandAt(url string) []string
 }
 
 // local joins the sources that need no cluster. It always has children, so
@@ -63,6 +64,11 @@ type local struct {
 	hooked   *hook.Fleet // nil without hooks
 	starter  starter
 	parts    []part
+	// kept has the children, and then the starter if that is another.
+	kept []*kept
+	// ran ends when Run has.
+	ran    context.Context
+	endRan context.CancelFunc
 }
 
 // New returns the fleet of child processes, addresses and DNS names. Bad
@@ -72,11 +78,14 @@ func New(opt Options) (fleet.Fleet, error) {
 		return nil, err
 	}
 	f := &local{children: child.New(child.Options{Dir: opt.Dir, Pool: opt.Pool, GPUs: opt.GPUs, Ports: opt.Ports, Key: opt.Engine.Key})}
+	f.ran, f.endRan = context.WithCancel(context.Background())
+	f.kept = []*kept{keep(f.children, !opt.Standby)}
 	if len(opt.Hooks.Stop) > 0 {
 		f.hooked = hook.New(opt.Dir, opt.Pool, opt.Hooks, opt.Engine)
-		f.starter, f.parts = f.hooked, []part{f.children, f.hooked}
+		f.kept = append(f.kept, keep(f.hooked, !opt.Standby))
+		f.starter, f.parts = f.hooked, []part{f.kept[0], f.kept[1]}
 	} else {
-		f.starter, f.parts = f.children, []part{f.children, &listed.Fleet{}}
+		f.starter, f.parts = f.children, []part{f.kept[0], &listed.Fleet{}}
 	}
 	if opt.DNS != "" {
 		named, err := dns.New(opt.DNS, cmp.Or(opt.Resolver, dns.Resolver(net.DefaultResolver)))
@@ -89,6 +98,7 @@ func New(opt Options) (fleet.Fleet, error) {
 }
 
 func (f *local) Run(ctx context.Context, report func(fleet.Event)) error {
+	defer f.endRan()
 	var synced atomic.Int32
 	group, ctx := errgroup.WithContext(ctx)
 	for _, p := range f.parts {
@@ -109,7 +119,7 @@ func (f *local) Apply(ctx context.Context, want fleet.Desired) error {
 	}
 	for _, p := range f.parts {
 		own := want
-		if f.hooked != nil && p == part(f.children) {
+		if f.hooked != nil && p == part(f.kept[0]) {
 			own = fleet.Desired{}
 		}
 		if err := p.Apply(ctx, own); err != nil {
@@ -173,7 +183,7 @@ func (f *local) Thaw(ctx context.Context, name string) error {
 func (f *local) Follow(record json.RawMessage) error { return f.Lead(record, nil) }
 
 func (f *local) Lead(record json.RawMessage, seat fleet.Seat) error {
-	if f.hooked == nil {
+	if f.hooked == nil || !f.kept[1].hasCustody() {
 		return nil
 	}
 	return f.hooked.Lead(record, seat)
@@ -182,7 +192,7 @@ func (f *local) Lead(record json.RawMessage, seat fleet.Seat) error {
 // CommandAt returns the command that started the replica at a URL, if f knows it.
 func CommandAt(f fleet.Fleet, url string) []string {
 	if l, ok := f.(*local); ok {
-		return l.starter.CommandAt(url)
+		return l.kept[len(l.kept)-1].commandAt(url)
 	}
 	return nil
 }

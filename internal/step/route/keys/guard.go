@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -38,6 +39,8 @@ type Options struct {
 	// RequireKey keeps the port closed until a key is made, wherever it listens.
 	// It is for a server, such as one in a Pod, that must run before one can be.
 	RequireKey bool
+	// Synthetic, if set, is the SyntheticKey of the process that this one takes over from.
+	Synthetic string
 }
 
 // Guard checks credentials. It is safe for concurrent use.
@@ -64,7 +67,7 @@ type keyring struct {
 // Open reads the owner's credential and the tokens. It refuses to guard an
 // inference port beyond loopback that nobody could use, unless RequireKey asks for that.
 func Open(ctx context.Context, options Options) (*Guard, error) {
-	g := &Guard{options: options, owner: newSecret(), synthetic: newSecret()}
+	g := &Guard{options: options, owner: newSecret(), synthetic: cmp.Or(options.Synthetic, newSecret())}
 	if options.Dir != "" {
 		var err error
 		if g.owner, err = OwnerSecret(options.Dir); err != nil {
@@ -103,7 +106,7 @@ func IsLoopback(address string) bool {
 func (g *Guard) OwnerKey() string { return g.owner }
 
 // SyntheticKey is the inference key of muster's own traffic: drills, checks
-// and canaries. It is never stored and ends with the process.
+// and canaries. It is never stored, and ends when the server stops.
 func (g *Guard) SyntheticKey() string { return g.synthetic }
 
 // IsOpen reports whether inference requests now need no key.

@@ -49,7 +49,7 @@ func (g *Guard) Redeem(code string) (Visitor, error) {
 }
 
 // NewSession returns the cookie value of a browser that has signed in. Sessions
-// live in memory, so they end with the process.
+// live in memory, so they end when the server stops.
 func (g *Guard) NewSession(v Visitor) string { return g.sessions.add(v, SessionLife) }
 
 // Session returns a session's visitor, as long as its credential is in force.

@@ -49,7 +49,7 @@ func (r *response) WriteHeader(status int) {
 	}
 	c := r.conn
 	r.begun, r.left = true, chunked
-	r.last = r.last || c.request.Close || c.body.left > mostDiscarded || c.server.stopping.Err() != nil
+	r.last = r.last || c.request.Close || c.body.left > mostDiscarded || c.server.stopping.Err() != nil || c.server.leaving.Load()
 	head := strconv.AppendInt(append(r.held, "HTTP/1.1 "...), int64(status), 10)
 	head = append(append(append(head, ' '), http.StatusText(status)...), "\r\n"...)
 	dated := false

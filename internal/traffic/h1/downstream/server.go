@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -56,6 +57,8 @@ type Server struct {
 	// stopping ends at Shutdown or Close.
 	stopping context.Context
 	stop     context.CancelFunc
+	// leaving is set by Leave.
+	leaving atomic.Bool
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -68,7 +71,6 @@ func New(options Options) *Server {
 	s := &Server{options: options, conns: map[*conn]struct{}{}}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.general = &http.Server{
-		Handler:           options.Handler,
 		TLSConfig:         options.TLS.Clone(),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: options.HeaderTimeout,
@@ -78,6 +80,12 @@ func New(options Options) *Server {
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
 	}
 	s.seats.most, s.seats.taken = cmp.Or(options.MaxConns, defaultMaxConns()), map[net.Conn]*seat{}
+	s.general.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.leaving.Load() {
+			w.Header().Set("Connection", "close") // HTTP/2 makes a GOAWAY of it.
+		}
+		options.Handler.ServeHTTP(w, r)
+	})
 	s.seats.seatGeneral(s.general)
 	return s
 }
@@ -88,8 +96,8 @@ func (s *Server) Serve(listener net.Listener) error {
 	var err error
 	if s.options.TLS != nil {
 		err = s.general.ServeTLS(listener, "", "")
-	} else if tcp, ok := listener.(*net.TCPListener); ok && watchesHangUps {
-		err = s.servePlain(tcp)
+	} else if _, ok := listener.(syscall.Conn); ok && listener.Addr().Network() == "tcp" && watchesHangUps {
+		err = s.servePlain(listener)
 	} else {
 		err = s.general.Serve(listener)
 	}
@@ -99,7 +107,7 @@ func (s *Server) Serve(listener net.Listener) error {
 	return err
 }
 
-func (s *Server) servePlain(listener *net.TCPListener) error {
+func (s *Server) servePlain(listener net.Listener) error {
 	defer listener.Close()
 	defer context.AfterFunc(s.stopping, func() { _ = listener.Close() })()
 	ended := make(chan struct{})
@@ -124,8 +132,8 @@ func (s *Server) servePlain(listener *net.TCPListener) error {
 	}()
 	var warned time.Time
 	for {
-		tcp, err := listener.AcceptTCP()
-		switch {
+		accepted, err := listener.Accept()
+		switch tcp, _ := accepted.(*net.TCPConn); {
 		case err == nil:
 			if seat := s.seats.take(tcp); seat != nil {
 				conns.Go(func() { s.serveConn(tcp, seat, hangUps, others) })
@@ -176,6 +184,17 @@ func (s *Server) serveConn(tcp *net.TCPConn, seat *seat, hangUps *hangUps, other
 	} else {
 		_ = tcp.Close()
 	}
+}
+
+// Leave has each connection end with its next answer, which says so. None is closed
+// while it is idle, when its client may be about to use it. Leave(false) undoes that.
+func (s *Server) Leave(leaving bool) { s.leaving.Store(leaving) }
+
+// Connections counts those that are open.
+func (s *Server) Connections() int {
+	s.seats.mu.Lock()
+	defer s.seats.mu.Unlock()
+	return len(s.seats.taken)
 }
 
 // Shutdown stops listening, closes idle connections, and waits for the open
