@@ -41,8 +41,8 @@ func newLogCommand(app *app) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringSliceVar(&flags.kinds, "kind", nil, "only entries of these `kinds`, such as measurement,sizing")
-	cmd.Flags().StringVar(&flags.query.Actor, "by", "", "only entries by this `name`: a credential, or a declared person")
-	cmd.Flags().StringVar(&flags.query.Text, "grep", "", "only entries whose summary or reason holds this `text`")
+	cmd.Flags().StringVar(&flags.query.Actor, "by", "", "only entries by a credential or a declared person whose name holds this `text`")
+	cmd.Flags().StringVar(&flags.query.Text, "grep", "", "only entries that hold this `text` anywhere, whatever its case and accents")
 	cmd.Flags().StringVar(&flags.since, "since", "", "only entries since this `time`, such as 24h or 2026-03-01")
 	cmd.Flags().IntVarP(&flags.query.Limit, "limit", "n", 200, "`number` of the newest entries to print")
 	cmd.Flags().BoolVar(&flags.all, "all", false, "print every entry")

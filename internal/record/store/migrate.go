@@ -106,12 +106,23 @@ var migrations = [][]string{{
 	`CREATE INDEX responses_by_owner ON responses (pool, owner, created) WHERE expires > 0`,
 	// A key's row here is the lock on its responses.
 	`CREATE TABLE response_owners (owner TEXT PRIMARY KEY)`,
+	`CREATE TABLE minutes (pool TEXT NOT NULL, at BIGINT NOT NULL, writer TEXT NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (pool, at, writer))`,
+	// key_use has a row for each hour.
+	`CREATE TABLE key_use (
+		pool TEXT NOT NULL,
+		at BIGINT NOT NULL,
+		name TEXT NOT NULL,
+		requests BIGINT NOT NULL,
+		input BIGINT NOT NULL,
+		cached BIGINT NOT NULL,
+		output BIGINT NOT NULL,
+		PRIMARY KEY (pool, at, name))`,
 }}
 
 // Backup, Restore and Move copy these tables. A migration that adds one lists it here.
 var (
 	threadTables = []string{"entries", "head", "links"}
-	otherTables  = []string{"state", "demand", "busiest", "tokens"}
+	otherTables  = []string{"state", "demand", "busiest", "minutes", "key_use", "tokens"}
 )
 
 // migrate brings the store to the last format in one transaction. It writes

@@ -89,8 +89,6 @@ func (postgresDialect) lock(ctx context.Context, tx *sql.Tx) error {
 	return err
 }
 
-func (postgresDialect) like() string { return "ILIKE" }
-
 func (postgresDialect) purge(ctx context.Context, db *sql.DB) error {
 	_, err := db.ExecContext(ctx, "VACUUM entries, changes, state")
 	return err

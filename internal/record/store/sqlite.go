@@ -108,8 +108,6 @@ func (sqliteDialect) lock(context.Context, *sql.Tx) error { return nil }
 
 func (sqliteDialect) bound(context.Context, *sql.Tx) error { return nil }
 
-func (sqliteDialect) like() string { return "LIKE" }
-
 func (sqliteDialect) purge(ctx context.Context, db *sql.DB) error {
 	var busy, frames, moved int
 	if err := db.QueryRowContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)").Scan(&busy, &frames, &moved); err != nil {

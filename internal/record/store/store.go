@@ -40,8 +40,6 @@ type dialect interface {
 	lock(ctx context.Context, tx *sql.Tx) error
 	// bound limits how long tx may wait for a lock or hold one, and makes it durable.
 	bound(ctx context.Context, tx *sql.Tx) error
-	// like is the operator that matches a pattern in either letter case.
-	like() string
 	// purge removes overwritten rows from the database's files.
 	purge(ctx context.Context, db *sql.DB) error
 }

@@ -33,6 +33,8 @@ func TestBothDatabases(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, place){
 			"an entry comes back as it was appended": testRoundTrip,
 			"queries select and page":                testQueries,
+			"search ignores case and accents":        testSearch,
+			"minutes and the use of keys are kept":   testHistory,
 			"several holders make one chain":         testSeveralHolders,
 			"bad entries are refused":                testBadEntries,
 			"state and demand":                       testStateAndDemand,
@@ -158,6 +160,50 @@ func testRoundTrip(t *testing.T, newPlace place) {
 		t.Errorf("an unknown id: %v", err)
 	}
 	wantWhole(t, s, 2)
+}
+
+func testSearch(t *testing.T, newPlace place) {
+	s := open(t, newPlace(t))
+	check(t, s.AppendAll(t.Context(), []Entry{
+		{Kind: KindNote, Actor: Actor{Credential: Owner, Declared: "Carol Núñez"}, Summary: "ÉCHEC à Łódź,\nStraße 7"},
+		{Kind: KindDrill, Actor: Actor{Credential: "on-call"}, Data: json.RawMessage(`{"scenarios":[{"reasons":["the pool is too small"]}]}`)},
+		{Kind: KindDeploy, Actor: alice, Data: json.RawMessage(`{"result":"rolled-back","to":{"command":["vllm","serve","b<1>"]}}`)},
+	}))
+	for _, c := range []struct {
+		by, text   string
+		all, shown int64
+	}{
+		{"carol", "", 1, 1}, {"NUNEZ", "", 1, 1}, {"call", "", 2, 2}, {"", "carol", 1, 1}, {"call", "carol", 0, 0},
+		{"", "échec", 1, 1}, {"", "e\u0301chec a lodz, strasse", 1, 1}, {"", "Too  Small", 2, 0}, {"", "scenarios", 0, 0},
+		{"", "rolled back", 3, 3}, {"", "vllm serve b<1>", 3, 0}, {"", "`", 0, 0},
+	} {
+		for thread, want := range map[Thread]int64{s.Thread: c.all, s.Public(): c.shown} {
+			var got int64
+			for _, e := range must(thread.List(t.Context(), Query{Actor: c.by, Text: c.text})) {
+				got = 10*got + e.ID
+			}
+			if got != want {
+				t.Errorf("by %q with %q (form %d) finds %d, want %d", c.by, c.text, thread.form, got, want)
+			}
+		}
+	}
+}
+
+func testHistory(t *testing.T, newPlace place) {
+	s, now := open(t, newPlace(t)), time.Date(2026, 1, 9, 12, 0, 0, 0, time.UTC)
+	for _, c := range []struct {
+		writer string
+		ago    time.Duration
+	}{{"a", HistoryRetention + time.Hour}, {"a", time.Hour}, {"a", 0}, {"a", 0}, {"b", 0}} {
+		at := now.Add(-c.ago)
+		check(t, s.AddHistory(t.Context(), "chat", c.writer, at, []Minute{{at, json.RawMessage(`{}`)}}, []KeyUse{{"app", 1, 10, 5, 2}, {"big", 1, 99, 0, 0}}))
+	}
+	if minutes := must(s.Minutes(t.Context(), "chat", time.Time{})); len(minutes) != 3 || !minutes[0].Start.Equal(now.Add(-time.Hour)) {
+		t.Errorf("the minutes are %v", minutes)
+	}
+	if use := must(s.UseByKey(t.Context(), "chat", time.Time{})); !slices.Equal(use, []KeyUse{{"big", 4, 396, 0, 0}, {"app", 4, 40, 20, 8}}) {
+		t.Errorf("the use is %v", use)
+	}
 }
 
 func testQueries(t *testing.T, newPlace place) {

@@ -32,9 +32,9 @@ func (t Thread) Public() Thread { return Thread{db: t.db, dialect: t.dialect, fo
 type Query struct {
 	Pool  string
 	Kinds []Kind
-	// Actor matches the credential or the declared name.
+	// Actor is looked for in the credential and the declared name, and Text in all
+	// of an entry's words, its data's too. Letter case and accents do not count.
 	Actor string
-	// Text is looked for in the summary and the why, in either letter case.
 	Text  string
 	Since time.Time
 	// After and Before bound the ids, both exclusive.
@@ -74,24 +74,14 @@ func (t Thread) Latest(ctx context.Context, pool string, kind Kind) (Entry, erro
 }
 
 // List returns the entries that q selects.
-func (t Thread) List(ctx context.Context, q Query) (entries []Entry, err error) {
-	if t.form != publicForm || q.Text == "" {
-		return t.list(ctx, q)
+func (t Thread) List(ctx context.Context, q Query) ([]Entry, error) {
+	if q.Actor != "" || q.Text != "" {
+		return t.search(ctx, q)
 	}
-	// The database also finds text that is withheld, which would confirm a guess at it.
-	for e, err := range Batches(ctx, q, t.list) {
-		if err != nil {
-			return nil, err
-		}
-		if strings.Contains(strings.ToLower(e.Summary+"\n"+e.Why), strings.ToLower(q.Text)) {
-			if entries = append(entries, e); len(entries) == q.Limit {
-				break
-			}
-		}
-	}
-	return entries, nil
+	return t.list(ctx, q)
 }
 
+// list ignores q.Actor and q.Text.
 func (t Thread) list(ctx context.Context, q Query) ([]Entry, error) {
 	where := t.conditions(q)
 	query := t.selection() + " WHERE " + strings.Join(where.terms, " AND ") + " ORDER BY id"
@@ -201,8 +191,7 @@ func head(ctx context.Context, q querier) (Head, error) {
 	return h, nil
 }
 
-// column names a content column in t's form. Filters use it too, or a search
-// of the public thread could test guesses at what is left out.
+// column names a content column in t's form.
 func (t Thread) column(name string) string {
 	if t.form != fullForm {
 		return "COALESCE(public_" + name + ", " + name + ")"
@@ -249,8 +238,6 @@ func (c *conditions) arg(value any) string {
 
 func (c *conditions) add(term string) { c.terms = append(c.terms, term) }
 
-var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
-
 func (t Thread) conditions(q Query) *conditions {
 	c := &conditions{terms: []string{"1 = 1"}}
 	if q.Pool != "" {
@@ -262,13 +249,6 @@ func (t Thread) conditions(q Query) *conditions {
 			places[i] = c.arg(storable(string(kind)))
 		}
 		c.add("kind IN (" + strings.Join(places, ", ") + ")")
-	}
-	if q.Actor != "" {
-		c.add(c.arg(storable(q.Actor)) + " IN (credential, " + t.column("declared") + ")")
-	}
-	if q.Text != "" {
-		matches := " " + t.dialect.like() + " " + c.arg("%"+likeEscaper.Replace(storable(q.Text))+"%") + ` ESCAPE '\'`
-		c.add("(" + t.column("summary") + matches + " OR " + t.column("why") + matches + ")")
 	}
 	if !q.Since.IsZero() {
 		c.add("at >= " + c.arg(q.Since.UnixMicro()))

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 )
 
 // PoolState is what a scrape needs to know that no request tells.
@@ -55,6 +56,7 @@ func (t *Telemetry) states() []PoolState {
 		if p := t.pool(state.Name); p != nil {
 			p.mu.Lock()
 			p.counts.keepOnly(state.Replicas)
+			p.window.current().capacity = unit.Rate(state.Capacity)
 			p.mu.Unlock()
 		}
 	}

@@ -30,6 +30,8 @@ type Options struct {
 	// SaveDemand stores finished steps of a pool's demand curve. Steps that it
 	// fails to store are offered again.
 	SaveDemand func(ctx context.Context, pool string, steps []Bucket) error
+	// History may be nil.
+	History History
 }
 
 // Telemetry observes requests. It is safe for concurrent use.
@@ -38,8 +40,8 @@ type Telemetry struct {
 	log     *accessLog // nil if off
 	spans   *spans     // nil if off
 	// unrouted counts the requests that were refused before they had a pool.
-	unrouted *poolFigures
-	demand   trouble
+	unrouted        *poolFigures
+	demand, history trouble
 
 	mu    sync.Mutex // orders the writers of pools
 	pools atomic.Pointer[map[string]*poolFigures]
@@ -51,6 +53,9 @@ type poolFigures struct {
 	target slo.Target
 	counts counts
 	window window
+	use    keyUse
+	// savedUntil is the Unix second before which the History has every minute.
+	savedUntil int64
 }
 
 // New checks that the access log can be written. Call SetPool for each pool, and Run.
@@ -75,7 +80,7 @@ func New(options Options) (*Telemetry, error) {
 func (t *Telemetry) SetPool(name string, target slo.Target) {
 	t.editPools(func(pools map[string]*poolFigures) {
 		if pools[name] == nil {
-			pools[name] = &poolFigures{window: newWindow(time.Now())}
+			pools[name] = &poolFigures{window: newWindow(time.Now()), use: keyUse{}}
 		}
 		p := pools[name]
 		p.mu.Lock()
@@ -121,6 +126,9 @@ func (t *Telemetry) Observe(r *Request) (judged, met bool) {
 	p.mu.Lock()
 	judged, met = r.judged(p.target), p.target.Met(r.Sample)
 	p.counts.add(r, judged, met)
+	if p != t.unrouted && !r.Synthetic && r.Caller != "" {
+		p.use.add(r.use())
+	}
 	if p != t.unrouted && judged {
 		p.window.finish(r, met, p.target.TPOT > 0 && r.Stream && r.Sample.OutputTokens == 0)
 	}
@@ -191,6 +199,9 @@ func (t *Telemetry) Demand(pool string, span time.Duration) (perSecond float64, 
 // Troubles says what cannot be written at present, one sentence each.
 func (t *Telemetry) Troubles() []string {
 	troubles := []string{t.demand.describe("the demand curve is not being saved")}
+	if troubles[0] == "" { // One store holds both.
+		troubles[0] = t.history.describe("the dashboard's history is not being saved")
+	}
 	if t.log != nil {
 		troubles = append(troubles, t.log.trouble.describe("the access log is losing lines"))
 	}
@@ -213,6 +224,9 @@ func (t *Telemetry) Run(ctx context.Context) {
 		wg.Go(func() { t.spans.run(ctx) })
 	}
 	wg.Go(func() { every(ctx, Step, t.saveDemand) })
+	if t.options.History != nil {
+		wg.Go(func() { every(ctx, Step, t.saveHistory) })
+	}
 	// Apart from saving, which may wait for the store: a window that is not
 	// advanced for long takes that time as unobserved.
 	every(ctx, Step, func(_ context.Context, last bool) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/base/unit"
 )
 
 const (
@@ -41,6 +42,7 @@ type step struct {
 	met, missed [stepSeconds]int64
 	untimed     int64
 	finished    tally
+	capacity    unit.Rate
 }
 
 func newWindow(now time.Time) window {
@@ -61,7 +63,7 @@ func (w *window) advance(now time.Time) {
 	}
 	for range behind {
 		w.keepDemand(w.current().start >= w.since)
-		w.steps = append(w.steps, &step{start: w.current().start + stepSeconds})
+		w.steps = append(w.steps, &step{start: w.current().start + stepSeconds, capacity: w.current().capacity})
 	}
 	w.steps = slices.Delete(w.steps, 0, max(0, len(w.steps)-historySteps-1))
 }
@@ -97,7 +99,7 @@ func (w *window) finish(r *Request, met, untimed bool) {
 		w.advance(ended)
 	}
 	s := w.current()
-	s.finished.add(r.Sample, met)
+	s.finished.add(r, met)
 	second := max(ended.Unix()-s.start, 0)
 	if !met {
 		s.missed[second]++
@@ -152,7 +154,7 @@ func (w *window) returnDemand(steps []Bucket) { w.unsaved = slices.Concat(steps,
 // snapshot can be read without the lock. It copies only the step under way.
 func (w *window) snapshot(now time.Time) window {
 	w.advance(now)
-	open := &step{start: w.current().start, arrivals: w.current().arrivals}
+	open := &step{start: w.current().start, arrivals: w.current().arrivals, capacity: w.current().capacity}
 	open.finished.merge(&w.current().finished)
 	return window{since: w.since, steps: append(slices.Clone(w.steps[:len(w.steps)-1]), open)}
 }
