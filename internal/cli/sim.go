@@ -62,6 +62,7 @@ func addSimReplicaFlags(flags *pflag.FlagSet, o *sim.Options) {
 	flags.StringVar(&o.APIKey, "api-key", "", "`key` to ask for on every route but /health")
 	flags.Float64Var(&o.Speed, "speed", 1, "`factor` on its speed; 0.2 is five times slower")
 	flags.IntVar(&o.Slots, "slots", 256, "`requests` running at once")
+	flags.IntVar(&o.KVTokens, "kv-tokens", sim.H100().KVTokens, "`tokens` of KV cache, for running requests and cached prompts together")
 	flags.IntVar(&o.MaxQueue, "max-queue", 65_536, "`requests` waiting, past which it answers 503")
 	flags.DurationVar(&o.ServiceTime, "service-time", 0, "hold a slot this long for each request, in place of the step model")
 	flags.DurationVar(&o.StartupDelay, "startup-delay", 0, "answer 503 this long, as if loading a model")
@@ -73,6 +74,8 @@ func addSimReplicaFlags(flags *pflag.FlagSet, o *sim.Options) {
 	flags.BoolVar(&o.ToolCalls, "tool-calls", false, "call the first tool that a request offers")
 	flags.BoolVar(&o.EmbeddingsOnly, "embeddings-only", false, "refuse chat and completions")
 	flags.BoolVar(&o.NoMetrics, "no-metrics", false, "serve no /metrics")
+	flags.BoolVar(&o.NoCacheInfo, "no-cache-info", false, "leave the cache's size and its hits out of /metrics")
+	flags.BoolVar(&o.NoCachedTokens, "no-cached-tokens", false, "report no cached tokens in answers, as vLLM does by default")
 	flags.BoolVar(&o.NoTokenizer, "no-tokenizer", false, "serve no /tokenize")
 	flags.BoolVar(&o.NoMessages, "no-messages", false, "serve no /v1/messages, like an engine that has only chat")
 }
@@ -100,7 +103,7 @@ func checkSimFlags(flags *pflag.FlagSet, o sim.Options) error {
 		flag         string
 		value, least int
 	}{
-		{"context-length", o.ContextLength, 1}, {"slots", o.Slots, 1}, {"max-queue", o.MaxQueue, 1},
+		{"context-length", o.ContextLength, 1}, {"slots", o.Slots, 1}, {"kv-tokens", o.KVTokens, 16}, {"max-queue", o.MaxQueue, 1},
 		{"tokens-per-chunk", o.TokensPerChunk, 1}, {"answer-tokens", o.AnswerTokens, 0}, {"reasoning-tokens", o.ReasoningTokens, 0},
 	} {
 		if count.value < count.least || count.value > most {

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"net/http"
 	"strings"
 	"testing"
+
+	"muster/internal/replica/sim"
 )
 
 func TestEachEngineSaysItsRoom(t *testing.T) {
@@ -61,6 +64,22 @@ sglang:cached_tokens_total{cache_source="device"} 2.5e9
 sglang:cached_tokens_total{cache_source="host"} 0.5e9`} {
 		if load, _, err := parseLoad([]byte(text)); err != nil || load != (Load{PromptTokens: 5e9, CachedTokens: 3e9}) {
 			t.Errorf("read %+v, %v from\n%s", load, err, text)
+		}
+	}
+}
+
+func TestTheSimulatorShowsItsCacheAsVLLMDoes(t *testing.T) {
+	for _, hidden := range []bool{false, true} {
+		c := clientFor(t, sim.Start(t, sim.Options{Speed: 1000, KVTokens: 4096, NoCacheInfo: hidden}).URL, Options{})
+		room := mustIdentify(t, c).KVTokens
+		for range 2 {
+			if _, err := c.fetch(t.Context(), http.MethodPost, "/v1/completions", []byte(`{"max_tokens":2,"prompt":"`+strings.Repeat(" river", 100)+`"}`)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		load, err := c.Load(t.Context())
+		if got, want := [3]int64{int64(room), load.PromptTokens, load.CachedTokens}, map[bool][3]int64{false: {4096, 200, 96}}[hidden]; err != nil || got != want {
+			t.Errorf("hidden %t: room, prompt tokens and hits are %v (%v), want %v", hidden, got, err, want)
 		}
 	}
 }

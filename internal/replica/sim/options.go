@@ -16,6 +16,7 @@ type Options struct {
 	Costs        Model         // default H100 with 16-token cache blocks
 	Speed        float64       // how many times faster than Costs or ServiceTime; default 1
 	Slots        int           // requests running at once; default Costs.MaxSequences
+	KVTokens     int           // room for running requests and cached prompts; default Costs.KVTokens
 	MaxQueue     int           // requests waiting for a slot, past which it answers 503; 0 for 65,536
 	StartupDelay time.Duration // how long it answers 503 "loading model"
 	// ServiceTime replaces the step model: each request holds one slot this
@@ -33,6 +34,8 @@ type Options struct {
 	ToolCalls       bool          // call the first tool of a request that offers tools
 	EmbeddingsOnly  bool          // answer 501 to chat and completions
 	NoMetrics       bool          // answer 404 at /metrics
+	NoCacheInfo     bool          // leave the cache's size and its hits out of /metrics
+	NoCachedTokens  bool          // leave the cached tokens out of each answer's usage, as vLLM does by default
 	NoTokenizer     bool          // answer 404 at /tokenize
 	NoMessages      bool          // answer 404 at /v1/messages, as an engine with only chat does
 	NoTokenIDs      bool          // neither give token ids nor take them, like every engine but vLLM
@@ -103,7 +106,7 @@ func (o Options) withDefaults() Options {
 	o.ContextLength = cmp.Or(o.ContextLength, 131_072)
 	o.Speed = cmp.Or(o.Speed, 1)
 	o.Slots = cmp.Or(o.Slots, o.Costs.MaxSequences)
-	o.Costs.MaxSequences = o.Slots
+	o.Costs.MaxSequences, o.Costs.KVTokens = o.Slots, cmp.Or(o.KVTokens, o.Costs.KVTokens)
 	o.MaxQueue = cmp.Or(o.MaxQueue, 65_536)
 	o.TokensPerChunk = cmp.Or(o.TokensPerChunk, 1)
 	return o

@@ -23,6 +23,7 @@ type job struct {
 	tokens, cached atomic.Int64
 	done           atomic.Bool
 	wake           chan struct{}
+	counted        bool // in the server's totals; guarded by the pacer
 }
 
 func newJob(p prompt, outputTokens int) *job {
@@ -130,7 +131,7 @@ func (p *stepPacer) publish(events []Event) {
 	defer p.mu.Unlock()
 	for _, e := range events {
 		if j := p.jobs[e.Sequence]; j != nil {
-			j.cached.Store(int64(e.Sequence.CachedTokens))
+			p.count(j)
 			if e.Done {
 				j.report(e.Sequence.output(), true)
 				delete(p.jobs, e.Sequence)
@@ -139,6 +140,19 @@ func (p *stepPacer) publish(events []Event) {
 	}
 	for _, s := range p.batcher.decoding {
 		p.jobs[s].report(p.batcher.Generated(s), false)
+	}
+}
+
+// count notes, once, how much of a job's prompt was cached.
+func (p *stepPacer) count(j *job) {
+	if j.counted {
+		return
+	}
+	j.counted = true
+	p.server.promptTokens.Add(int64(j.sequence.InputTokens))
+	p.server.cachedTokens.Add(int64(j.sequence.CachedTokens))
+	if !p.server.options.NoCachedTokens {
+		j.cached.Store(int64(j.sequence.CachedTokens))
 	}
 }
 

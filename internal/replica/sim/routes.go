@@ -113,6 +113,12 @@ func (s *Server) metrics(w http.ResponseWriter, _ *http.Request) {
 	gauge("vllm:num_requests_running", float64(running))
 	gauge("vllm:num_requests_waiting", float64(waiting))
 	gauge("vllm:kv_cache_usage_perc", kv)
+	if s.options.NoCacheInfo {
+		return
+	}
+	for name, total := range map[string]int64{"vllm:prefix_cache_hits_total": s.cachedTokens.Load(), "vllm:prefix_cache_queries_total": s.promptTokens.Load()} {
+		fmt.Fprintf(w, "# TYPE %s counter\n%[1]s{engine=\"0\",model_name=%q} %d\n", name, s.options.Model, total)
+	}
 	block := max(s.options.Costs.BlockTokens, 1)
 	fmt.Fprintf(w, "# TYPE vllm:cache_config_info gauge\nvllm:cache_config_info{block_size=\"%d\",engine=\"0\",num_gpu_blocks=\"%d\"} 1\n",
 		block, s.options.Costs.KVTokens/block)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -24,6 +25,8 @@ type Server struct {
 	pacer   pacer
 	routes  *http.ServeMux
 	crashed chan struct{}
+	// promptTokens counts those that have been prefilled or found cached, and cachedTokens the latter.
+	promptTokens, cachedTokens atomic.Int64
 
 	mu          sync.Mutex
 	faults      Faults
