@@ -440,16 +440,28 @@ func TestRestartingPostgreSQLUnderLoadFailsNoChatRequest(t *testing.T) {
 			t.Errorf("a change with no store: exit %d", ran.Code)
 		}
 	}
+	// A drain needs no store: not on a leader, nor on one that has lost the lead, nor on a follower.
+	routers[0].Run("drain", "u2")
 	routers[0].server.AwaitOutput("lost the lead")
+	routers[0].Run("resume", "u2")
+	routers[0].AwaitServing(2)
 	testkit.Eventually(t, "the follower to warn of it", func() bool { return strings.Contains(routers[1].Run("status"), "changes are refused") })
+	ran := routers[1].Try("drain", "u1", "--as", "alice", "--why", "a bad fan")
+	expectIn(t, ran.Stdout+ran.Stderr, "Drained u1", "on this router only")
+	if expectIn(t, routers[1].Run("status"), "u1 is drained on this router only"); ran.Code != 0 || routers[1].Replicas()[0].State != "drained" {
+		t.Errorf("a drain with no store: exit %d, and then %+v", ran.Code, routers[1].Replicas())
+	}
 	postgres.Start(t)
 
-	testkit.Eventually(t, "changes to be accepted again", func() bool { return routers[1].Try("drain", "u1").Code == 0 })
+	testkit.Eventually(t, "the leader to hear of the drain", func() bool { return strings.Contains(routers[0].Try("log", "--kind", "drain").Stdout, "a bad fan") })
+	routers[0].AwaitServing(1)
 	for i, r := range routers {
 		if replicas := r.Replicas(); replicas[0].State != "drained" || replicas[2].State != "drained" {
 			t.Errorf("router %d lists %+v", i, replicas)
 		}
 		traffic[i].StopWhole()
 	}
+	routers[0].Run("resume", "u1")
+	routers[1].AwaitServing(2)
 	routers[0].Run("verify")
 }

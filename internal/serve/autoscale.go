@@ -3,14 +3,14 @@ package serve
 import (
 	"context"
 
-	"muster/internal/replica/fleet"
+	"muster/internal/step/drain"
 	"muster/internal/step/size/autoscale"
 )
 
-func (b *basis) scaling(can fleet.Traits) autoscale.Settings {
+func (b *basis) scaling(rollout *drain.Controller) autoscale.Settings {
 	c := &b.settings
 	settings := autoscale.Settings{Range: c.Autoscale, DryRun: c.AutoscaleDryRun, Hold: c.AutoscaleHold, PerReplica: c.PerReplica, Spare: c.Spare}
-	settings.Fixed = !can.Scales || can.Local && len(c.Command) == 0
+	settings.Fixed = !rollout.Scales(b.flags())
 	if m := b.measurement; m != nil {
 		settings.StartUp, settings.RestsOn = m.StartUp.Duration(), []int64{m.Entry}
 	}
@@ -26,7 +26,7 @@ func (b *basis) scalesToZero() bool {
 func (p *servedPool) newScaler() (*autoscale.Loop, error) {
 	return autoscale.New(autoscale.Options{
 		Name: p.name, Pool: scaled{autoscale.Live(p.pool, p.rollout), p}, Record: p.recordIfLeading,
-		Settings: func() autoscale.Settings { return p.basis.Load().scaling(p.fleet.Traits()) },
+		Settings: func() autoscale.Settings { return p.basis.Load().scaling(p.rollout) },
 	})
 }
 

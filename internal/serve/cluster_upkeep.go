@@ -22,6 +22,7 @@ func (c *colleague) KeepUp(ctx context.Context) {
 		}
 	}
 	c.forgetEnded(ctx)
+	c.rollout.FileDrains(c.server.desk)
 }
 
 func (c *colleague) place() lead.Place {

@@ -189,7 +189,7 @@ func (p *servedPool) prepare(ctx context.Context, given config.Pool, when occasi
 	if err != nil {
 		return nil, err
 	}
-	return b, errors.Join(b.scaling(p.fleet.Traits()).Check(), p.seat.Fits(hasChildren(&given)), p.rollout.CheckReload(b.flags()))
+	return b, errors.Join(b.scaling(p.rollout).Check(), p.seat.Fits(hasChildren(&given)), p.rollout.CheckReload(b.flags()))
 }
 
 // retire drains and stops a pool that the file no longer names. An abort does

@@ -53,8 +53,7 @@ type Traits struct {
 	InPlace bool
 	// Slots is how many managed replicas can exist at once; zero is no limit.
 	Slots int
-	// Local is set if it starts only what the pool's settings name, and adopts the
-	// children that the state folder records for its pool.
+	// Local is set if it adopts the children that the state folder records for its pool.
 	Local bool
 	// Evicts is set if a replica can be ended as the drain of its machine would end it.
 	Evicts bool

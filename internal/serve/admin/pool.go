@@ -132,7 +132,7 @@ func (s *server) begin(r *request, req change.Request) (change.View, error) {
 	if len(actor.Declared) > store.MaxName || len(req.Why) > maxWhy {
 		return change.View{}, invalid.Errorf("--as takes at most %d bytes and --why %d; put the rest in a note", store.MaxName, maxWhy)
 	}
-	return s.Changes.Begin(change.New(actor, req))
+	return s.Changes.Take(change.New(actor, req))
 }
 
 func (s *server) postChange(w http.ResponseWriter, r *request) error {

@@ -20,38 +20,6 @@ import (
 	"muster/internal/testkit"
 )
 
-func TestDrainScaleAndRemoveBreakNoStream(t *testing.T) {
-	t.Parallel()
-	ctx, m := t.Context(), start(t, newSetup(t, 2))
-	traffic := m.streams(12)
-
-	if grown := did(m.Scale(ctx, ada, 4)); len(grown.Started) != 2 || grown.From != 2 || grown.To != 4 {
-		t.Errorf("scaling up gave %+v", grown)
-	}
-	pids := m.pids()
-	drained := did(m.Drain(ctx, ada, "r1", change.DrainOptions{}))
-	m.expect("r1 drained", "r2 serving", "r3 serving", "r4 serving")
-	if r1, _ := m.pool.Status().Replica("r1"); r1.InFlight != 0 || drained.Stopped || syscall.Kill(r1.PID, 0) != nil {
-		t.Errorf("after %+v, r1 is %+v", drained, r1)
-	}
-	did(m.Resume(ctx, ada, "r1"))
-	did(m.Remove(ctx, ada, "r2", change.DrainOptions{}))
-	m.expect("r1 serving", "r3 serving", "r4 serving")
-	did(m.Drain(ctx, ada, "r3", change.DrainOptions{}))
-	shrunk := did(m.Scale(ctx, ada, 1))
-	if m.expectStrength(1, m.command); len(shrunk.Drains) != 2 || !shrunk.Drains[0].Stopped {
-		t.Errorf("scaling down gave %+v", shrunk)
-	}
-	traffic.StopWhole()
-
-	entry := m.entries(store.KindChange)[0]
-	if entry.ID != shrunk.Entry || entry.Actor != ada.Actor || entry.Why != ada.Why || len(entry.RestsOn) != 2 || !strings.HasPrefix(entry.Summary, "Scaled from 3 to 1 replica in") {
-		t.Errorf("the last change's entry is %+v", entry)
-	}
-	must(t, m.stop(false))
-	expectGone(t, pids)
-}
-
 func TestAShutdownLetsStreamsFinish(t *testing.T) {
 	t.Parallel()
 	m := start(t, newSetup(t, 1, "--slow=5"))

@@ -21,6 +21,8 @@ type declared struct {
 // heed gives no flag a say, since the cluster keeps its own count and version.
 func (declared) heed(Flags) Flags { return Flags{} }
 
+func (declared) scales(fleet.Spec) bool { return true }
+
 func (k declared) describeLocked(status *Status) { status.Orchestrator = k.declared.Name }
 
 func (k declared) awaitReady(ctx context.Context) error { return k.awaitProbed(ctx) }

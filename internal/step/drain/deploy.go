@@ -132,6 +132,9 @@ func (ch *turn) deploy(ctx context.Context, d *deployment) (DeployReport, error)
 		return DeployReport{}, err
 	}
 	ch.say("deploying version %s over %s: %s", plan.To.ID, unit.Count(plan.Replicas, "replica"), d.target)
+	for _, notice := range ch.drainNotices(d) {
+		ch.say("this will %s", notice)
+	}
 	return ch.carryOut(ctx, d)
 }
 

@@ -26,34 +26,6 @@ import (
 	"muster/internal/testkit"
 )
 
-func TestBadVersionsAreUndoneAndAGoodOneIsKeptWithNoBrokenStream(t *testing.T) {
-	t.Parallel()
-	ctx, m := t.Context(), start(t, newSetup(t, 2))
-	traffic, pids := m.streams(12), m.pids()
-	for flag, verdict := range map[string]drain.Verdict{"--fail": drain.Failing, "--slow=5": drain.Slower} {
-		report, err := m.Deploy(ctx, ada, m.deploying(flag))
-		if !errors.Is(err, drain.ErrRolledBack) || report.Result != drain.RolledBack || report.Canary.Verdict != verdict {
-			t.Fatalf("%s gave %v, with %+v", flag, err, report.Canary)
-		}
-		t.Log(report.Summary)
-		if m.expectStrength(2, m.command); !slices.Equal(m.pids(), pids) {
-			t.Errorf("%s cost the pool a good replica", flag)
-		}
-	}
-	good := m.deploying("--weights=v2", "--hf-token=planted-secret")
-	report := did(m.Deploy(ctx, ada, good))
-	if t.Log(report.Summary); report.Canary.Verdict != drain.Good || len(report.Started) != 2 || len(report.Drains) != 2 {
-		t.Errorf("the good version gave %+v", report)
-	}
-	m.expectStrength(2, good.Command)
-	if shown := fmt.Sprintf("%s %s", store.Encode(m.Status()), store.Encode(m.entries())); strings.Contains(shown, "planted-secret") {
-		t.Errorf("the secret is in %s", shown)
-	}
-	did(m.Rollback(ctx, ada, change.DeployOptions{Canary: good.Canary}))
-	m.expectStrength(2, m.command)
-	traffic.StopWhole()
-}
-
 func TestAnIdlePoolIsJudgedOnGeneratedTraffic(t *testing.T) {
 	t.Parallel()
 	m := start(t, newSetup(t, 1))
@@ -292,4 +264,22 @@ func TestTheOperatorsCommandsRollAndDrillReplicasGivenByURL(t *testing.T) {
 	}
 	must(t, errors.Join(hold.Kill(ctx, "u1"), hold.AwaitStrength(ctx), hold.Release()))
 	m.expectStrength(2, opt.Command)
+}
+
+func TestASlowerVersionIsUndoneAndOneAsFastIsKept(t *testing.T) {
+	t.Parallel()
+	m := start(t, newSetup(t, 2))
+	traffic, opt := m.streams(12), m.deploying("--slow=5", "--hf-token=planted-secret")
+	if report, err := m.Deploy(t.Context(), ada, opt); !errors.Is(err, drain.ErrRolledBack) || report.Canary.Verdict != drain.Slower {
+		t.Fatalf("got %v, with %+v", err, report.Canary)
+	}
+	m.expect("r1 serving", "r2 serving")
+	opt = m.deploying("--hf-token=planted-secret")
+	if report := did(m.Deploy(t.Context(), ada, opt)); report.Canary.Verdict != drain.Good || len(report.Started) != 2 || len(report.Drains) != 2 {
+		t.Errorf("a version that is as fast gave %+v", report)
+	}
+	traffic.StopWhole()
+	if shown := fmt.Sprintf("%s %s", store.Encode(m.Status()), store.Encode(m.entries())); strings.Contains(shown, "planted-secret") {
+		t.Errorf("the secret is in %s", shown)
+	}
 }

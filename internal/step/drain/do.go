@@ -5,10 +5,14 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/record/change"
+	"muster/internal/record/lead"
 )
 
 // Do carries out a change that has been checked, and returns when it is complete.
 func (c *Controller) Do(ctx context.Context, asked *change.Change) (change.Outcome, error) {
+	if lead.IsUnfiled(ctx) {
+		return c.doUnfiled(ctx, asked)
+	}
 	switch asked.Action {
 	case change.Add:
 		return change.OutcomeOf(c.doAdd(ctx, asked, asked.Replica))

@@ -106,15 +106,20 @@ func named(name string) func(replica) bool {
 // drain is the first half of every removal.
 func (c *Controller) drain(ctx context.Context, name, cause string, timeout time.Duration, say func(string, ...any)) (DrainReport, error) {
 	awaitOthers := c.orderDrain(name, timeout)
-	drained, err := c.pool.DrainWithin(ctx, name, timeout, func(p pool.DrainProgress) { say("draining %s", p) })
-	report := DrainReport{
-		Replica: name, Cause: cause, Timeout: drained.Timeout, Drain: drained.Took,
-		InFlight: drained.InFlight, Interrupted: drained.Moved, TimedOut: drained.Moved > 0, Failed: drained.Failed, Left: drained.Left,
-	}
+	report, err := c.drainHere(ctx, name, cause, timeout, say)
 	if err = awaitOthers(ctx, &report, err, say); err != nil {
 		report.Error = err.Error()
 	}
 	return report, err
+}
+
+// drainHere is this router's part of a drain.
+func (c *Controller) drainHere(ctx context.Context, name, cause string, timeout time.Duration, say func(string, ...any)) (DrainReport, error) {
+	drained, err := c.pool.DrainWithin(ctx, name, timeout, func(p pool.DrainProgress) { say("draining %s", p) })
+	return DrainReport{
+		Replica: name, Cause: cause, Timeout: drained.Timeout, Drain: drained.Took,
+		InFlight: drained.InFlight, Interrupted: drained.Moved, TimedOut: drained.Moved > 0, Failed: drained.Failed, Left: drained.Left,
+	}, err
 }
 
 // leavingLocked starts the one path of every removal: drain, then terminate.

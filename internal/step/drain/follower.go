@@ -27,6 +27,7 @@ type sharing struct {
 	// The rest is guarded by Controller.mu.
 	orders    []*order
 	following following
+	unfiled   map[string]*unfiled // by replica
 }
 
 // following is what a follower has been told, and how far it has got.
@@ -51,7 +52,7 @@ func newSharing() sharing {
 	return sharing{
 		briefed: briefed, markBriefed: sync.OnceFunc(func() { close(briefed) }),
 		placed: placed, markPlaced: sync.OnceFunc(func() { close(placed) }),
-		following: newFollowing(),
+		following: newFollowing(), unfiled: map[string]*unfiled{},
 	}
 }
 
@@ -126,9 +127,9 @@ func (c *Controller) followState(ctx context.Context) error {
 	return c.fleet.Apply(ctx, fleet.Desired{Addresses: c.wanted().Addresses})
 }
 
-// keptOutLocked reports whether the intent or the leader has the replica out of rotation.
+// keptOutLocked reports whether the intent, the leader or an unfiled drain has the replica out of rotation.
 func (c *Controller) keptOutLocked(name string) bool {
-	return slices.Contains(c.intent.Drained, name) ||
+	return slices.Contains(c.intent.Drained, name) || c.unfiled[name] != nil ||
 		slices.ContainsFunc(c.following.orders.Drains, func(d lead.Drain) bool { return d.Replica == name })
 }
 
@@ -233,11 +234,8 @@ func (c *Controller) flagsTroubleLocked() []string {
 }
 
 // elsewhere counts the other routers' requests, by replica.
-func (c *Controller) elsewhere() (inFlight map[string]int) {
-	if !c.opt.Seat.InCompany() {
-		return nil
-	}
-	inFlight = map[string]int{}
+func (c *Controller) elsewhere() map[string]int {
+	inFlight := map[string]int{}
 	for _, peer := range c.opt.Seat.Peers() {
 		for _, part := range peer.Load.Replicas {
 			if !peer.Silent {

@@ -42,6 +42,9 @@ type intent struct {
 	// Named counts the names given to addresses.
 	Named   int      `json:"named,omitempty"`
 	Drained []string `json:"drained,omitempty"`
+	// DrainedGPUs has the devices of each drained replica, and keeps them until the deploy
+	// that retired it has ended, which may be in another muster. It is replaced whole, never changed.
+	DrainedGPUs map[string][]string `json:"drained_gpus,omitempty"`
 	// Work is the change that has begun and not ended.
 	Work work `json:"work,omitzero"`
 	// Loan is replaced whole, never changed.
@@ -243,7 +246,7 @@ func (c *Controller) commit(change func(*intent)) error {
 		c.edit(func(in *intent) {
 			// Drains and resumes that came meanwhile stand.
 			dropped := slices.DeleteFunc(before.Drained, func(name string) bool { return !before.lists(name) || in.lists(name) })
-			before.Drained = append(dropped, in.Drained...)
+			before.Drained, before.DrainedGPUs = append(dropped, in.Drained...), in.DrainedGPUs
 			*in = before
 		})
 		return fmt.Errorf("nothing was changed, because the change could not be stored: %w", err)

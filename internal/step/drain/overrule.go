@@ -56,6 +56,7 @@ func (ch *turn) setDrained(r replica, drained bool) error {
 		if err := ch.pool.Resume(r.Name); err != nil {
 			return err
 		}
+		delete(ch.unfiled, r.Name)
 	}
 	ch.intent.setDrained(r.Name, drained)
 	if !ch.held {
@@ -110,57 +111,4 @@ func (c *Controller) resumeUnlessKeptOut(name string) bool {
 	defer c.mu.Unlock()
 	m := c.findLocked(name)
 	return m != nil && !m.leaving && !c.keptOutLocked(name) && c.pool.Resume(name) == nil
-}
-
-// vacancy is a replica that an operator drained, and that has left.
-type vacancy struct {
-	name string
-	// gpus may be why it was drained. They are those that no new replica has taken.
-	gpus []string
-	// inherited is set once a new replica is drained in its place.
-	inherited bool
-}
-
-// forgetDrainLocked drops the drain of a replica that has left. The change under way remembers it.
-func (c *Controller) forgetDrainLocked(m *member) {
-	if ch := c.current; ch != nil && slices.Contains(c.operatorsLocked().Drained, m.Name) {
-		ch.vacancies = append(ch.vacancies, &vacancy{name: m.Name, gpus: slices.Clone(m.GPUs)})
-	}
-	c.keepDrainedLocked(m.Name, false)
-}
-
-// keepDrainedLocked changes the operator's intent, and a Hold's with it.
-func (c *Controller) keepDrainedLocked(name string, drained bool) {
-	c.intent.setDrained(name, drained)
-	c.operatorsLocked().setDrained(name, drained)
-	c.unsaved = true
-}
-
-// inheritDrainLocked keeps out a new replica that has the GPUs of a drained one.
-func (c *Controller) inheritDrainLocked(m *member) {
-	ch := c.current
-	if ch == nil {
-		return
-	}
-	taken := func(gpu string) bool { return slices.Contains(m.GPUs, gpu) }
-	for _, v := range ch.vacancies {
-		if slices.ContainsFunc(v.gpus, taken) {
-			v.gpus, v.inherited = slices.DeleteFunc(v.gpus, taken), true
-			ch.warnings = append(ch.warnings, fmt.Sprintf("%s has the GPUs of %s, which was drained, so it is drained until `muster resume %[1]s`", m.Name, v.name))
-			c.keepDrainedLocked(m.Name, true)
-		}
-	}
-}
-
-// warnOfVacancies tells of the drains that a deploy could not pass on.
-func (ch *turn) warnOfVacancies() {
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	for _, v := range ch.vacancies {
-		if !v.inherited {
-			ch.warnings = append(ch.warnings, v.name+" was drained and is now gone; no new replica is known to have its machine or GPUs, "+
-				"so none is drained in its place, and `muster drain NAME` takes one out")
-		}
-	}
-	ch.vacancies = nil
 }

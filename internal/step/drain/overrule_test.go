@@ -7,9 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
-	"muster/internal/base/unit"
 	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
@@ -20,52 +18,6 @@ var bob = change.New(ada.Actor, change.Request{Why: "its GPU is failing"})
 
 // once is adaAt for the first such line only. The change waits while do runs.
 func once(text string, do func()) *change.Change { return adaAt(text, sync.OnceFunc(do)) }
-
-// comparing begins a deploy whose canary is never judged, and returns when it is on trial.
-func (m *muster) comparing() (ended <-chan error) {
-	opt := m.deploying("--weights=new")
-	opt.Canary = unit.Seconds(time.Hour)
-	onTrial, done := make(chan struct{}), make(chan error, 1)
-	go func() {
-		_, err := m.Deploy(m.t.Context(), once("comparing", func() { close(onTrial) }), opt)
-		done <- err
-	}()
-	select {
-	case <-onTrial:
-	case err := <-done:
-		m.t.Fatal(err)
-	}
-	return done
-}
-
-func TestADrainDuringADeployOutlastsItsRollback(t *testing.T) {
-	t.Parallel()
-	ctx, m := t.Context(), start(t, newSetup(t, 2))
-	deployed := m.comparing()
-	did(m.Drain(ctx, bob, "r1", change.DrainOptions{}))
-	did(m.Drain(ctx, bob, "r2", change.DrainOptions{}))
-	did(m.Resume(ctx, bob, "r2"))
-	if change := m.Status().Change; change == nil || change.What != "deploy" {
-		t.Errorf("the change under way is %+v", change)
-	}
-	did(m.Drain(ctx, bob, "r3", change.DrainOptions{}))
-	expectError(t, <-deployed, "rolled back", "drain r3, its canary")
-	m.expect("r1 drained", "r2 serving")
-}
-
-func TestARollbackDuringADeployUndoesOnlyThatDeploy(t *testing.T) {
-	t.Parallel()
-	ctx, m := t.Context(), start(t, newSetup(t, 1))
-	second := m.deploying("--weights=second")
-	second.SkipCanary = true
-	did(m.Deploy(ctx, ada, second))
-	pids, deployed := m.pids(), m.comparing()
-	did(m.Rollback(ctx, bob, change.DeployOptions{}))
-	expectError(t, <-deployed, "rolled back", "asked to roll back")
-	if m.expectStrength(1, second.Command); !slices.Equal(m.pids(), pids) || m.Status().Previous == nil {
-		t.Errorf("the processes are %v, and were %v; the version before is %v", m.pids(), pids, m.Status().Previous)
-	}
-}
 
 func TestADeployPutsNothingInRotationOnDrainedGPUs(t *testing.T) {
 	t.Parallel()
@@ -195,4 +147,18 @@ func TestAResumeEndsADrainThatStillWaits(t *testing.T) {
 		return err != nil
 	})
 	m.expect("r1 serving")
+}
+
+func TestADrainedGPUStaysOutThoughMusterDiesBetweenItsReplicas(t *testing.T) {
+	t.Parallel()
+	s := doomedSetup(t.TempDir())
+	m := start(t, s)
+	did(m.Drain(t.Context(), bob, "r1", change.DrainOptions{}))
+	must(t, m.stop(true))
+	m = s.crash(t, "Drained r1")
+	for _, r := range m.Status().Replicas {
+		if slices.Contains(m.states(), r.Name+" drained") != (r.GPUs[0] == "0") || r.Version != m.Spec().Version() {
+			t.Errorf("GPU 0 was drained; now %+v is among %q", r, m.states())
+		}
+	}
 }

@@ -22,7 +22,10 @@ func (c *Controller) planAs(action string, opt change.DeployOptions) (Plan, erro
 	if err != nil {
 		return Plan{}, err
 	}
-	return c.roller.plan(&deployment{target: target, opt: opt})
+	d := &deployment{target: target, opt: opt}
+	plan, err := c.roller.plan(d)
+	plan.Steps = append(plan.Steps, c.drainNotices(d)...)
+	return plan, err
 }
 
 func (c *Controller) checkPlan(plan Plan, serving int, opt change.DeployOptions) error {

@@ -1,6 +1,7 @@
 package drain_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -24,6 +25,7 @@ import (
 	"muster/internal/record/lead"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
+	"muster/internal/replica/fleet/kube"
 	"muster/internal/replica/fleet/local"
 	"muster/internal/replica/pool"
 	"muster/internal/replica/sim"
@@ -41,6 +43,8 @@ func TestMain(m *testing.M) {
 		runEngine(os.Args[2:])
 	case len(os.Args) > 1 && os.Args[1] == "as-doomed-muster":
 		runDoomedMuster(os.Args[2:])
+	case len(os.Args) > 1 && os.Args[1] == "as-crashing-muster":
+		runCrashingMuster(os.Args[2:])
 	}
 	os.Setenv("TEST_PID", strconv.Itoa(os.Getpid()))
 	os.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -52,6 +56,7 @@ func TestMain(m *testing.M) {
 func runEngine(args []string) {
 	flags := flag.NewFlagSet("engine", flag.ExitOnError)
 	port, dir := flags.String("port", "", ""), flags.String("dir", "", "")
+	host := flags.String("host", "127.0.0.1", "")
 	index, room := flags.Int("index", 0, ""), flags.Int("room", 99, "")
 	options := sim.Options{NoContinue: true, Slots: 64, ServiceTime: 200 * time.Millisecond}
 	flags.StringVar(&options.Weights, "weights", "", "")
@@ -71,7 +76,7 @@ func runEngine(args []string) {
 			_ = os.WriteFile(filepath.Join(*dir, "shared"), nil, 0o600)
 		}
 	}
-	if _, err := sim.ListenAt("127.0.0.1:"+*port, options); err != nil {
+	if _, err := sim.ListenAt(*host+":"+*port, options); err != nil {
 		panic(err)
 	}
 	test, _ := strconv.Atoi(os.Getenv("TEST_PID"))
@@ -93,6 +98,9 @@ type setup struct {
 	urls     []string
 	base     int
 	fleet    local.Options
+	// store is a PostgreSQL URL, and pods names a Deployment. Without them it has SQLite and children.
+	store string
+	pods  kube.Options
 }
 
 func newSetup(t *testing.T, replicas int, engineFlags ...string) setup {
@@ -125,16 +133,22 @@ func open(s setup) (*muster, error) {
 	m := &muster{setup: s, pool: pool.New(pool.Options{Name: store.DefaultPool, Settings: pool.Settings{NoContinuation: true}})}
 	s.fleet.Dir = s.dir
 	replicas, fleetErr := local.New(s.fleet)
+	if s.pods.Deployment != "" {
+		replicas, fleetErr = kube.New(s.pods)
+	}
 	guard, guardErr := keys.Open(ctx, keys.Options{})
 	listener, listenErr := net.Listen("tcp", "127.0.0.1:0")
 	var err error
-	m.store, err = store.Open(ctx, s.dir)
+	m.store, err = store.Open(ctx, cmp.Or(s.store, s.dir))
 	if err := errors.Join(fleetErr, guardErr, listenErr, err); err != nil {
 		panic(err)
 	}
+	if s.store != "" {
+		m.store.KeepKeysIn(s.dir)
+	}
 	m.url = "http://" + listener.Addr().String()
 	recorder := store.NewRecorder(m.store)
-	seat := did(lead.Join(ctx, lead.Options{Store: m.store, Pool: m.pool.Name(), Dir: s.dir, Sole: true}))
+	seat := did(lead.Join(ctx, lead.Options{Store: m.store, Pool: m.pool.Name(), Dir: s.dir, Sole: s.pods.Deployment == ""}))
 	m.Controller, err = drain.New(ctx, drain.Options{
 		Pool: m.pool, Fleet: replicas, Store: m.store, Recorder: recorder, Seat: seat, Flags: s.flags(), StartTimeout: testkit.Patience,
 		Base:    func() int { return s.base },

@@ -14,6 +14,8 @@ import (
 type roller interface {
 	// heed returns the flags that have a say over the pool.
 	heed(Flags) Flags
+	// scales reports whether the count can be chosen, given the flags' or the intent's version.
+	scales(fleet.Spec) bool
 	// restore begins a term. It returns what an earlier muster left to finish, or nil.
 	restore(context.Context, *turn) (finish func() error, err error)
 	// awaitReady is AwaitReady for the leader, after restore.

@@ -48,8 +48,11 @@ func (c *Controller) Resize(ctx context.Context, by *change.Change, replicas int
 	return settle(ctx, placed)
 }
 
+// Scales reports whether, under these flags, muster can start a replica more or stop one.
+func (c *Controller) Scales(flags Flags) bool { return c.roller.scales(flags.Spec) }
+
 func (ch *turn) setCount(ctx context.Context, replicas int, w work) (intent, settle, error) {
-	if !ch.traits.Scales || ch.wanted().Spec.IsZero() {
+	if !ch.roller.scales(ch.wanted().Spec) {
 		return intent{}, nil, invalid.Errorf("pool %s cannot be scaled, because muster does not choose how many replicas it has; "+
 			"use `muster add URL` and `muster remove NAME`, or serve it from a command", ch.pool.Name())
 	}

@@ -27,6 +27,11 @@ func (c *Controller) Status() Status {
 		status.Troubles = append(status.Troubles, "a deploy is unfinished; deploy a version that works, or restart muster to try again")
 	}
 	status.Troubles = append(status.Troubles, c.flagsTroubleLocked()...)
+	for _, name := range slices.Sorted(maps.Keys(c.unfiled)) {
+		if c.unfiled[name].filed == "" {
+			status.Troubles = append(status.Troubles, unfiledTrouble(name))
+		}
+	}
 	for _, topic := range slices.Sorted(maps.Keys(c.troubles)) {
 		if trouble := c.troubles[topic]; trouble != "" {
 			status.Troubles = append(status.Troubles, trouble)

@@ -20,6 +20,8 @@ type stepwise struct{ *Controller }
 
 func (stepwise) heed(flags Flags) Flags { return flags }
 
+func (s stepwise) scales(spec fleet.Spec) bool { return s.traits.Scales && !spec.IsZero() }
+
 // followLocked has nothing to follow, since nobody else changes the pool.
 func (stepwise) followLocked() {}
 
@@ -53,7 +55,9 @@ func (s stepwise) mergeAtStart(ch *turn, adopted []replica) fleet.Desired {
 			in.Count = min(in.Count, slots)
 		}
 		ch.atStart = true
-		ch.takeUpLocked(in.Work)
+		if ch.takeUpLocked(in.Work); in.Work.Phase != "" {
+			ch.recallVacanciesLocked()
+		}
 	})
 	ch.workers.Go(func() { _ = ch.save() }) // A store in trouble must not keep replicas from starting.
 	in := ch.wanted()

@@ -68,7 +68,7 @@ func survey(poolDir string) (estate, error) {
 				"this state folder is a copy of %s, whose %s (pid %d) is left alone; to take replicas over, move the folder instead",
 				folder.State(owner), record.Name, p.PID)})
 		}
-		e.dormant = append(e.dormant, childRecord{Name: record.Name})
+		e.dormant = append(e.dormant, childRecord{Name: record.Name, GPUs: record.GPUs})
 	}
 	home := homeID(poolDir)
 	for _, l := range marked {

@@ -229,7 +229,7 @@ func (f *Fleet) bury(c *child) {
 	defer f.mu.Unlock()
 	f.all = slices.DeleteFunc(f.all, func(other *child) bool { return other == c })
 	if !c.leaving {
-		f.dormant = append(f.dormant, childRecord{Name: c.Name, Spec: c.Spec})
+		f.dormant = append(f.dormant, childRecord{Name: c.Name, Spec: c.Spec, GPUs: c.GPUs})
 	}
 	f.saveLocked()
 	f.reportLocked(c, fleet.Event{Kind: fleet.Gone})

@@ -161,7 +161,10 @@ func (f *Fleet) reconcileLocked() {
 			break // The next child to be gone brings us back here.
 		}
 		c := &child{childRecord: f.newRecordLocked()}
-		c.Spec, c.GPUs = spec, gpus
+		// A name keeps its devices where it can, since a drain may be meant for them.
+		if c.Spec = spec; !f.gpus.fits(c.GPUs) || overlap(c.GPUs, f.busyGPUsLocked()) {
+			c.GPUs = gpus
+		}
 		f.tendLocked(c)
 		// Starting here reports the children in order. After a failure, c's own
 		// goroutine tries again, and reports that.
@@ -189,7 +192,7 @@ func (f *Fleet) newRecordLocked() childRecord {
 	record := childRecord{Mark: rand.Text()}
 	spared := slices.IndexFunc(f.dormant, func(r childRecord) bool { return !slices.Contains(f.want.Victims, r.Name) })
 	if spared >= 0 {
-		record.Name = f.dormant[spared].Name
+		record.Name, record.GPUs = f.dormant[spared].Name, f.dormant[spared].GPUs
 		f.dormant = slices.Delete(f.dormant, spared, spared+1)
 	} else {
 		f.named++

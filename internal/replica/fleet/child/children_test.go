@@ -151,9 +151,9 @@ func TestWorkersOrphanedWhileNoMusterRanAreEnded(t *testing.T) {
 	}
 }
 
-func TestStoppedChildrenReturnUnderTheirNames(t *testing.T) {
+func TestStoppedChildrenReturnUnderTheirNamesAndOnTheirGPUs(t *testing.T) {
 	t.Parallel()
-	opt := Options{Dir: t.TempDir()}
+	opt := Options{Dir: t.TempDir(), GPUs: GPUs{Devices: []string{"0", "1", "2"}}}
 	first := run(t, opt)
 	first.Want(fleettest.Sleeper, 3)
 	pid := first.Next(fleet.Added, "r3").Replica.PID
@@ -167,8 +167,10 @@ func TestStoppedChildrenReturnUnderTheirNames(t *testing.T) {
 
 	second := run(t, opt)
 	second.Want(fleettest.Sleeper, 3)
-	for _, name := range []string{"r2", "r3", "r4"} {
-		second.Next(fleet.Added, name)
+	for name, gpu := range map[string]string{"r2": "1", "r3": "2", "r4": "0"} {
+		if got := second.Next(fleet.Added, name).Replica.GPUs; !slices.Equal(got, []string{gpu}) {
+			t.Errorf("%s came back on %v, want %s", name, got, gpu)
+		}
 	}
 }
 
