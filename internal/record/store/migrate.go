@@ -117,12 +117,30 @@ var migrations = [][]string{{
 		cached BIGINT NOT NULL,
 		output BIGINT NOT NULL,
 		PRIMARY KEY (pool, at, name))`,
+	// work and turns are the shape of the traffic: a row of totals for each minute, and runs of single turns.
+	`CREATE TABLE work (
+		pool TEXT NOT NULL,
+		at BIGINT NOT NULL,
+		requests BIGINT NOT NULL,
+		input BIGINT NOT NULL,
+		shared BIGINT NOT NULL,
+		output BIGINT NOT NULL,
+		session_time BIGINT NOT NULL,
+		PRIMARY KEY (pool, at))`,
+	`CREATE TABLE turns (
+		pool TEXT NOT NULL,
+		at BIGINT NOT NULL,
+		writer TEXT NOT NULL,
+		place BIGINT NOT NULL,
+		size BIGINT NOT NULL,
+		turns TEXT NOT NULL,
+		PRIMARY KEY (pool, at, writer, place))`,
 }}
 
 // Backup, Restore and Move copy these tables. A migration that adds one lists it here.
 var (
 	threadTables = []string{"entries", "head", "links"}
-	otherTables  = []string{"state", "demand", "busiest", "minutes", "key_use", "tokens"}
+	otherTables  = []string{"state", "demand", "busiest", "minutes", "key_use", "work", "turns", "tokens"}
 )
 
 // migrate brings the store to the last format in one transaction. It writes
