@@ -109,6 +109,12 @@ func (a *app) printEntry(w io.Writer, e store.Entry) {
 	if e.RedactedBy != 0 {
 		text = fmt.Sprintf("The content was removed by entry %d.", e.RedactedBy)
 	}
+	for _, failure := range pages.Failures(e) {
+		text += "\n" + failure
+	}
+	if e.Kind != store.KindNote {
+		text = a.pastable(text, e.Pool)
+	}
 	if e.Reason() != "" {
 		text += "\nWhy: " + e.Reason()
 	}

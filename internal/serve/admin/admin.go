@@ -56,6 +56,7 @@ type server struct {
 	hosts     hostList
 	crossSite *http.CrossOriginProtection
 	failures  failures
+	forms     sentForms
 	// redacted is when an entry was last redacted, as far as this port knows.
 	redacted atomic.Pointer[time.Time]
 }

@@ -2,10 +2,13 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"muster/internal/base/invalid"
 	"muster/internal/record/store"
@@ -39,12 +42,28 @@ func (s *server) getThread(w http.ResponseWriter, r *request) error {
 	reader := s.reader(r)
 	if !strings.HasPrefix(r.URL.Path, "/api/") { // Commands take a short page for the last.
 		reader.Reach = pages.PageReach
+		if err := s.checkRecorded(r, query.Pool); err != nil {
+			return err
+		}
 	}
+	reader.Status = new(s.Control.Status())
 	page, err := reader.Thread(r.Context(), query)
 	if err != nil {
 		return err
 	}
 	return s.show(w, r, http.StatusOK, page)
+}
+
+// checkRecorded finds no page for a pool that is neither served nor in the thread.
+func (s *server) checkRecorded(r *request, pool string) error {
+	if _, err := s.Control.Config().Pool(pool); err == nil || pool == "" {
+		return nil
+	}
+	recorded, err := s.Store.Pools(r.Context())
+	if err == nil && !slices.Contains(recorded, pool) {
+		return failf(http.StatusNotFound, "there is no pool %q, and the thread has no entry of one", pool)
+	}
+	return err
 }
 
 func (s *server) getEntry(w http.ResponseWriter, r *request) error {
@@ -87,6 +106,9 @@ func (s *server) postNote(w http.ResponseWriter, r *request) error {
 	return writeJSON(w, http.StatusCreated, entry)
 }
 
+// notePatience bounds a form's wait for the store.
+const notePatience = 30 * time.Second
+
 func (s *server) submitNote(w http.ResponseWriter, r *request) error {
 	form, err := readForm(w, r)
 	if err != nil {
@@ -96,12 +118,17 @@ func (s *server) submitNote(w http.ResponseWriter, r *request) error {
 	if note.ReplyTo, err = strconv.ParseInt(cmp.Or(form.Get("reply_to"), "0"), 10, 64); err != nil {
 		return invalid.Errorf("reply_to is not an entry's number")
 	}
-	entry, err := s.addNote(r, api.NoteRequest{Note: note})
-	if err != nil {
-		return err
-	}
-	http.Redirect(w, r.Request, fmt.Sprintf("/thread%s#entry-%d", pathOf(note.ReplyTo), entry.ID), http.StatusSeeOther)
-	return nil
+	// A second click ends the first one's request, which must not leave in doubt whether the note was kept.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), notePatience)
+	defer cancel()
+	r.Request = r.WithContext(ctx)
+	return s.forms.once(w, r, form, func() (string, error) {
+		entry, err := s.addNote(r, api.NoteRequest{Note: note})
+		if err != nil {
+			return "", err
+		}
+		return fmt.Sprintf("/thread%s#entry-%d", pathOf(note.ReplyTo), entry.ID), nil
+	})
 }
 
 // pathOf leads from /thread to an entry, or nowhere for 0.

@@ -3,16 +3,16 @@ package pages
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"muster/internal/base/slo"
+	"muster/internal/base/printable"
 	"muster/internal/base/unit"
 	"muster/internal/record/change"
+	"muster/internal/record/store"
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
@@ -21,7 +21,11 @@ import (
 // Dashboard is every pool as it is now. Its JSON is the status.
 type Dashboard struct {
 	api.Status
-	Now time.Time `json:"-"`
+	Records []Record  `json:"-"`
+	Now     time.Time `json:"-"`
+	// Only is the one pool that was asked for, if any. Recent asks for plots of the last minutes, not hours.
+	Only   string `json:"-"`
+	Recent bool   `json:"-"`
 	// Live makes the page refresh itself.
 	Live bool `json:"-"`
 }
@@ -31,20 +35,16 @@ func (Dashboard) heading() (string, string) { return "dashboard", "Dashboard" }
 // poolView is a pool ready to be shown.
 type poolView struct {
 	api.Pool
-	Answers  []answer
-	Replicas []replicaView
-	Counts   []fact
-	Plots    []plot
-	UnderWay []underWay
-	ScaleURL string
+	Answers                []answer
+	Replicas               []replicaView
+	Counts                 []fact
+	Failures               []Step
+	Past                   past
+	Use                    *table
+	UnderWay               []underWay
+	ScaleURL, OtherSpanURL string
 	// Simulated says that the figures come from simulated replicas.
 	Simulated bool
-}
-
-// answer is one of the operator's three questions.
-type answer struct {
-	Question, Figure, Detail string
-	Tone                     tone
 }
 
 type replicaView struct {
@@ -55,22 +55,95 @@ type replicaView struct {
 	// Note is its reason, and whatever else sets it apart.
 	Note              string
 	Action, ActionURL string
+	// DrainedBy says who drained it and why, as in DrainEntry if it has one yet.
+	DrainedBy  string
+	DrainEntry int64
 }
 
 type underWay struct{ What, By, Step, URL string }
 
 // Views prepares the pools for the template.
 func (d Dashboard) Views() []poolView {
-	views := make([]poolView, len(d.Pools))
+	views, u := make([]poolView, len(d.Pools)), d.rateUnit()
 	for i, p := range d.Pools {
-		views[i] = poolView{
-			Pool: p, Answers: []answer{targetAnswer(p), headroomAnswer(p), lossAnswer(p)},
-			Replicas: d.replicasOf(p), Counts: countsOf(p), Plots: livePlots(p), UnderWay: d.underWay(p),
-			ScaleURL: when(p.Version != nil, formURL(p.Name, change.Scale, "")),
+		var record Record
+		if at := slices.IndexFunc(d.Records, func(r Record) bool { return r.Pool == p.Name }); at >= 0 {
+			record = d.Records[at]
 		}
-		views[i].Simulated = slices.ContainsFunc(views[i].Replicas, func(r replicaView) bool { return r.Identity.Simulated })
+		v := poolView{
+			Pool: p, Answers: []answer{targetAnswer(p), headroomAnswer(p), lossAnswer(p)},
+			Replicas: d.replicasOf(p, record), Counts: countsOf(p), UnderWay: d.underWay(p), Past: d.pastOf(p, record, u),
+			ScaleURL: when(p.Version != nil, formURL(p.Name, change.Scale, "")), OtherSpanURL: d.link(d.Live, !d.Recent),
+		}
+		v.Simulated = slices.ContainsFunc(v.Replicas, func(r replicaView) bool { return r.Identity.Simulated })
+		if len(record.TokenUse) > 0 {
+			v.Use = useTable(record.TokenUse)
+		}
+		if p.PerReplica == 0 && p.Serving > 0 {
+			v.Answers[1].Command = d.toLearnCapacity(p, record.Measure)
+		}
+		v.Failures = slices.Clone(record.Failures)
+		v.reword(u, d.namesPool(p.Name))
+		views[i] = v
 	}
 	return views
+}
+
+// reword gives the rates in the page's unit, and names the pool in each command if that is needed.
+func (v *poolView) reword(u *rateUnit, named bool) {
+	edit := func(s Step) Step {
+		if named {
+			s = s.inPool(v.Name)
+		}
+		return s.restated(u)
+	}
+	v.Warnings, v.Differences = slices.Clone(v.Warnings), slices.Clone(v.Differences)
+	for _, texts := range [][]string{v.Warnings, v.Differences} {
+		for i, text := range texts {
+			texts[i] = edit(Step{Reason: text}).Reason
+		}
+	}
+	for i, a := range v.Answers {
+		edited := edit(Step{Detail: a.Detail, Command: a.Command})
+		v.Answers[i].Detail, v.Answers[i].Command = edited.Detail, edited.Command
+	}
+	for i, r := range v.Replicas {
+		v.Replicas[i].Note = edit(Step{Reason: r.Note}).Reason
+	}
+	for i, change := range v.UnderWay {
+		v.UnderWay[i].Step = u.restate(change.Step)
+	}
+	for i, failure := range v.Failures {
+		v.Failures[i] = edit(failure)
+	}
+}
+
+func (d Dashboard) namesPool(name string) bool { return name != store.DefaultPool || len(d.Pools) > 1 }
+
+// rateUnit is that of the first rate of one replica, or with none measured, of the first demand.
+func (d Dashboard) rateUnit() *rateUnit {
+	var measured, demands []string
+	for _, p := range d.Pools {
+		measured, demands = append(measured, ifSet(p.PerReplica)), append(demands, ifSet(p.Live.Demand))
+	}
+	return unitOf(slices.Concat(measured, demands, []string{"1/min"})...)
+}
+
+func (d Dashboard) toLearnCapacity(p api.Pool, measured Step) string {
+	// One that was made beside the serving pool waits for a reload, and a warning says so.
+	if measured.State == Current && slices.ContainsFunc(p.Warnings, func(w string) bool { return strings.Contains(w, "until `muster reload`") }) {
+		return "muster reload"
+	}
+	target := cmp.Or(when(p.Target.IsZero(), exampleTarget), p.Target.String())
+	return "muster measure " + runningIn(&d.Status, p.Name).toMeasure(false) + " --target " + printable.Command([]string{target})
+}
+
+// ToggleURL leads to the same page, paused if it is live and live if it is paused.
+func (d Dashboard) ToggleURL() string { return d.link(!d.Live, d.Recent) }
+
+func (d Dashboard) link(live, recent bool) string {
+	query := joined("&", when(d.Only != "", "pool="+url.QueryEscape(d.Only)), when(!live, "live=off"), when(recent, "span=15m"))
+	return joined("?", "/", query)
 }
 
 func formURL(pool string, action change.Action, replica string) string {
@@ -81,73 +154,9 @@ func formURL(pool string, action change.Action, replica string) string {
 	return "/changes/new?" + values.Encode()
 }
 
-func yesOrNo(a answer, yes bool) answer {
-	if a.Figure, a.Tone = "No", bad; yes {
-		a.Figure, a.Tone = "Yes", good
-	}
-	return a
-}
-
-func targetAnswer(p api.Pool) answer {
-	a := answer{Question: "Inside its target?", Figure: "Unknown", Tone: plain}
-	limits := p.Target
-	limits.Percentile = 0
-	if p.Target.IsZero() {
-		a.Detail = "The pool has no target. Give one with --target, or measure it."
-		return a
-	}
-	a.Detail = fmt.Sprintf("The target is %s at p%g, with %s.", limits, p.Target.Percent(), p.Attainment())
-	if p.InsideTarget == nil {
-		return a
-	}
-	return yesOrNo(a, *p.InsideTarget)
-}
-
-func headroomAnswer(p api.Pool) answer {
-	a := answer{Question: "How much headroom?", Figure: "Unknown", Tone: plain}
-	switch {
-	case p.Serving == 0:
-		a.Figure, a.Tone, a.Detail = "None", bad, "No replica is serving."
-	case p.Headroom == nil:
-		a.Detail = fmt.Sprintf("Demand is %s, and no replica has been measured.", p.Live.Demand)
-	default:
-		a.Detail = fmt.Sprintf("Demand is %s, against a capacity of %d × %s = %s.", p.Live.Demand.InUnitOf(p.PerReplica), p.Serving, p.PerReplica, p.Capacity.InUnitOf(p.PerReplica))
-		a.Figure, a.Tone = fmt.Sprintf("%.0f%%", *p.Headroom*100), good
-		if p.Load.Slots > 0 {
-			a.Detail += fmt.Sprintf(" %d of %d slots are taken.", p.Load.InFlight, p.Load.Slots)
-		}
-		switch strain := p.Strain(); {
-		case *p.Headroom <= 0 && p.Live.Demand <= p.Capacity:
-			a.Figure, a.Tone, a.Detail = "None", bad, a.Detail+when(strain != "", " "+capital(strain)+".")
-		case *p.Headroom < 0:
-			a.Figure, a.Tone = fmt.Sprintf("%.0f%% over", -*p.Headroom*100), bad
-		case *p.Headroom < 0.1 || p.InsideTarget != nil && !*p.InsideTarget:
-			a.Tone = warn
-		}
-	}
-	return a
-}
-
-func lossAnswer(p api.Pool) answer {
-	a := answer{Question: "Could it lose a replica now?", Figure: "Unknown", Tone: plain}
-	switch {
-	case p.CanLoseOne == nil:
-		a.Detail = fmt.Sprintf("%s would be left, and what one carries has not been measured.", unit.Count(p.Serving-1, "replica"))
-		return a
-	case p.Serving < 2:
-		a.Detail = "No replica would be left serving."
-	case p.Strain() != "":
-		a.Detail = capital(p.Strain()) + "."
-	default:
-		a.Detail = fmt.Sprintf("%s would be left to carry %s, for a demand of %s.", unit.Count(p.Serving-1, "replica"),
-			(p.Capacity - p.PerReplica).InUnitOf(p.PerReplica), p.Live.Demand.InUnitOf(p.PerReplica))
-	}
-	return yesOrNo(a, *p.CanLoseOne)
-}
-
 var stateTones = map[pool.State]tone{pool.Serving: good, pool.Warming: warn, pool.Draining: warn, pool.Unhealthy: bad, pool.Drained: plain}
 
-func (d Dashboard) replicasOf(p api.Pool) (views []replicaView) {
+func (d Dashboard) replicasOf(p api.Pool, record Record) (views []replicaView) {
 	replicas := slices.DeleteFunc(slices.Clone(d.Replicas), func(r api.Replica) bool { return r.Pool != p.Name })
 	busiest := 1
 	for _, r := range replicas {
@@ -164,8 +173,26 @@ func (d Dashboard) replicasOf(p api.Pool) (views []replicaView) {
 				when(r.Outside > 0, unit.Count(r.Outside, "request")+" from elsewhere"), when(len(r.GPUs) > 0, "GPU "+strings.Join(r.GPUs, ","))),
 			Action: capital(string(action)), ActionURL: formURL(p.Name, action, r.Name),
 		})
+		view := &views[len(views)-1]
+		view.DrainedBy, view.DrainEntry = d.drainedBy(r, record.Drains[r.Name])
+		if r.Owned && r.State == pool.Unhealthy && len(printable.Offered(view.Note)) == 0 {
+			view.Note = joined("; ", view.Note, fmt.Sprintf("see `muster logs %s`", r.Name))
+		}
 	}
 	return views
+}
+
+// drainedBy looks among the changes under way first, since a drain has no entry until it ends.
+func (d Dashboard) drainedBy(r api.Replica, entry store.Entry) (text string, id int64) {
+	if r.State != pool.Draining && r.State != pool.Drained {
+		return "", 0
+	}
+	for _, c := range d.Changes {
+		if _, aim, _ := strings.Cut(c.What, " "); c.Pool == r.Pool && c.Action != change.Resume && (aim == r.Name || aim == r.URL) {
+			return joined(": ", "Drained by "+c.Actor.String(), c.Why), 0
+		}
+	}
+	return when(entry.ID != 0, joined(": ", fmt.Sprintf("Drained by %s on %s", entry.Actor, date(entry.Time)), entry.Why)), entry.ID
 }
 
 func countsOf(p api.Pool) []fact {
@@ -199,62 +226,4 @@ func (d Dashboard) underWay(p api.Pool) (all []underWay) {
 		all[0].Step = h.Step
 	}
 	return all
-}
-
-func livePlots(p api.Pool) []plot {
-	if !slices.ContainsFunc(p.Live.History, func(at telemetry.Point) bool { return at.Demand > 0 || at.Requests > 0 }) {
-		return nil
-	}
-	plots := []plot{liveDemandPlot(p)}
-	for _, limit := range slo.Limits {
-		if p.Target.Of(limit) > 0 || p.Target.IsZero() && limit == slo.TTFT {
-			plots = append(plots, liveLatencyPlot(p, limit))
-		}
-	}
-	return plots
-}
-
-func liveDemandPlot(p api.Pool) plot {
-	demand, most := series{Name: "demand", Mark: area}, float64(p.Capacity)
-	for _, at := range p.Live.History {
-		demand.Points = append(demand.Points, point{float64(at.Time.Unix()), float64(at.Demand)})
-		most = max(most, float64(at.Demand))
-	}
-	drawn := plot{
-		Title: "Demand against capacity", X: clockAxis, Y: rateAxis(cmp.Or(float64(p.PerReplica), most)), Series: []series{demand},
-		Description: fmt.Sprintf("Recent demand. It is now %s, and the capacity is %s.", p.Live.Demand, cmp.Or(ifSet(p.Capacity), "not known")),
-	}
-	if p.Capacity > 0 {
-		drawn.Rules = append(drawn.Rules, rule{Name: "capacity now", At: float64(p.Capacity), Tone: bad})
-	}
-	if p.Capacity > p.PerReplica {
-		drawn.Rules = append(drawn.Rules, rule{Name: "with one lost", At: float64(p.Capacity - p.PerReplica), Tone: warn})
-	}
-	return drawn
-}
-
-func liveLatencyPlot(p api.Pool, limit slo.Limit) plot {
-	of := func(f telemetry.Figures) telemetry.Latency {
-		return map[slo.Limit]telemetry.Latency{slo.TTFT: f.TTFT, slo.TPOT: f.TPOT, slo.E2E: f.E2E}[limit]
-	}
-	target := unit.Seconds(p.Target.Of(limit))
-	tail, median := series{Name: fmt.Sprintf("p%g", p.Live.Percentile), Mark: bareLine}, series{Name: "median", Mark: faintLine}
-	most := target
-	for _, at := range p.Live.History {
-		l, x := of(at.Figures), float64(at.Time.Unix())
-		high, middle := l.Tail.Duration().Seconds(), l.Median.Duration().Seconds()
-		if l.Tail == 0 {
-			high, middle = math.NaN(), math.NaN()
-		}
-		tail.Points, median.Points = append(tail.Points, point{x, high}), append(median.Points, point{x, middle})
-		most = max(most, l.Tail)
-	}
-	drawn := plot{
-		Title: limitNames[limit], X: clockAxis, Y: secondsAxis(most.Duration().Seconds()), Series: []series{median, tail},
-		Description: fmt.Sprintf("%s of recent requests. The median is %s, and %s is %s.", limitNames[limit], of(p.Live.Figures).Median, tail.Name, of(p.Live.Figures).Tail),
-	}
-	if target > 0 {
-		drawn.Rules = []rule{{Name: "target " + target.String(), At: target.Duration().Seconds(), Tone: bad}}
-	}
-	return drawn
 }

@@ -53,7 +53,10 @@ type badge struct {
 // detail is what an entry shows below its summary. Renderers give only text
 // and numbers, never markup: HTML, Markdown and the terminal each escape them.
 type detail struct {
-	Badges   []badge
+	Badges []badge
+	// Failures give the cause and the mend, where the summary does not. Log is the end of an engine's.
+	Failures []string
+	Log      string
 	Warnings []string
 	// Lead is shown wherever the entry is, and Rest only on its own page.
 	Lead, Rest []block

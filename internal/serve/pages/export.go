@@ -201,7 +201,7 @@ func (a *archive) writeMarkdownTop(w io.Writer) {
 		for _, s := range o.Steps {
 			rows = append(rows, []string{
 				s.Name, joined(": ", string(s.State), s.Reason), joined(": ", s.Figure, s.Detail),
-				when(s.Entry != 0, fmt.Sprintf("%d, %s", s.Entry, date(s.Time))), s.Command,
+				when(s.Entry != 0, fmt.Sprintf("%d, %s", s.Entry, date(s.Time))), joined(", and then ", s.Command, s.Then),
 			})
 		}
 		WriteMarkdownTable(w, rows)

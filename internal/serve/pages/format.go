@@ -2,6 +2,7 @@ package pages
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,15 +35,27 @@ type phrase struct {
 	Code bool
 }
 
-// phrases makes a sentence of an error or a warning, with what it has in
-// backquotes set apart as code.
+func sentence(message string) string { return strings.TrimSuffix(capital(message), ".") + "." }
+
+// phrases sets apart as code what a message has in backquotes.
 func phrases(message string) (all []phrase) {
-	message = strings.TrimSuffix(capital(printable.Text(message)), ".") + "."
+	message = printable.Text(message)
 	if strings.Count(message, "`")%2 != 0 {
 		return []phrase{{Text: message}}
 	}
 	for i, text := range strings.Split(message, "`") {
 		all = append(all, phrase{text, i%2 == 1})
+	}
+	return all
+}
+
+// placeholder stands in a command for what only the operator knows.
+var placeholder = regexp.MustCompile(`^(NAME|URL|RATE|COMMAND)$`)
+
+// commandWords splits a command at its spaces, with Code set on each placeholder.
+func commandWords(command string) (all []phrase) {
+	for word := range strings.SplitSeq(printable.Text(command), " ") {
+		all = append(all, phrase{word, placeholder.MatchString(word)})
 	}
 	return all
 }

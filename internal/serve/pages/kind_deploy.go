@@ -15,7 +15,11 @@ func deployDetail(r *drain.DeployReport) detail {
 		tones := map[drain.Result]tone{drain.Deployed: good, drain.RolledBack: warn, drain.Superseded: warn, drain.Unfinished: bad}
 		d.Badges = []badge{{strings.ReplaceAll(string(r.Result), "-", " "), tones[r.Result]}}
 	}
-	if r.From.ID != r.To.ID {
+	switch {
+	case r.From.ID == r.To.ID:
+	case r.Result != drain.Deployed: // A diff would show it as done.
+		d.Lead = []block{facts("", fact{"Tried", versionText(r.To)}, fact{"Kept", when(r.Result == drain.RolledBack, versionText(r.From))})}
+	default:
 		d.Lead = []block{{Diff: []difference{{"version", versionText(r.From), versionText(r.To)}}}}
 	}
 	d.Rest = []block{facts("",

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"muster/internal/base/printable"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
 )
@@ -42,6 +43,8 @@ type Step struct {
 	// Reason says why a step is not current, and Command mends that.
 	Reason  string `json:"reason,omitempty"`
 	Command string `json:"command,omitempty"`
+	// Then shows that the mend has worked, where that takes a second command.
+	Then string `json:"then,omitempty"`
 }
 
 // Badge is the step's mark.
@@ -59,6 +62,19 @@ func current(e store.Entry, figure, detail string) Step {
 
 func (s Step) marked(state StepState, reason, command string) Step {
 	s.State, s.Reason, s.Command = state, reason, command
+	return s
+}
+
+func (s Step) inPool(pool string) Step {
+	s.Reason = printable.WithFlag(s.Reason, "--pool", pool)
+	for _, command := range []*string{&s.Command, &s.Then} {
+		*command = when(*command != "", printable.AddFlag(*command, "--pool", pool))
+	}
+	return s
+}
+
+func (s Step) restated(u *rateUnit) Step {
+	s.Figure, s.Detail, s.Reason = u.restate(s.Figure), u.restate(s.Detail), u.restate(s.Reason)
 	return s
 }
 
@@ -95,23 +111,26 @@ func (r Reader) Overviews(ctx context.Context, pool string) ([]Overview, error) 
 	return begun, nil
 }
 
-// overview reads the full form even for the public, since the marks depend on
-// commands, which the public form hides. Only the words go out, filtered.
 func (r Reader) overview(ctx context.Context, pool string) (Overview, error) {
-	v := newSurvey(ctx, r.Store.Thread, pool)
+	v := r.survey(ctx, pool)
+	steps := r.steps(v)
+	removed, err := drain.RemovedAfter(ctx, v.thread, pool, max(steps[0].Entry, steps[1].Entry, steps[2].Entry))
+	return Overview{Pool: pool, Steps: steps, Removed: removed}, errors.Join(v.err, err)
+}
+
+func (r Reader) steps(v *survey) []Step {
 	steps := []Step{v.measure(), v.size(), v.route(), v.drain(), v.drill()}
 	for i, name := range []string{"measure", "size", "route", "drain", "drill"} {
 		s := &steps[i]
 		s.Name = name
-		if s.Command != "" && pool != store.DefaultPool {
-			s.Command = withPool(s.Command, pool)
+		if v.pool != store.DefaultPool || r.Status != nil && len(r.Status.Pools) > 1 {
+			*s = s.inPool(v.pool)
 		}
 		if r.Public {
 			s.Figure, s.Detail, s.Reason = store.PublicText(s.Figure), store.PublicText(s.Detail), store.PublicText(s.Reason)
 		}
 	}
-	removed, err := drain.RemovedAfter(ctx, v.thread, pool, max(steps[0].Entry, steps[1].Entry, steps[2].Entry))
-	return Overview{Pool: pool, Steps: steps, Removed: removed}, errors.Join(v.err, err)
+	return steps
 }
 
 // artifact is an entry with its data read. Its zero value means that there is none.

@@ -5,6 +5,7 @@ package pages
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"embed"
 	"encoding/base64"
@@ -96,6 +97,9 @@ func lazySite(root string) func() *site {
 			"script":    func() template.JS { return template.JS(liveScript) },
 			"text":      printable.Text,
 			"phrases":   phrases,
+			"sentence":  sentence,
+			"words":     commandWords,
+			"once":      rand.Text,
 			"date":      date,
 			"instant":   instant,
 		}).ParseFS(templateFiles, "templates/*.html"))

@@ -20,6 +20,13 @@ type plot struct {
 	Series      []series
 	// Rules are lines across the plot, such as a target.
 	Rules []rule
+	// Moments are changes on a time axis, newest first.
+	Moments []moment
+}
+
+type moment struct {
+	At    float64
+	Label string
 }
 
 // axis runs from zero, or for times from the first, to just past the data.
@@ -71,6 +78,7 @@ const (
 	bareLine  mark = "bare"  // the same without the dots
 	faintLine mark = "faint" // a thinner line behind it
 	area      mark = "area"  // a line with the space under it filled
+	limitLine mark = "limit" // a dashed line that the others should stay under
 	rings     mark = "rings" // open dots and no line
 )
 
@@ -96,6 +104,8 @@ type drawing struct {
 	XTicks, YTicks []tick
 	Shapes         []shape
 	Lines          []ruleLine
+	// Moments have no label where the one beside them leaves no room.
+	Moments []tick
 	// Overflows says that some point lies past the axis's cap.
 	Overflows bool
 }
@@ -119,6 +129,9 @@ type ruleLine struct {
 	Tone           tone
 }
 
+// momentRoom is the percent of a narrow plot that a label such as #123 takes.
+const momentRoom = 14
+
 // Draw lays the plot out.
 func (p plot) Draw() drawing {
 	var xs, ys []float64
@@ -134,9 +147,19 @@ func (p plot) Draw() drawing {
 			ys = append(ys, r.At)
 		}
 	}
+	for _, m := range p.Moments {
+		xs = append(xs, m.At)
+	}
 	x, y := p.X.over(xs), p.Y.over(ys)
 	y.flipped = true
 	d := drawing{XTicks: x.ticks(), YTicks: y.ticks()}
+	labelled := math.Inf(1)
+	for _, m := range p.Moments {
+		roomy := labelled-x.share(m.At) > momentRoom
+		if d.Moments = append(d.Moments, tick{x.place(m.At), when(roomy, m.Label)}); roomy {
+			labelled = x.share(m.At)
+		}
+	}
 	for _, s := range p.Series {
 		drawn := s.draw(x, y)
 		d.Shapes = append(d.Shapes, drawn)
@@ -159,7 +182,7 @@ func (s series) draw(x, y scale) shape {
 		var path strings.Builder
 		for _, at := range run {
 			fmt.Fprintf(&path, " %.1f,%.1f", x.share(at.X), y.share(at.Y))
-			if s.Mark == mainLine || s.Mark == rings || len(run) == 1 {
+			if s.Mark == mainLine || s.Mark == rings || len(run) == 1 && s.Mark != limitLine || s.Mark == bareLine && at.Y*y.Scale > y.high {
 				drawn.Dots = append(drawn.Dots, dot{x.place(at.X), y.place(at.Y), at.Y*y.Scale > y.high})
 			}
 		}

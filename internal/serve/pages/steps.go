@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"muster/internal/base/printable"
 	"muster/internal/base/slo"
@@ -15,7 +16,6 @@ import (
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
-	"muster/internal/step/drill"
 	"muster/internal/step/measure"
 	"muster/internal/step/size"
 )
@@ -27,6 +27,12 @@ type survey struct {
 	thread store.Thread
 	pool   string
 	err    error
+	// public says that the words must hold no error, command or private name.
+	public bool
+	// now is nil unless the pool is being served.
+	now *running
+	// sized is the sizing's count, once that step has been judged.
+	sized int
 
 	measured   artifact[measure.Measurement]
 	configured artifact[config.InForce]
@@ -38,8 +44,10 @@ type survey struct {
 	restarted artifact[config.InForce]
 }
 
-func newSurvey(ctx context.Context, thread store.Thread, pool string) *survey {
-	v := &survey{ctx: ctx, thread: thread, pool: pool}
+// survey reads the full form even for the public, since the marks depend on
+// commands, which the public form hides. Only the words go out, filtered.
+func (r Reader) survey(ctx context.Context, pool string) *survey {
+	v := &survey{ctx: ctx, thread: r.Store.Thread, pool: pool, public: r.Public, now: runningIn(r.Status, pool)}
 	v.configured = newest[config.InForce](v, store.KindConfiguration, nil)
 	v.inForce = v.measurementAmong(v.configured.RestsOn...)
 	v.measured = newest(v, store.KindMeasurement, func(m *measure.Measurement) bool { return m.Confidence != measure.Partial && !v.isTrial(m) })
@@ -82,14 +90,17 @@ func (v *survey) setting(key string) config.Value {
 	return config.Value{}
 }
 
-func withPool(command, pool string) string {
-	flags, tail, hasTail := strings.Cut(command, " -- ")
-	return flags + " --pool " + printable.Command([]string{pool}) + when(hasTail, " -- "+tail)
+// configuredSince reports whether a setting has changed after an entry.
+func (v *survey) configuredSince(entry int64, key string) bool {
+	return v.configured.ID > entry && entry < newest(v, store.KindConfiguration, func(l *config.InForce) bool {
+		return slices.ContainsFunc(l.Changes, func(c config.Change) bool { return c.Key == key })
+	}).ID
 }
 
 func (v *survey) measure() Step {
 	if v.measured.ID == 0 {
-		return missing("No replica has been measured.", v.measureCommand(cmp.Or(v.setting("target").Value, "TARGET")))
+		target := v.setting("target").Value
+		return missing("No replica has been measured."+when(target == "", " Give the latency that you need as its target."), v.measureCommand(cmp.Or(target, exampleTarget)))
 	}
 	m := &v.measured.value
 	engine := m.Engine
@@ -107,15 +118,6 @@ func (v *survey) measure() Step {
 func sameLimits(a, b slo.Target) bool {
 	a.Percentile, b.Percentile = 0, 0
 	return a == b
-}
-
-// measureCommand names a target only where `measure` would not find the right one.
-func (v *survey) measureCommand(target string) string {
-	flag := when(target != "", " --target "+target)
-	if v.configured.ID != 0 {
-		return "muster measure --replica NAME" + flag
-	}
-	return "muster measure" + flag + " -- COMMAND"
 }
 
 // otherVersion returns the entry by which the pool came to run something other
@@ -140,9 +142,10 @@ func (v *survey) size() Step {
 		return !v.isTrial(v.measurementAmong(s.Measurement.Entry))
 	})
 	if last.ID == 0 {
-		return missing("The pool has not been sized.", "muster size --peak RATE")
+		return v.unsized()
 	}
 	s := &last.value
+	v.sized = s.Replicas
 	peak, again := s.Peak.InUnitOf(cmp.Or(s.PerReplica, s.Peak)), "muster size --peak "+s.Peak.Exact()
 	if s.PeakConcurrent > 0 {
 		peak, again = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprintf("muster size --peak-concurrent %d", s.PeakConcurrent)
@@ -162,7 +165,20 @@ func (v *survey) size() Step {
 	case v.measured.ID > last.ID:
 		return step.marked(Stale, fmt.Sprintf("Sized before measurement #%d.", v.measured.ID), again+choices)
 	}
+	switch have, known := v.count(); {
+	case known && have < s.Replicas:
+		return step.marked(Stale, fmt.Sprintf("The pool has only %d.", have), v.growCommand(s.Replicas))
+	case known && have > s.Replicas:
+		step.Detail += fmt.Sprintf("; the pool has %d", have)
+	}
 	return step
+}
+
+func (v *survey) unsized() Step {
+	seen, _, err := v.thread.PeakDemand(v.ctx, v.pool, time.Now().AddDate(0, 0, -7), time.Minute)
+	v.err = errors.Join(v.err, err)
+	reason := "The pool has not been sized." + when(v.measured.ID == 0, " Measure it first.")
+	return missing(reason, cmp.Or(when(seen > 0, "muster size --history 7d"), "muster size --peak RATE"))
 }
 
 func (v *survey) route() Step {
@@ -178,73 +194,6 @@ func (v *survey) route() Step {
 		if strings.HasPrefix(s.Where, string(store.KindMeasurement)) && s.Entry != 0 && s.Entry < v.measured.ID {
 			return step.marked(Stale, fmt.Sprintf("Its %s comes from measurement #%d, and #%d is newer.", s.Key, s.Entry, v.measured.ID), "muster reload")
 		}
-	}
-	return step
-}
-
-// lastDrain looks in deploys and changes too, which report their drains inside them.
-// Of those, one that timed out speaks for all.
-func (v *survey) lastDrain() artifact[drain.DrainReport] {
-	last := newest(v, store.KindDrain, func(r *drain.DrainReport) bool {
-		// Stopping an idle pool times nothing, and must not hide a drain that did.
-		idleStop := r.Cause == drain.CauseShutdown && r.InFlight == 0
-		return r.Cause != drain.CauseDrill && !idleStop
-	})
-	type withDrains struct {
-		Drains []drain.DrainReport `json:"drains"`
-	}
-	for _, kind := range []store.Kind{store.KindDeploy, store.KindChange} {
-		if a := newest(v, kind, func(r *withDrains) bool { return len(r.Drains) > 0 }); a.ID > last.ID {
-			i := slices.IndexFunc(a.value.Drains, func(r drain.DrainReport) bool { return r.TimedOut })
-			if i < 0 {
-				i = len(a.value.Drains) - 1
-			}
-			last = artifact[drain.DrainReport]{a.Entry, a.value.Drains[i]}
-		}
-	}
-	return last
-}
-
-func (v *survey) drain() Step {
-	last := v.lastDrain()
-	if last.ID == 0 {
-		return missing("No drain has been timed.", "muster drill")
-	}
-	r := last.value
-	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, unit.Count(r.InFlight, "request")))
-	longest := v.measured.value.LongestGeneration
-	longer := "muster serve --drain-timeout " + (2 * max(r.Timeout, longest)).String()
-	switch {
-	case r.TimedOut:
-		return step.marked(Failed, fmt.Sprintf("It timed out with %s still open.", unit.Count(r.Interrupted, "request")), longer)
-	case r.Timeout < longest:
-		return step.marked(Stale, fmt.Sprintf("The timeout is shorter than the longest generation measured, %s.", longest), longer)
-	}
-	return step
-}
-
-func (v *survey) drill() Step {
-	last := newest[drill.Report](v, store.KindDrill, nil)
-	if last.ID == 0 {
-		return missing("The pool has not been drilled.", "muster drill")
-	}
-	var ran, failed []string
-	for _, s := range last.value.Scenarios {
-		if s.Status != drill.Skipped {
-			ran = append(ran, s.Name)
-		}
-		if s.Status == drill.Failed {
-			failed = append(failed, s.Name)
-		}
-	}
-	step := current(last.Entry, verdictBadge(last.value.Passed).Text, strings.Join(ran, ", ")+when(last.value.Simulated, " (simulated)"))
-	step.Detail = joined("; ", step.Detail, last.value.Loss())
-	changed := max(v.deployed.ID, v.restarted.ID)
-	switch {
-	case !last.value.Passed:
-		return step.marked(Failed, joined(": ", cmp.Or(when(failed != nil, "The last drill failed"), "The last drill did not pass"), strings.Join(failed, ", "))+".", "muster drill")
-	case changed > last.ID:
-		return step.marked(Stale, fmt.Sprintf("Not drilled since entry %d changed the version.", changed), "muster drill")
 	}
 	return step
 }

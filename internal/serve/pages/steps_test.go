@@ -10,6 +10,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/record/store"
 	"muster/internal/step/drain"
+	"muster/internal/step/drill"
 	"muster/internal/step/measure"
 	"muster/internal/step/size"
 )
@@ -19,6 +20,13 @@ func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 		if err := h.Store.AddDemand(h.Context(), store.DefaultPool, store.Bucket{Start: at, Arrivals: perMinute}); err != nil {
 			h.Fatal(err)
 		}
+	}
+	scale := func(h *history, to int) { h.add(store.KindChange, "", drain.ChangeReport{Action: "scale", To: to}) }
+	tooSmall := func(h *history) { // as the first release stored it, with no cause
+		scale(h, 3)
+		report := drilled(false)
+		report.Scenarios[0].Reasons = []string{"the pool is too small: losing one replica leaves 2, and 114/min needs 3"}
+		h.add(store.KindDrill, "", report)
 	}
 	const measureAgain, drillAgain = "measure stale: muster measure --replica NAME", "drill stale: muster drill"
 	for name, c := range map[string]struct {
@@ -58,12 +66,31 @@ func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 		"demand that grew":             {func(h *history) { demand(h, morning.AddDate(0, 1, 0), 150) }, []string{"size stale: muster size --peak 150/min"}},
 		"a drain that timed out in a scale-down": {func(h *history) {
 			h.add(store.KindChange, "", drain.ChangeReport{Drains: []drain.DrainReport{{TimedOut: true, Timeout: seconds(60)}, {Timeout: seconds(60)}}})
-		}, []string{"drain failed: muster serve --drain-timeout 2m"}},
+		}, []string{"drain failed: muster reload"}},
 		"a drain that timed out, then an idle shutdown": {func(h *history) {
 			h.add(store.KindDrain, "", drain.DrainReport{Cause: drain.CauseShutdown, InFlight: 1, TimedOut: true, Timeout: seconds(60)})
 			h.add(store.KindDrain, "", drain.DrainReport{Cause: drain.CauseShutdown, Timeout: seconds(60)})
-		}, []string{"drain failed: muster serve --drain-timeout 2m"}},
-		"a failed drill":   {func(h *history) { h.add(store.KindDrill, "", drilled(false)) }, []string{"drill failed: muster drill"}},
+		}, []string{"drain failed: muster reload"}},
+		"a drain that timed out under its own --timeout": {func(h *history) {
+			h.add(store.KindDrain, "", drain.DrainReport{InFlight: 1, TimedOut: true, Timeout: seconds(2)})
+		}, []string{"drain failed: muster drill drain"}},
+		"a drain that timed out, and a longer timeout": {func(h *history) {
+			h.add(store.KindDrain, "", drain.DrainReport{InFlight: 1, TimedOut: true, Timeout: seconds(60)})
+			l := listing(v1)
+			l.Settings = append(l.Settings, config.Value{Key: "drain-timeout", Value: "2m"})
+			h.add(store.KindConfiguration, "", l.Since(listing(v1)))
+		}, []string{"drain stale: muster drill drain"}},
+		"a scale to under the sizing": {func(h *history) { scale(h, 3) }, []string{"size stale: muster scale 4"}},
+		"a failed drill":              {func(h *history) { h.add(store.KindDrill, "", drilled(false)) }, []string{"drill failed: muster drill kill"}},
+		"a drill that failed for size, and a pass of another": {func(h *history) {
+			tooSmall(h)
+			h.add(store.KindDrill, "", drill.Report{Passed: true, Scenarios: []drill.Scenario{{Name: "cold", Status: drill.Passed}}})
+		}, []string{"size stale: muster scale 4", "drill failed: muster scale 4"}},
+		"a drill that failed for size, and its mend": {func(h *history) { tooSmall(h); scale(h, 4) }, []string{"drill failed: muster drill kill"}},
+		"a failed drill that has passed since": {func(h *history) {
+			h.add(store.KindDrill, "", drilled(false))
+			h.add(store.KindDrill, "", drilled(true))
+		}, nil},
 		"a redacted drill": {func(h *history) { must(h.Store.Redact(h.Context(), alice, "leak", 5)) }, []string{"drill missing: muster drill"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -105,6 +105,12 @@ func (c card) blocks() []block {
 	for _, r := range c.Rests {
 		notes = append(notes, fact{c.Relation(), joined(" ", string(r.Kind), fmt.Sprintf("#%d", r.ID))})
 	}
+	for _, failure := range c.Detail.Failures {
+		notes = append(notes, fact{"Failure", failure})
+	}
+	for i, line := range strings.Split(c.Detail.Log, "\n") {
+		notes = append(notes, fact{when(i == 0, "Its log ends"), line})
+	}
 	for _, warning := range c.Detail.Warnings {
 		notes = append(notes, fact{"Warning", warning})
 	}

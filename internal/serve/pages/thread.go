@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"muster/internal/record/store"
+	"muster/internal/serve/api"
 )
 
 // Reader is the thread as one viewer may read it.
@@ -20,6 +21,8 @@ type Reader struct {
 	// Reach, if set, is the most entries that one page reads for a filter by name,
 	// text or time, which no index serves. Such a page can be short, and still lead on.
 	Reach int64
+	// Status, if set, lets the steps be held against the pools as they are now.
+	Status *api.Status
 }
 
 // PageReach is the Reach that keeps a page quick on a thread of any length.
@@ -190,52 +193,39 @@ func (t Thread) KindOptions() (options []option) {
 	return options
 }
 
+// rateUnit is that of the first pool's measurement, or else of the first rate on the page.
+func (t Thread) rateUnit() *rateUnit {
+	u := new(rateUnit)
+	for _, o := range t.Overviews {
+		for _, s := range o.Steps {
+			s.restated(u)
+		}
+	}
+	return u
+}
+
+// Surveyed prepares the overviews for the template.
+func (t Thread) Surveyed() []Overview {
+	all, u := slices.Clone(t.Overviews), t.rateUnit()
+	for i := range all {
+		all[i].Steps = slices.Clone(all[i].Steps)
+		for j, s := range all[i].Steps {
+			all[i].Steps[j] = s.restated(u)
+		}
+	}
+	return all
+}
+
 // Cards prepares the entries for the template.
 func (t Thread) Cards() []card {
-	cards := make([]card, len(t.Entries))
+	cards, u := make([]card, len(t.Entries)), t.rateUnit()
 	for i, e := range t.Entries {
-		cards[i] = newCard(e, t.kinds)
-		cards[i].ShowPool = len(t.Pools) > 1
+		cards[i] = newCard(e, t.kinds).restated(u)
+		if cards[i].ShowPool = len(t.Pools) > 1; cards[i].ShowPool {
+			cards[i].namePool()
+		}
 	}
 	return cards
-}
-
-// Reference names an entry from another.
-type Reference struct {
-	ID   int64      `json:"id"`
-	Kind store.Kind `json:"kind"`
-}
-
-// card is an entry ready to be shown.
-type card struct {
-	store.Entry
-	Detail detail
-	Rests  []Reference
-	// Whole shows all of the detail, not only its lead.
-	Whole    bool
-	ShowPool bool
-}
-
-func newCard(e store.Entry, kinds map[int64]store.Kind) card {
-	c := card{Entry: e, Detail: detailOf(e)}
-	for _, id := range e.RestsOn {
-		c.Rests = append(c.Rests, Reference{id, kinds[id]})
-	}
-	return c
-}
-
-// ByMuster reports whether muster made the entry by itself.
-func (c card) ByMuster() bool { return c.Actor.Credential == store.Muster.Credential }
-
-// Relation says how the entry stands to those that it links to.
-func (c card) Relation() string {
-	switch c.Kind {
-	case store.KindNote:
-		return "In reply to"
-	case store.KindRedaction:
-		return "Redacts"
-	}
-	return "Rests on"
 }
 
 // maxCiters bounds the later entries that an entry's page lists.
@@ -273,18 +263,13 @@ func (r Reader) Entry(ctx context.Context, id int64) (Entry, error) {
 	return page, err
 }
 
-// Card prepares the entry for the template.
-func (p Entry) Card() card {
-	c := newCard(p.Entry, p.kinds)
-	c.Whole, c.ShowPool = true, true
-	return c
-}
-
-// Citers prepares CitedBy for the template, as summaries alone.
-func (p Entry) Citers() []card {
-	cards := make([]card, len(p.CitedBy))
-	for i, e := range p.CitedBy {
-		cards[i] = card{Entry: e}
+// Cards prepares the entry for the template, and after it CitedBy, as summaries alone.
+func (p Entry) Cards() []card {
+	u := new(rateUnit)
+	cards := []card{newCard(p.Entry, p.kinds).restated(u)}
+	cards[0].Whole, cards[0].ShowPool = true, true
+	for _, e := range p.CitedBy {
+		cards = append(cards, card{Entry: e}.restated(u))
 	}
 	return cards
 }
