@@ -1,9 +1,10 @@
 // Command live compares routing through real sockets: muster beside HAProxy's
 // leastconn and the gateways smg and vllm-router, each in two policies. It plays
 // bursts of a public trace to simulated replicas, and conversations to real
-// llama-server replicas. It exits non-zero if muster misses its bar.
+// llama-server replicas. On request it plays agents' sessions in a closed loop, to
+// simulated replicas or to real vLLM. It exits non-zero if muster misses a bar.
 //
-//	go run ./bench/live [-only bursts|conversations] [-model FILE.gguf] TRACES_FOLDER
+//	go run ./bench/live [-only bursts|conversations|agents|vllm] [-model FILE.gguf] TRACES_FOLDER
 package main
 
 import (
@@ -26,19 +27,29 @@ var contenders = append([]rig.Setup{{Name: rig.Muster, Flags: []string{"--target
 type settings struct {
 	only, routers, model string
 	bursts, parallel     int
+	speed                float64
+	length               time.Duration
+	seed                 uint64
 }
 
 func main() {
 	var s settings
-	flag.StringVar(&s.only, "only", "", "run one `part`: bursts or conversations (default: both)")
+	flag.StringVar(&s.only, "only", "", "run one `part`: bursts, conversations, agents or vllm (default: the first two)")
 	flag.StringVar(&s.routers, "routers", "", "`routers` to run, with commas between (default: all)")
 	flag.IntVar(&s.bursts, "bursts", 4, "`count` of bursts, taken evenly from the trace")
-	flag.IntVar(&s.parallel, "parallel", 2, "`routers` that play a burst at once, each on its own replicas")
+	flag.IntVar(&s.parallel, "parallel", 2, "`routers` that play a burst or agents at once, each on its own replicas")
 	flag.StringVar(&s.model, "model", "", "GGUF `file` for the conversations (default: a tiny random model)")
+	flag.Float64Var(&s.speed, "speed", 20, "`factor` by which the agents' time runs faster")
+	flag.DurationVar(&s.length, "length", 80*time.Second, "how long each router has the agents")
+	flag.Uint64Var(&s.seed, "seed", 1, "`number` that picks the agents' sessions")
 	rig.Main(s.run)
 }
 
 func (s *settings) run(ctx context.Context, g *rig.Rig) error {
+	agents := map[string]func(context.Context, *rig.Rig, string) error{"agents": s.playAgents, "vllm": s.crowdVLLM}[s.only]
+	if agents != nil && flag.NArg() == 1 && s.speed > 0 && s.length > 0 && s.parallel > 0 {
+		return agents(ctx, g, flag.Arg(0))
+	}
 	bursts, talks := rig.Chosen(s.only, "bursts"), rig.Chosen(s.only, "conversations")
 	if bursts && flag.NArg() != 1 || !bursts && !talks || s.bursts < 1 || s.parallel < 1 || len(s.entrants()) == 0 {
 		return errors.New("usage: live [flags] TRACES_FOLDER; -h lists the flags")
