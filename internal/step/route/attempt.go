@@ -27,6 +27,9 @@ type attempt struct {
 	// progressed is set by the replica's first output.
 	progressed   bool
 	anchorJudged time.Time
+	// marked is set once the client has been told of the move, and lastSent is when it last got anything.
+	marked   bool
+	lastSent time.Time
 	// meterErr is the failure of a count, which is the replica's and not the request's.
 	meterErr error
 	fitting
@@ -63,7 +66,7 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 // engine describes a lease's replica to wire.
 func (x *exchange) engine(lease *pool.Lease) wire.Engine {
 	id := lease.Identity()
-	e := wire.Engine{Continuation: lease.Continuation(), Fence: x.fence(id)}
+	e := wire.Engine{Continuation: lease.Continuation(), Fence: x.fence(id), Replays: true}
 	if x.renames(id) {
 		e.Model = id.Model
 	} else if proved := e.Continuation.Model; proved != "" && !sameModel(id.Kind, proved, x.call.Request().Model) {
@@ -72,7 +75,17 @@ func (x *exchange) engine(lease *pool.Lease) wire.Engine {
 	return e
 }
 
+// do asks the replica until the answer is whole or has failed. It takes several
+// requests to continue several choices.
 func (a *attempt) do() outcome {
+	for {
+		if o := a.doLeg(); !o.nextLeg {
+			return o
+		}
+	}
+}
+
+func (a *attempt) doLeg() outcome {
 	var body wire.Body
 	if !a.resumed {
 		body = a.call.Body(a.engine(a.lease))

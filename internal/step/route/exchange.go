@@ -53,6 +53,8 @@ type exchange struct {
 	// client has been sent some of it.
 	stream    wire.Stream
 	streaming bool
+	// kept is the memory that is set aside for what the stream keeps, or -1 once there was none.
+	kept int
 	// head and reply are the latest replica's response, while it is held back.
 	head  head
 	reply buffer

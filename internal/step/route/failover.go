@@ -27,10 +27,13 @@ type outcome struct {
 	clean bool
 	// final rules out another attempt.
 	final bool
+	// nextLeg is set if the same replica is to be asked for more.
+	nextLeg bool
 }
 
 // run tries replicas until one gives a whole answer or no other may be tried.
 func (x *exchange) run(request pool.Request) {
+	defer x.keepNothing()
 	var last outcome
 	for {
 		x.keepWaiting()
@@ -57,7 +60,7 @@ func (x *exchange) run(request pool.Request) {
 			continue
 		}
 		// Only a replica like this one may carry on, so its proof stands for theirs.
-		if err := x.stream.CanContinue(x.engine(lease).Continuation); err != nil {
+		if err := x.stream.CanContinue(x.engine(lease).Continuation); err != nil && !errors.Is(err, wire.ErrOnlyByReplay) {
 			x.conclude(last.notContinued(err))
 			return
 		}

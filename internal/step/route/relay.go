@@ -25,8 +25,8 @@ func (a *attempt) relay(response *upstream.Response) outcome {
 	if !a.call.Request().Stream {
 		a.client.watch(a.client.timeout)
 	}
-	if a.resumed {
-		a.out = a.stream.AppendMoved(a.out, a.lease.Name())
+	if a.resumed && !a.marked {
+		a.marked, a.out = true, a.stream.AppendMoved(a.out, a.lease.Name())
 	}
 	splitter := wire.Splitter{Framing: a.stream.Framing()}
 	for {
@@ -70,6 +70,7 @@ func (a *attempt) relayEvents(splitter *wire.Splitter) (last bool) {
 	if output {
 		a.noteOutput()
 	}
+	a.keepWithinMemory()
 	return last
 }
 
@@ -87,6 +88,7 @@ func (a *attempt) noteOutput() {
 		a.record.Sample.LongestGap = max(a.record.Sample.LongestGap, now.Sub(a.lastOutput))
 	}
 	a.lastOutput = now
+	a.keepHeldAlive(now)
 	if now.Sub(a.anchorJudged) >= anchorInterval {
 		a.anchorJudged = now
 		a.lease.Anchor(a.stream.CanContinue(a.engine(a.lease).Continuation) != nil)
@@ -131,6 +133,8 @@ func (a *attempt) endRelay(response *upstream.Response, readErr error) (o outcom
 		o = outcome{ending: pool.Whole, clean: clean}
 	case errors.Is(readErr, errClientLeft) || !a.flush():
 		o = outcome{ending: pool.ClientLeft}
+	case errors.Is(err, wire.ErrNextLeg):
+		o = outcome{nextLeg: true}
 	case !errors.Is(err, wire.ErrUnfinished):
 		o = a.unfinished(err)
 	case clean: // as Ollama does when it is stopped, so this too may be a death

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -23,7 +24,7 @@ var ErrUnfinished = errors.New("the stream ended before the answer was finished"
 type Answer struct {
 	// Choices is how many the request asked for. Zero means one.
 	Choices int
-	// KeepText makes Text work.
+	// KeepText makes Text, Reasoning and Calls work.
 	KeepText bool
 
 	// Usage is the latest that the engine reported, as usage or as llama.cpp's
@@ -44,9 +45,13 @@ type Answer struct {
 	chunk          chunk // the latest event
 	states         []choiceState
 	open, finished int
-	text           []byte // of the first choice, still escaped
-	textLost       bool
 	failure        *Error
+	// said is each choice's output, and size their bytes. Lost says why some is not kept.
+	said []saying
+	size int
+	lost string
+	// opaque names output that was seen and not followed.
+	opaque string
 }
 
 type choiceState uint8
@@ -60,7 +65,11 @@ const (
 // Read takes the next event and reports whether it carried output: content,
 // reasoning or a tool call. A role, a comment and usage are not output.
 func (a *Answer) Read(event Event) (output bool) {
-	return a.parse(event) && a.accept(a.chunk.usage, a.chunk.choices)
+	if !a.parse(event) {
+		return false
+	}
+	a.Usage = cmp.Or(a.chunk.usage, a.Usage)
+	return a.accept(a.chunk.choices)
 }
 
 // ReadBody takes the whole body of a call that did not stream.
@@ -85,8 +94,8 @@ func (a *Answer) parse(event Event) bool {
 	case err != nil:
 		a.failure = brokenStream(fmt.Sprintf("the engine sent an event that is not JSON: %v", err))
 	}
-	for _, c := range a.chunk.choices {
-		switch {
+	for i := range a.chunk.choices {
+		switch c := &a.chunk.choices[i]; {
 		case a.failure != nil:
 		case c.gaveUp():
 			a.failure = brokenStream(fmt.Sprintf("the engine gave up the answer, with finish reason %q", c.finish))
@@ -102,31 +111,26 @@ func brokenStream(message string) *Error {
 }
 
 // AddText takes text as if an event had carried it.
-func (a *Answer) AddText(text string) { a.accept(Usage{}, []choice{{text: escapedText(quote(text))}}) }
+func (a *Answer) AddText(text string) { a.accept([]choice{{text: escapedText(quote(text))}}) }
 
-// accept adds one event's usage and parts to the answer.
-func (a *Answer) accept(usage Usage, parts []choice) (output bool) {
-	if usage != (Usage{}) {
-		a.Usage = usage
-	}
-	for _, c := range parts {
-		a.track(c)
-		if c.extra != "" {
-			a.Extra = c.extra
-		}
-		switch {
-		case c.extra == "reasoning":
-			a.Kinds |= Reasoning
-		case c.extra == "a tool call":
-			a.Kinds |= ToolCalls
-		case c.index > 0:
+// accept adds one event's parts to the answer.
+func (a *Answer) accept(parts []choice) (output bool) {
+	for i := range parts {
+		c := &parts[i]
+		if a.track(c); c.index > 0 {
 			a.Kinds |= Choices
 		}
-		output = output || len(c.text) > 0 || c.extra != ""
-		if a.KeepText && c.index == 0 {
-			if a.textLost = a.textLost || len(a.text)+len(c.text) > MaxTextBytes; !a.textLost {
-				a.text = append(a.text, c.text...)
-			}
+		if len(c.reasoning) > 0 {
+			a.Extra, a.Kinds = extraReasoning, a.Kinds|Reasoning
+		}
+		if c.calls != nil {
+			a.Extra, a.Kinds = extraCall, a.Kinds|ToolCalls
+		}
+		if c.extra != "" {
+			a.pass(c.extra)
+		}
+		if output = output || c.says(); a.KeepText {
+			a.keep(c)
 		}
 	}
 	if output {
@@ -135,7 +139,32 @@ func (a *Answer) accept(usage Usage, parts []choice) (output bool) {
 	return output
 }
 
-func (a *Answer) track(c choice) {
+// The values of Extra that are kinds.
+const (
+	extraReasoning = "reasoning"
+	extraCall      = "a tool call"
+)
+
+// pass notes output that is relayed without being followed, which ends all hope of continuing.
+func (a *Answer) pass(extra string) {
+	switch a.Extra, a.opaque = extra, extra; extra {
+	case extraReasoning:
+		a.Kinds |= Reasoning
+	case extraCall:
+		a.Kinds |= ToolCalls
+	}
+}
+
+func (a *Answer) choices() int { return max(a.Choices, len(a.states), 1) }
+
+func (a *Answer) state(index int) choiceState {
+	if index < len(a.states) {
+		return a.states[index]
+	}
+	return unseen
+}
+
+func (a *Answer) track(c *choice) {
 	for len(a.states) <= c.index {
 		a.states = append(a.states, unseen)
 	}
@@ -151,9 +180,6 @@ func (a *Answer) track(c choice) {
 		a.FinishReason = string(c.finish)
 	}
 }
-
-// Text returns the first choice's content so far, up to MaxTextBytes.
-func (a *Answer) Text() string { return unescape(a.text) }
 
 // Whole reports whether the answer is complete.
 func (a *Answer) Whole() bool { return a.failure == nil && a.allFinished() }

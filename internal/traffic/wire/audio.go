@@ -147,7 +147,7 @@ func (s *audioStream) Relay(dst []byte, event Event) ([]byte, Step) {
 		a.Outputs++
 	case kind == "transcript.text.done", len(event.Data) == 0 && gjson.ValidBytes(event.Raw) && gjson.GetBytes(event.Raw, "text").Exists():
 		// The second is an engine that ignores stream.
-		a.track(choice{finish: []byte("stop")})
+		a.track(&choice{finish: []byte("stop")})
 		a.Usage = messagesUsage(gjson.GetBytes(event.Data, "usage"))
 	}
 	return append(dst, event.Raw...), Step{Output: output, Last: a.Done}

@@ -1,5 +1,7 @@
 package wire
 
+import "bytes"
+
 // Usage is a request's token counts, as an engine reported them. Zero means
 // not reported.
 type Usage struct {
@@ -14,23 +16,38 @@ type chunk struct {
 	choices []choice
 	usage   Usage
 	// usageAt and timingsAt are those members' places, for removing them.
-	usageAt, timingsAt span
-	failure            []byte // the engine's error, as JSON
+	usageAt, timingsAt, promptIDsAt span
+	promptIDs                       []byte // without their brackets
+	failure                         []byte // the engine's error, as JSON
 }
 
 // A choice is what one event adds to one of the answers, in any protocol.
 type choice struct {
-	index  int
-	text   []byte // still escaped
+	index int
+	// text and reasoning are still escaped. Field is the member that held the reasoning.
+	text, reasoning []byte
+	field           string
+	// calls is a list of tool calls, or of more of them, as JSON.
+	calls  []byte
 	finish []byte
 	// unfinished is set by a finish reason of null.
-	unfinished bool
-	role       bool
-	// extra names output other than text, such as "a tool call".
+	unfinished     bool
+	role, logprobs bool
+	// extra names output that is not followed, such as "content that is not text".
 	extra string
+	// ids is the tokens that it took, without their brackets, and idsAt that member's place.
+	ids   []byte
+	idsAt span
+	// thought is the running count of reasoning tokens, if the event has it.
+	thought int
 }
 
-func (c choice) gaveUp() bool { return string(c.finish) == "abort" || string(c.finish) == "error" }
+func (c *choice) gaveUp() bool { return string(c.finish) == "abort" || string(c.finish) == "error" }
+
+// says reports whether the part is output.
+func (c *choice) says() bool {
+	return len(c.text) > 0 || len(c.reasoning) > 0 || c.calls != nil || c.extra != ""
+}
 
 // read scans an event's data, or the body of a call that does not stream.
 func (c *chunk) read(data []byte) error {
@@ -40,16 +57,18 @@ func (c *chunk) read(data []byte) error {
 		s.fail("an object")
 	}
 	var timed Usage
+	var thought int
 	for ok := s.enter('{'); ok && s.more('}'); {
 		from := s.member
 		switch string(s.key()) {
 		case "choices":
 			for ok := s.enter('['); ok && s.more(']'); {
-				c.choices = append(c.choices, readChoice(&s))
+				c.choices = append(c.choices, choice{})
+				c.choices[len(c.choices)-1].read(&s)
 			}
 		case "usage":
 			if s.enter('{') {
-				c.usage = readUsage(&s)
+				c.usage, thought = readUsage(&s)
 				c.usageAt = span{from, s.at}
 			}
 		case "timings":
@@ -57,6 +76,9 @@ func (c *chunk) read(data []byte) error {
 				timed = readTimings(&s)
 				c.timingsAt = span{from, s.at}
 			}
+		case "prompt_token_ids":
+			c.promptIDs = s.numbers()
+			c.promptIDsAt = span{from, s.at}
 		case "error":
 			if isSet(s.value()) {
 				c.failure = data
@@ -72,11 +94,28 @@ func (c *chunk) read(data []byte) error {
 	if c.usage == (Usage{}) {
 		c.usage = timed
 	}
+	if len(c.choices) == 1 {
+		c.choices[0].thought = thought
+	}
 	return s.end()
 }
 
-func readChoice(s *scanner) (c choice) {
+// numbers skips a value. If that is a list of numbers it returns their text, having
+// looked only for its end, since a prompt has a great many.
+func (s *scanner) numbers() []byte {
+	if s.peek() == '[' && s.at+1 < len(s.src) && s.src[s.at+1]-'0' <= 9 {
+		if n := bytes.IndexByte(s.src[s.at:], ']'); n > 0 {
+			s.at += n + 1
+			return s.src[s.at-n : s.at-1]
+		}
+	}
+	s.span()
+	return nil
+}
+
+func (c *choice) read(s *scanner) {
 	for ok := s.enter('{'); ok && s.more('}'); {
+		from := s.member
 		switch string(s.key()) {
 		case "index":
 			c.index, _ = integer(s.value())
@@ -87,11 +126,15 @@ func readChoice(s *scanner) (c choice) {
 			c.unfinished = c.finish == nil
 		case "delta", "message":
 			c.readDelta(s)
+		case "token_ids":
+			c.ids = s.numbers()
+			c.idsAt = span{from, s.at}
+		case "logprobs":
+			c.logprobs = isSet(s.value())
 		default:
 			s.span()
 		}
 	}
-	return c
 }
 
 func (c *choice) readDelta(s *scanner) {
@@ -107,18 +150,20 @@ func (c *choice) readDelta(s *scanner) {
 			if c.text = escapedText(value); c.text == nil {
 				c.extra = "content that is not text"
 			}
-		case "reasoning", "reasoning_content":
-			c.extra = "reasoning"
+		case "reasoning":
+			c.reasoning, c.field = escapedText(value), "reasoning"
+		case "reasoning_content":
+			c.reasoning, c.field = escapedText(value), "reasoning_content"
 		case "tool_calls", "function_call":
-			c.extra = "a tool call"
+			c.calls = value
 		case "refusal", "audio":
 			c.extra = "content that is not text"
 		}
 	}
 }
 
-// readUsage reads the members of an entered usage object.
-func readUsage(s *scanner) (u Usage) {
+// readUsage reads the members of an entered usage object, and its count of reasoning tokens.
+func readUsage(s *scanner) (u Usage, thought int) {
 	for s.more('}') {
 		switch string(s.key()) {
 		case "prompt_tokens":
@@ -127,15 +172,18 @@ func readUsage(s *scanner) (u Usage) {
 			u.OutputTokens = count(s.value())
 		case "cached_tokens":
 			u.CachedTokens = count(s.value())
-		case "prompt_tokens_details":
+		case "reasoning_tokens":
+			thought = count(s.value())
+		case "prompt_tokens_details", "completion_tokens_details":
 			if s.enter('{') {
-				u.CachedTokens = readUsage(s).CachedTokens
+				details, reasoned := readUsage(s)
+				u.CachedTokens, thought = max(u.CachedTokens, details.CachedTokens), max(thought, reasoned)
 			}
 		default:
 			s.span()
 		}
 	}
-	return u
+	return u, thought
 }
 
 // readTimings reads the same counts from llama.cpp's entered timings object.

@@ -5,30 +5,37 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 )
 
 // A dialect puts a continuation in one protocol's words. Whether an answer may go
-// on, from which text and with how many tokens, is the transcript's to decide.
+// on, from where and with how many tokens, is the transcript's to decide.
 type dialect interface {
 	// proved says why the proof does not cover the route, and bars what in the
 	// request rules a continuation out.
 	proved(Continuation) error
 	bars(Continuation) error
 	terms(Continuation) terms
-	// resume writes the request that goes on from text, for which tokens were spent.
-	resume(engine Engine, text string, spent int) (Body, unasked)
-	// sizing writes a request for one token after text, and promptSize reads its reply.
-	sizing(engine Engine, text string) Body
+	// resume writes the request that goes on from a prefix.
+	resume(Engine, prefix) (Body, unasked)
+	// sizing writes a request for one token after a prefix, and promptSize reads its reply.
+	sizing(Engine, prefix) Body
 	promptSize(reply []byte) int
 }
 
 // terms is what a request asks of its answer.
 type terms struct {
+	model string
 	// limit bounds its tokens, unless it is zero.
 	limit int
 	stops []string
+	shape shape
+	// forced names the field that forces a tool call, if one does.
+	forced string
+	// repeatable is set if asking again may well give the same answer.
+	repeatable bool
+	// prefilled is set if the request ends with the start of the answer.
+	prefilled bool
 	// untemplated is set if the prompt reaches the model as it is.
 	untemplated bool
 	// endsWithOutput and endsWithInput are set if its end gives that count of tokens.
@@ -55,6 +62,22 @@ func (c Continuation) require(proved bool) error {
 	return errors.New(cmp.Or(c.Reason, "continuation is not proved for this engine"))
 }
 
+// lacks explains a kind's proof that is missing, after what in the answer needs it.
+func (p Proof) lacks(need string) error {
+	if p.Proved {
+		return nil
+	}
+	return fmt.Errorf("%s, and %s", need, cmp.Or(p.Reason, "continuing that is not proved for this engine"))
+}
+
+// ErrOnlyByReplay marks a reason from CanContinue that leaves one hope: to ask for
+// the answer again, and go on if every byte agrees with what was delivered.
+var ErrOnlyByReplay = errors.New("the answer can only be asked for again")
+
+type onlyByReplay struct{ error }
+
+func (onlyByReplay) Is(target error) bool { return target == ErrOnlyByReplay }
+
 // successor returns the dialect in which an engine could go on, and changes nothing.
 func (t *transcript) successor(proof Continuation) (dialect, error) {
 	err := t.dialect.proved(proof)
@@ -62,10 +85,10 @@ func (t *transcript) successor(proof Continuation) (dialect, error) {
 	if overChat {
 		err = proof.require(proof.Chat)
 	}
-	if held := t.answer.resumable(); held != nil && err != nil {
-		err = fmt.Errorf("%w, and %w", held, err)
-	} else if err = cmp.Or(err, held); err == nil {
-		err = t.dialect.bars(proof)
+	if extra := t.answer.Extra; extra != "" && err != nil {
+		err = fmt.Errorf("it holds %s, and %w", extra, err)
+	} else if err == nil {
+		err = cmp.Or(t.answer.resumable(proof), t.dialect.bars(proof))
 	}
 	if err != nil || !overChat {
 		return t.dialect, err
@@ -78,18 +101,20 @@ func (t *transcript) successor(proof Continuation) (dialect, error) {
 }
 
 // resumable says what in the answer so far no prompt could hold.
-func (a *Answer) resumable() error {
+func (a *Answer) resumable(proof Continuation) error {
 	switch {
-	case a.Extra != "":
-		return fmt.Errorf("it holds %s", a.Extra)
-	case a.Choices > 1 || len(a.states) > 1:
-		return errors.New("it has several choices")
-	case a.finished > 0:
+	case a.opaque != "":
+		return fmt.Errorf("it holds %s", a.opaque)
+	case a.lost != "":
+		return errors.New(a.lost)
+	case a.choices() > maxKeptChoices:
+		return fmt.Errorf("it has more than %d choices", maxKeptChoices)
+	case len(a.states) > max(a.Choices, 1):
+		return errors.New("it has several choices, which the request did not ask for")
+	case a.finished >= a.choices():
 		return errors.New("it had already finished")
-	case a.textLost:
-		return fmt.Errorf("it is longer than %d MB", MaxTextBytes>>20)
-	case endsInsideCharacter(a.text):
-		return errors.New("it ends inside a character")
+	case a.choices() > 1:
+		return proof.Choices.lacks("it has several choices")
 	}
 	return nil
 }
@@ -102,93 +127,83 @@ func endsInsideCharacter(escaped []byte) bool {
 }
 
 func (t *transcript) CanContinue(proof Continuation) error {
-	_, err := t.successor(proof)
-	return err
-}
-
-func (t *transcript) Continue(engine Engine, meter Meter) (Body, error) {
-	next, err := t.successor(engine.Continuation)
+	next, err := t.successor(proof)
 	if err != nil {
-		return nil, err
-	} else if next != t.dialect {
-		t.fallback.takeOver(t)
+		return err
 	}
-	asked, delivered := next.terms(engine.Continuation), t.answer.Text()
-	prompted := delivered
-	if engine.Trims && !asked.untemplated {
-		prompted = strings.TrimRightFunc(delivered, unicode.IsSpace)
-	} else if len(asked.stops) > 0 {
-		// Watching for a stop, an engine can send a word's space without the word.
-		// Prompted with that space, the model would skip the word.
-		prompted = strings.TrimRight(delivered, " ")
-	}
-	// vLLM's running count includes text that it holds back for a stop string.
-	ahead := prompted != delivered || engine.Usage == RunningUsage && len(asked.stops) > 0
-	before, err := t.count(engine, meter, prompted, ahead)
-	uncounted := err != nil
-	if uncounted && (asked.limit > 0 || asked.endsWithOutput) {
-		return nil, fmt.Errorf("counting the tokens already sent: %w", err)
-	}
-	seam, spent := newSeam(delivered, prompted, asked.stops), asked.limit > 0 && before >= asked.limit
-	if asked.endsWithInput && (spent || seam.tail != "") { // muster may have to write the end itself
-		if err := t.measurePrompt(engine, meter); err != nil {
-			return nil, fmt.Errorf("counting the prompt's tokens: %w", err)
+	asked := next.terms(proof)
+	for index := range t.answer.choices() {
+		if t.answer.state(index) == ended {
+			continue
+		}
+		if _, why := t.way(proof, asked, index); errors.Is(why, ErrOnlyByReplay) {
+			err = why
+		} else if why != nil {
+			return why
 		}
 	}
-	used := before
-	if uncounted { // then only a least length is spent, and each event held a token at least
-		before, used = 0, t.answer.Outputs
-	}
-	body, unasked := next.resume(engine, prompted, used)
-	t.beginLeg(unasked)
-	t.leg.before, t.leg.uncounted, t.leg.seam = before, uncounted, seam
-	if spent {
-		t.leg.before = asked.limit
-		t.finish("length")
-		return nil, nil
-	}
-	return body, nil
-}
-
-// count returns the tokens of the delivered text that goes into the prompt. Ahead
-// says that the running count may include more.
-func (t *transcript) count(engine Engine, meter Meter, text string, ahead bool) (int, error) {
-	switch {
-	case text == "":
-		return 0, nil
-	case t.counted > 0 && (!ahead || engine.Count == ""):
-		return t.counted, nil
-	case engine.Count == ByTokenizer:
-		return meter.CountTokens(text)
-	case engine.Count != ByPrompt:
-		return 0, errors.New("the engine reports no count and has no tokenizer")
-	}
-	if err := t.measurePrompt(engine, meter); err != nil {
-		return 0, err
-	}
-	longer, err := t.measure(engine, meter, text)
-	if err == nil && longer <= t.promptTokens {
-		return 0, errors.New("the engine cut the prompt to fit its context")
-	}
-	return max(longer-t.promptTokens, 0), err
-}
-
-func (t *transcript) measurePrompt(engine Engine, meter Meter) (err error) {
-	if t.promptTokens == 0 {
-		t.promptTokens, err = t.measure(engine, meter, "")
-	}
 	return err
 }
 
-// measure asks the engine for one token, to learn the size of the prompt extended
-// by text. The prefill is not wasted: the continuation finds it cached.
-func (t *transcript) measure(engine Engine, meter Meter, text string) (int, error) {
-	reply, err := meter.Call(t.dialect.sizing(engine, text))
-	if err != nil {
-		return 0, err
+// maxInvalid is how often the rest of an object is sampled before muster gives up.
+const maxInvalid = 3
+
+// way returns how a choice is handed to an engine. The zero Way is as text.
+func (t *transcript) way(proof Continuation, asked terms, index int) (Way, error) {
+	said, s := t.answer.saidBy(index), t.strand(index)
+	switch {
+	case said.called:
+		return "", cmp.Or(proof.ToolCalls.lacks("it holds a tool call"), errors.New("it holds a tool call"))
+	case endsInsideCharacter(said.text) || endsInsideCharacter(said.reasoning):
+		return "", errors.New("it ends inside a character")
 	}
-	if tokens := t.dialect.promptSize(reply); tokens > 0 {
-		return tokens, nil
+	way, err := t.provedWay(proof, asked, said, s)
+	switch {
+	case s.diverged:
+		return "", fmt.Errorf("%w; asked again, the engine wrote another answer", cmp.Or(err, ErrOnlyByReplay))
+	case (err != nil || s.replayed) && asked.repeatable:
+		return "", onlyByReplay{cmp.Or(err, ErrOnlyByReplay)}
 	}
-	return 0, errors.New("the engine's reply has no usage")
+	return way, err
+}
+
+func (t *transcript) provedWay(proof Continuation, asked terms, said *saying, s *strand) (Way, error) {
+	start := said.start()
+	if field := asked.shape.field; field != "" {
+		if err := proof.Structured.lacks("the request sets " + field); err != nil {
+			return "", err
+		} else if start != 0 && (t.checker == nil || !t.checker.able) {
+			return "", fmt.Errorf("the request sets %s to a grammar that muster cannot check", field)
+		} else if s.invalid >= maxInvalid || s.invalid > 0 && asked.repeatable {
+			return "", errors.New("the rest of its object was not valid against the request's schema")
+		}
+	}
+	if asked.forced != "" {
+		if err := proof.ToolCalls.lacks("the request sets " + asked.forced); err != nil {
+			return "", err
+		} else if start == '{' || start == '[' {
+			return "", fmt.Errorf("the request sets %s, and the engine writes that call as text", asked.forced)
+		}
+	}
+	reasons := len(said.reasoning) > 0
+	if err := proof.Reasoning.lacks("it holds reasoning"); err != nil && reasons {
+		return "", err
+	}
+	switch {
+	case s.idsIgnored:
+		return "", errors.New("the engine ignored the token ids that it was handed")
+	case proof.Way == ByIDs && t.promptIDs != nil && s.sentIDs > 0:
+		return ByIDs, nil
+	case !reasons:
+		return "", nil
+	case said.reopened:
+		return "", errors.New("it holds reasoning after its text")
+	case asked.prefilled:
+		return "", errors.New("it holds reasoning after the request's own start of the answer")
+	case proof.Way == ByFields, proof.Way == ByMarkers:
+		return proof.Way, nil
+	case proof.Way == ByIDs && start != 0: // the template closes the reasoning, as is right by now
+		return ByFields, nil
+	}
+	return "", errors.New("it was cut in its reasoning, which this engine takes back only as token ids, and not beside images or sound")
 }

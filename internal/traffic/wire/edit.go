@@ -58,12 +58,19 @@ func (e *editor) body() Body {
 // Bytes joins the pieces.
 func (b Body) Bytes() []byte { return bytes.Join(b, nil) }
 
-// appendWithout appends an object less one member, whose place starts at its
-// leading comma if it has one.
-func appendWithout(dst, object []byte, member span) []byte {
-	rest := object[member.to:]
-	if object[member.from] != ',' {
-		rest = bytes.TrimPrefix(bytes.TrimLeft(rest, " \t\r\n"), []byte(","))
+// appendWithout appends an object less some members, whose places start at their
+// leading commas if they have them. The places are in order; absent ones are skipped.
+func appendWithout(dst, object []byte, members ...span) []byte {
+	at := 0
+	for _, member := range members {
+		if !member.present() {
+			continue
+		}
+		first := object[member.from] != ',' || member.from < at
+		dst, at = append(dst, object[at:max(at, member.from)]...), member.to
+		if rest := bytes.TrimLeft(object[at:], jsonSpace); first && len(rest) > 0 && rest[0] == ',' {
+			at = len(object) - len(rest) + 1
+		}
 	}
-	return append(append(dst, object[:member.from]...), rest...)
+	return append(dst, object[at:]...)
 }

@@ -49,7 +49,7 @@ func readJSONCall(body []byte, prompt []string, others ...string) (*jsonCall, *E
 	if err != nil {
 		return nil, err
 	}
-	c.openAICall, call.bar = call, bar
+	c.openAICall, call.bar, call.forced = call, cmp.Or(bar, call.shape.field), "" // those are chat's words, and may mean nothing here
 	members := make([]span, len(prompt))
 	for i, name := range prompt {
 		members[i] = c.places[name]
@@ -108,18 +108,23 @@ func textsOf(list gjson.Result) (texts []string) {
 	return texts
 }
 
-func (c *jsonCall) terms(Continuation) terms { return c.asked }
+func (c *jsonCall) terms(proof Continuation) terms {
+	asked := c.asked
+	end, _ := c.findEnd(proof)
+	asked.shape, asked.prefilled = c.shape, !end.newMessage
+	return asked
+}
 
-func (c *jsonCall) resume(engine Engine, text string, spent int) (Body, unasked) {
-	e := c.extend(engine, text)
+func (c *jsonCall) resume(engine Engine, p prefix) (Body, unasked) {
+	e := c.extend(engine, p)
 	if c.asked.limit > 0 {
-		c.setLimit(&e, c.asked.limit-spent)
+		c.setLimit(&e, c.asked.limit-p.spent)
 	}
 	return e.body(), unasked{}
 }
 
-func (c *jsonCall) sizing(engine Engine, text string) Body {
-	e := c.extend(engine, text)
+func (c *jsonCall) sizing(engine Engine, p prefix) Body {
+	e := c.extend(engine, p)
 	c.set(&e, fieldStream, "false")
 	c.setLimit(&e, 1)
 	return e.body()

@@ -34,7 +34,7 @@ func llamaUsage(reply gjson.Result) Usage {
 func (c *llamaCall) Stream() Stream { return &c.follower }
 
 func (c *llamaCall) Body(engine Engine) Body {
-	c.follower.beginLeg(unasked{})
+	c.follower.beginLeg(Continuation{}, unasked{})
 	return c.jsonCall.Body(engine)
 }
 

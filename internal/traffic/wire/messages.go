@@ -44,7 +44,7 @@ func (p anthropic) Read(_ string, body []byte) (Call, *Error) {
 	c.readUnmarked(stamp, c.places["tools"], c.places["system"], c.places["messages"])
 	choice, thinking := c.get("tool_choice").Get("type").Str, c.get("thinking").Get("type").Str
 	c.barIf(choice != "" && choice != "auto" && choice != "none", "tool_choice")
-	// Adaptive thinking is the model's choice, and an answer that holds some is not continued anyway.
+	// Adaptive thinking is the model's choice, and on this route an answer that holds some is not continued anyway.
 	c.barIf(thinking != "" && thinking != "disabled" && thinking != "adaptive", "thinking")
 	c.barIf(c.get("output_config").Get("format").IsObject(), "output_config.format")
 	c.barIf(isSet(c.raw("output_format")), "output_format")
@@ -77,7 +77,9 @@ func (c *messagesCall) proved(proof Continuation) error {
 }
 
 func (c *messagesCall) Choose(routes Routes, proof Continuation) *Error {
-	return c.choose(routes, proof, routes.Messages, messagesFromAgent(c.jsonCall))
+	structured := c.get("output_config").Get("format").IsObject() || isSet(c.raw("output_format"))
+	mayHold := kindsOf(&c.request, c.get("thinking").Get("type").Str != "disabled", structured)
+	return c.choose(routes, proof, routes.Messages, messagesFromAgent(c.jsonCall), mayHold)
 }
 
 func (c *messagesCall) Body(engine Engine) Body {
@@ -86,7 +88,7 @@ func (c *messagesCall) Body(engine Engine) Body {
 		c.blocks.model = cmp.Or(engine.Model, c.request.Model)
 		return c.chatCall.Body(engine)
 	}
-	c.own.beginLeg(unasked{})
+	c.own.beginLeg(engine.Continuation, unasked{})
 	c.own.opening, c.current.Stream = nil, &c.own
 	return c.jsonCall.Body(engine)
 }

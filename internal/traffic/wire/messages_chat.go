@@ -229,7 +229,7 @@ func newCountCall(c *jsonCall) *countCall {
 }
 
 func (c *countCall) Choose(routes Routes, proof Continuation) *Error {
-	return c.choose(routes, proof, routes.Messages, false)
+	return c.choose(routes, proof, routes.Messages, false, 0)
 }
 
 func (c *countCall) Body(engine Engine) Body {

@@ -164,23 +164,25 @@ func (s *blockStream) blockJSON(b *block, whole bool) string {
 }
 
 func (s *blockStream) message(content, ending string) string {
-	usage := s.usageJSON(Usage{InputTokens: s.promptTokens})
+	usage := s.usageJSON(Usage{InputTokens: s.promptTokens, CachedTokens: min(s.answer.Usage.CachedTokens, s.promptTokens)})
 	if s.answer.finished > 0 {
 		usage = s.usageJSON(s.Usage())
 	}
 	return `{"id":"msg_` + s.id + `","type":"message","role":"assistant","model":` + quoted(s.model) + `,"content":` + content + `,` + ending + `,"usage":` + usage + `}`
 }
 
-func (*blockStream) usageJSON(u Usage) string {
-	return fmt.Sprintf(`{"input_tokens":%d,"cache_creation_input_tokens":0,"cache_read_input_tokens":%d,"output_tokens":%d}`,
-		max(u.InputTokens-u.CachedTokens, 0), u.CachedTokens, u.OutputTokens)
+func (s *blockStream) usageJSON(u Usage) string {
+	fresh := max(u.InputTokens-u.CachedTokens, 0)
+	written := min(s.cacheWritten, fresh)
+	return fmt.Sprintf(`{"input_tokens":%d,"cache_creation_input_tokens":%d,"cache_read_input_tokens":%d,"output_tokens":%d}`,
+		fresh-written, written, u.CachedTokens, u.OutputTokens)
 }
 
 // ending writes the members that say why the answer ended.
 func (s *blockStream) ending() string {
 	reason, met := "end_turn", s.stop
 	if s.ownFinish == "stop" {
-		met = s.leg.seam.tail + s.leg.seam.held
+		met = s.leg.seam.tail + s.leg.seam.held + s.leg.thinking.tail + s.leg.thinking.held
 	}
 	stop := slices.IndexFunc(s.stops, func(stop string) bool { return stop != "" && strings.Contains(met, stop) })
 	switch finish := s.answer.FinishReason; {
@@ -206,3 +208,5 @@ func (s *blockStream) AppendError(dst []byte, e *Error) []byte {
 }
 
 func (*blockStream) AppendKeepAlive(dst []byte) []byte { return appendOwnEvent(dst, "ping", "") }
+
+func (s *blockStream) Kept() int { return s.transcript.Kept() + s.size }

@@ -81,9 +81,9 @@ func (s *messagesStream) startBlock(dst []byte, event Event, value gjson.Result)
 	case kind == "text":
 		part.text = escapedText([]byte(value.Get("content_block.text").Raw))
 	case strings.HasSuffix(kind, "thinking"):
-		part.extra = "reasoning"
+		part.extra = extraReasoning
 	case strings.HasSuffix(kind, "tool_use"):
-		part.extra = "a tool call"
+		part.extra = extraCall
 	default:
 		part.extra = "content that is not text"
 	}

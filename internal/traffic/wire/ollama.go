@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
@@ -60,11 +59,15 @@ func (p ollama) Read(_ string, body []byte) (Call, *Error) {
 	if p == ollamaEmbed || p == ollamaShow {
 		return c, nil
 	}
-	c.barIf(isSet(c.raw("format")), "format")
-	c.barIf(isSet(c.raw("think")), "think")
+	if format := c.get("format"); isSet(c.raw("format")) {
+		if c.shape = (shape{"format", c.places["format"], format.Raw}); format.Str == "json" {
+			c.shape.schema = anyObject
+		}
+	}
 
 	options := c.get("options")
 	c.asked = terms{limit: countOf(options, "num_predict"), stops: textsOf(options.Get("stop")), endsWithOutput: true, endsWithInput: true}
+	c.asked.repeatable = repeatable(options.Get("temperature"), options.Get("seed"))
 	c.setLimit = func(e *editor, tokens int) {
 		edited := []byte("{}")
 		if options.IsObject() {
@@ -74,7 +77,7 @@ func (p ollama) Read(_ string, body []byte) (Call, *Error) {
 	}
 	call := &ollamaCall{jsonCall: c, route: p}
 	call.follower.transcript = newTranscript(call)
-	call.follower.framing = NDJSON
+	call.follower.framing, call.follower.answer.Kinds = NDJSON, c.kinds()&Structured
 	return call, nil
 }
 
@@ -125,7 +128,7 @@ func (c *ollamaCall) Stream() Stream { return &c.follower }
 
 func (c *ollamaCall) Body(engine Engine) Body {
 	c.follower.fence = engine.Fence
-	c.follower.beginLeg(unasked{})
+	c.follower.beginLeg(engine.Continuation, unasked{})
 	return c.jsonCall.Body(engine)
 }
 
@@ -145,83 +148,3 @@ func (ollama) AppendError(dst []byte, e *Error) []byte {
 }
 
 func (ollama) ReadsError(body []byte) bool { return gjson.GetBytes(body, "error").Type == gjson.String }
-
-// An ollamaStream relays lines of JSON. They carry no id, so a later leg differs
-// from the first only at the seam and in its last line's counts.
-type ollamaStream struct {
-	transcript
-	fence int
-}
-
-func (s *ollamaStream) Relay(dst []byte, event Event) ([]byte, Step) {
-	if len(event.Data) == 0 {
-		return dst, Step{}
-	}
-	line, failure := readJSON(event.Data)
-	if failure != nil {
-		return s.fail(dst, failure)
-	}
-	part, data := readOllamaLine(line), event.Data
-	if part.gaveUp() {
-		return s.fail(dst, brokenStream("the engine gave up the answer"))
-	}
-	if part.finish != nil {
-		if failure := outgrown(ollamaUsage(line), s.fence); failure != nil {
-			return s.fail(dst, failure)
-		}
-	}
-	step := Step{Output: len(part.text) > 0 || part.extra != "", Last: part.finish != nil}
-	if s.head == nil {
-		s.head = bytes.Clone(data)
-	}
-	if s.leg.seam.open() {
-		if !s.fit(&part, false) {
-			return dst, Step{Last: true}
-		}
-		data = setRaw(data, "message.content", requoted(part.text))
-	}
-	s.deliver(Usage{}, part)
-	if step.Last {
-		if s.answer.Usage = ollamaUsage(line); s.leg.before > 0 {
-			data = s.withUsage(data)
-		}
-	}
-	return append(append(dst, data...), '\n'), step
-}
-
-func readOllamaLine(line gjson.Result) (part choice) {
-	text, holder := line.Get("response"), line
-	if message := line.Get("message"); message.Exists() {
-		text, holder = message.Get("content"), message
-	}
-	part.text = escapedText([]byte(text.Raw))
-	switch {
-	case holder.Get("thinking").Str != "":
-		part.extra = "reasoning"
-	case holder.Get("tool_calls.0").Exists():
-		part.extra = "a tool call"
-	}
-	if line.Get("done").Bool() {
-		if part.finish = []byte(line.Get("done_reason").Str); len(part.finish) == 0 {
-			part.finish = []byte("stop")
-		}
-	}
-	return part
-}
-
-func (s *ollamaStream) withUsage(line []byte) []byte {
-	u := s.Usage()
-	return setRaw(setRaw(line, "prompt_eval_count", strconv.Itoa(u.InputTokens)), "eval_count", strconv.Itoa(u.OutputTokens))
-}
-
-func (s *ollamaStream) AppendEnd(dst []byte, _ bool) []byte {
-	if s.ownFinish == "" {
-		return dst
-	}
-	line := setRaw(setRaw(s.head, "message", `{"role":"assistant","content":""}`), "done", "true")
-	return append(append(dst, s.withUsage(setRaw(line, "done_reason", `"`+s.ownFinish+`"`))...), '\n')
-}
-
-func (s *ollamaStream) AppendError(dst []byte, e *Error) []byte {
-	return append(ollamaChat.AppendError(dst, e), '\n')
-}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"strings"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
@@ -45,12 +44,18 @@ const (
 	fieldMinTokens
 	fieldContinueFinal
 	fieldAddGeneration
+	fieldTemperature
+	fieldSeed
+	fieldIncludeReasoning
+	fieldReturnIDs
+	fieldKVTransfer
 	fieldCount
 )
 
 var fieldNames = [fieldCount]string{
 	"model", "stream", "stream_options", "timings_per_token", "messages", "prompt", "input", "tools", "n", "stop",
 	"max_tokens", "max_completion_tokens", "n_predict", "min_tokens", "continue_final_message", "add_generation_prompt",
+	"temperature", "seed", "include_reasoning", "return_token_ids", "kv_transfer_params",
 }
 
 type openAICall struct {
@@ -60,9 +65,10 @@ type openAICall struct {
 	fields  [fieldCount]span
 	parts   [3][]byte // backs request.Prompt
 	stamp   span      // of Claude Code, in the first message
-	// bar names a field that rules out a continuation.
-	bar    string
-	stream openAIStream
+	// bar names a field that rules out a continuation, and forced one that forces a call.
+	bar, forced string
+	shape       shape
+	stream      openAIStream
 }
 
 func (p openAI) Read(_ string, body []byte) (Call, *Error) {
@@ -109,11 +115,9 @@ func (c *openAICall) note(name string, at span, value []byte) *Error {
 			return duplicate(known)
 		}
 		c.fields[f] = at
-		return nil
+		break
 	}
-	if c.bar == "" && barsContinuation(name, value) {
-		c.bar = strings.Clone(name)
-	}
+	c.noteTerms(name, at, value)
 	return c.request.screen(name, value)
 }
 
@@ -155,13 +159,14 @@ func (c *openAICall) follower() *openAIStream {
 // follow makes this call the one that adds to a transcript.
 func (c *openAICall) follow(t *transcript) {
 	t.dialect, t.fallback, t.answer.Choices = c, nil, c.choices()
+	t.answer.Kinds |= c.kinds()
 	c.stream = openAIStream{transcript: t, call: c}
 }
 
 func (c *openAICall) Body(engine Engine) Body {
 	e := c.edit(engine)
 	if c.request.Stream || c.stream.transcript != nil {
-		c.follower().beginLeg(c.askUsage(&e, engine.Usage))
+		c.follower().beginLeg(engine.Continuation, c.ask(&e, engine.Continuation))
 	}
 	return e.body()
 }
@@ -177,7 +182,13 @@ func (c *openAICall) edit(engine Engine) editor {
 
 // unasked is what muster asked an engine for on its own behalf, and must keep
 // from the client.
-type unasked struct{ finalUsage, runningUsage, timings bool }
+type unasked struct{ finalUsage, runningUsage, timings, ids, reasoning bool }
+
+func (c *openAICall) ask(e *editor, proof Continuation) unasked {
+	u := c.askUsage(e, proof.Usage)
+	c.askToFollow(e, proof, &u)
+	return u
+}
 
 func (c *openAICall) askUsage(e *editor, style UsageStyle) (u unasked) {
 	options := c.value(fieldStreamOptions)

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -19,14 +21,9 @@ func barsContinuation(name string, value []byte) bool {
 		return false
 	}
 	switch name {
-	case "tool_choice", "function_call":
-		return string(value) != `"auto"` && string(value) != `"none"`
-	case "response_format":
-		return gjson.GetBytes(value, "type").Str != "text"
 	case "best_of", "n_cmpl":
 		return count(value) > 1
-	case "grammar", "json_schema", "regex", "ebnf", "structured_outputs", "structural_tag",
-		"guided_json", "guided_regex", "guided_choice", "guided_grammar", "stop_regex",
+	case "stop_regex",
 		"echo", "suffix", "use_beam_search", "truncate_prompt_tokens", "prompt_logprobs", "prompt_embeds", "input_ids",
 		"return_token_ids", "return_prompt_token_ids", "return_input_ids_in_sglext", "return_output_ids_in_sglext",
 		"return_hidden_states", "return_routed_experts", "return_meta_info", "return_sampling_mask",
@@ -34,6 +31,45 @@ func barsContinuation(name string, value []byte) bool {
 		return true
 	}
 	return false
+}
+
+// noteTerms reads a member that bears on how the answer could be continued.
+func (c *openAICall) noteTerms(name string, at span, value []byte) {
+	switch {
+	case !isSet(value):
+	case barsContinuation(name, value):
+		c.bar = cmp.Or(c.bar, strings.Clone(name))
+	case name == "tool_choice" || name == "function_call":
+		if string(value) != `"auto"` && string(value) != `"none"` {
+			c.forced = strings.Clone(name)
+		}
+	default:
+		c.shape.note(name, at, value)
+	}
+}
+
+// askToFollow asks for what it takes to continue reasoning: its token ids, and
+// the reasoning itself if the client does not want it.
+func (c *openAICall) askToFollow(e *editor, proof Continuation, u *unasked) {
+	if c.route != chat || !c.request.Stream || !proof.Chat || c.bar != "" || c.choices() > 1 && !proof.Choices.Proved {
+		return
+	}
+	if proof.HidesReasoning && string(c.value(fieldIncludeReasoning)) == "false" {
+		if c.shape.field != "" || c.forced != "" { // then the grammar rules from the first token, and nothing is hidden
+			return
+		}
+		u.reasoning = true
+		c.set(e, fieldIncludeReasoning, "true")
+	}
+	if u.ids = proof.Way == ByIDs && !isSet(c.value(fieldKVTransfer)) && !c.hasMedia(); u.ids {
+		c.set(e, fieldReturnIDs, "true")
+	}
+}
+
+// hasMedia reports whether a message has an image or a sound, which token ids cannot hold.
+func (c *openAICall) hasMedia() bool {
+	messages := c.value(fieldMessages)
+	return bytes.Contains(messages, []byte(`_url":`)) || bytes.Contains(messages, []byte(`_audio":`))
 }
 
 func (c *openAICall) proved(proof Continuation) error {
@@ -61,8 +97,8 @@ func (c *openAICall) findEnd(proof Continuation) (promptEnd, error) {
 		if prompt := c.value(fieldPrompt); len(prompt) > 0 && prompt[0] == '[' {
 			at = c.lastElement(at)
 		}
-		if !isString(at.of(c.editor.src)) {
-			return promptEnd{}, errors.New("its prompt is not text")
+		if !isString(at.of(c.editor.src)) || c.choices() > max(count(c.value(fieldN)), 1) {
+			return promptEnd{}, errors.New("its prompt is not one text")
 		}
 		return promptEnd{at: at}, nil
 	}
@@ -94,16 +130,30 @@ func (c *openAICall) lastElement(list span) (last span) {
 	return last
 }
 
-// extend starts on a body whose prompt ends with text.
-func (c *openAICall) extend(engine Engine, text string) editor {
-	e := c.edit(engine)
-	if text == "" { // an empty assistant message would change the prompt
+// extend starts on a body for one choice, whose prompt ends with a prefix.
+func (c *openAICall) extend(engine Engine, p prefix) editor {
+	e, text := c.edit(engine), p.text
+	if count(c.value(fieldN)) > 1 {
+		c.set(&e, fieldN, "1")
+		if seed, err := strconv.ParseInt(string(c.value(fieldSeed)), 10, 64); err == nil && seed >= 0 { // as the engines seed each choice
+			c.set(&e, fieldSeed, strconv.FormatInt(seed+int64(p.choice), 10))
+		}
+	}
+	if p.ungoverned {
+		e.replace(c.shape.at, []byte("null"))
+	}
+	if p.ids != nil {
+		c.set(&e, fieldKVTransfer, `{"prompt_token_ids":[`+string(p.ids.Bytes())+`]}`)
+	}
+	if text == "" && p.reasoning == "" { // an empty assistant message would change the prompt
 		return e
 	}
 	end, _ := c.findEnd(engine.Continuation) // bars has checked it
 	switch {
+	case p.reasoning != "":
+		e.insert(end.at.to-1, []byte(`,{"role":"assistant","content":`+quoted(text)+`,"`+p.field+`":`+quoted(p.reasoning)+`}`))
 	case end.newMessage:
-		e.insert(end.at.to-1, []byte(`,{"role":"assistant","content":`+string(quote(text))+`}`))
+		e.insert(end.at.to-1, []byte(`,{"role":"assistant","content":`+quoted(text)+`}`))
 	case c.route == chat && engine.Trims && strings.ContainsAny(text[:1], jsonSpace):
 		// The engine never saw the space that ends the client's prefill, and wrote its own.
 		prefill := strings.TrimRightFunc(unescape(escapedText(end.at.of(e.src))), unicode.IsSpace)
@@ -141,13 +191,23 @@ func (c *openAICall) terms(proof Continuation) terms {
 	_, limit := c.limit(proof)
 	usage := c.streamOption("include_usage")
 	stops := textsOf(gjson.ParseBytes(c.value(fieldStop)))
-	return terms{limit: limit, stops: stops, untemplated: c.route == completions, endsWithOutput: usage, endsWithInput: usage}
+	end, _ := c.findEnd(proof)
+	return terms{
+		model: c.request.Model, limit: limit, stops: stops, shape: c.shape, forced: c.forced, prefilled: !end.newMessage,
+		repeatable:  repeatable(gjson.ParseBytes(c.value(fieldTemperature)), gjson.ParseBytes(c.value(fieldSeed))),
+		untemplated: c.route == completions, endsWithOutput: usage, endsWithInput: usage,
+	}
 }
 
-// resume takes the spent tokens off each of the request's limits.
-func (c *openAICall) resume(engine Engine, text string, spent int) (Body, unasked) {
-	e := c.extend(engine, text)
-	unasked := c.askUsage(&e, engine.Usage)
+func repeatable(temperature, seed gjson.Result) bool {
+	return temperature.Type == gjson.Number && temperature.Num == 0 || seed.Type == gjson.Number && seed.Num >= 0
+}
+
+// resume takes the spent tokens off each of the request's limits. The engines
+// count prefilled reasoning against its own budget themselves.
+func (c *openAICall) resume(engine Engine, p prefix) (Body, unasked) {
+	e, spent := c.extend(engine, p), p.spent
+	unasked := c.ask(&e, engine.Continuation)
 	binding, limit := c.limit(engine.Continuation)
 	for _, f := range limitFields {
 		n := count(c.value(f))
@@ -164,8 +224,8 @@ func (c *openAICall) resume(engine Engine, text string, spent int) (Body, unaske
 	return e.body(), unasked
 }
 
-func (c *openAICall) sizing(engine Engine, text string) Body {
-	e := c.extend(engine, text)
+func (c *openAICall) sizing(engine Engine, p prefix) Body {
+	e := c.extend(engine, p)
 	c.set(&e, fieldStream, "false")
 	c.set(&e, fieldMaxTokens, "1")
 	for f, value := range map[field]string{fieldMaxCompletionTokens: "1", fieldNPredict: "1", fieldMinTokens: "0", fieldStreamOptions: "null"} {
@@ -178,4 +238,15 @@ func (c *openAICall) sizing(engine Engine, text string) Body {
 
 func (*openAICall) promptSize(reply []byte) int {
 	return countOf(gjson.ParseBytes(reply), "usage.prompt_tokens")
+}
+
+// kinds is what the request alone says that its answer holds.
+func (c *openAICall) kinds() (kinds Kinds) {
+	if c.shape.field != "" {
+		kinds |= Structured
+	}
+	if c.choices() > 1 {
+		kinds |= Choices
+	}
+	return kinds
 }

@@ -2,12 +2,9 @@ package wire
 
 import (
 	"bytes"
-	"cmp"
-	"fmt"
-	"strconv"
+	"slices"
 
 	"github.com/tidwall/gjson"
-	"github.com/tidwall/sjson"
 )
 
 // An openAIStream relays chat or completions events. The first leg's pass as they
@@ -21,23 +18,55 @@ type openAIStream struct {
 func (s *openAIStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	a := &s.answer
 	if !a.parse(event) {
-		if a.failure != nil || (a.Done && !a.Whole()) {
+		done := a.Done
+		if a.Done = done && (!s.leg.single || a.finished >= a.Choices); a.failure != nil || (done && !a.Whole()) {
 			return dst, Step{Last: true}
 		}
-		s.doneSent = a.Done
-		return append(dst, event.Raw...), Step{Last: a.Done}
+		if done && s.ownFinish != "" { // which an earlier choice still lacks
+			return dst, Step{Last: true}
+		}
+		s.doneSent = done
+		return append(dst, event.Raw...), Step{Last: done}
 	}
-	if s.leg.follows {
-		return s.relayLater(dst, event.Data)
+	c := &a.chunk
+	switch s.observe(c.usage); {
+	case len(c.choices) == 0:
+		return s.relayTotals(dst, event), Step{}
+	case len(c.choices) > 1 && (s.leg.follows || s.leg.proof.Choices.Proved):
+		return s.relayEach(dst, event.Data)
 	}
+	part, u := &c.choices[0], s.leg.unasked
+	if s.leg.single {
+		part.index = s.leg.choice
+	}
+	step := Step{Output: part.says() || len(part.ids) > 0}
+	if u.ids && !s.collect(part, c.promptIDs) {
+		return dst, Step{Last: true}
+	}
+	from := len(dst)
+	dst, edited := s.appendAsked(dst, event)
 	if s.head == nil {
-		s.head = bytes.Clone(event.Data)
+		s.head = bytes.Clone(parseSSE(dst[from:]).Data)
 	}
-	step := Step{Output: s.accept()}
-	if member := s.hidden(); member.present() {
-		return s.appendHiding(dst, event.Data, member), step
+	if s.leg.follows || u.reasoning && len(part.reasoning) > 0 {
+		data := s.edit(bytes.Clone(parseSSE(dst[from:]).Data), part)
+		if dst, edited = dst[:from], true; data == nil {
+			step.Last = true
+			return dst, step
+		}
+		dst = appendData(dst, data)
 	}
-	return append(dst, event.Raw...), step
+	if edited && s.silent(part) {
+		dst = dst[:from]
+	}
+	if s.holds(part) {
+		if len(dst) == from {
+			return dst, step
+		}
+		return s.relayHeld(dst[:from], parseSSE(dst[from:]).Data, step)
+	}
+	step.Output = s.accept() || step.Output
+	return dst, step
 }
 
 // accept counts the parsed chunk as delivered.
@@ -50,7 +79,7 @@ func (s *openAIStream) accept() (output bool) {
 	return output
 }
 
-// hidden returns the member of the parsed chunk that the client did not ask for.
+// hidden returns the count in the parsed chunk that the client did not ask for.
 func (s *openAIStream) hidden() span {
 	c, u := &s.answer.chunk, s.leg.unasked
 	switch {
@@ -62,13 +91,94 @@ func (s *openAIStream) hidden() span {
 	return span{}
 }
 
-func (s *openAIStream) appendHiding(dst, data []byte, member span) []byte {
-	if len(s.answer.chunk.choices) == 0 {
-		return dst // the chunk is only there for the member
+// appendAsked appends the parsed chunk less what muster asked for itself, and
+// reports whether there was any.
+func (s *openAIStream) appendAsked(dst []byte, event Event) (_ []byte, edited bool) {
+	c := &s.answer.chunk
+	members := [3]span{1: s.hidden()}
+	if s.leg.unasked.ids {
+		members[0], members[2] = c.choices[0].idsAt, c.promptIDsAt
+		slices.SortFunc(members[:], func(a, b span) int { return a.from - b.from })
 	}
-	from := len(dst)
-	dst = appendWithout(append(dst, "data: "...), data, member)
-	return endData(dst, from)
+	if members == [len(members)]span{} {
+		return append(dst, event.Raw...), false
+	}
+	return endData(appendWithout(append(dst, "data: "...), event.Data, members[:]...), len(dst)), true
+}
+
+// silent reports whether a chunk that was edited has nothing left for the client.
+func (s *openAIStream) silent(part *choice) bool {
+	u := s.leg.unasked
+	if len(part.text) > 0 || part.calls != nil || part.extra != "" || len(part.finish) > 0 || len(part.reasoning) > 0 && !u.reasoning {
+		return false
+	} else if s.repeated(part) {
+		return true
+	}
+	return !part.role && (u.reasoning || len(part.ids) > 0 && !part.logprobs)
+}
+
+// repeated reports whether an earlier leg opened the part's choice.
+func (s *openAIStream) repeated(part *choice) bool {
+	return part.index < len(s.leg.begun) && s.leg.begun[part.index] != unseen
+}
+
+// relayHeld adds the parsed chunk, as the client is to get it, to its choice's hold.
+func (s *openAIStream) relayHeld(dst, data []byte, step Step) ([]byte, Step) {
+	c := &s.answer.chunk
+	part := c.choices[0]
+	if !s.hold(&part, data, s.textPath()) {
+		return dst, step
+	}
+	events, ok := s.release(part.index, len(part.finish) > 0)
+	step.Last = !ok
+	var earlier chunk
+	for i, event := range events {
+		if dst = appendData(dst, event); i < len(events)-1 && earlier.read(event) == nil {
+			s.deliver(Usage{}, earlier.choices...)
+		}
+	}
+	if ok {
+		s.accept()
+	}
+	return dst, step
+}
+
+func (s *openAIStream) textPath() string {
+	if s.call.route == completions {
+		return "choices.0.text"
+	}
+	return "choices.0.delta.content"
+}
+
+// relayEach relays a chunk of several choices as one chunk for each.
+func (s *openAIStream) relayEach(dst, data []byte) (_ []byte, step Step) {
+	for _, one := range gjson.GetBytes(data, "choices").Array() {
+		var next Step
+		event := parseSSE(appendData(nil, setRaw(data, "choices", "["+one.Raw+"]")))
+		if dst, next = s.Relay(dst, event); next.Last {
+			return dst, next
+		}
+		step.Output = step.Output || next.Output
+	}
+	return dst, step
+}
+
+// relayTotals relays a chunk that has no choices.
+func (s *openAIStream) relayTotals(dst []byte, event Event) []byte {
+	c := &s.answer.chunk
+	if ofOne := s.leg.single || s.leg.proof.Usage == TimingsUsage; ofOne && c.usage.OutputTokens > 0 && !s.leg.uncounted && s.answer.finished > 0 {
+		s.strand(s.leg.ended).counted = s.leg.before + c.usage.OutputTokens
+	}
+	if s.head == nil {
+		s.head = bytes.Clone(event.Data)
+	}
+	switch s.accept(); {
+	case s.hidden().present(), s.leg.single && !s.answer.allFinished():
+		return dst
+	case s.leg.follows:
+		return appendData(dst, s.asFirstLeg(event.Data))
+	}
+	return append(dst, event.Raw...)
 }
 
 func appendData(dst, data []byte) []byte {
@@ -85,126 +195,4 @@ func endData(dst []byte, from int) []byte {
 		}
 		line[n] = ' '
 	}
-}
-
-// relayLater relays a chunk of a leg that follows another.
-func (s *openAIStream) relayLater(dst, data []byte) ([]byte, Step) {
-	c := &s.answer.chunk
-	usage, redundant := c.usageAt.present() && c.usage != (Usage{}), len(c.choices) > 0
-	if member := s.hidden(); member.present() {
-		if len(c.choices) == 0 {
-			s.accept()
-			return dst, Step{}
-		}
-		data, usage = appendWithout(nil, data, member), usage && member != c.usageAt
-	}
-	var step Step
-	for i := range c.choices {
-		choice := &c.choices[i]
-		path := "choices." + strconv.Itoa(i)
-		step.Output = step.Output || len(choice.text) > 0 || choice.extra != ""
-		if s.leg.seam.open() {
-			if data = s.crossSeam(data, path, choice); data == nil {
-				step.Last = true
-				return dst, step
-			}
-		}
-		repeated := choice.index < len(s.leg.begun) && s.leg.begun[choice.index] != unseen
-		if repeated && choice.role {
-			data, _ = sjson.DeleteBytes(data, path+".delta.role")
-		}
-		redundant = redundant && repeated && len(choice.text) == 0 && len(choice.finish) == 0 && choice.extra == ""
-	}
-	s.accept()
-	if redundant {
-		return dst, step
-	}
-	for _, name := range [...]string{"id", "created"} {
-		if first := gjson.GetBytes(s.head, name); first.Exists() {
-			data = setRaw(data, name, first.Raw)
-		}
-	}
-	if usage && s.leg.before > 0 {
-		data = restateUsage(data, s.Usage())
-	}
-	return appendData(dst, data), step
-}
-
-// crossSeam returns the chunk with a choice's text fitted, or nil if the leg ends here.
-func (s *openAIStream) crossSeam(data []byte, path string, c *choice) []byte {
-	s.answer.Usage = cmp.Or(s.answer.chunk.usage, s.answer.Usage)
-	switch fresh := c.text; {
-	case !s.fit(c, false):
-		return nil
-	case bytes.Equal(c.text, fresh):
-		return data
-	case s.call.route == completions:
-		return setRaw(data, path+".text", requoted(c.text))
-	}
-	return setRaw(data, path+".delta.content", requoted(c.text))
-}
-
-func (s *openAIStream) AppendEnd(dst []byte, clean bool) []byte {
-	if s.doneSent || (clean && s.ownFinish == "") {
-		return dst
-	}
-	if s.ownFinish != "" {
-		empty := `"delta":{}`
-		if s.call.route == completions {
-			empty = `"text":"","logprobs":null`
-		}
-		dst = appendData(dst, s.ownChunk(`[{"index":0,`+empty+`,"finish_reason":"`+s.ownFinish+`"}]`))
-	}
-	u := s.Usage()
-	if !s.usageSent && u.InputTokens > 0 && u.OutputTokens > 0 && s.call.streamOption("include_usage") {
-		usage := fmt.Sprintf(`{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}`, u.InputTokens, u.OutputTokens, u.InputTokens+u.OutputTokens)
-		dst = appendData(dst, setRaw(s.ownChunk("[]"), "usage", usage))
-	}
-	return append(dst, "data: [DONE]\n\n"...)
-}
-
-// ownChunk makes a chunk in the likeness of the first.
-func (s *openAIStream) ownChunk(choices string) []byte {
-	data := []byte("{}")
-	for _, name := range [...]string{"id", "object", "created", "model", "system_fingerprint"} {
-		if first := gjson.GetBytes(s.head, name); first.Exists() {
-			data = setRaw(data, name, first.Raw)
-		}
-	}
-	return setRaw(data, "choices", choices)
-}
-
-func (*openAIStream) AppendError(dst []byte, e *Error) []byte { return appendChatError(dst, e) }
-
-func appendChatError(dst []byte, e *Error) []byte {
-	if gjson.GetBytes(e.Body, "error.message").Exists() { // already in the shape that the SDKs raise on
-		return appendData(dst, e.Body)
-	}
-	return appendData(dst, chat.AppendError(nil, e))
-}
-
-func restateUsage(data []byte, u Usage) []byte {
-	for _, member := range [...]struct {
-		path   string
-		tokens int
-	}{
-		{"usage.prompt_tokens", u.InputTokens},
-		{"usage.completion_tokens", u.OutputTokens},
-		{"usage.total_tokens", u.InputTokens + u.OutputTokens},
-		{"usage.prompt_tokens_details.cached_tokens", u.CachedTokens},
-	} {
-		if gjson.GetBytes(data, member.path).Exists() {
-			data = setRaw(data, member.path, strconv.Itoa(member.tokens))
-		}
-	}
-	return data
-}
-
-// setRaw returns a copy of data with a value set, or data itself if the path
-// leads into something that cannot hold it.
-func setRaw(data []byte, path, value string) []byte {
-	if out, err := sjson.SetRawBytes(data, path, []byte(value)); err == nil {
-		return out
-	}
-	return data
 }

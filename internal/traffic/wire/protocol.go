@@ -40,6 +40,8 @@ type Engine struct {
 	Model string
 	// Fence, if set, is the most tokens that prompt and answer may hold on Ollama's routes.
 	Fence int
+	// Replays lets Continue ask for an answer again from its start, where nothing else fits.
+	Replays bool
 	Continuation
 }
 
@@ -80,10 +82,10 @@ type Stream interface {
 	// Sent is the answer as the client has it, over all the engines.
 	Sent() *Answer
 	// Relay appends what the client should get for an event. An event that
-	// shows a failure is withheld.
+	// shows a failure is withheld, and some wait for later ones.
 	Relay(dst []byte, event Event) ([]byte, Step)
 	// Err is nil if the answer is whole. Otherwise it is an *Error for a
-	// failure that an event showed, or ErrUnfinished.
+	// failure that an event showed, ErrNextLeg or ErrUnfinished.
 	Err() error
 	// Usage is for the request that the client sent, and LegUsage for the one
 	// that the current engine got. A count that is not known is zero.
@@ -98,6 +100,10 @@ type Stream interface {
 	// Continue returns the request that carries on. It returns no body if the
 	// answer has spent its token budget, and so is whole.
 	Continue(Engine, Meter) (Body, error)
+	// Kept is how many bytes are kept in order to continue, and Forget gives that
+	// up: the answer flows on, and a cut will be an error.
+	Kept() int
+	Forget()
 	// AppendMoved appends a mark, which clients ignore, that the stream has moved.
 	AppendMoved(dst []byte, replica string) []byte
 	// AppendKeepAlive appends what tells the protocol's clients that the answer is

@@ -132,7 +132,11 @@ func (c *ResponsesCall) Stream() Stream { return &c.stream }
 
 // Choose implements Translatable.
 func (c *ResponsesCall) Choose(routes Routes, proof Continuation) *Error {
-	return c.choose(routes, proof, routes.Responses, c.fromAgent())
+	var mayHold Kinds
+	if proof.Proved() != 0 && !c.needsOwnRoute() {
+		mayHold = kindsOf(&c.request, true, c.chatFormat() != "")
+	}
+	return c.choose(routes, proof, routes.Responses, c.fromAgent(), mayHold)
 }
 
 // Body implements Call.
@@ -198,6 +202,11 @@ var echoed = [...]struct{ name, otherwise string }{
 	{"tools", "[]"}, {"tool_choice", `"auto"`}, {"parallel_tool_calls", "true"}, {"metadata", "{}"},
 }
 
+// echoedIfGiven lists those that the engines' own routes also repeat.
+var echoedIfGiven = [...]string{
+	"reasoning", "text", "truncation", "user", "service_tier", "max_tool_calls", "prompt_cache_key", "safety_identifier", "presence_penalty", "frequency_penalty",
+}
+
 // stamp makes a response object muster's own, and adds what the engine left out.
 // Only a finished one can say that it is stored.
 func (c *ResponsesCall) stamp(response string) string {
@@ -211,6 +220,11 @@ func (c *ResponsesCall) stamp(response string) string {
 			response = with(response, member.name, given.Get("@ugly").Raw)
 		case !has:
 			response = with(response, member.name, member.otherwise)
+		}
+	}
+	for _, name := range echoedIfGiven {
+		if given := c.get(name); given.Exists() && c.overChat {
+			response = withDefaults(response, name, given.Get("@ugly").Raw)
 		}
 	}
 	return with(response, "previous_response_id", string(appendNullable(nil, c.Previous)), "store", "false")

@@ -21,6 +21,17 @@ var notForChat = []string{
 // onlyOnOwnRoute lists the fields that change the answer and that chat lacks.
 var onlyOnOwnRoute = []string{"prompt", "context_management", "previous_input_messages", "enable_response_messages"}
 
+// needsOwnRoute reports whether chat would take the request, and yet give less: an
+// engine may search the web itself, or carry on an item that ends the input.
+func (c *ResponsesCall) needsOwnRoute() bool {
+	if items := c.context(); len(items) > 0 {
+		if last := gjson.Parse(items[len(items)-1]); last.Get("role").Str == "assistant" || kindOf(last) == reasoningItem {
+			return true
+		}
+	}
+	return c.get("tools").Get(`#(type%"web_search*")`).Exists()
+}
+
 // writeChat writes the chat request that asks the same.
 func (c *ResponsesCall) writeChat(r *chatRequest) *Error {
 	for _, name := range c.names {

@@ -67,7 +67,7 @@ func (s *responsesStream) relayItemEvent(kind string, event gjson.Result) {
 	switch {
 	case subject == "content_part" && verb == "added":
 		if item.parts++; item.parts > 1 {
-			s.answer.Extra = cmp.Or(s.answer.Extra, "more than one text")
+			s.answer.pass(cmp.Or(s.answer.Extra, "more than one text"))
 		}
 	case isText && item.parts == 0:
 		s.openPart(item)
@@ -82,7 +82,7 @@ func (s *responsesStream) relayItemEvent(kind string, event gjson.Result) {
 	case verb == "added", verb == "done" && s.answer.Extra == "":
 		// The end of a lone text waits too: cut before the response ends, it goes on.
 	default:
-		s.answer.Extra = cmp.Or(s.answer.Extra, "content that is not text")
+		s.answer.pass(cmp.Or(s.answer.Extra, "content that is not text"))
 		s.outputs++
 	}
 }

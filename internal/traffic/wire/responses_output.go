@@ -15,7 +15,7 @@ func (s *responsesStream) writePieces(pieces []piece) {
 	for _, p := range pieces {
 		switch s.open(); p.kind {
 		case reasoningPiece:
-			s.announcePart("response.reasoning_text.delta", s.write(reasoningItem, p.text), "delta", `"`+p.text+`"`)
+			s.announceReasoning("delta", s.write(reasoningItem, p.text), "delta", `"`+p.text+`"`)
 		case textPiece:
 			s.announcePart("response.output_text.delta", s.write(messageItem, p.text), "delta", `"`+p.text+`"`, "logprobs", "[]")
 		case callPiece:
@@ -24,10 +24,22 @@ func (s *responsesStream) writePieces(pieces []piece) {
 	}
 }
 
+// announceReasoning spells an event about reasoning as the engine's own route would.
+func (s *responsesStream) announceReasoning(verb string, item *outputItem, name, text string) {
+	if item.summarized {
+		s.announce("response.reasoning_summary_text."+verb, "item_id", quoted(item.id), "output_index", strconv.Itoa(item.index), "summary_index", "0", name, text)
+	} else {
+		s.announcePart("response.reasoning_text."+verb, item, name, text)
+	}
+}
+
 // write adds text to the last item, or to a new one if that is of another kind.
 func (s *responsesStream) write(kind, escaped string) *outputItem {
 	if n := len(s.items); n == 0 || s.items[n-1].kind != kind {
-		s.openPart(s.openItem(kind, "", offeredTool{}))
+		item := s.openItem(kind, "", offeredTool{})
+		if item.summarized = kind == reasoningItem && s.call.routes.Summarizes; !item.summarized {
+			s.openPart(item)
+		}
 	}
 	item := s.items[len(s.items)-1]
 	s.keep(item, escaped)
@@ -92,8 +104,9 @@ func (s *responsesStream) closeItem(item *outputItem, status string) {
 		s.announcePart("response.custom_tool_call_input.done", item, "input", text)
 	case searchCallItem:
 	case reasoningItem:
-		s.announcePart("response.reasoning_text.done", item, "text", text)
-		s.announcePart("response.content_part.done", item, "part", part)
+		if s.announceReasoning("done", item, "text", text); !item.summarized {
+			s.announcePart("response.content_part.done", item, "part", part)
+		}
 	default:
 		s.announcePart("response.output_text.done", item, "text", text, "logprobs", "[]")
 		s.announcePart("response.content_part.done", item, "part", part)
@@ -122,6 +135,9 @@ func (item *outputItem) json(status, arguments, part string) string {
 		}
 		return head + `"execution":"client","arguments":` + arguments + `}`
 	case reasoningItem:
+		if item.summarized {
+			return head + `"summary":[{"type":"summary_text","text":` + arguments + `}],"encrypted_content":` + arguments + `}`
+		}
 		return head + `"summary":[],"content":[` + part + `]}`
 	}
 	return head + `"role":"assistant","content":[` + part + `]}`
@@ -170,6 +186,7 @@ func (s *responsesStream) usageJSON() string {
 	if u.InputTokens == 0 || u.OutputTokens == 0 && s.outputs > 0 {
 		return "null"
 	}
-	return fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":0},"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
-		u.InputTokens, u.CachedTokens, u.OutputTokens, s.chat.reasoningTokens, u.InputTokens+u.OutputTokens)
+	thought := cmp.Or(s.chat.reasoningTokens, int64(s.thought())) // if the engine was cut before its totals
+	return fmt.Sprintf(`{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d,"cache_write_tokens":%d},"output_tokens":%d,"output_tokens_details":{"reasoning_tokens":%d},"total_tokens":%d}`,
+		u.InputTokens, u.CachedTokens, min(s.chat.cacheWritten, u.InputTokens), u.OutputTokens, thought, u.InputTokens+u.OutputTokens)
 }

@@ -43,6 +43,7 @@ type outputItem struct {
 	tool        offeredTool
 	parts       int
 	text        []byte // still escaped
+	summarized  bool
 	// final is the item as muster closed it.
 	final string
 }
@@ -57,7 +58,9 @@ func (s *responsesStream) followChat(answer *chatAnswer) {
 	s.chat, s.held, s.heldBytes = answer, s.held[:0], 0
 }
 
-func (s *responsesStream) Delivered() bool { return s.sequence > 0 }
+func (s *responsesStream) Delivered() bool {
+	return s.sequence > 0 || s.chat != nil && s.answer.Outputs > 0
+}
 
 func (s *responsesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 	if len(event.Data) == 0 { // a comment, which keeps the connection alive
@@ -127,12 +130,13 @@ func (s *responsesStream) addItem(kind string) *outputItem {
 	switch s.items = append(s.items, item); {
 	case len(s.items) > maxOutputItems:
 		s.answer.failure = tooManyItems()
+	case s.chat != nil: // which follows the answer itself
 	case item.isCall():
-		s.answer.Extra = "a tool call"
+		s.answer.pass(extraCall)
 	case kind == reasoningItem:
-		s.answer.Extra = "reasoning"
+		s.answer.pass(extraReasoning)
 	case kind != messageItem || len(s.items) > 1:
-		s.answer.Extra = cmp.Or(s.answer.Extra, "more than one text")
+		s.answer.pass(cmp.Or(s.answer.Extra, "more than one text"))
 	}
 	return item
 }
@@ -148,6 +152,18 @@ func (s *responsesStream) keep(item *outputItem, escaped string) {
 	if s.textBytes += len(escaped); s.textBytes > MaxEventBytes {
 		s.answer.failure = tooMuchText()
 	}
+}
+
+func (s *responsesStream) Kept() int { return s.transcript.Kept() + s.textBytes + s.heldBytes }
+
+// AppendKeepAlive appends an event once the answer has begun, since Codex does not count comments.
+func (s *responsesStream) AppendKeepAlive(dst []byte) []byte {
+	if s.chat == nil || s.Kept() == 0 {
+		return s.transcript.AppendKeepAlive(dst)
+	}
+	s.open()
+	s.announce("response.in_progress", "response", s.opening)
+	return s.release(dst)
 }
 
 func (s *responsesStream) AppendEnd(dst []byte, _ bool) []byte {

@@ -6,7 +6,7 @@ import (
 )
 
 // A seam is the join between delivered text and a continuation. The engine
-// that carries on knows the delivered text only as prompt, which leaves two
+// that carries on knows the delivered text only as prompt, which leaves a few
 // things for muster to do.
 type seam struct {
 	// skip is delivered white space that the prompt could not carry, and that
@@ -20,6 +20,11 @@ type seam struct {
 	tail  string
 	stops []string
 	held  string
+
+	// owed is text that the prompt has and the client lacks.
+	owed string
+	// repeat is delivered text that the prompt lacks. The engine must write it again, to the byte.
+	repeat string
 }
 
 type seamVerdict int
@@ -44,11 +49,30 @@ func newSeam(delivered, prompted string, stops []string) seam {
 }
 
 // open reports whether new text still has to go through pass.
-func (m *seam) open() bool { return m.skip != "" || m.tail != "" }
+func (m *seam) open() bool { return m.skip != "" || m.tail != "" || m.owed != "" || m.repeat != "" }
+
+// cross is pass for escaped text, which it changes in place.
+func (m *seam) cross(escaped *[]byte, last bool) seamVerdict {
+	if !m.open() || len(*escaped) == 0 && !last {
+		return fits
+	}
+	fresh := unescape(*escaped)
+	text, verdict := m.pass(fresh, last)
+	if text != fresh {
+		*escaped = escapedText(quote(text))
+	}
+	return verdict
+}
 
 // pass returns the part of the new text that the client can have now. Last says
 // that no text will follow.
 func (m *seam) pass(text string, last bool) (string, seamVerdict) {
+	if n := min(len(text), len(m.repeat)); text[:n] != m.repeat[:n] || last && n < len(m.repeat) {
+		return "", misfit
+	} else if m.repeat != "" {
+		text, m.repeat = text[n:], m.repeat[n:]
+	}
+	text, m.owed = m.owed+text, ""
 	if m.skip != "" && text != "" {
 		n := 0
 		for n < len(text) && n < len(m.skip) && text[n] == m.skip[n] {
@@ -63,6 +87,9 @@ func (m *seam) pass(text string, last bool) (string, seamVerdict) {
 			}
 			text, m.skip = rest, ""
 		}
+	}
+	if last {
+		m.skip = ""
 	}
 	if m.tail == "" {
 		return text, fits

@@ -16,6 +16,8 @@ type Routes struct {
 	// ChatFormat is set if that route ignores text.format, and obeys chat's
 	// response_format.
 	ChatFormat bool
+	// Summarizes is set if that route gives reasoning as its summary.
+	Summarizes bool
 
 	// AnyEffort is set if chat takes a reasoning_effort even for a model that
 	// does not reason.
@@ -63,11 +65,17 @@ type translation struct {
 func (t *translation) OverChat() bool { return t.overChat }
 
 // choose takes the engine's own route if it has one, so that the client gets
-// what the engine gives. What coding agents add to a protocol is the exception:
-// each engine and version drops or refuses another part of it, and chat has it all.
-func (t *translation) choose(routes Routes, proof Continuation, hasRoute, fromAgent bool) *Error {
+// what the engine gives. There are two exceptions. Each engine and version drops or
+// refuses another part of what coding agents add to a protocol, and chat has it all.
+// And only over chat can more than plain text be continued, so a stream goes that
+// way if the answer may hold a kind that is proved, and chat can say all that it asks.
+func (t *translation) choose(routes Routes, proof Continuation, hasRoute, fromAgent bool, mayHold Kinds) *Error {
 	t.routes, t.overChat, t.chatCall, t.refusal = routes, false, nil, nil
 	if hasRoute && !fromAgent {
+		if mayHold&proof.Proved() != 0 {
+			call, refusal := t.asChat()
+			t.overChat = refusal == nil && call.bars(proof) == nil
+		}
 		return nil
 	}
 	t.translate(&chatRequest{routes: routes, portable: true, prefillFlags: proof.Flags})
@@ -75,6 +83,16 @@ func (t *translation) choose(routes Routes, proof Continuation, hasRoute, fromAg
 		return nil
 	}
 	return t.refusal
+}
+
+// kindsOf is what a streamed answer may hold. Another needs no continuing.
+func kindsOf(r *Request, reasons, structured bool) (kinds Kinds) {
+	for kind, may := range map[Kinds]bool{Reasoning: reasons, ToolCalls: r.Tools, Structured: structured} {
+		if may && r.Stream {
+			kinds |= kind
+		}
+	}
+	return kinds
 }
 
 func (t *translation) translate(r *chatRequest) {

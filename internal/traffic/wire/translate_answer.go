@@ -32,6 +32,8 @@ type chatAnswer struct {
 	// model and stop are the engine's word for itself, and for the stop string that it met.
 	model, stop     string
 	reasoningTokens int64
+	// cacheWritten is how much of the prompt vLLM added to its cache.
+	cacheWritten int
 }
 
 type pieceKind int
@@ -60,8 +62,9 @@ type chatCallID struct {
 // The pieces are valid until the next call.
 func (a *chatAnswer) relay(event Event) (pieces []piece, step Step) {
 	a.relayed, step = a.Relay(a.relayed[:0], event)
-	if len(a.relayed) > 0 {
-		if data := parseSSE(a.relayed).Data; bytes.HasPrefix(data, []byte("{")) {
+	a.pieces = a.pieces[:0]
+	for raw := range bytes.SplitAfterSeq(a.relayed, []byte("\n\n")) { // a hold gives up several
+		if data := parseSSE(raw).Data; bytes.HasPrefix(data, []byte("{")) && a.answer.failure == nil {
 			pieces = a.read(data, "delta")
 		}
 	}
@@ -78,6 +81,7 @@ func (a *chatAnswer) readReply(body []byte) ([]piece, Usage, error) {
 	if a.answer.ReadBody(body); len(a.answer.states) == 0 {
 		return nil, usage, brokenStream("the engine's reply has no choices")
 	}
+	a.pieces = a.pieces[:0]
 	pieces := a.read(body, "message")
 	if a.answer.failure != nil {
 		return nil, usage, a.answer.failure
@@ -95,8 +99,9 @@ func (a *chatAnswer) read(data []byte, member string) []piece {
 	said := choice.Get(member)
 	a.model = cmp.Or(chunk.Get("model").Str, a.model)
 	a.stop = cmp.Or(choice.Get("stop_reason").Str, choice.Get("matched_stop").Str, a.stop) // vLLM's, SGLang's
-	a.reasoningTokens = cmp.Or(chunk.Get("usage.completion_tokens_details.reasoning_tokens").Int(), a.reasoningTokens)
-	a.pieces = a.pieces[:0]
+	usage := chunk.Get("usage")
+	a.reasoningTokens = cmp.Or(usage.Get("completion_tokens_details.reasoning_tokens").Int(), a.reasoningTokens)
+	a.cacheWritten = cmp.Or(countOf(usage, "prompt_tokens_details.created_cache_tokens"), a.cacheWritten)
 	for _, p := range [...]piece{
 		{kind: reasoningPiece, text: cmp.Or(inside(said.Get("reasoning")), inside(said.Get("reasoning_content")))},
 		{kind: textPiece, text: inside(said.Get("content")) + inside(said.Get("refusal"))},

@@ -1,0 +1,38 @@
+package route
+
+import "time"
+
+// heldKeepAlive is the longest that a client hears nothing while its answer's
+// output is held back. Claude Code warns after 20 s.
+const heldKeepAlive = 5 * time.Second
+
+// keepHeldAlive is called at each output, with what the client is to get for it in a.out.
+func (a *attempt) keepHeldAlive(now time.Time) {
+	if len(a.out) == 0 && !a.lastSent.IsZero() {
+		if now.Sub(a.lastSent) < heldKeepAlive {
+			return
+		}
+		a.out = a.stream.AppendKeepAlive(a.out)
+	}
+	a.lastSent = now
+}
+
+// keepWithinMemory counts what the stream keeps against the router's memory. If
+// there is none left, the answer flows on and can no longer be continued.
+func (x *exchange) keepWithinMemory() {
+	need := x.stream.Kept()
+	if need <= x.kept || x.kept < 0 {
+		return
+	}
+	more, memory := need+need/4+1<<smallestClass-x.kept, &x.router.memory
+	if x.kept += more; memory.used.Add(int64(more)) > memory.limit {
+		x.stream.Forget()
+		x.keepNothing()
+		x.kept = -1
+	}
+}
+
+func (x *exchange) keepNothing() {
+	x.router.memory.used.Add(-int64(max(x.kept, 0)))
+	x.kept = 0
+}
