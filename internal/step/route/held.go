@@ -1,18 +1,23 @@
 package route
 
-import "time"
+import (
+	"time"
 
-// heldKeepAlive is the longest that a client hears nothing while its answer's
-// output is held back. Claude Code warns after 20 s.
-const heldKeepAlive = 5 * time.Second
+	"muster/internal/traffic/wire"
+)
 
-// keepHeldAlive is called at each output, with what the client is to get for it in a.out.
+// keepHeldAlive is called at each output, with what the client is to get for it in
+// a.out. That is nothing while a call, an object or hidden reasoning is kept from it.
 func (a *attempt) keepHeldAlive(now time.Time) {
 	if len(a.out) == 0 && !a.lastSent.IsZero() {
-		if now.Sub(a.lastSent) < heldKeepAlive {
+		if now.Sub(a.lastSent) < a.router.options.Limits.KeepAlive {
 			return
 		}
-		a.out = a.stream.AppendKeepAlive(a.out)
+		if stream, ok := a.stream.(wire.Progressing); ok {
+			a.out = stream.AppendProgress(a.out)
+		} else {
+			a.out = a.stream.AppendKeepAlive(a.out)
+		}
 	}
 	a.lastSent = now
 }

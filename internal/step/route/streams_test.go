@@ -172,20 +172,14 @@ func TestKillingOneOfThreeReplicasBreaksNoStream(t *testing.T) {
 }
 
 func TestADeadStreamGetsAnErrorAndNoDone(t *testing.T) {
-	const tools = `,"tools":[{"type":"function","function":{"name":"f"}}]`
 	for name, c := range map[string]struct {
 		options sim.Options
 		off     bool
-		fields  string
 		cut     script
 		saying  string
 	}{
 		"a template that starts a new turn": {options: sim.Options{NoContinue: true}, saying: "starts a new turn"},
 		"turned off":                        {off: true, saying: "turned off by the operator"},
-		"a tool call":                       {options: sim.Options{ToolCalls: true}, fields: tools, saying: "it holds a tool call"},
-		"reasoning":                         {options: sim.Options{ReasoningTokens: 20}, saying: "reasoning"},
-		"several choices":                   {fields: `,"n":2`, saying: "several choices"},
-		"structured output":                 {fields: `,"response_format":{"type":"json_object"}`, saying: "response_format"},
 		"DONE with no finish":               {off: true, cut: answerWith(200, textEvent("a")+"data: [DONE]\n\n"), saying: "before the answer was finished"},
 		"a clean end":                       {off: true, cut: answerWith(200, textEvent("a")), saying: "before the answer was finished"},
 		"an abort":                          {off: true, cut: answerWith(200, textEvent("a")+strings.Replace(finishEvent, "stop", "abort", 1)+"data: [DONE]\n\n"), saying: "abort"},
@@ -197,10 +191,10 @@ func TestADeadStreamGetsAnErrorAndNoDone(t *testing.T) {
 			stage := newStage(t, 2, c.options)
 			g := startRouter(t, startPool(t, pool.Options{Settings: pool.Settings{NoContinuation: c.off}}, stage.urls...), Options{})
 			if c.cut == nil {
-				c.cut = cutAfter(2+strings.Count(c.fields, `"n":`), 0)
+				c.cut = cutAfter(2, 0)
 			}
 			stage.next(c.cut)
-			g.post(chatPath, chatBody(streamed+c.fields)).wantErrorEvent(t, c.saying)
+			g.post(chatPath, chatBody(streamed)).wantErrorEvent(t, c.saying)
 			if r := g.record(); stage.calls.Load() != 1 || r.Sample.Outcome != slo.Failed || r.ClientFault {
 				t.Errorf("%d calls, recorded %+v", stage.calls.Load(), r)
 			}

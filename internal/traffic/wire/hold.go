@@ -130,7 +130,7 @@ func (t *transcript) release(index int, finished bool) (events [][]byte, ok bool
 		t.leg.unchecked = false
 	}
 	if h.seal(); !finished {
-		t.answer.lost = "muster had no room to hold it"
+		t.answer.lost = "the router had no room to hold it"
 	}
 	return h.events, true
 }
@@ -140,7 +140,7 @@ func (t *transcript) Kept() int { return t.kept + len(t.promptIDs) + t.answer.si
 
 // Forget implements Stream. Each hold ends at its next event.
 func (t *transcript) Forget() {
-	t.answer.lost, t.promptIDs = "the router had no memory left to follow it", nil
+	t.answer.lost, t.promptIDs = "the router had no room to keep it", nil
 	for i := range t.strands {
 		s := &t.strands[i]
 		t.kept -= len(s.ids)

@@ -44,7 +44,7 @@ const (
 	fieldMinTokens
 	fieldContinueFinal
 	fieldAddGeneration
-	fieldTemperature
+	fieldTemperature // of this and those below, the last of two counts
 	fieldSeed
 	fieldIncludeReasoning
 	fieldReturnIDs
@@ -111,7 +111,7 @@ func (c *openAICall) note(name string, at span, value []byte) *Error {
 		if name != known {
 			continue
 		}
-		if c.fields[f].present() { // engines differ on which one counts
+		if c.fields[f].present() && field(f) < fieldTemperature { // engines differ on which one counts
 			return duplicate(known)
 		}
 		c.fields[f] = at

@@ -107,13 +107,20 @@ type Stream interface {
 	// AppendMoved appends a mark, which clients ignore, that the stream has moved.
 	AppendMoved(dst []byte, replica string) []byte
 	// AppendKeepAlive appends what tells the protocol's clients that the answer is
-	// still coming. It may come between any two events, and before the first.
+	// still coming. It may come between any two events, and before the first,
+	// and it changes nothing.
 	AppendKeepAlive(dst []byte) []byte
 	// AppendEnd appends what a whole answer still lacks. Clean says that the
 	// engine ended its reply itself.
 	AppendEnd(dst []byte, clean bool) []byte
 	// AppendError appends the event that the protocol's clients raise on.
 	AppendError(dst []byte, e *Error) []byte
+}
+
+// A Progressing stream has a better keep-alive for the time in which it holds output
+// back. Unlike AppendKeepAlive's, it is part of the stream and must be sent once.
+type Progressing interface {
+	AppendProgress(dst []byte) []byte
 }
 
 // A Meter counts tokens on the engine that is to carry on.

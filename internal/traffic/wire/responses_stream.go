@@ -156,10 +156,10 @@ func (s *responsesStream) keep(item *outputItem, escaped string) {
 
 func (s *responsesStream) Kept() int { return s.transcript.Kept() + s.textBytes + s.heldBytes }
 
-// AppendKeepAlive appends an event once the answer has begun, since Codex does not count comments.
-func (s *responsesStream) AppendKeepAlive(dst []byte) []byte {
-	if s.chat == nil || s.Kept() == 0 {
-		return s.transcript.AppendKeepAlive(dst)
+// AppendProgress implements Progressing. Codex does not count comments.
+func (s *responsesStream) AppendProgress(dst []byte) []byte {
+	if s.chat == nil {
+		return s.AppendKeepAlive(dst)
 	}
 	s.open()
 	s.announce("response.in_progress", "response", s.opening)

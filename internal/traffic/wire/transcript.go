@@ -69,7 +69,7 @@ type leg struct {
 	// before is how many tokens of the answer were moved into this leg's prompt.
 	// If uncounted is set, some were, and nothing could say how many.
 	before    int
-	thought int // of those, the reasoning
+	thought   int // of those, the reasoning
 	uncounted bool
 	hasOutput bool
 	// ended is the choice that finished last.
