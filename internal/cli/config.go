@@ -68,7 +68,9 @@ func newReloadCommand(app *app) *cobra.Command {
 		Use:   "reload",
 		Short: "Have the server read muster.yaml again",
 		Long: `Have the server read its file again, as SIGHUP does. What the file no longer
-names is drained. A bad file changes nothing, and the error says why.
+names is drained. A bad file changes nothing, and the error says why. For a
+setting that cannot change in place, such as an address, the server hands over
+to a new process of the binary that it already runs, with no gap.
 
 It also loads renewed certificates and keys. Unlike SIGHUP, it applies the latest
 measurement and sizing of what the pool runs, and says what they change.`,

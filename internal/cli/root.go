@@ -42,6 +42,7 @@ func commandGroups(app *app) []commandGroup {
 			newLogsCommand(app),
 			newConfigCommand(app),
 			newReloadCommand(app),
+			newRestartCommand(app),
 		}},
 		{"The thread and its access:", []*cobra.Command{
 			newLogCommand(app),

@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"sync"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -26,7 +22,7 @@ processes that muster starts, watches and restarts. What no flag or key sets
 comes from the latest measurement and sizing.
 
 SIGTERM or Ctrl-C finishes the open requests, then stops the children. SIGHUP
-reloads muster.yaml.`,
+reloads muster.yaml. muster restart replaces muster itself with no gap.`,
 		Example: `  muster serve --replicas 3 -- llama-server -m model.gguf --port {port}
   muster serve --replica http://gpu1:8000 --replica http://gpu2:8000 --target ttft=2s`,
 		Args: onlyCommandTail,
@@ -65,40 +61,9 @@ func (a *app) serve(ctx context.Context, s *serve.Server) error {
 
 // withServer opens a server for use, and closes it in order however use ends.
 func (a *app) withServer(ctx context.Context, resolve func() (*config.Config, error), use func(context.Context, *serve.Server) error) error {
-	cfg, err := resolve()
-	if err != nil {
-		return err
-	}
-	// A terminal that closes must not take the pool with it.
-	signal.Ignore(syscall.SIGPIPE)
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
-
-	s, err := serve.Open(ctx, serve.Options{
-		Config: cfg, Reload: resolve, Version: readBuild().Version,
-		By:   a.asker(),
-		Warn: func(line string) { a.warn("%s", line) },
-	})
-	if err != nil {
-		return err
-	}
-	var reloading sync.WaitGroup
-	used := make(chan struct{})
-	reloading.Go(func() {
-		for {
-			select {
-			case <-hangups:
-				s.Hangup()
-			case <-used:
-				return
-			}
-		}
-	})
-	err = use(ctx, s)
-	close(used)
-	reloading.Wait()
-	return errors.Join(err, s.Close(a.hurry))
+	return serve.Run(ctx, a.hurry, serve.Options{
+		Settings: resolve, Version: readBuild().Version, By: a.asker(), Warn: func(line string) { a.warn("%s", line) },
+	}, use)
 }
 
 // invite shows how to try the pool, and where its thread is. Only a terminal

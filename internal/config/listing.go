@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 )
 
@@ -110,18 +109,15 @@ func (l InForce) Since(earlier InForce) InForce {
 	return l
 }
 
-// CheckReload refuses next if it changes what only a restart can, such as an address.
-func (c *Config) CheckReload(next *Config) error {
+// FixedChanges names what next changes that only a new process can take up, such as an address.
+func (c *Config) FixedChanges(next *Config) []string {
 	keys := fixedChanges(c.settings(), next.settings(), "")
 	for _, p := range c.Pools {
 		if after, err := next.Pool(p.Name); err == nil { // else the pool is being removed
 			keys = append(keys, fixedChanges(p.settings(), after.settings(), " of pool "+p.Name)...)
 		}
 	}
-	if len(keys) > 0 {
-		return invalid.Errorf("%s cannot change while serving; undo that, or restart muster (with keep-replicas, no replica restarts)", strings.Join(keys, ", "))
-	}
-	return nil
+	return keys
 }
 
 func fixedChanges(before, after []setting, owner string) (keys []string) {

@@ -24,7 +24,7 @@ func TestReferenceHasEverySetting(t *testing.T) {
 			notes += " (not shared)"
 		}
 		if s.is(fixed) && part != "server" {
-			notes += " (takes a restart)"
+			notes += " (hands over)"
 		}
 		rows[part] += manual.Row("`"+s.key+"`", manual.Escape(s.fallback+strings.TrimSuffix(otherwise, ")")), manual.Escape(meaning)+notes)
 	}

@@ -123,9 +123,12 @@ func TestReloadShowsAMaskedDiff(t *testing.T) {
 	if all := fmt.Sprintf("%#v", listing); strings.Contains(all, ":pw") || strings.Contains(all, "k2") {
 		t.Errorf("a secret is in %s", all)
 	}
-	if err := before.CheckReload(after); err != nil {
-		t.Error(err)
+	if keys := before.FixedChanges(after); keys != nil {
+		t.Errorf("%v cannot change in place", keys)
 	}
-	wantInvalid(t, before.CheckReload(mustLoad(t, "listen: 9000", store)), "listen cannot change", "restart")
-	wantInvalid(t, before.CheckReload(mustLoad(t, "gpus: 0", store)), "gpus of pool default cannot change")
+	for file, want := range map[string]string{"listen: 9000": "listen", "gpus: 0": "gpus of pool default"} {
+		if got := strings.Join(before.FixedChanges(mustLoad(t, file, store)), ", "); got != want {
+			t.Errorf("%s: got %q; want %q", file, got, want)
+		}
+	}
 }

@@ -21,7 +21,7 @@ type setting struct {
 type trait uint8
 
 const (
-	// fixed settings take a restart to change.
+	// fixed settings last as long as the process, so a reload that changes one hands over to another.
 	fixed trait = 1 << iota
 	// own settings tell pools apart, so pools cannot share them.
 	own

@@ -19,22 +19,45 @@ import (
 // work carries out the changes that come due at the desk, until it is closed.
 func (s *Server) work() {
 	for c := range s.desk.Due() {
-		s.background.Go(func() {
-			outcome, err := s.Do(c.Context(), c)
-			for _, p := range s.allPools() {
-				if (c.Pool == "" || c.Pool == p.name) && !invalid.Is(err) && p.rollout.Leads() {
-					p.seat.Term().Settle(s.running)
-				}
-			}
-			c.End(outcome, err)
-		})
+		s.background.Go(func() { s.carryOut(c) })
 	}
+}
+
+func (s *Server) carryOut(c *change.Change) {
+	if c.Action != change.Stop {
+		if err := s.turnstile.enter(c.Context(), c); err != nil {
+			c.End(change.Outcome{}, fmt.Errorf("nothing was changed: %w", err))
+			return
+		}
+		defer s.turnstile.leave(c)
+	}
+	if s.kin.is(finishing, finished) {
+		s.forward(c)
+		return
+	}
+	outcome, err := s.Do(c.Context(), c)
+	if errors.Is(err, errPassed) {
+		return
+	}
+	for _, p := range s.allPools() {
+		if (c.Pool == "" || c.Pool == p.name) && !invalid.Is(err) && p.rollout.Leads() {
+			p.seat.Term().Settle(s.running)
+		}
+	}
+	c.End(outcome, err)
 }
 
 // Do makes one change, and returns when it is complete.
 func (s *Server) Do(ctx context.Context, c *change.Change) (change.Outcome, error) {
-	if c.Action == change.Reload {
-		return change.OutcomeOf(s.reloadAsked(ctx, c))
+	switch e := s.inherited.Load(); {
+	case e != nil && e.Asked.View.ID == c.View().ID:
+		return s.finishAsked(ctx, c, e)
+	case c.Action == change.Reload:
+		return change.OutcomeOf(s.reloadAsked(ctx, c, nil))
+	case c.Action == change.Restart:
+		return change.Outcome{}, s.restart(ctx, c)
+	case c.Action == change.Stop:
+		return change.OutcomeOf(s.stopAsked(c), nil)
 	}
 	p, err := s.findPool(c.Pool)
 	if err != nil {

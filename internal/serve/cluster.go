@@ -62,7 +62,7 @@ func hasChildren(settings *config.Pool) bool { return len(settings.Command) > 0 
 // recordIfLeading keeps the thread to one entry for what every router sees.
 func (p *servedPool) recordIfLeading(entry store.Entry) {
 	// While the store is away nobody leads, and a router on its own has nobody to repeat.
-	if p.seat.Term().Err() == nil || len(p.seat.Peers()) == 0 {
+	if p.seat.Term().Err() == nil || p.server.kin.household.IsHead() && len(p.seat.Peers()) == 0 {
 		p.server.recorder.Record(entry)
 	}
 }
@@ -77,14 +77,14 @@ func (s *Server) seats() (seats []lead.Seat) {
 func (c *colleague) Report(inCompany bool) lead.Report {
 	s, status := c.server, c.pool.Status()
 	report := lead.Report{
-		Version: s.opt.Version, Started: s.started.UTC(), Place: c.place(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
+		Version: s.opt.Version, Started: s.began.UTC(), Place: c.place(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
 		Arrivals: c.arrivals.Load(), Broken: c.broken.Load(), Drained: c.rollout.Drained(),
 		Met: c.met.Load(), Missed: c.missed.Load(), Canary: c.witness.Seen(),
 	}
 	if rate, known := s.telemetry.Demand(c.name, time.Minute); known {
 		report.Demand = unit.Rate(rate)
 	} else {
-		report.Demand = unit.Rate(float64(report.Arrivals) / max(time.Since(s.started), time.Second).Seconds())
+		report.Demand = unit.Rate(float64(report.Arrivals) / max(time.Since(s.began), time.Second).Seconds())
 	}
 	if inCompany { // A scheduler that makes no report keeps no record for one.
 		report.Load, report.Recent = c.pool.Report(c.seat.Name()), c.recent()
@@ -146,7 +146,7 @@ func (c *colleague) Follow(ctx context.Context, orders lead.Orders, revision int
 	_ = json.Unmarshal(orders.News, n) // With none, there is only less to show.
 	if last := c.news.Swap(n); n.Reloaded != "" && (last == nil || n.Reloaded != last.Reloaded) {
 		// The orders of each pool tell of it, and one reload serves them all.
-		if heard := c.server.reloaded.Swap(&n.Reloaded); last != nil && (heard == nil || *heard != n.Reloaded) {
+		if heard := c.server.reloaded.Swap(&n.Reloaded); last != nil && (heard == nil || *heard != n.Reloaded) && c.server.kin.household.IsHead() {
 			c.server.reloadAlone("another router was asked to reload")
 		}
 	}
@@ -170,7 +170,7 @@ func (c *colleague) Lead(term lead.Term, previous lead.Predecessor) {
 // announce writes that the lead has passed to this router, and its settings if they differ.
 func (c *colleague) announce(ctx context.Context, previous lead.Predecessor) {
 	s := c.server
-	by := s.opt.By
+	by := s.askedBy()
 	if c.led {
 		by = change.Own("this router has taken the lead again")
 	}

@@ -6,7 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,6 +16,7 @@ import (
 	"muster/internal/config"
 	"muster/internal/replica/engine"
 	"muster/internal/serve/api"
+	"muster/internal/serve/handover"
 )
 
 // This file takes up certificates and keys whose files have been renewed. Open
@@ -25,8 +26,9 @@ import (
 const keyTrial = 3 * time.Second
 
 type port struct {
-	name     string
-	listener net.Listener
+	// name is its setting's, and address that setting's value.
+	name, address string
+	socket        *handover.Port
 	// The rest is set if the port has TLS.
 	tls   *tls.Config
 	pair  config.KeyPair
@@ -34,8 +36,11 @@ type port struct {
 	shown *atomic.Pointer[tls.Certificate]
 }
 
-func openPort(flag, address string, pair config.KeyPair) (p port, err error) {
-	p.name, p.pair = flag, pair
+// key names the port among the files that are handed over. One whose address has changed is not found there.
+func (p port) key() string { return p.name + " " + p.address }
+
+func openPort(flag, address string, pair config.KeyPair, handed handover.Files) (p port, err error) {
+	p.name, p.address, p.pair = flag, address, pair
 	if p.tls, err = pair.Load(); err != nil {
 		return p, err
 	}
@@ -50,11 +55,16 @@ func openPort(flag, address string, pair config.KeyPair) (p port, err error) {
 			return shown.Load(), nil
 		}
 	}
-	p.listener, err = listen(flag, address)
+	if socket := handed.Take(p.key()); socket != nil {
+		defer socket.Close()
+		p.socket, err = handover.Inherit(socket)
+	} else {
+		p.socket, err = listen(flag, address, slices.Collect(maps.Values(handed)))
+	}
 	return p, err
 }
 
-func (p port) url() string { return api.LocalURL(p.listener.Addr(), p.tls != nil) }
+func (p port) url() string { return api.LocalURL(p.socket.Addr(), p.tls != nil) }
 
 // certificate is the one that api.Trusting is shown, in DER, or nil.
 func (p port) certificate() []byte {
@@ -62,6 +72,14 @@ func (p port) certificate() []byte {
 		return nil
 	}
 	return p.first.Certificate[0]
+}
+
+// trust accepts the certificate that this process pins, or that one which took over now would.
+func (p port) trust() *tls.Config {
+	if p.tls == nil {
+		return api.Trusting()
+	}
+	return api.Trusting(p.certificate(), p.shown.Load().Certificate[0])
 }
 
 func sameChain(a, b tls.Certificate) bool {

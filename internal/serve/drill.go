@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
 	"muster/internal/record/change"
 	"muster/internal/record/store"
+	"muster/internal/serve/handover"
 	"muster/internal/step/drill"
 )
 
@@ -37,19 +40,55 @@ func (s *Server) Drill(ctx context.Context, by *change.Change, pool string, o dr
 	if job.Earlier, err = p.earlierDrills(ctx); err != nil {
 		return nil, err
 	}
-	hold, err := p.rollout.Hold(ctx, by, strings.TrimSpace("drill "+strings.Join(o.Scenarios, " ")))
+	holding := ctx
+	if slices.Contains(o.Scenarios, drill.Restart) {
+		job.Hold, err = restarter{server: s, by: by}, s.checkUnchanged()
+	} else if hold, holdErr := p.rollout.Hold(ctx, by, strings.TrimSpace("drill "+strings.Join(o.Scenarios, " "))); holdErr != nil {
+		err = holdErr
+	} else {
+		job.Hold, holding = hold, hold.Context()
+	}
 	if err != nil {
 		return nil, err
 	}
-	job.Hold, job.Fleet = hold, p.rollout.Status()
+	job.Fleet = p.rollout.Status()
 	p.drilled.Store(job.Real)
 	defer p.drilled.CompareAndSwap(job.Real, nil)
-	report, err := drill.Run(hold.Context(), job)
+	report, err := drill.Run(holding, job)
 	if err != nil {
 		return nil, err
 	}
 	p.recordDrill(ctx, by, b, report)
 	return report, report.Err()
+}
+
+// restarter is the drill's Hold for a restart. The handover holds the pool itself.
+type restarter struct {
+	drill.Hold
+	server *Server
+	by     *change.Change
+}
+
+func (r restarter) Release() error { return nil }
+
+func (r restarter) Restart(ctx context.Context) (int, error) {
+	if err := r.server.checkUnchanged(); err != nil {
+		return 0, err
+	}
+	return r.server.handOver(ctx, r.by, handover.Running)
+}
+
+// checkUnchanged keeps a drill from putting a changed file in force, which takes an admin's token.
+func (s *Server) checkUnchanged() error {
+	next, err := s.opt.Settings()
+	if err != nil {
+		return fmt.Errorf("a new process could not start: %w", err)
+	}
+	now, then := s.given.Load().InForce(), next.InForce()
+	if changes := then.Since(now).Changes; len(changes) > 0 {
+		return invalid.Errorf("the file has changes that are not in force (%s), and a drill changes no setting; run `muster reload` first", changedKeys(changes, now, then))
+	}
+	return nil
 }
 
 func (s *Server) drillAsked(ctx context.Context, by *change.Change) (change.Outcome, error) {

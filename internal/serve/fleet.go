@@ -11,14 +11,14 @@ import (
 )
 
 // newFleet chooses where a pool's replicas come from.
-func newFleet(dir string, p config.Pool) (fleet.Fleet, error) {
+func newFleet(dir string, p config.Pool, standby bool) (fleet.Fleet, error) {
 	if k := p.Kubernetes; k.Deployment != "" {
 		return kube.New(kube.Options{
 			Deployment: k.Deployment, Kubeconfig: k.Kubeconfig, Container: k.Container, Port: k.Port, HTTPS: p.ReplicaTLS != config.ClientTLS{},
 		})
 	}
 	opt := local.Options{
-		Dir: dir, Pool: p.Name, Ports: p.Ports, DNS: p.DNS, GPUs: child.GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
+		Dir: dir, Pool: p.Name, Standby: standby, Ports: p.Ports, DNS: p.DNS, GPUs: child.GPUs{Devices: p.GPUs, PerReplica: p.GPUsPerReplica},
 		Hooks: hook.Hooks{Stop: p.StopCommand, Kill: p.KillCommand, Timeout: p.StartTimeout},
 	}
 	// Whoever serves the pool reads these too, and reports what is wrong with them.

@@ -3,7 +3,6 @@ package serve
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -11,6 +10,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/replica/fleet/folder"
 	"muster/internal/serve/api"
+	"muster/internal/serve/handover"
 )
 
 // lockFolder makes this the only server of a state folder. The kernel drops the
@@ -38,9 +38,12 @@ func lockFolder(dir string) (*os.File, error) {
 	return nil, fmt.Errorf("%s is already serving from the state folder %s; stop it, or give this one its own with --dir", who, dir)
 }
 
-// listen opens the port that the flag names.
-func listen(flag, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
+// IsServed reports whether any process of a server still holds the state folder.
+func IsServed(dir string) bool { return folder.Served(folder.Of(dir, "")) }
+
+// listen opens the port that the flag names, beside those that the last process will close.
+func listen(flag, address string, beside []*os.File) (*handover.Port, error) {
+	listener, err := handover.Listen(address, beside...)
 	switch {
 	case err == nil:
 		return listener, nil

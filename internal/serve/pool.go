@@ -17,7 +17,6 @@ import (
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/fleet/local"
 	"muster/internal/replica/pool"
-	"muster/internal/serve/api"
 	"muster/internal/step/drain"
 	"muster/internal/step/drill"
 	"muster/internal/step/route"
@@ -60,10 +59,11 @@ type servedPool struct {
 
 // newPool checks a pool's settings and builds its parts. It starts nothing.
 func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool, err error) {
+	cfg, standby := s.given.Load(), !s.kin.household.IsHead()
 	p = &servedPool{server: s, name: given.Name}
 	p.health = newHealthLog(given.Name, p.recordIfLeading)
 	p.colleague.servedPool = p
-	if p.seat, err = lead.Join(ctx, lead.Options{Store: s.store, Pool: p.name, Dir: s.opt.Config.Dir, Sole: hasChildren(&given)}); err != nil {
+	if p.seat, err = lead.Join(ctx, lead.Options{Store: s.store, Pool: p.name, Dir: cfg.Dir, Sole: hasChildren(&given), Household: s.kin.household}); err != nil {
 		return nil, err
 	}
 	if p.engine, err = engineOptions(&given); err != nil {
@@ -80,7 +80,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 			return nil, err
 		}
 	}
-	if p.fleet, err = newFleet(s.opt.Config.Dir, b.settings); err != nil {
+	if p.fleet, err = newFleet(cfg.Dir, b.settings, standby); err != nil {
 		return nil, err
 	}
 	warmUps, err := engine.ReadWarmUps(given.WarmUp)
@@ -96,13 +96,14 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 			return engine.NewClient(url, options)
 		},
 	})
+	p.pool.Inherit(s.provedBefore(p.name))
 	if err = p.syncLeaks(ctx); err != nil {
 		return nil, err
 	}
 	p.rollout, err = drain.New(ctx, drain.Options{
 		Pool: p.pool, Fleet: p.fleet, Store: s.store, Recorder: s.recorder, Flags: b.flags(),
-		StartTimeout: given.StartTimeout, KeepReplicas: s.opt.Config.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.Now().TLS },
-		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Seat: p.seat,
+		StartTimeout: given.StartTimeout, KeepReplicas: cfg.KeepReplicas, ReplicaTLS: func() *tls.Config { return p.engine.Now().TLS },
+		Base: func() int { return p.basis.Load().base() }, Traffic: p.traffic, Progress: p.say, Seat: p.seat, TakesOver: standby,
 	})
 	if err == nil {
 		p.scaler, err = p.newScaler()
@@ -160,7 +161,12 @@ func (p *servedPool) stop(hurry context.Context, keepReplicas bool) error {
 }
 
 // say passes a line to the operator's terminal, naming the pool if there are several.
-func (p *servedPool) say(line string) { p.server.opt.By.Say(p.named(line)) }
+// Of several processes, only the one that serves does.
+func (p *servedPool) say(line string) {
+	if p.server.kin.household.IsHead() {
+		p.server.opt.By.Say(p.named(line))
+	}
+}
 
 func (p *servedPool) named(line string) string {
 	if len(p.server.given.Load().Pools) > 1 {
@@ -179,7 +185,7 @@ func (p *servedPool) noteHealth(event pool.Event) {
 // traffic says how muster's own requests reach the pool through the router.
 func (p *servedPool) traffic() load.Options {
 	s := p.server
-	options := load.Options{URL: s.ListenURL(), Key: s.guard.SyntheticKey(), TLS: api.Trusting(s.inference.certificate()), Model: p.name}
+	options := load.Options{URL: s.ListenURL(), Key: s.guard.SyntheticKey(), TLS: s.inference.trust(), Model: p.name}
 	if identity, known := p.pool.Identity(); known && len(s.allPools()) == 1 {
 		options.Model = identity.Model
 	}
@@ -190,6 +196,13 @@ func (p *servedPool) traffic() load.Options {
 }
 
 func (s *Server) allPools() []*servedPool { return *s.pools.Load() }
+
+func (s *Server) poolNames() (names []string) {
+	for _, p := range s.allPools() {
+		names = append(names, p.name)
+	}
+	return names
+}
 
 // poolNamed returns nil for a pool that a reload has just removed.
 func (s *Server) poolNamed(name string) *servedPool {

@@ -13,6 +13,7 @@ import (
 	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/pool"
+	"muster/internal/serve/handover"
 	"muster/internal/step/drain"
 )
 
@@ -24,41 +25,48 @@ type ReloadReport struct {
 	Effects []string `json:"effects,omitempty"`
 }
 
-// Hangup reloads the file in the background, as SIGHUP asks.
-func (s *Server) Hangup() { s.reloadAlone("it received SIGHUP") }
-
 // reloadAlone concerns no other router, and applies no artifact that is held back.
 func (s *Server) reloadAlone(why string) {
-	if _, err := s.desk.BeginHere(change.New(store.Muster, change.Request{Action: change.Reload, Why: why}).Tell(s.opt.By.Say)); err != nil {
+	c := change.New(store.Muster, change.Request{Action: change.Reload, Why: why}).Tell(s.opt.By.Say)
+	if s.kin.is(finishing, finished) {
+		s.forward(c)
+	} else if _, err := s.desk.BeginHere(c); err != nil {
 		s.opt.Warn(err.Error())
 	}
 }
 
 // reloadAsked has the other routers follow an operator's reload, and tells the terminal how any other ended.
-func (s *Server) reloadAsked(ctx context.Context, c *change.Change) (report ReloadReport, err error) {
+// from is set if the last process began it.
+func (s *Server) reloadAsked(ctx context.Context, c *change.Change, from *estate) (report ReloadReport, err error) {
 	if c.Actor != store.Muster {
-		if report, err = s.reload(ctx, c, applying); err == nil {
+		if report, err = s.reload(ctx, c, applying, from); err == nil {
 			s.reloaded.Store(new(time.Now().UTC().Format(time.RFC3339Nano)))
 		}
-	} else if report, err = s.reload(ctx, c, serving); err != nil {
-		s.opt.Warn(err.Error())
-	} else {
+	} else if report, err = s.reload(ctx, c, serving, from); err == nil {
 		c.Say(report.Summary)
+	} else if !errors.Is(err, errPassed) {
+		s.opt.Warn(err.Error())
 	}
 	return report, err
 }
 
 // reload takes up the file as it is now. Everything is checked before anything
 // changes; then settings apply at once, and replicas follow by draining.
-func (s *Server) reload(ctx context.Context, by *change.Change, when occasion) (ReloadReport, error) {
+func (s *Server) reload(ctx context.Context, by *change.Change, when occasion, from *estate) (ReloadReport, error) {
 	select {
 	case <-s.serves: // `up` may still be measuring.
 	case <-ctx.Done():
 		return ReloadReport{}, fmt.Errorf("nothing was reloaded: %w", context.Cause(ctx))
 	}
-	before := s.Config().Pools
+	before := s.Config().InForce()
 	report, steps, err := s.takeUp(ctx, by, when)
-	if err != nil {
+	if fixed, handsOver := errors.AsType[fixedSettings](err); handsOver {
+		by.Sayf("%v, so a new process of the same binary takes over", fixed)
+		if _, err = s.handOver(ctx, by, handover.Running); err == nil {
+			err = errPassed
+		}
+		return ReloadReport{}, err
+	} else if err != nil {
 		return ReloadReport{}, fmt.Errorf("nothing was reloaded: %w", err)
 	}
 	errs := make([]error, len(steps))
@@ -68,19 +76,33 @@ func (s *Server) reload(ctx context.Context, by *change.Change, when occasion) (
 	}
 	working.Wait()
 
-	report.Summary = strings.Join(append([]string{reloadSummary(report.Changes, before, s.Config().Pools)}, report.Effects...), " ")
+	after := s.Config().InForce()
+	if from != nil {
+		before = from.Settings
+		report.Changes, report.Effects = after.Since(before).Changes, append([]string{s.tookOver.Load().Summary}, report.Effects...)
+	}
+	report.Summary = strings.Join(append([]string{reloadSummary(report.Changes, before, after)}, report.Effects...), " ")
 	return report, errors.Join(errs...)
 }
 
-// reloadSummary names a pool that came or went, in place of all its keys.
-func reloadSummary(changes []config.Change, before, after []config.Pool) string {
+// fixedSettings is the error of a file that only a new process can take up. It names them.
+type fixedSettings []string
+
+func (f fixedSettings) Error() string { return strings.Join(f, ", ") + " cannot change in place" }
+
+func reloadSummary(changes []config.Change, before, after config.InForce) string {
 	if len(changes) == 0 {
 		return "Reloaded; no setting has changed."
 	}
+	return "Reloaded; changed: " + changedKeys(changes, before, after) + "."
+}
+
+// changedKeys names a pool that came or went, in place of all its keys.
+func changedKeys(changes []config.Change, before, after config.InForce) string {
 	var changed []string
 	for _, change := range changes {
-		named := func(p config.Pool) bool { return p.Name == change.Pool }
-		switch was, is := slices.ContainsFunc(before, named), slices.ContainsFunc(after, named); {
+		named := func(v config.Value) bool { return v.Pool == change.Pool }
+		switch was, is := slices.ContainsFunc(before.Settings, named), slices.ContainsFunc(after.Settings, named); {
 		case was == is:
 			changed = append(changed, change.Key)
 		case is:
@@ -90,14 +112,14 @@ func reloadSummary(changes []config.Change, before, after []config.Pool) string 
 		}
 	}
 	slices.Sort(changed)
-	return "Reloaded; changed: " + strings.Join(slices.Compact(changed), ", ") + "."
+	return strings.Join(slices.Compact(changed), ", ")
 }
 
 // takeUp puts the new settings in force, and returns the slow work that follows from them.
 func (s *Server) takeUp(ctx context.Context, by *change.Change, when occasion) (report ReloadReport, steps []func() error, err error) {
 	s.settling.Lock()
 	defer s.settling.Unlock()
-	next, err := s.opt.Reload()
+	next, err := s.opt.Settings()
 	if err != nil {
 		return report, nil, err
 	}
@@ -163,8 +185,17 @@ func (p *servedPool) effects(next *basis) (lines []string) {
 
 // prepare checks next against what runs, and builds its new pools.
 func (s *Server) prepare(ctx context.Context, next *config.Config, when occasion) (pools []*servedPool, bases []*basis, err error) {
-	if err := errors.Join(next.CheckServable(), s.given.Load().CheckReload(next)); err != nil {
+	if err := next.CheckServable(); err != nil {
 		return nil, nil, err
+	}
+	fixed := s.given.Load().FixedChanges(next)
+	for _, given := range next.Pools {
+		if p := s.poolNamed(given.Name); p != nil && !p.seat.Fits(hasChildren(&given)) {
+			fixed = append(fixed, "command of pool "+given.Name)
+		}
+	}
+	if len(fixed) > 0 {
+		return nil, nil, fixedSettings(fixed)
 	}
 	for _, given := range next.Pools {
 		p := s.poolNamed(given.Name)
@@ -189,7 +220,7 @@ func (p *servedPool) prepare(ctx context.Context, given config.Pool, when occasi
 	if err != nil {
 		return nil, err
 	}
-	return b, errors.Join(b.scaling(p.rollout).Check(), p.seat.Fits(hasChildren(&given)), p.rollout.CheckReload(b.flags()))
+	return b, errors.Join(b.scaling(p.rollout).Check(), p.rollout.CheckReload(b.flags()))
 }
 
 // retire drains and stops a pool that the file no longer names. An abort does
@@ -201,6 +232,7 @@ func (p *servedPool) retire(by *change.Change) error {
 	defer cancel()
 	// Requests in its queue go first; any still there afterwards are refused.
 	_ = p.pool.Await(ctx, func(status pool.Status) bool { return status.Waiting == 0 })
+	s.awaitKinIdle(ctx, p.name)
 	err := p.stop(s.running, false)
 	if s.poolNamed(p.name) != nil {
 		return err // A later reload has brought it back.

@@ -11,7 +11,10 @@ func TestAReloadNamesThePoolsThatCameAndWent(t *testing.T) {
 		{Key: "keep-replicas"}, {Pool: "chat", Key: "alias"},
 		{Pool: "old", Key: "command"}, {Pool: "old", Key: "policy"}, {Pool: "new", Key: "command"},
 	}
-	got := reloadSummary(changes, []config.Pool{{Name: "chat"}, {Name: "old"}}, []config.Pool{{Name: "chat"}, {Name: "new"}})
+	with := func(pool string) config.InForce {
+		return config.InForce{Settings: []config.Value{{}, {Pool: "chat"}, {Pool: pool}}}
+	}
+	got := reloadSummary(changes, with("old"), with("new"))
 	if want := "Reloaded; changed: alias, keep-replicas, pool new (added), pool old (removed)."; got != want {
 		t.Errorf("got %q; want %q", got, want)
 	}

@@ -21,17 +21,15 @@ import (
 	"muster/internal/record/telemetry"
 	"muster/internal/replica/fleet/child"
 	"muster/internal/serve/admin"
-	"muster/internal/serve/api"
 	"muster/internal/step/route"
 	"muster/internal/step/route/keys"
 )
 
 // Options is what a server is opened with.
 type Options struct {
-	Config *config.Config
-	// Reload resolves the flags and the file again.
-	Reload  func() (*config.Config, error)
-	Version string
+	// Settings resolves the flags and the file as they are now.
+	Settings func() (*config.Config, error)
+	Version  string
 	// By is who started the server and why. It is told what the server
 	// does and waits for, and Warn what the operator should act on. Both must be set.
 	By   *change.Change
@@ -41,7 +39,7 @@ type Options struct {
 // Server is one running muster: two ports and any number of pools.
 type Server struct {
 	opt       Options
-	started   time.Time
+	began     time.Time
 	folder    *os.File // holds the state folder's lock
 	inference port
 	adminPort port
@@ -57,6 +55,16 @@ type Server struct {
 	// reloaded names the last reload that was asked of any router, for the others to follow.
 	reloaded atomic.Pointer[string]
 
+	kin       *kin
+	turnstile *turnstile
+	// inherited is what the last process left, and tookOver how that went. Both are nil in the first.
+	inherited atomic.Pointer[estate]
+	tookOver  atomic.Pointer[RestartReport]
+	// orphaned says that the last process died before it had handed over.
+	orphaned bool
+	// yielded is when this one last handed over; under kin.turning.
+	yielded time.Time
+
 	// background runs what lasts as long as the server.
 	background     sync.WaitGroup
 	running        context.Context
@@ -69,6 +77,8 @@ type Server struct {
 	unrenewed atomic.Pointer[string]
 	// serves is closed once Start has set the pools.
 	serves chan struct{}
+	// started is closed once the start, with any steps of `up`, is over.
+	started chan struct{}
 	// settling is held while the set of pools or their settings change.
 	settling sync.Mutex
 	pools    atomic.Pointer[[]*servedPool]
@@ -76,28 +86,38 @@ type Server struct {
 	given atomic.Pointer[config.Config]
 }
 
-// Open claims the state folder, opens the store and claims both ports. It serves
-// nothing and starts no replica, so that `up` learns of a clash before it
-// measures. The caller must Close the server.
-func Open(ctx context.Context, opt Options) (*Server, error) {
-	if err := opt.Config.CheckServable(); err != nil {
-		return nil, err
-	}
-	s := &Server{opt: opt, started: time.Now(), serves: make(chan struct{})}
-	s.given.Store(opt.Config)
+func newServer(ctx context.Context, opt Options, takesOver bool) *Server {
+	s := &Server{opt: opt, began: time.Now(), serves: make(chan struct{}), started: make(chan struct{}), turnstile: newTurnstile(takesOver)}
 	s.pools.Store(&[]*servedPool{})
 	s.running, s.stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 	s.failed, s.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.desk = lead.NewDesk(s.seats)
 	s.background.Go(s.work)
-	if err := s.open(ctx, opt.Config); err != nil {
-		return nil, errors.Join(err, s.release())
-	}
-	return s, nil
+	return s
 }
 
-func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
-	if s.folder, err = lockFolder(cfg.Dir); err != nil {
+// open claims the state folder, opens the store and claims both ports. It serves
+// nothing and starts no replica, so that `up` learns of a clash before it measures.
+func (s *Server) open(ctx context.Context) error {
+	defer s.kin.handed.Close()
+	cfg, err := s.opt.Settings()
+	if err == nil {
+		err = cfg.CheckServable()
+	}
+	if err != nil {
+		return err
+	}
+	s.given.Store(cfg)
+	syntheticKey := ""
+	if s.folder = s.kin.handed.Take(lockName); s.folder == nil {
+		s.folder, err = lockFolder(cfg.Dir)
+	} else if e, awaitErr := s.awaitPredecessor(ctx); e != nil {
+		s.inherited.Store(e)
+		syntheticKey = e.SyntheticKey
+	} else {
+		err = awaitErr
+	}
+	if err != nil {
 		return err
 	}
 	if s.store, err = store.Open(ctx, cfg.StoreLocation()); err != nil {
@@ -106,16 +126,16 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	s.store.KeepKeysIn(cfg.Dir)
 	s.recorder = store.NewRecorder(s.store)
 	s.guard, err = keys.Open(ctx, keys.Options{
-		Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous, RequireKey: cfg.RequireKey,
+		Store: s.store, Dir: cfg.Dir, Listen: cfg.Listen, AllowAnonymous: cfg.AllowAnonymous, RequireKey: cfg.RequireKey, Synthetic: syntheticKey,
 	})
 	if err != nil {
 		return err
 	}
 	// The guard comes first, so that an address that it refuses is never bound.
-	if s.inference, err = openPort("listen", cfg.Listen, cfg.TLS); err != nil {
+	if s.inference, err = openPort("listen", cfg.Listen, cfg.TLS, s.kin.handed); err != nil {
 		return err
 	}
-	if s.adminPort, err = openPort("admin", cfg.Admin, cfg.AdminTLS); err != nil {
+	if s.adminPort, err = openPort("admin", cfg.Admin, cfg.AdminTLS, s.kin.handed); err != nil {
 		return err
 	}
 	s.telemetry, err = telemetry.New(telemetry.Options{
@@ -125,7 +145,7 @@ func (s *Server) open(ctx context.Context, cfg *config.Config) (err error) {
 	return err
 }
 
-// Store is the server's store, open until Close.
+// Store is the server's store, open until Run returns.
 func (s *Server) Store() *store.Store { return s.store }
 
 // ListenURL is how this machine reaches the listen port.
@@ -142,21 +162,33 @@ func (s *Server) SignInLink() string {
 // Start reads each pool's artifacts, starts or adopts its replicas, and serves
 // both ports. It does not wait for the replicas; see AwaitReady.
 func (s *Server) Start(ctx context.Context) error {
+	if err := s.assemble(ctx); err != nil {
+		return err
+	}
+	s.kin.turning.Lock()
+	defer s.kin.turning.Unlock()
+	s.takeOver(nil)
+	s.opt.By.Say(fmt.Sprintf("listening on %s, admin on %s", s.ListenURL(), s.AdminURL()))
+	return nil
+}
+
+// assemble sets every part running, behind ports that are still shut.
+func (s *Server) assemble(ctx context.Context) error {
 	s.settling.Lock()
 	defer s.settling.Unlock()
 	cfg := s.given.Load()
 	var pools []*servedPool
-	var local []string
 	for _, settings := range cfg.Pools {
 		p, err := s.newPool(ctx, settings)
 		if err != nil {
 			return err
 		}
-		if pools = append(pools, p); p.fleet.Traits().Local {
-			local = append(local, p.name)
-		}
+		pools = append(pools, p)
 	}
-	child.StopOthers(ctx, cfg.Dir, local, s.opt.Warn)
+	first := s.kin.household.IsHead() // Or else the last process may still be using what the file has dropped.
+	if first {
+		s.stopOtherChildren(ctx, pools)
+	}
 	s.router = route.New(route.Options{
 		Guard: s.guard, Limits: route.Limits{Body: cfg.MaxBody}, CORS: cfg.CORS, TLS: s.inference.tls, Store: s.store,
 		Arrived: s.arrived, Observe: s.observe, Traceparent: s.telemetry.Traceparent,
@@ -172,7 +204,9 @@ func (s *Server) Start(ctx context.Context) error {
 	}
 	s.setPools(pools)
 	close(s.serves)
-	s.recordRemovals(ctx)
+	if first {
+		s.recordRemovals(ctx)
+	}
 
 	s.spawn("write the thread", s.recorder.Run)
 	s.spawn("refresh tokens", s.guard.Run)
@@ -185,19 +219,20 @@ func (s *Server) Start(ctx context.Context) error {
 	for _, p := range pools {
 		p.start()
 	}
-	s.spawn("serve inference", func(ctx context.Context) error { return s.router.Serve(ctx, s.inference.listener) })
+	s.spawn("serve inference", func(ctx context.Context) error { return s.router.Serve(ctx, s.inference.socket) })
 	s.spawn("serve the admin port", func(context.Context) error { return s.serveAdmin() })
-
-	var err error
-	s.withdraw, err = api.Announce(cfg.Dir, api.Server{
-		PID: os.Getpid(), AdminURL: s.AdminURL(), ListenURL: s.ListenURL(), Certificate: s.adminPort.certificate(), Store: cfg.Store,
-	})
-	if err != nil {
-		// A full disk must not keep inference from starting.
-		s.opt.Warn(fmt.Sprintf("%v; commands need --admin %s and MUSTER_TOKEN to reach this server", err, s.AdminURL()))
-	}
-	s.opt.By.Say(fmt.Sprintf("listening on %s, admin on %s", s.ListenURL(), s.AdminURL()))
 	return nil
+}
+
+// stopOtherChildren stops those that the state folder records for any pool but these.
+func (s *Server) stopOtherChildren(ctx context.Context, pools []*servedPool) {
+	var local []string
+	for _, p := range pools {
+		if p.fleet.Traits().Local {
+			local = append(local, p.name)
+		}
+	}
+	child.StopOthers(ctx, s.given.Load().Dir, local, s.opt.Warn)
 }
 
 // spawn runs a part whose failure ends the server.
@@ -213,9 +248,9 @@ func (s *Server) spawn(what string, run func(context.Context) error) {
 
 func (s *Server) serveAdmin() (err error) {
 	if s.adminPort.tls != nil {
-		err = s.admin.ServeTLS(s.adminPort.listener, "", "")
+		err = s.admin.ServeTLS(s.adminPort.socket, "", "")
 	} else {
-		err = s.admin.Serve(s.adminPort.listener)
+		err = s.admin.Serve(s.adminPort.socket)
 	}
 	if errors.Is(err, http.ErrServerClosed) {
 		return nil
@@ -238,9 +273,13 @@ func (s *Server) AwaitReady(ctx context.Context) error {
 	return nil
 }
 
-// Wait returns nil when ctx ends, or the failure that ends the server sooner.
+// Wait returns nil when ctx ends or this process has handed over and finished, or
+// else the failure that ends it sooner. Call it once.
 func (s *Server) Wait(ctx context.Context) error {
+	close(s.started)
 	select {
+	case <-s.kin.retired:
+		return nil
 	case <-ctx.Done():
 		return nil
 	case <-s.failed.Done():

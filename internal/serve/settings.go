@@ -71,7 +71,9 @@ func (s *Server) refresh(ctx context.Context) {
 		p.refreshBasis(ctx)
 		_ = p.syncLeaks(ctx) // What is known holds until the store is back.
 		swapped = swapped || !slices.Equal(restsOn, p.basis.Load().restsOn())
-		p.giveNewWarnings()
+		if s.kin.household.IsHead() {
+			p.giveNewWarnings()
+		}
 	}
 	if swapped || len(s.Config().InForce().Since(before).Changes) > 0 {
 		s.recordSettings(ctx, change.Own("the measurement that applies has changed"))

@@ -19,7 +19,7 @@ const demandMemory = 24 * time.Hour
 
 // Status reports every pool.
 func (s *Server) Status() api.Status {
-	status := api.Status{ListenURL: s.ListenURL(), Version: s.opt.Version, Started: s.started.UTC(), Warnings: s.telemetry.Troubles()}
+	status := api.Status{ListenURL: s.ListenURL(), Version: s.opt.Version, Started: s.began.UTC(), Warnings: s.telemetry.Troubles()}
 	if err := s.recorder.Err(); err != nil {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("the thread cannot be written, so its entries wait in memory: %v", err))
 	}

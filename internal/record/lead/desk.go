@@ -38,6 +38,9 @@ func (d *Desk) shared(pool string) *member {
 	return nil
 }
 
+// IsShared reports whether changes go through the store, where any leader finds them.
+func (d *Desk) IsShared() bool { return d.shared("") != nil }
+
 func storeAway(what string, err error) error {
 	return change.Unavailable.Errorf("%s, because the store that the routers share does not answer; inference goes on meanwhile: %w", what, err)
 }

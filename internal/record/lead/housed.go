@@ -109,7 +109,7 @@ func (s *housed) InCompany() bool {
 }
 
 func (s *housed) Routers() ([]Status, []string) { return s.ownSeat().Routers() }
-func (s *housed) Fits(sole bool) error          { return s.ownSeat().Fits(sole) }
+func (s *housed) Fits(sole bool) bool           { return s.ownSeat().Fits(sole) }
 
 func (s *housed) Forget(ctx context.Context, name string) error {
 	return s.ownSeat().Forget(ctx, name)

@@ -43,7 +43,7 @@ func (*lone) Name() string                  { return "" }
 func (*lone) Peers() []Peer                 { return nil }
 func (*lone) InCompany() bool               { return false }
 func (*lone) Routers() ([]Status, []string) { return nil, nil }
-func (*lone) Fits(bool) error               { return nil }
+func (*lone) Fits(bool) bool                { return true }
 
 func (l *lone) Forget(context.Context, string) error {
 	return invalid.Errorf("pool %s has no other routers, since its store is not PostgreSQL", l.opt.Pool)

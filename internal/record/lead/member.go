@@ -75,12 +75,7 @@ func (m *member) clash(peers []Peer) error {
 		peers[i].Name, m.opt.Pool)
 }
 
-func (m *member) Fits(sole bool) error {
-	if sole != m.opt.Sole {
-		return invalid.Errorf("on PostgreSQL, a change between child processes and other replicas takes a restart")
-	}
-	return nil
-}
+func (m *member) Fits(sole bool) bool { return sole == m.opt.Sole }
 
 // Run beats, and leaves the list at its end, so that nobody waits for this router.
 func (m *member) Run(ctx context.Context, router Router) error {

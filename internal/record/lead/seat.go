@@ -31,7 +31,7 @@ type Seat interface {
 	// Forget takes a silent router off the list, so that no drain waits for it.
 	Forget(ctx context.Context, name string) error
 	// Fits reports whether settings can do with this seat; sole is as in Options.
-	Fits(sole bool) error
+	Fits(sole bool) bool
 }
 
 // Term is a router's time as the leader.

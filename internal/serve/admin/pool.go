@@ -82,7 +82,7 @@ func (s *server) allowChange(r *request, req change.Request) (change.Request, er
 	if req.SetsCode() {
 		needed = keys.Admin
 	}
-	if req.Pool = cmp.Or(req.Pool, r.pool); req.Action == change.Reload {
+	if req.Pool = cmp.Or(req.Pool, r.pool); req.Action.ConcernsAllPools() {
 		req.Pool = ""
 	}
 	// Only a token for all pools gets past this with no pool named.
@@ -91,7 +91,7 @@ func (s *server) allowChange(r *request, req change.Request) (change.Request, er
 	}
 	secret.RegisterCommand(req.Deploy.Command)
 	req, err := api.Normal(req)
-	if err != nil || req.Action == change.Reload {
+	if err != nil || req.Action.ConcernsAllPools() {
 		return req, err
 	}
 	if req.Pool == "" && req.Action.NamesReplica() {

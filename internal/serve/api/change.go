@@ -13,7 +13,7 @@ import (
 // knows it by, or an Invalid error that says what the request lacks.
 func Normal(r change.Request) (change.Request, error) {
 	switch r.Action {
-	case change.Add, change.Drain, change.Resume, change.Remove, change.Scale, change.Deploy, change.Rollback, change.Accept, change.Forget, change.Reload, change.Drill, change.Check, change.Measure:
+	case change.Add, change.Drain, change.Resume, change.Remove, change.Scale, change.Deploy, change.Rollback, change.Accept, change.Forget, change.Reload, change.Restart, change.Stop, change.Drill, change.Check, change.Measure:
 	default:
 		return r, invalid.Errorf("%q is not an action; the actions are named as the commands are, such as drain and scale", r.Action)
 	}

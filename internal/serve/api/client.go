@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,6 +37,8 @@ const (
 type Client struct {
 	base, token string
 	http        *http.Client
+	// dir is the state folder in which the server was found, if it was.
+	dir string
 }
 
 // NewClient returns a client of the admin port at baseURL. trust may be nil.
@@ -56,20 +59,22 @@ func NewClient(baseURL, token string, trust *tls.Config) *Client {
 
 // Client returns a client of an announced server.
 func (s Server) Client(token string) *Client {
-	return NewClient(s.AdminURL, token, Trusting(s.Certificate))
+	c := NewClient(s.AdminURL, token, Trusting(s.Certificate))
+	c.dir = s.dir
+	return c
 }
 
 // PinnedName asks a port for the certificate that it started with, so that a
 // renewal does not lock out those who trust exactly that one.
 const PinnedName = "pinned.muster.invalid"
 
-// Trusting accepts one certificate, given in DER, and no other.
-func Trusting(certificate []byte) *tls.Config {
+// Trusting accepts these certificates, given in DER, and no other.
+func Trusting(certificates ...[]byte) *tls.Config {
 	return &tls.Config{
 		ServerName:         PinnedName,
 		InsecureSkipVerify: true, // the check below is stricter than the one skipped
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if !bytes.Equal(state.PeerCertificates[0].Raw, certificate) {
+			if !slices.ContainsFunc(certificates, func(der []byte) bool { return bytes.Equal(state.PeerCertificates[0].Raw, der) }) {
 				return errors.New("its certificate is not the one that the server announced")
 			}
 			return nil
@@ -204,6 +209,13 @@ func (c *Client) Follow(ctx context.Context, view change.View, progress func(lin
 		failures++
 		if !pause.For(ctx, retryPause) {
 			return view, ctx.Err()
+		}
+		if c.dir == "" {
+			continue
+		}
+		// A restart may have moved the admin port, or renewed its certificate.
+		if moved, err := Find(c.dir); err == nil {
+			c = moved.Client(c.token)
 		}
 	}
 }

@@ -27,6 +27,8 @@ type Server struct {
 	Certificate []byte `json:"certificate,omitempty"`
 	// Store is the PostgreSQL URL, if there is one. Only the owner can read the file.
 	Store string `json:"store,omitempty"`
+
+	dir string
 }
 
 // LocalURL is how this machine reaches a listener, which may be on every interface.
@@ -61,7 +63,10 @@ func Announce(dir string, s Server) (withdraw func(), err error) {
 		return nil, fmt.Errorf("announce the server in %s: %w", dir, errors.Join(err, os.Remove(file.Name()), file.Close()))
 	}
 	return func() {
-		_ = os.Remove(path) // without its lock the file is ignored anyway
+		own, _ := file.Stat()                                                   // Without its lock the file is ignored anyway.
+		if there, err := os.Stat(path); err == nil && os.SameFile(there, own) { // Or else a later process has taken over.
+			_ = os.Remove(path)
+		}
 		_ = file.Close()
 	}, nil
 }
@@ -79,7 +84,7 @@ func Find(dir string) (Server, error) {
 	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) == nil {
 		return Server{}, none
 	}
-	var s Server
+	s := Server{dir: dir}
 	if err := json.NewDecoder(file).Decode(&s); err != nil {
 		return Server{}, fmt.Errorf("read %s: %w", file.Name(), err)
 	}

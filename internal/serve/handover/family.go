@@ -54,7 +54,7 @@ type link struct {
 	queue chan packet
 	// Family.mu guards the rest.
 	Relative
-	finished bool
+	spoken, finished bool
 }
 
 // Family is this process's links to the others. Its owner must work off Events, and Close it.
@@ -97,6 +97,13 @@ func (f *Family[M]) Relatives() (relatives []Relative) {
 	}
 	slices.SortFunc(relatives, func(a, b Relative) int { return cmp.Compare(a.Generation, b.Generation) })
 	return relatives
+}
+
+// HasSpoken reports whether a process is a muster that has joined the family.
+func (f *Family[M]) HasSpoken(pid int) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.ContainsFunc(f.links, func(l *link) bool { return l.PID == pid && l.spoken })
 }
 
 // IsYoungest reports whether no later process serves, or is about to.
@@ -180,6 +187,7 @@ func (f *Family[M]) read(l *link) {
 		closeAll(p.files)
 		f.mu.Lock()
 		gone := e.Finished && !l.finished
+		l.spoken = true
 		l.PID, l.Leaving, l.finished = cmp.Or(l.PID, e.PID), l.Leaving || e.Leaving, l.finished || e.Finished
 		event, news := Event[M]{From: l.Relative, Message: e.Message, Gone: gone}, gone || !l.finished || e.Message != nil
 		f.mu.Unlock()

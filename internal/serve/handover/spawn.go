@@ -56,6 +56,9 @@ func (f Files) Close() {
 	}
 }
 
+// IsExpected reports, until Join, whether another process has started this one to hand over to it.
+func IsExpected() bool { return os.Getenv(variable) != "" }
+
 // Join returns this process's family, and what it was handed, if another started
 // it. Call it before starting any program, which must inherit none of this.
 func Join[M any]() (*Family[M], Files, error) {

@@ -47,6 +47,8 @@ type Options struct {
 	StartTimeout time.Duration
 	// KeepReplicas leaves the children running if Run ends with no Shutdown.
 	KeepReplicas bool
+	// TakesOver says that the replicas are serving for another process, so a changed command gets its canary.
+	TakesOver bool
 	// Base returns the sized count without its spares, or zero if there is no sizing.
 	Base func() int
 	// Traffic says how to send generated requests through the router, with its

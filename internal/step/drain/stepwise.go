@@ -47,7 +47,7 @@ func (s stepwise) mergeAtStart(ch *turn, adopted []replica) fleet.Desired {
 	ch.edit(func(in *intent) {
 		if in.merge(ch.flags, len(adopted) > 0) {
 			// Restarting with another command is being told to replace them.
-			d := deployment{target: ch.flags.Spec, fromFlags: true, opt: change.DeployOptions{SkipCanary: true}}
+			d := deployment{target: ch.flags.Spec, fromFlags: true, opt: change.DeployOptions{SkipCanary: !ch.opt.TakesOver}}
 			in.Work = d.work(ch)
 			in.Work.Action, in.Work.What, in.Work.Why = "deploy", "deploy", "muster was started with another command"
 		}

@@ -84,6 +84,8 @@ func (o Options) Check() error {
 		}
 	}
 	switch l := o.Limits; {
+	case len(o.Scenarios) > 1 && slices.Contains(o.Scenarios, Restart):
+		return invalid.Errorf("the scenario restart replaces the process that drills, so it runs alone; run `muster drill restart` after the others")
 	case l.MaxFailed < 0 || min(l.MaxGap, l.MaxDetection, l.MaxRecovery, o.Phase) < 0 || o.Rate < 0:
 		return invalid.Errorf("a drill's limits, rate and phase cannot be negative")
 	case !(l.MinAttainment >= 0 && l.MinAttainment <= 1):

@@ -68,16 +68,6 @@ func (f *Fleet) Traits() fleet.Traits {
 
 func (f *Fleet) Faults() fleet.Faults { return f }
 
-// CommandAt returns the command that started the child at a URL, if there is one.
-func (f *Fleet) CommandAt(url string) []string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if i := slices.IndexFunc(f.all, func(c *child) bool { return "http://"+fleet.Loopback(c.Port) == url }); i >= 0 {
-		return f.all[i].Spec.Command
-	}
-	return nil
-}
-
 // childRecord is what the next muster needs to adopt a child.
 type childRecord struct {
 	Name    string     `json:"name"`
