@@ -6,6 +6,7 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/record/store"
 	"muster/internal/record/telemetry"
+	"muster/internal/traffic/shape"
 	"muster/internal/traffic/workload"
 )
 
@@ -26,6 +27,12 @@ func (s *Server) observe(r *telemetry.Request) {
 	}
 	if judged {
 		p.judge(r, met)
+	}
+	if r.Sample.Outcome == slo.Whole && r.PromptBytes > 0 {
+		p.shape.Record(shape.Answer{
+			Arrived: r.Arrived, Took: r.Sample.E2E, InputTokens: r.Sample.InputTokens, OutputTokens: r.Sample.OutputTokens,
+			Stream: r.Stream, Bytes: r.PromptBytes, Blocks: r.Blocks,
+		})
 	}
 	if p.trace != nil {
 		arrival := workload.Arrival{Time: r.Arrived, Blocks: r.Blocks}

@@ -17,11 +17,13 @@ import (
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/fleet/local"
 	"muster/internal/replica/pool"
+	"muster/internal/replica/schedule"
 	"muster/internal/step/drain"
 	"muster/internal/step/drill"
 	"muster/internal/step/route"
 	"muster/internal/step/size/autoscale"
 	"muster/internal/traffic/load"
+	"muster/internal/traffic/shape"
 	"muster/internal/traffic/workload"
 )
 
@@ -39,6 +41,7 @@ type servedPool struct {
 	seat      lead.Seat
 	colleague colleague
 	trace     *workload.Recorder // nil unless traffic is recorded
+	shape     *shape.Recorder
 
 	// drilled hears of real requests while a drill runs.
 	drilled atomic.Pointer[drill.RealTraffic]
@@ -75,6 +78,7 @@ func (s *Server) newPool(ctx context.Context, given config.Pool) (p *servedPool,
 	}
 	p.basis.Store(b)
 	p.undecided = b.undecided
+	p.shape = shape.NewRecorder(p.name, s.store, schedule.BlockBytes)
 	if given.RecordTrace != "" {
 		if p.trace, err = workload.NewRecorder(given.RecordTrace, given.RecordTraceBytes); err != nil {
 			return nil, err
@@ -137,6 +141,7 @@ func (p *servedPool) start() {
 			p.server.fail(err)
 		}
 	})
+	p.parts.Go(func() { p.shape.Run(ctx) })
 	if p.trace != nil {
 		p.parts.Go(func() { p.trace.Run(ctx) })
 	}
