@@ -10,6 +10,6 @@
 listen: 127.0.0.1:8080
 admin: 127.0.0.1:8081
 
-# Replicas outlive a restart or an upgrade of muster, and also `systemctl stop`.
+# Replicas outlive `systemctl restart`, and also `systemctl stop`.
 # To stop them too, turn this off and reload first.
 keep-replicas: on

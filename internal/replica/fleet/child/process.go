@@ -99,15 +99,28 @@ func (p process) ended() (how string, ended bool) {
 	}
 	var status syscall.WaitStatus
 	switch pid, err := syscall.Wait4(p.PID, &status, syscall.WNOHANG, nil); {
-	case errors.Is(err, syscall.ECHILD):
-		return "ended", !alive // Adopted: its status went to another parent.
+	case errors.Is(err, syscall.ECHILD) && !alive:
+		return endOfAdopted(p.PID), true
 	case pid != p.PID:
 		return "", false
-	case status.Signaled():
-		return "was killed by " + unix.SignalName(status.Signal()), true
 	default:
-		return fmt.Sprintf("exited with status %d", status.ExitStatus()), true
+		return describeEnd(status), true
 	}
+}
+
+// endOfAdopted can tell how a process ended only until its parent has collected it.
+func endOfAdopted(pid int) string {
+	if status := zombieStatus(pid); status != 0 {
+		return describeEnd(status)
+	}
+	return "ended"
+}
+
+func describeEnd(status syscall.WaitStatus) string {
+	if status.Signaled() {
+		return "was killed by " + unix.SignalName(status.Signal())
+	}
+	return fmt.Sprintf("exited with status %d", status.ExitStatus())
 }
 
 // await returns once the leader has ended, or with ctx's error. It polls

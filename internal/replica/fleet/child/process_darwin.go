@@ -23,6 +23,9 @@ func inspect(pid int) (born string, alive bool) {
 	return fmt.Sprintf("%d.%06d", started.Sec, started.Usec), info.Proc.P_stat != zombie
 }
 
+// zombieStatus is unknown.
+func zombieStatus(int) syscall.WaitStatus { return 0 }
+
 // startOf is unknown, so every process is looked at.
 func startOf(int) uint64 { return 0 }
 

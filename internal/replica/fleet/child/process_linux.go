@@ -29,13 +29,15 @@ var bootID = sync.OnceValue(func() string {
 type procStat struct {
 	member
 	alive bool
+	// status is zero while it runs, and for another user's.
+	status syscall.WaitStatus
 }
 
 func readStat(pid int) (procStat, bool) {
 	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	// The program's name comes before the fields, and may hold spaces and brackets.
 	fields := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
-	const state, parent, group, session, threads, startTime = 0, 1, 2, 3, 17, 19
+	const state, parent, group, session, threads, startTime, exitCode = 0, 1, 2, 3, 17, 19, 49
 	if err != nil || len(fields) <= startTime {
 		return procStat{}, false
 	}
@@ -46,7 +48,15 @@ func readStat(pid int) (procStat, bool) {
 	stat := procStat{member: member{pid, number(parent), number(group), number(session), uint64(number(startTime))}}
 	// A zombie holds nothing, unless its other threads are still ending.
 	stat.alive = fields[state] != "X" && (fields[state] != "Z" || fields[threads] != "1")
+	if !stat.alive && len(fields) > exitCode {
+		stat.status = syscall.WaitStatus(number(exitCode))
+	}
 	return stat, true
+}
+
+func zombieStatus(pid int) syscall.WaitStatus {
+	stat, _ := readStat(pid)
+	return stat.status
 }
 
 // inspect returns the process's start time, or "" if there is no such process.
