@@ -43,7 +43,7 @@ func (e *realEngine) start(ctx context.Context, command []string) (err error) {
 		}
 		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1", "-np", "4", "-c", "4096", "--threads-http", "64", "--cache-ram", "0"}
 	}
-	if e.One, err = child.StartOne(ctx, e.dir, command); err != nil {
+	if e.One, err = child.StartOne(ctx, e.dir, command, child.OneOptions{}); err != nil {
 		return err
 	}
 	client := engine.NewClient(e.URL, engine.Options{})

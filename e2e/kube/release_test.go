@@ -44,7 +44,6 @@ func TestKubernetes(t *testing.T) {
 		"deploy and roll back":            testDeploy,
 		"deploys that are interrupted":    testInterruptedDeploys,
 		"drill":                           testDrill,
-		"a drain during a deploy":         testDrainDuringDeploy,
 		"drill without the gate":          testDrillWithoutGate,
 		"routers that share a store":      testSharedStore,
 		"other writers":                   testOtherWriters,

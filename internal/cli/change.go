@@ -45,23 +45,27 @@ func (a *app) prepare(req change.Request) (*api.Client, change.Request, error) {
 // change has the running server make a change, shows its progress and its
 // result, and fails if it failed.
 func (a *app) change(ctx context.Context, req change.Request, how following) error {
-	client, req, err := a.prepare(req)
-	if err != nil {
+	view, err := a.makeChange(ctx, req, how)
+	switch {
+	case err != nil:
 		return err
-	}
-	// Under hurry, so that a Ctrl-C cannot leave in doubt whether it began.
-	view, err := client.Begin(a.hurry, req)
-	if err != nil {
-		return err
-	}
-	if how.detach {
+	case how.detach:
 		ways := a.pastable(waysBack(view), view.Pool)
 		return a.print(view, func(w io.Writer) { fmt.Fprintf(w, "%s has begun; %s\n", printable.Line(view.What), ways) })
 	}
-	if view, err = a.follow(ctx, client, view, how); err != nil {
-		return err
-	}
 	return a.showChange(view, how)
+}
+
+// makeChange begins a change and, unless it is to detach, follows it to its end.
+func (a *app) makeChange(ctx context.Context, req change.Request, how following) (view change.View, err error) {
+	client, req, err := a.prepare(req)
+	if err == nil {
+		view, err = client.Begin(a.hurry, req) // Under hurry, so that a Ctrl-C cannot leave in doubt whether it began.
+	}
+	if err != nil || how.detach {
+		return view, err
+	}
+	return a.follow(ctx, client, view, how)
 }
 
 func waysBack(view change.View) string {

@@ -123,10 +123,7 @@ func (a *app) drill(ctx context.Context, options drill.Options, junit string) er
 			}
 		},
 	})
-	if junit == "" {
-		return err
-	}
-	if report == nil {
+	if junit == "" || report == nil {
 		return err
 	}
 	var text strings.Builder

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/record/change"
+	"muster/internal/record/store"
 	"muster/internal/replica/fleet/child"
 	"muster/internal/serve/api"
 	"muster/internal/step/measure"
@@ -126,18 +126,7 @@ func (a *app) measureMember(cmd *cobra.Command, flags *measureFlags, name string
 	if options.Mix.Bodies {
 		a.warn("the server is sent the trace's estimated lengths, not its text; to send the real bodies, drain %s and use --url", name)
 	}
-	encoded, err := json.Marshal(options)
-	if err != nil {
-		return nil, fmt.Errorf("encode the options: %w", err)
-	}
-	client, request, err := a.prepare(change.Request{Action: change.Measure, Replica: name, Options: encoded})
-	if err != nil {
-		return nil, err
-	}
-	view, err := client.Begin(a.hurry, request)
-	if err == nil {
-		view, err = a.follow(cmd.Context(), client, view, following{abortOnInterrupt: true})
-	}
+	view, err := a.makeChange(cmd.Context(), change.Request{Action: change.Measure, Replica: name, Options: store.Encode(options)}, following{abortOnInterrupt: true})
 	if err != nil {
 		return nil, err
 	}

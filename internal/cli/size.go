@@ -81,10 +81,7 @@ func (a *app) noteLook(ctx context.Context, thread *store.Store, entry int64) {
 func (a *app) liveStatus(ctx context.Context, pool string) (status api.Status, answered bool) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	client, err := a.client()
-	if err == nil {
-		status, err = client.Status(ctx, pool)
-	}
+	status, err := a.status(ctx, pool)
 	return status, err == nil
 }
 

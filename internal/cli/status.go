@@ -14,8 +14,10 @@ import (
 	"golang.org/x/term"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/pause"
 	"muster/internal/base/printable"
 	"muster/internal/base/unit"
+	"muster/internal/serve/api"
 )
 
 func newStatusCommand(app *app) *cobra.Command {
@@ -32,11 +34,7 @@ func newStatusCommand(app *app) *cobra.Command {
 			case interval.Duration() < 100*time.Millisecond:
 				return invalid.Errorf("--interval must be 100ms or more")
 			}
-			client, err := app.client()
-			if err != nil {
-				return err
-			}
-			status, err := client.Status(cmd.Context(), app.pool)
+			status, err := app.status(cmd.Context(), app.pool)
 			if err != nil {
 				return err
 			}
@@ -54,37 +52,28 @@ func newStatusCommand(app *app) *cobra.Command {
 
 // watchStatus looks for the server anew each time, so it outlasts a restart.
 func (a *app) watchStatus(ctx context.Context, interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
+	for next := true; next; next = pause.For(ctx, interval) {
 		var frame bytes.Buffer
-		err := a.statusFrame(ctx, &frame)
-		if ctx.Err() != nil {
+		switch status, err := a.status(ctx, a.pool); {
+		case ctx.Err() != nil:
 			return
-		}
-		if err != nil {
+		case err != nil:
 			fmt.Fprintln(&frame, a.colors.bad(printable.Line(err.Error())))
+		default:
+			a.writeStatus(&frame, status)
 		}
 		fmt.Fprintln(&frame, a.colors.faint(time.Now().Format("15:04:05")+"  Ctrl-C ends the watch"))
 		a.redraw(frame.String())
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
 	}
 }
 
-func (a *app) statusFrame(ctx context.Context, w io.Writer) error {
+// status asks the running server.
+func (a *app) status(ctx context.Context, pool string) (api.Status, error) {
 	client, err := a.client()
 	if err != nil {
-		return err
+		return api.Status{}, err
 	}
-	status, err := client.Status(ctx, a.pool)
-	if err == nil {
-		a.writeStatus(w, status)
-	}
-	return err
+	return client.Status(ctx, pool)
 }
 
 // redraw overwrites a terminal's screen in place, which does not flicker.

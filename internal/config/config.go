@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"os"
@@ -131,12 +132,7 @@ type Procedure struct {
 }
 
 // StoreLocation is what store.Open takes: the PostgreSQL URL, else the state folder.
-func (c *Config) StoreLocation() string {
-	if c.Store != "" {
-		return c.Store
-	}
-	return c.Dir
-}
+func (c *Config) StoreLocation() string { return cmp.Or(c.Store, c.Dir) }
 
 // Pool finds a pool by name, as ChoosePool does.
 func (c *Config) Pool(name string) (*Pool, error) {

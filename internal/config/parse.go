@@ -13,6 +13,7 @@ import (
 	"muster/internal/base/invalid"
 	"muster/internal/base/secret"
 	"muster/internal/base/unit"
+	"muster/internal/record/store"
 	"muster/internal/replica/fleet"
 	"muster/internal/step/size/autoscale"
 	"muster/internal/traffic/wire"
@@ -21,8 +22,6 @@ import (
 var (
 	poolName     = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,62}$`)
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	deviceName   = regexp.MustCompile(`^(\d+|[A-Za-z][\w:/.-]*)$`)
-	hostName     = regexp.MustCompile(`^[\w.:\[\]-]+$`)
 	sizePattern  = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?$`)
 )
 
@@ -62,24 +61,32 @@ func parseAddress(text string) (string, error) {
 }
 
 func parseStore(text string) (string, error) {
-	if text == "" || strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://") {
+	if text == "" || store.IsPostgres(text) {
 		secret.RegisterCommand([]string{text})
 		return text, nil
 	}
 	return "", errors.New("it is not a postgres:// URL; leave it out for SQLite, whose folder --dir names")
 }
 
+// like returns a parser of the texts that match a pattern. refusal follows any other text.
+func like(pattern, refusal string) func(string) (string, error) {
+	shape := regexp.MustCompile(`^(?:` + pattern + `)?$`)
+	return func(text string) (string, error) {
+		if !shape.MatchString(text) {
+			return "", fmt.Errorf("%q %s", text, refusal)
+		}
+		return text, nil
+	}
+}
+
 var (
-	deploymentName = regexp.MustCompile(`^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-.a-z0-9]*[a-z0-9])?$`)
-	portName       = regexp.MustCompile(`^[-a-z0-9]*[a-z][-a-z0-9]*$`)
+	parseDeployment = like(`([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-.a-z0-9]*[a-z0-9])?`, "does not name a Deployment; write it like engine or llm/engine, in lower case")
+	parseDevice     = like(`\d+|[A-Za-z][\w:/.-]*`, "is not a device's number or UUID; list them like 0,1,2,3")
+	parseHostName   = like(`[\w.:\[\]-]+`, "is not a host name; write it like muster.example.com")
+	portName        = regexp.MustCompile(`^[-a-z0-9]*[a-z][-a-z0-9]*$`)
 )
 
-func parseDeployment(text string) (string, error) {
-	if text != "" && !deploymentName.MatchString(text) {
-		return "", fmt.Errorf("%q does not name a Deployment; write it like engine or llm/engine, in lower case", text)
-	}
-	return text, nil
-}
+func parseHost(text string) (string, error) { return parseHostName(strings.ToLower(text)) }
 
 func parseContainerPort(text string) (string, error) {
 	if text != "" && !portName.MatchString(text) && (!isPort(text) || strings.Trim(text, "0") == "") {
@@ -106,24 +113,10 @@ func parseOrigin(text string) (string, error) {
 	return u.Scheme + "://" + strings.ToLower(u.Host), nil
 }
 
-func parseHost(text string) (string, error) {
-	if !hostName.MatchString(text) {
-		return "", fmt.Errorf("%q is not a host name; write it like muster.example.com", text)
-	}
-	return strings.ToLower(text), nil
-}
-
 func parseVariable(text string) (string, error) {
 	if text != "" && !variableName.MatchString(text) {
 		secret.Register(text) // most likely the key itself, and the flag parser repeats it
 		return "", errors.New("it is not a variable's name; give the name alone, such as VLLM_API_KEY, and not the key")
-	}
-	return text, nil
-}
-
-func parseDevice(text string) (string, error) {
-	if !deviceName.MatchString(text) {
-		return "", fmt.Errorf("%q is not a device's number or UUID; list them like 0,1,2,3", text)
 	}
 	return text, nil
 }

@@ -109,10 +109,7 @@ func (s *Server) Plan(_ context.Context, req change.Request) (drain.Plan, error)
 	if err != nil {
 		return drain.Plan{}, err
 	}
-	if req.Action == change.Rollback {
-		return p.rollout.PlanRollback(req.Deploy)
-	}
-	return p.rollout.Plan(req.Deploy)
+	return p.rollout.Plan(req.Action, req.Deploy)
 }
 
 func (p *servedPool) findReplica(nameOrURL string) (pool.ReplicaStatus, error) {

@@ -40,8 +40,7 @@ type Fleet interface {
 	Fits(count int) error
 	// Traits says what the fleet can do. It never changes.
 	Traits() Traits
-	// Faults returns nil if the fleet cannot inject any.
-	Faults() Faults
+	Faults
 }
 
 // Traits is what differs among fleets, as far as other packages must know.

@@ -5,7 +5,6 @@ package admin
 
 import (
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,22 +31,6 @@ type Options struct {
 	Hosts []string
 }
 
-// route is one line of the table.
-type route struct {
-	// pattern is a method and a path, as http.ServeMux takes them.
-	pattern string
-	scope   keys.Scope
-	// allPools refuses tokens that are confined to one pool. Other routes work
-	// on request.pool, and must call request.allow for any other that they touch.
-	allPools bool
-	// page marks a route for browsers, which shows its errors as HTML.
-	page bool
-	// public opens the route to anyone when the thread is public.
-	public bool
-	// handle returns an error only if it has written nothing. See statusOf.
-	handle func(http.ResponseWriter, *request) error
-}
-
 // anyone is the scope of the routes by which a browser signs in and out.
 const anyone keys.Scope = "anyone"
 
@@ -69,19 +52,6 @@ func New(options Options) http.Handler {
 
 func newServer(options Options) *server {
 	return &server{Options: options, hosts: newHostList(options.Hosts), crossSite: http.NewCrossOriginProtection()}
-}
-
-func (s *server) routes() []route {
-	return slices.Concat(
-		s.signInRoutes(),
-		s.threadRoutes(),
-		s.dashboardRoutes(),
-		s.tokenRoutes(),
-		s.storeRoutes(),
-		s.poolRoutes(),
-		[]route{{pattern: "GET /api/openapi.json", scope: keys.Read, handle: s.getDescription}},
-		[]route{{pattern: "GET /metrics", scope: keys.Metrics, allPools: true, handle: s.metrics}},
-	)
 }
 
 func (s *server) handler(routes []route) http.Handler {

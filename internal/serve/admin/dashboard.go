@@ -17,16 +17,6 @@ import (
 	"muster/internal/step/route/keys"
 )
 
-func (s *server) dashboardRoutes() []route {
-	return []route{
-		{pattern: "GET /{$}", scope: keys.Read, page: true, handle: s.dashboard},
-		{pattern: "GET /dashboard.json", scope: keys.Read, handle: s.dashboard},
-		{pattern: "GET /changes/new", scope: keys.Operate, page: true, handle: s.changeForm},
-		{pattern: "POST /changes", scope: keys.Operate, page: true, handle: s.submitChange},
-		{pattern: "GET /changes/{id}", scope: keys.Read, page: true, handle: s.changePage},
-	}
-}
-
 // recordPatience bounds the dashboard's wait for the store. It must work while that is away.
 const recordPatience = 3 * time.Second
 

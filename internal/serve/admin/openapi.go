@@ -81,13 +81,11 @@ func describe(routes []route, version string) (*description, error) {
 	d.Info.Description = "Each operation names the scope that its token needs. Keys are only ever added to replies; an unknown key in a request is refused."
 	d.Components.Schemas = map[string]*jsonschema.Schema{}
 	d.Components.Security = map[string]map[string]string{"token": {"type": "http", "scheme": "bearer"}}
-	known := operations()
 	for _, rt := range routes {
-		op, ok := known[rt.pattern]
-		if !ok {
+		if rt.id == "" {
 			continue
 		}
-		described, err := d.route(rt, op)
+		described, err := d.route(rt)
 		if err != nil {
 			return nil, fmt.Errorf("describe %s: %w", rt.pattern, err)
 		}
@@ -100,8 +98,8 @@ func describe(routes []route, version string) (*description, error) {
 	return d, nil
 }
 
-func (d *description) route(rt route, op operation) (describedRoute, error) {
-	described := describedRoute{ID: op.id, Summary: op.summary, Security: []map[string][]string{{"token": {string(rt.scope)}}}}
+func (d *description) route(rt route) (describedRoute, error) {
+	described := describedRoute{ID: rt.id, Summary: rt.summary, Security: []map[string][]string{{"token": {string(rt.scope)}}}}
 	if rt.public || rt.scope == anyone {
 		described.Security = append(described.Security, map[string][]string{})
 	}
@@ -112,20 +110,20 @@ func (d *description) route(rt route, op operation) (describedRoute, error) {
 	for _, match := range pathParameter.FindAllStringSubmatch(rt.pattern, -1) {
 		add(match[1], "path")
 	}
-	for _, name := range op.query {
+	for _, name := range rt.query {
 		add(name, "query")
 	}
-	if op.takes.media != "" {
-		content, err := d.content(op.takes, forRequest)
+	if rt.takes.media != "" {
+		content, err := d.content(rt.takes, forRequest)
 		if err != nil {
 			return described, err
 		}
-		described.Request = &describedBody{Required: !op.optional, Content: content}
+		described.Request = &describedBody{Required: !rt.optional, Content: content}
 	}
-	reply, replyErr := d.content(op.gives, forReply)
+	reply, replyErr := d.content(rt.gives, forReply)
 	failed, failedErr := d.content(jsonOf[problem](), forReply)
 	described.Responses = map[string]describedBody{
-		strconv.Itoa(op.status): {Description: http.StatusText(op.status), Content: reply},
+		strconv.Itoa(rt.status): {Description: http.StatusText(rt.status), Content: reply},
 		"default":               {Description: "Bad input (400), no valid token (401), too narrow a scope (403), or another failure", Content: failed},
 	}
 	return described, errors.Join(replyErr, failedErr)

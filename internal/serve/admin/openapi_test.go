@@ -28,12 +28,11 @@ func (d *description) find(pattern string) (describedRoute, bool) {
 
 func TestTheDescriptionHoldsEveryRouteButThePages(t *testing.T) {
 	p := newPort(t, Options{})
-	d, unmatched := servedDescription(p), operations()
+	d := servedDescription(p)
 	for _, rt := range p.routes() {
-		delete(unmatched, rt.pattern)
 		described, ok := d.find(rt.pattern)
 		if ok == rt.page {
-			t.Errorf("%s: is a page: %v, is described: %v; see operations.go", rt.pattern, rt.page, ok)
+			t.Errorf("%s: is a page: %v, is described: %v; see routes.go", rt.pattern, rt.page, ok)
 		}
 		if ok && !slices.Equal(described.Security[0]["token"], []string{string(rt.scope)}) {
 			t.Errorf("%s needs %s, and is described with %v", rt.pattern, rt.scope, described.Security)
@@ -44,9 +43,7 @@ func TestTheDescriptionHoldsEveryRouteButThePages(t *testing.T) {
 			}
 		}
 	}
-	for pattern := range unmatched {
-		t.Errorf("%s is described, and is no route", pattern)
-	}
+
 }
 
 // fits checks a body against its schema, made strict so that an undescribed key fails.

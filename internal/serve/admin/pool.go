@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,20 +30,6 @@ type Control interface {
 	Plan(ctx context.Context, req change.Request) (drain.Plan, error)
 }
 
-func (s *server) poolRoutes() []route {
-	return []route{
-		{pattern: "GET /api/status", scope: keys.Read, handle: s.getStatus},
-		{pattern: "GET /api/config", scope: keys.Read, handle: s.getConfig},
-		{pattern: "GET /api/changes", scope: keys.Read, handle: s.listChanges},
-		{pattern: "GET /api/changes/{id}", scope: keys.Read, handle: s.followChange},
-		{pattern: "POST /api/changes", scope: keys.Operate, handle: s.postChange},
-		{pattern: "POST /api/changes/{id}/abort", scope: keys.Operate, handle: s.abortChange},
-		{pattern: "POST /api/plan", scope: keys.Operate, handle: s.postPlan},
-		// An engine may write prompts to its log, so reading the status is not enough.
-		{pattern: "GET /api/logs/{replica}", scope: keys.Operate, handle: s.getLogs},
-	}
-}
-
 // checkPool refuses a ?pool= that names no pool.
 func (s *server) checkPool(r *request) error {
 	if r.pool == "" {
@@ -61,19 +46,8 @@ func (s *server) status(r *request) (api.Status, error) {
 	return status.Only(r.pool), s.checkPool(r)
 }
 
-func (s *server) getStatus(w http.ResponseWriter, r *request) error {
-	status, err := s.status(r)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, status)
-}
-
-func (s *server) getConfig(w http.ResponseWriter, r *request) error {
-	if err := s.checkPool(r); err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, s.Control.Config().InForce().ForPool(r.pool))
+func (s *server) getConfig(r *request) (config.InForce, error) {
+	return s.Control.Config().InForce().ForPool(r.pool), s.checkPool(r)
 }
 
 // allowChange completes a request and holds it to every rule but require-why.
@@ -135,46 +109,24 @@ func (s *server) begin(r *request, req change.Request) (change.View, error) {
 	return s.Changes.Take(change.New(actor, req))
 }
 
-func (s *server) postChange(w http.ResponseWriter, r *request) error {
-	req, err := readJSON[change.Request](w, r)
+func (s *server) plan(r *request, req change.Request) (drain.Plan, error) {
+	req, err := s.allowChange(r, req)
 	if err != nil {
-		return err
-	}
-	view, err := s.begin(r, req)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusAccepted, view)
-}
-
-func (s *server) postPlan(w http.ResponseWriter, r *request) error {
-	req, err := readJSON[change.Request](w, r)
-	if err == nil {
-		req, err = s.allowChange(r, req)
-	}
-	if err != nil {
-		return err
+		return drain.Plan{}, err
 	}
 	if req.Action != change.Deploy && req.Action != change.Rollback {
-		return invalid.Errorf("only a deploy and a rollback have a plan")
+		return drain.Plan{}, invalid.Errorf("only a deploy and a rollback have a plan")
 	}
-	plan, err := s.Control.Plan(r.Context(), req)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, plan)
+	return s.Control.Plan(r.Context(), req)
 }
 
-func (s *server) listChanges(w http.ResponseWriter, r *request) error {
-	if err := s.checkPool(r); err != nil {
-		return err
-	}
+func (s *server) listChanges(r *request) (api.ChangeList, error) {
 	changes := slices.DeleteFunc(s.Changes.List(), func(c change.View) bool { return r.pool != "" && c.Pool != r.pool })
 	s.learnRedactions(r.Context())
 	for i, view := range changes {
 		changes[i] = s.withoutRedacted(view)
 	}
-	return writeJSON(w, http.StatusOK, api.ChangeList{Changes: changes})
+	return api.ChangeList{Changes: changes}, s.checkPool(r)
 }
 
 // allowedChange finds the change in the path, if the request may use scope on its pool.
@@ -190,7 +142,7 @@ func (s *server) allowedChange(r *request, scope keys.Scope) (change.View, error
 }
 
 // followChange answers at once, or with ?after=N when there is more than N lines or an end.
-func (s *server) followChange(w http.ResponseWriter, r *request) error {
+func (s *server) followChange(r *request) (change.View, error) {
 	view, err := s.allowedChange(r, keys.Read)
 	if err == nil && r.URL.Query().Has("after") {
 		var after int
@@ -200,29 +152,19 @@ func (s *server) followChange(w http.ResponseWriter, r *request) error {
 			view, err = s.Changes.Follow(ctx, view.ID, after)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, s.withoutRedacted(view))
+	return s.withoutRedacted(view), err
 }
 
-func (s *server) abortChange(w http.ResponseWriter, r *request) error {
+func (s *server) abortChange(r *request, req api.AbortRequest) (change.View, error) {
 	view, err := s.allowedChange(r, keys.Operate)
-	var req api.AbortRequest
-	if err == nil && r.ContentLength != 0 {
-		req, err = readJSON[api.AbortRequest](w, r)
-	}
 	if err != nil {
-		return err
+		return view, err
 	}
 	reason := fmt.Sprintf("by %s", r.actor(req.As))
 	if req.Why != "" {
 		reason += ": " + req.Why
 	}
-	if view, err = s.Changes.Abort(view.ID, reason); err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusAccepted, view)
+	return s.Changes.Abort(view.ID, reason)
 }
 
 // countParameter reads a query parameter that is 0 if absent.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"strings"
 
 	"muster/internal/replica/fleet/folder"
 )
@@ -38,8 +37,7 @@ type logStream struct {
 
 func (l *logStream) Write(text []byte) (int, error) {
 	if l.begun {
-		_, secret, _ := strings.Cut(l.r.Header.Get("Authorization"), " ")
-		if _, err := l.server.Guard.Identify(strings.TrimSpace(secret)); err != nil || l.server.Changes.Closed() {
+		if _, err := l.server.Guard.Identify(bearerToken(l.r.Request)); err != nil || l.server.Changes.Closed() {
 			return 0, errors.New("the token was revoked, or the server is stopping")
 		}
 	}

@@ -45,18 +45,6 @@ func (r *request) wantsJSON() bool {
 		strings.HasPrefix(r.Header.Get("Accept"), "application/json")
 }
 
-// readJSON reads a bounded body. An unknown key is refused, since ignoring one
-// could do something other than what was asked.
-func readJSON[T any](w http.ResponseWriter, r *request) (T, error) {
-	var body T
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&body); err != nil {
-		return body, invalid.Errorf("the body is not the JSON that %s takes: %w", r.URL.Path, err)
-	}
-	return body, nil
-}
-
 func writeJSON(w http.ResponseWriter, status int, value any) error {
 	body, err := json.Marshal(value)
 	if err != nil {
@@ -70,6 +58,11 @@ func send(w http.ResponseWriter, status int, contentType string, body []byte) {
 	w.Header().Set("Content-Type", contentType)
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a client that has left cannot be told
+}
+
+// problem is the body of every error.
+type problem struct {
+	Error string `json:"error"`
 }
 
 // failure is an error with its own HTTP status.

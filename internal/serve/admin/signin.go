@@ -30,14 +30,6 @@ func linkPath(guard *keys.Guard, v keys.Visitor) string {
 	return "/thread?" + linkParameter + "=" + guard.NewLinkCode(v)
 }
 
-func (s *server) signInRoutes() []route {
-	return []route{
-		{pattern: "GET /sign-in", scope: anyone, page: true, handle: s.signInForm},
-		{pattern: "POST /sign-in", scope: anyone, page: true, handle: s.signIn},
-		{pattern: "POST /sign-out", scope: anyone, page: true, handle: s.signOut},
-	}
-}
-
 func (s *server) signInForm(w http.ResponseWriter, r *request) error {
 	return s.show(w, r, http.StatusOK, pages.SignIn{Next: "/"})
 }

@@ -7,7 +7,7 @@ import (
 
 	"muster/internal/record/change"
 	"muster/internal/record/store"
-	"muster/internal/step/route/keys"
+	"muster/internal/serve/api"
 )
 
 const (
@@ -16,32 +16,16 @@ const (
 	transferTime = time.Hour
 )
 
-func (s *server) storeRoutes() []route {
-	return []route{
-		{pattern: "POST /api/thread/{id}/redact", scope: keys.Admin, allPools: true, handle: s.redact},
-		// A backup holds the replicas' commands unmasked.
-		{pattern: "GET /api/backup", scope: keys.Admin, allPools: true, handle: s.backup},
-		{pattern: "POST /api/restore", scope: keys.Admin, allPools: true, handle: s.restore},
-	}
-}
-
-func (s *server) redact(w http.ResponseWriter, r *request) error {
+func (s *server) redact(r *request, by api.By) (store.Entry, error) {
 	id, err := entryID(r)
 	if err != nil {
-		return err
-	}
-	by, err := readBy(w, r)
-	if err != nil {
-		return err
+		return store.Entry{}, err
 	}
 	record, err := s.Store.Redact(r.Context(), r.actor(by.As), by.Why, id)
 	if record.ID != 0 {
 		s.redacted.Store(new(time.Now()))
 	}
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusCreated, record)
+	return record, err
 }
 
 // withoutRedacted leaves only the bare facts of a change that ended before a

@@ -17,18 +17,6 @@ import (
 	"muster/internal/step/route/keys"
 )
 
-func (s *server) threadRoutes() []route {
-	return []route{
-		{pattern: "GET /thread", scope: keys.Read, page: true, public: true, handle: s.getThread},
-		{pattern: "GET /thread.json", scope: keys.Read, public: true, handle: s.getThread},
-		{pattern: "GET /thread/{id}", scope: keys.Read, page: true, public: true, handle: s.getEntry},
-		{pattern: "POST /thread/notes", scope: keys.Operate, page: true, handle: s.submitNote},
-		{pattern: "GET /api/thread", scope: keys.Read, handle: s.getThread},
-		{pattern: "GET /api/thread/{id}", scope: keys.Read, handle: s.getEntry},
-		{pattern: "POST /api/notes", scope: keys.Operate, handle: s.postNote},
-	}
-}
-
 // reader gives a stranger the public form. Anyone else may ask for it with ?form=public.
 func (s *server) reader(r *request) pages.Reader {
 	return pages.Reader{Store: s.Store, Pool: r.visitor.Pool, Public: !r.signedIn() || r.URL.Query().Get("form") == "public"}
@@ -92,18 +80,6 @@ func (s *server) addNote(r *request, req api.NoteRequest) (store.Entry, error) {
 		return store.Entry{}, err
 	}
 	return req.Add(r.Context(), s.Store, s.Control.Config(), r.actor(req.As))
-}
-
-func (s *server) postNote(w http.ResponseWriter, r *request) error {
-	req, err := readJSON[api.NoteRequest](w, r)
-	if err != nil {
-		return err
-	}
-	entry, err := s.addNote(r, req)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusCreated, entry)
 }
 
 // notePatience bounds a form's wait for the store.

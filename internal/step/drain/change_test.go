@@ -53,7 +53,7 @@ func TestAReplicaThatStaysHungIsDrainedAndReplaced(t *testing.T) {
 	t.Parallel()
 	m := start(t, newSetup(t, 2))
 	hung, _ := m.pool.Status().Replica("r1")
-	must(t, m.Faults().Freeze(t.Context(), "r1"))
+	must(t, syscall.Kill(hung.PID, syscall.SIGSTOP))
 	ctx, cancel := context.WithCancel(t.Context())
 	var clients sync.WaitGroup
 	for range 4 {

@@ -81,7 +81,7 @@ func TestWithNoGPUFreeADeployDrainsFirstAndSharesNone(t *testing.T) {
 	s.base = 2
 	ctx, m := t.Context(), start(t, s)
 	traffic, opt := m.streams(6), m.deploying("--weights=v2")
-	if plan := did(m.Plan(opt)); !plan.DrainFirst || plan.Lowest != 2 || len(plan.Steps) != 7 || plan.Steps[0] != "drain r1 and stop it (2 serving)" {
+	if plan := did(m.Plan(change.Deploy, opt)); !plan.DrainFirst || plan.Lowest != 2 || len(plan.Steps) != 7 || plan.Steps[0] != "drain r1 and stop it (2 serving)" {
 		t.Errorf("the plan is %+v", plan)
 	}
 	watch := adaAt("", func() {
@@ -98,7 +98,7 @@ func TestWithNoGPUFreeADeployDrainsFirstAndSharesNone(t *testing.T) {
 	traffic.StopWhole()
 
 	did(m.Scale(ctx, ada, 2))
-	if plan := did(m.Plan(opt)); plan.DrainFirst || plan.Lowest != 2 {
+	if plan := did(m.Plan(change.Deploy, opt)); plan.DrainFirst || plan.Lowest != 2 {
 		t.Errorf("with a device free the plan is %+v", plan)
 	}
 	expectInvalid[drain.ChangeReport](t, "room for 3")(m.Scale(ctx, ada, 4))

@@ -3,7 +3,6 @@ package drain
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -163,10 +162,6 @@ func (h *Hold) Thaw(ctx context.Context, name string) error {
 }
 
 func (h *Hold) injure(name string, fault func(fleet.Faults) error) error {
-	faults := h.ch.Faults()
-	if faults == nil {
-		return fmt.Errorf("a fault is %w", fleet.ErrUnsupported)
-	}
 	h.ch.mu.Lock()
 	held := h.ch.current == h.ch
 	if !slices.Contains(h.injured, name) {
@@ -176,11 +171,8 @@ func (h *Hold) injure(name string, fault func(fleet.Faults) error) error {
 	if !held {
 		return errReleased
 	}
-	return fault(faults)
+	return fault(h.ch.fleet)
 }
-
-// Faults returns the fleet's faults, or nil. Prefer a Hold's, which Release undoes.
-func (c *Controller) Faults() fleet.Faults { return c.fleet.Faults() }
 
 // Release undoes the holder's faults and changes, and frees the lock. It takes
 // no context, because an interrupted drill must be undone too; only a shutdown
@@ -200,7 +192,7 @@ func (h *Hold) Release() error {
 
 	var err error
 	for _, name := range injured {
-		err = errors.Join(err, ch.Faults().Thaw(ch.running, name))
+		err = errors.Join(err, ch.fleet.Thaw(ch.running, name))
 	}
 	if ch.stopping() {
 		return err

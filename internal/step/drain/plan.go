@@ -8,17 +8,10 @@ import (
 	"muster/internal/record/change"
 )
 
-// Plan says what Deploy would do, and changes nothing. If Deploy would refuse
-// to drop under the base, Plan returns that error beside the plan.
-func (c *Controller) Plan(opt change.DeployOptions) (Plan, error) { return c.planAs("deploy", opt) }
-
-// PlanRollback is Plan for Rollback.
-func (c *Controller) PlanRollback(opt change.DeployOptions) (Plan, error) {
-	return c.planAs("rollback", opt)
-}
-
-func (c *Controller) planAs(action string, opt change.DeployOptions) (Plan, error) {
-	target, err := c.target(action, opt)
+// Plan says what a deploy or a rollback would do, and changes nothing. If that would be
+// refused for dropping under the base, Plan returns the error beside the plan.
+func (c *Controller) Plan(action change.Action, opt change.DeployOptions) (Plan, error) {
+	target, err := c.target(string(action), opt)
 	if err != nil {
 		return Plan{}, err
 	}

@@ -266,7 +266,7 @@ func (m *muster) tellsOfADrainedReplica() {
 	opt.SkipCanary = true
 	did(m.Drain(t.Context(), bob, name, change.DrainOptions{}))
 	notice, told := "replace "+name+" too, which is drained", false
-	if steps := did(m.Plan(opt)).Steps; !strings.Contains(steps[len(steps)-1], notice) {
+	if steps := did(m.Plan(change.Deploy, opt)).Steps; !strings.Contains(steps[len(steps)-1], notice) {
 		t.Errorf("the plan is %q", steps)
 	}
 	report := did(m.Deploy(t.Context(), adaAt(notice, func() { told = m.state(name) == pool.Drained }), opt))

@@ -153,7 +153,7 @@ func (j *Job) startAndMeasure(ctx context.Context) (*Report, error) {
 	}
 	j.say("starting %s", j.subject())
 	// The child is stopped below, once its requests have been given up.
-	child, err := child.StartOneWith(context.WithoutCancel(ctx), j.Dir, j.Command, child.OneOptions{Pool: j.Pool, GPUs: j.GPUs, Ports: j.Ports, Key: j.Engine.Key})
+	child, err := child.StartOne(context.WithoutCancel(ctx), j.Dir, j.Command, child.OneOptions{Pool: j.Pool, GPUs: j.GPUs, Ports: j.Ports, Key: j.Engine.Key})
 	if err != nil {
 		return nil, err
 	}

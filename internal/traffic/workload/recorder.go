@@ -16,9 +16,6 @@ import (
 	"muster/internal/base/invalid"
 )
 
-// DefaultRecordBytes bounds a recorded trace unless the operator says otherwise.
-const DefaultRecordBytes = 64 << 20
-
 const (
 	// maxRecordedBlocks keeps a line short. It covers about 130,000 tokens.
 	maxRecordedBlocks = 1024
@@ -49,11 +46,8 @@ type Recorder struct {
 }
 
 // NewRecorder makes sure that it can add to the file, and that the file holds
-// nothing but an earlier recording. A maxBytes of zero is DefaultRecordBytes.
+// nothing but an earlier recording.
 func NewRecorder(path string, maxBytes int64) (*Recorder, error) {
-	if maxBytes == 0 {
-		maxBytes = DefaultRecordBytes
-	}
 	if maxBytes < minRecordBytes {
 		return nil, invalid.Errorf("a recorded trace needs at least %d KiB, not %d bytes", minRecordBytes>>10, maxBytes)
 	}

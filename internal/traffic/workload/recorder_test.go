@@ -36,11 +36,11 @@ func steadyArrivals(n int) (arrivals []Arrival) {
 
 func TestRecordingKeepsPrefixesButNotTheirHashes(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "trace.jsonl")
-	recorded(t, path, 0,
+	recorded(t, path, 1<<20,
 		Arrival{morning.Add(2 * time.Second), 250, 9, []uint64{7, 9}}, // written as they end, so out of order
 		Arrival{morning, 250, 5, []uint64{7, 8}},
 		Arrival{Time: morning.Add(time.Second)})
-	recorded(t, path, 0, Arrival{morning.Add(3 * time.Second), 250, 1, []uint64{7, 8}})
+	recorded(t, path, 1<<20, Arrival{morning.Add(3 * time.Second), 250, 1, []uint64{7, 8}})
 	trace, err := ReadTrace(path, ReadOptions{})
 	if err != nil || trace.Format != "muster" || trace.BlockTokens != 100 || len(trace.Requests) != 3 {
 		t.Fatalf("got %+v, %v", trace, err)
@@ -69,7 +69,7 @@ func TestFullRecordingDropsItsOlderHalf(t *testing.T) {
 }
 
 func TestRecordNeverWaitsForTheDisk(t *testing.T) {
-	r := recorded(t, filepath.Join(t.TempDir(), "trace.jsonl"), 0, steadyArrivals(recorderQueue+10)...)
+	r := recorded(t, filepath.Join(t.TempDir(), "trace.jsonl"), 1<<20, steadyArrivals(recorderQueue+10)...)
 	if r.Dropped() != 10 || r.Err() != nil {
 		t.Errorf("dropped %d, with %v; want the 10 past the queue", r.Dropped(), r.Err())
 	}
@@ -80,7 +80,7 @@ func TestRecorderReportsAFileItCannotWrite(t *testing.T) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	r := recorded(t, filepath.Join(dir, "trace.jsonl"), 0)
+	r := recorded(t, filepath.Join(dir, "trace.jsonl"), 1<<20)
 	if err := os.RemoveAll(dir); err != nil {
 		t.Fatal(err)
 	}
@@ -94,11 +94,11 @@ func TestRecorderReportsAFileItCannotWrite(t *testing.T) {
 
 func TestRecorderMendsATornLineAndSparesOtherFiles(t *testing.T) {
 	path := saved(t, `{"time":"2024-03-20T08:59:59Z","input_tokens":1,"output_tokens":1,"prefix_ids":[]}`+"\n"+`{"time":"20`)
-	recorded(t, path, 0, steadyArrivals(2)...)
+	recorded(t, path, 1<<20, steadyArrivals(2)...)
 	if trace, err := ReadTrace(path, ReadOptions{}); err != nil || len(trace.Requests) != 3 {
 		t.Errorf("got %+v, %v", trace, err)
 	}
-	if _, err := NewRecorder(saved(t, "my notes"), 0); !invalid.Is(err) {
+	if _, err := NewRecorder(saved(t, "my notes"), minRecordBytes); !invalid.Is(err) {
 		t.Errorf("another file gave %v", err)
 	}
 }

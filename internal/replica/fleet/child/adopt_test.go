@@ -119,7 +119,7 @@ func TestAChildThatCouldNotBeRecordedIsFoundAgain(t *testing.T) {
 	first.Next(fleet.Added, "r1")
 	obstacle := filepath.Join(folder.Of(opt.Dir, ""), folder.ChildrenFile+".new")
 	must(t, os.Mkdir(obstacle, 0o700))
-	must(t, first.Faults().Kill(t.Context(), "r1"))
+	must(t, first.Kill(t.Context(), "r1"))
 	restarted := first.Next(fleet.Added, "r1").Replica
 	first.Want(fleettest.Sleeper, 2)
 	unknown := first.Next(fleet.Added, "r2").Replica

@@ -66,8 +66,6 @@ func (f *Fleet) Traits() fleet.Traits {
 	return fleet.Traits{Local: true, Scales: true, Slots: f.gpus.Slots()}
 }
 
-func (f *Fleet) Faults() fleet.Faults { return f }
-
 // childRecord is what the next muster needs to adopt a child.
 type childRecord struct {
 	Name    string     `json:"name"`

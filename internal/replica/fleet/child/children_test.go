@@ -105,7 +105,7 @@ func TestTheNextRunAdoptsThawsAndWatchesChildren(t *testing.T) {
 	}
 	awaitFile(t, beat) // Only a thawed process handles its signal.
 	second.Want(spec, 1)
-	must(t, second.Faults().Kill(t.Context(), "r1"))
+	must(t, second.Kill(t.Context(), "r1"))
 	if again := second.Next(fleet.Added, "r1").Replica; again.Adopted || again.PID == before.PID {
 		t.Errorf("after the kill r1 is %+v", again)
 	}
@@ -218,11 +218,11 @@ func TestFreezeAndSlowStopAChildUntilThaw(t *testing.T) {
 			return changed == pid
 		})
 	}
-	must(t, h.Faults().Freeze(t.Context(), "r1"))
+	must(t, h.Freeze(t.Context(), "r1"))
 	becomes(true)
-	must(t, h.Faults().Thaw(t.Context(), "r1"))
+	must(t, h.Thaw(t.Context(), "r1"))
 	becomes(false)
-	must(t, h.Faults().Slow(t.Context(), "r1", 2))
+	must(t, h.Slow(t.Context(), "r1", 2))
 	for _, stopped := range []bool{true, false, true} {
 		becomes(stopped)
 	}

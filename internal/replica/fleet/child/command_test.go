@@ -56,7 +56,7 @@ func TestACountIsRefusedOnlyWhenItCannotFit(t *testing.T) {
 
 func TestOneReportsAnEarlyExitWithItsLog(t *testing.T) {
 	t.Parallel()
-	one, err := StartOne(t.Context(), t.TempDir(), fleettest.Script(`echo "no such model; key $2" >&2; exit 1`, "--api-key", "sesame-123456").Command)
+	one, err := StartOne(t.Context(), t.TempDir(), fleettest.Script(`echo "no such model; key $2" >&2; exit 1`, "--api-key", "sesame-123456").Command, OneOptions{})
 	must(t, err)
 	defer one.Stop()
 	<-one.Exited()
@@ -68,7 +68,7 @@ func TestOneReportsAnEarlyExitWithItsLog(t *testing.T) {
 func TestOneLeavesNoProcessBehind(t *testing.T) {
 	t.Parallel()
 	pidFile := filepath.Join(t.TempDir(), "worker")
-	one, err := StartOne(t.Context(), t.TempDir(), fleettest.Script(`sleep 300 & echo $! >$1; wait`, pidFile).Command)
+	one, err := StartOne(t.Context(), t.TempDir(), fleettest.Script(`sleep 300 & echo $! >$1; wait`, pidFile).Command, OneOptions{})
 	must(t, err)
 	worker := awaitPID(t, pidFile)
 	if one.Stop(); alive(one.PID) || alive(worker) || one.Err() != nil {

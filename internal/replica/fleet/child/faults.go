@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"muster/internal/base/pause"
+	"muster/internal/replica/fleet"
 )
 
 // slowPeriod is one cycle of a Slow fault: too long for an engine to catch up
@@ -15,12 +16,12 @@ import (
 const slowPeriod = 250 * time.Millisecond
 
 // injure ends any earlier fault, and calls hurt with the lock held.
-func (f *Fleet) injure(name string, hurt func(*child)) error {
+func (f *Fleet) injure(fault, name string, hurt func(*child)) error {
 	f.mu.Lock()
 	c := f.findLocked(name)
 	f.mu.Unlock()
 	if c == nil {
-		return fmt.Errorf("there is no replica %s", name)
+		return fmt.Errorf("%s %s: %w: muster did not start it", fault, name, fleet.ErrUnsupported)
 	}
 	f.endFault(c)
 	f.mu.Lock()
@@ -33,14 +34,14 @@ func (f *Fleet) injure(name string, hurt func(*child)) error {
 }
 
 func (f *Fleet) Kill(_ context.Context, name string) error {
-	return f.injure(name, func(c *child) {
+	return f.injure("kill", name, func(c *child) {
 		c.injured = true
 		c.Process.signal(syscall.SIGKILL)
 	})
 }
 
 func (f *Fleet) Freeze(_ context.Context, name string) error {
-	return f.injure(name, func(c *child) {
+	return f.injure("freeze", name, func(c *child) {
 		c.Process.signal(syscall.SIGSTOP)
 		f.holdBackLocked(c, func(ctx context.Context, _ []member) { <-ctx.Done() })
 	})
@@ -52,7 +53,7 @@ func (f *Fleet) Slow(_ context.Context, name string, factor float64) error {
 		return fmt.Errorf("slow %s: the factor is %v, and must be above 1 and at most 100", name, factor)
 	}
 	running := time.Duration(float64(slowPeriod) / factor)
-	return f.injure(name, func(c *child) {
+	return f.injure("slow", name, func(c *child) {
 		f.holdBackLocked(c, func(ctx context.Context, members []member) {
 			for {
 				signalGroups(members, syscall.SIGSTOP)

@@ -29,7 +29,7 @@ type One struct {
 	err, left error
 }
 
-// OneOptions are the settings of StartOneWith. The zero value is usable.
+// OneOptions are the settings of StartOne. The zero value is usable.
 type OneOptions struct {
 	// Pool names the pool among whose logs this one is kept, as "measure".
 	Pool string
@@ -43,12 +43,7 @@ type OneOptions struct {
 // StartOne starts an engine, logging to the state folder dir, and returns
 // without waiting for it to be ready. It is stopped by Stop, which must be
 // called, or when ctx ends.
-func StartOne(ctx context.Context, dir string, command []string) (*One, error) {
-	return StartOneWith(ctx, dir, command, OneOptions{})
-}
-
-// StartOneWith is StartOne with options.
-func StartOneWith(ctx context.Context, dir string, command []string, opt OneOptions) (*One, error) {
+func StartOne(ctx context.Context, dir string, command []string, opt OneOptions) (*One, error) {
 	const name = "measure"
 	if err := errors.Join(opt.GPUs.Check(), opt.GPUs.checkCommand(command)); err != nil {
 		return nil, err

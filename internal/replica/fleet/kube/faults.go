@@ -14,9 +14,6 @@ import (
 	"muster/internal/replica/fleet"
 )
 
-// Faults returns the fleet itself.
-func (f *Fleet) Faults() fleet.Faults { return f }
-
 // Kill deletes a Pod with no grace period, the harshest end that the API offers.
 func (f *Fleet) Kill(ctx context.Context, name string) error {
 	pod, err := f.podNamed(name)

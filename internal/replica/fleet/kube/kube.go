@@ -38,7 +38,7 @@ type Options struct {
 	HTTPS bool
 }
 
-// Fleet is a fleet.Orchestrator, and its own fleet.Faults.
+// Fleet is a fleet.Orchestrator.
 type Fleet struct {
 	opt    Options
 	client *client

@@ -63,7 +63,7 @@ func TestHooksReplaceAReplicaInPlaceAndLeaveARemovedOneRunning(t *testing.T) {
 	h.WantHosts(twoHosts[1:], fleet.Group{Spec: v2, Count: 1})
 	h.Next(fleet.Leaving, "u1")
 	must(t, h.Terminate(t.Context(), "u1"))
-	must(t, h.Faults().Kill(t.Context(), "u2"))
+	must(t, h.Kill(t.Context(), "u2"))
 	h.Next(fleet.Added, "u2")
 	must(t, h.Stop(t.Context()))
 	r.expect("stop 127.0.0.3", "v2 127.0.0.3", "kill 127.0.0.3", "stop 127.0.0.3", "v2 127.0.0.3")

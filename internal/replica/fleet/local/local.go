@@ -60,6 +60,8 @@ type starter interface {
 // local joins the sources that need no cluster. It always has children, so
 // that those of an earlier run are found and drained whatever is wanted now.
 type local struct {
+	// Faults are the children's, but for Kill.
+	fleet.Faults
 	children *child.Fleet
 	hooked   *hook.Fleet // nil without hooks
 	starter  starter
@@ -78,6 +80,7 @@ func New(opt Options) (fleet.Fleet, error) {
 		return nil, err
 	}
 	f := &local{children: child.New(child.Options{Dir: opt.Dir, Pool: opt.Pool, GPUs: opt.GPUs, Ports: opt.Ports, Key: opt.Engine.Key})}
+	f.Faults = f.children
 	f.ran, f.endRan = context.WithCancel(context.Background())
 	f.kept = []*kept{keep(f.children, !opt.Standby)}
 	if len(opt.Hooks.Stop) > 0 {
@@ -149,34 +152,15 @@ func (f *local) Restart(ctx context.Context, name string) error {
 
 func (f *local) Stop(ctx context.Context) error { return f.children.Stop(ctx) }
 
-func (f *local) Faults() fleet.Faults { return f }
-
 func (f *local) Kill(ctx context.Context, name string) error {
 	if f.hooked != nil && f.hooked.Has(name) {
 		return f.hooked.Kill(ctx, name)
 	}
-	if !f.children.Has(name) {
-		return fmt.Errorf("kill %s: %w: muster did not start it, and has no kill command", name, fleet.ErrUnsupported)
+	err := f.children.Kill(ctx, name)
+	if errors.Is(err, fleet.ErrUnsupported) {
+		return fmt.Errorf("%w, and has no kill command", err)
 	}
-	return f.children.Kill(ctx, name)
-}
-
-func (f *local) Freeze(ctx context.Context, name string) error {
-	if !f.children.Has(name) {
-		return fmt.Errorf("freeze %s: %w: muster did not start it", name, fleet.ErrUnsupported)
-	}
-	return f.children.Freeze(ctx, name)
-}
-
-func (f *local) Slow(ctx context.Context, name string, factor float64) error {
-	if !f.children.Has(name) {
-		return fmt.Errorf("slow %s: %w: muster did not start it", name, fleet.ErrUnsupported)
-	}
-	return f.children.Slow(ctx, name, factor)
-}
-
-func (f *local) Thaw(ctx context.Context, name string) error {
-	return f.children.Thaw(ctx, name)
+	return err
 }
 
 // Follow does nothing for replicas that the intent or a DNS name describes in full.

@@ -48,7 +48,7 @@ func TestBadFleetOptionsAreRefused(t *testing.T) {
 }
 
 func TestOnlyAChildCanBeInjured(t *testing.T) {
-	if err := run(t, Options{}).Faults().Kill(t.Context(), "u1"); !errors.Is(err, fleet.ErrUnsupported) {
+	if err := run(t, Options{}).Kill(t.Context(), "u1"); !errors.Is(err, fleet.ErrUnsupported) {
 		t.Errorf("killing a replica that is not a child gave %v", err)
 	}
 }
