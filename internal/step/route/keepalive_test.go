@@ -131,6 +131,25 @@ func TestKeepAlivesCoverAPrefillAndTheMoveToAnotherReplica(t *testing.T) {
 	readReply(response, begun).wantSameAnswer(t, want)
 }
 
+func TestAStreamThatIsOpenedEarlyIsKeptAliveUntilItsFirstToken(t *testing.T) {
+	stage, gate := newStage(t, 1, fast), make(chan struct{})
+	g := startRouter(t, oneSlot(t, stage), eager)
+	stage.next(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		answerWith(200, `data: {"id":"x","choices":[{"index":0,"delta":{"role":"assistant"}}]}`+"\n\n")(w, r, nil)
+		<-gate
+		send(w, textEvent("hi")+finishEvent+"data: [DONE]\n\n")
+	})
+	response := g.open(http.MethodPost, chatPath, `{`+hello+`}`)
+	defer response.Body.Close()
+	begun := func() string {
+		defer close(gate)
+		return readUntil(t, response, "}}]}\n\n: keep-alive\n\n")
+	}()
+	if got := readReply(response, begun); !got.Whole() || got.Text() != "hi" {
+		t.Error(got.body)
+	}
+}
+
 func TestAfterKeepAlivesAReplyInOnePieceIsALineOrAnError(t *testing.T) {
 	stage := newStage(t, 1, fast)
 	g := startRouter(t, startPool(t, posingAs(engine.Ollama, 0), stage.urls...), eager)

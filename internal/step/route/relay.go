@@ -49,6 +49,9 @@ func (a *attempt) relay(response *upstream.Response) outcome {
 		if !a.flush() {
 			return a.endRelay(response, errClientLeft)
 		}
+		if !a.progressed { // An engine may open its stream before it has begun on the prompt.
+			a.keepWaiting()
+		}
 	}
 }
 
