@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"muster/bench/rig"
+	"muster/internal/testkit"
 )
 
 // A fault is one row of the table.
@@ -17,6 +18,8 @@ type fault struct {
 	inject   func(context.Context, *rig.Router, rig.Replicas) error
 	// mostPause is muster's bar, if it has one.
 	mostPause time.Duration
+	// kinds, if set, are what the answers hold in place of plain text.
+	kinds []testkit.Kind
 	// calls makes the clients send calls that do not stream.
 	calls bool
 	// stalls marks a fault that is mostly waiting, so the routers take it at once.
@@ -29,6 +32,10 @@ var faults = []fault{
 		name: "kill", title: "SIGKILL of a replica", response: "Ejects it; continues its streams",
 		inject: signal(syscall.SIGKILL), mostPause: 500 * time.Millisecond,
 	},
+	killUnder("reasoning", "reasoning, shown or hidden", "Continues it by token ids", testkit.Reasoning, testkit.HiddenReasoning),
+	killUnder("tools", "tool calls, free or forced", "Holds each call, and has it written again", testkit.ToolCalls, testkit.ForcedCall),
+	killUnder("structured", "structured output", "Continues the object, and checks it", testkit.Structured),
+	killUnder("choices", "three choices", "Continues each choice in turn", testkit.Choices),
 	{
 		name: "kill-calls", title: "The same, under calls that do not stream", response: "Ejects it; retries its calls",
 		inject: signal(syscall.SIGKILL), calls: true,
@@ -53,6 +60,18 @@ var faults = []fault{
 		name: "drain", title: "The same, between `muster drain` and `resume`", response: "Lets the streams finish",
 		inject: restartEach(true), musterOnly: true,
 	},
+}
+
+// killUnder has no bar for the pause, since a client waits for all of a held call.
+func killUnder(name, what, response string, kinds ...testkit.Kind) fault {
+	return fault{name: "kill-" + name, title: "The same, under " + what, response: response, inject: signal(syscall.SIGKILL), kinds: kinds}
+}
+
+func (f fault) questions(ctx context.Context) ([]rig.Question, error) {
+	if f.kinds != nil {
+		return rig.AgentQuestions(ctx, clients, f.kinds...)
+	}
+	return rig.Questions(ctx, clients, answerTokens)
 }
 
 func signal(s syscall.Signal) func(context.Context, *rig.Router, rig.Replicas) error {

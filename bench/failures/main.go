@@ -35,14 +35,14 @@ func main() {
 }
 
 func run(ctx context.Context, g *rig.Rig, chosen []fault) error {
-	questions, err := rig.Questions(ctx, clients, answerTokens)
-	if err != nil {
-		return err
-	}
 	table := rig.Table{{"Failure", "What muster does", "Clients of muster", "Of HAProxy", "Of nginx"}}
 	var ours []*rig.Tally
 	for _, f := range chosen {
 		log.Print(f.title)
+		questions, err := f.questions(ctx)
+		if err != nil {
+			return err
+		}
 		row := []string{f.title, f.response}
 		for i, r := range f.tryAll(ctx, g, questions) {
 			switch {

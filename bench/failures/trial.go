@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"muster/bench/rig"
+	"muster/internal/testkit"
 )
 
 const (
@@ -48,7 +49,11 @@ func (f fault) tryAll(ctx context.Context, g *rig.Rig, questions []rig.Question)
 // try injects the fault once every client is under way. The clients go on asking
 // for a second after it, and then wait for what they have open.
 func (f fault) try(ctx context.Context, g *rig.Rig, name string, questions []rig.Question) (*rig.Tally, error) {
-	sims, err := g.StartSims(ctx, replicas, "--speed", simSpeed)
+	flags := []string{"--speed", simSpeed}
+	if f.kinds != nil {
+		flags = append(flags, testkit.AgentSim...)
+	}
+	sims, err := g.StartSims(ctx, replicas, flags...)
 	if err != nil {
 		return nil, err
 	}

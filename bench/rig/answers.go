@@ -19,7 +19,22 @@ type Question struct {
 
 // Questions makes n questions that differ, each answered in that many tokens.
 func Questions(ctx context.Context, n, tokens int) ([]Question, error) {
-	reference, err := sim.Listen(sim.Options{Speed: 1000})
+	return questions(ctx, sim.Options{}, n, func(i int) testkit.Chat {
+		return testkit.Chat{Prompt: fmt.Sprint("tell of river number ", i), Tokens: tokens}
+	})
+}
+
+// AgentQuestions makes n questions for simulators with the flags testkit.AgentSim,
+// of the given kinds in turn.
+func AgentQuestions(ctx context.Context, n int, kinds ...testkit.Kind) ([]Question, error) {
+	return questions(ctx, sim.Options{ReasoningTokens: testkit.AgentReasoning, AnswerTokens: testkit.AgentAnswer}, n, func(i int) testkit.Chat {
+		return testkit.AgentChat(testkit.ChatRoute, kinds[i%len(kinds)], i)
+	})
+}
+
+func questions(ctx context.Context, options sim.Options, n int, ask func(i int) testkit.Chat) ([]Question, error) {
+	options.Speed = 1000
+	reference, err := sim.Listen(options)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +42,8 @@ func Questions(ctx context.Context, n, tokens int) ([]Question, error) {
 	questions := make([]Question, n)
 	for i := range questions {
 		q := &questions[i]
-		q.Chat = testkit.Chat{URL: reference.URL, Prompt: fmt.Sprint("tell of river number ", i), Tokens: tokens}
+		q.Chat = ask(i)
+		q.URL = reference.URL
 		if q.want = q.Stream(ctx); q.want.Err != nil {
 			return nil, fmt.Errorf("get an uninterrupted answer: %w", q.want.Err)
 		}
@@ -58,7 +74,7 @@ func (t *Tally) Count(q Question, got testkit.Answer, wait time.Duration) {
 	defer t.mu.Unlock()
 	t.Sent++
 	switch {
-	case got.Err == nil && q.matches(got):
+	case got.Equals(q.want):
 		t.Whole++
 		t.LongestPause, t.Slowest = max(t.LongestPause, got.LongestGap), max(t.Slowest, wait)
 		return
@@ -72,11 +88,6 @@ func (t *Tally) Count(q Question, got testkit.Answer, wait time.Duration) {
 	if t.Example == "" {
 		t.Example = fmt.Sprintf("%q got %+v", q.Prompt, got)
 	}
-}
-
-func (q Question) matches(got testkit.Answer) bool {
-	return got.Text == q.want.Text && got.Finish == q.want.Finish && got.IDs == 1 && got.Roles == 1 &&
-		got.PromptTokens == q.want.PromptTokens && got.CompletionTokens == q.want.CompletionTokens
 }
 
 // Stream asks a router the question, and counts its answer.

@@ -46,7 +46,10 @@ func (a *app) showCheck(w io.Writer, report *check.Report, all bool) {
 			rows = append(rows, []string{"", "", "fix: " + f.Fix})
 		}
 	}
-	a.table(w, nil, rows)
+	if a.table(w, nil, rows); all && len(report.Kinds) > 0 {
+		a.writeKinds(w, report.Kinds)
+		fmt.Fprintln(w)
+	}
 	if report.Passed {
 		fmt.Fprintln(w, printable.Text(report.Summary))
 	}

@@ -72,6 +72,7 @@ func addSimReplicaFlags(flags *pflag.FlagSet, o *sim.Options) {
 	flags.DurationVar(&o.KeepAlive, "keep-alive", 0, "send an SSE comment this often")
 	flags.IntVar(&o.ReasoningTokens, "reasoning-tokens", 0, "open each answer with this many `tokens` of reasoning")
 	flags.BoolVar(&o.ToolCalls, "tool-calls", false, "call the first tool that a request offers")
+	flags.BoolVar(&o.OpenReasoning, "open-reasoning", false, "go on with the reasoning of a last assistant message, as llama.cpp does")
 	flags.BoolVar(&o.EmbeddingsOnly, "embeddings-only", false, "refuse chat and completions")
 	flags.BoolVar(&o.NoMetrics, "no-metrics", false, "serve no /metrics")
 	flags.BoolVar(&o.NoCacheInfo, "no-cache-info", false, "leave the cache's size and its hits out of /metrics")
@@ -82,6 +83,7 @@ func addSimReplicaFlags(flags *pflag.FlagSet, o *sim.Options) {
 
 func addSimFaultFlags(flags *pflag.FlagSet, o *sim.Options) {
 	flags.BoolVar(&o.NoContinue, "no-continue", false, "start a new turn when asked to continue an answer")
+	flags.BoolVar(&o.NoTokenIDs, "no-token-ids", false, "neither give token ids nor take them, so that reasoning cannot be continued")
 	flags.BoolVar(&o.KeepState, "keep-state", false, "leak each request's last message into the next answer")
 	flags.BoolVar(&o.Faults.FailRequests, "fail-requests", false, "pass muster's probes, but answer 500 to real requests")
 	flags.BoolVar(&o.Faults.QueueFull, "queue-full", false, "pass muster's probes, but answer 503 to real requests")

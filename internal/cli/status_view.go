@@ -13,6 +13,7 @@ import (
 	"muster/internal/base/unit"
 	"muster/internal/record/change"
 	"muster/internal/record/telemetry"
+	"muster/internal/replica/pool"
 	"muster/internal/serve/api"
 )
 
@@ -24,6 +25,7 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 		fmt.Fprintf(w, "%s at %s: %d serving (%d wanted), %d in flight, %d waiting\n",
 			a.colors.bold("Pool "+printable.Line(p.Name)), printable.Line(status.ListenURL), p.Serving, p.Desired, p.InFlight, p.Waiting)
 		a.table(w, nil, poolRows(p, status.Changes))
+		a.writeKinds(w, p.Kinds)
 		if replicas := status.Only(p.Name).Replicas; len(replicas) > 0 {
 			fmt.Fprintln(w)
 			a.table(w, []string{"NAME", "STATE", "IN-FLIGHT", "SERVED", "PID", "URL", "NOTE"}, replicaRows(replicas, p))
@@ -32,6 +34,13 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 		a.writeWarnings(w, p.Warnings)
 	}
 	a.writeWarnings(w, status.Warnings)
+}
+
+func (a *app) writeKinds(w io.Writer, kinds []pool.KindStatus) {
+	if len(kinds) > 0 {
+		fmt.Fprintln(w)
+		a.table(w, []string{"KIND", "CONTINUED", "SERVED", "NOTE"}, pool.KindRows(kinds))
+	}
 }
 
 func (a *app) writeWarnings(w io.Writer, warnings []string) {

@@ -168,6 +168,11 @@ func (u *upAudience) Routed(status api.Status) {
 	case c == nil:
 	case c.Chat:
 		fmt.Fprintf(u.w, "A cut answer is continued on another replica: the probe showed that it fits%s.\n", c.Caveat())
+		for _, kind := range p.Kinds {
+			if kind.Lost {
+				fmt.Fprintf(u.w, "One with %s ends with an error event: %s.\n", kind.Kind, printable.Line(kind.Reason))
+			}
+		}
 	default:
 		fmt.Fprintf(u.w, "A cut answer ends with an error event: %s.\n", printable.Line(c.Reason))
 	}

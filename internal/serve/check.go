@@ -18,7 +18,7 @@ func (s *Server) Check(ctx context.Context, by *change.Change, pool string) (*ch
 	}
 	traffic, replicas := p.traffic(), p.pool.Status().Replicas
 	report, err := check.Run(ctx, check.Subject{
-		Replicas: replicas, Accepted: p.basis.Load().accepted, Engine: p.engine.Now(),
+		Replicas: replicas, Served: p.pool.Status().Counts.Kinds, Accepted: p.basis.Load().accepted, Engine: p.engine.Now(),
 		RouterURL: traffic.URL, Key: traffic.Key, Model: traffic.Model, RouterTLS: traffic.TLS, Progress: by.Say,
 	})
 	if report == nil {

@@ -26,6 +26,9 @@ type Chat struct {
 	URL, Key, Model string
 	Prompt          string
 	Tokens          int
+	// Route and Kind, which go together, ask for a stream that may hold more than text.
+	Route string
+	Kind  Kind
 	// Started, if set, is called at the first text.
 	Started func()
 }
@@ -49,10 +52,19 @@ func (a Answer) Explicit() bool {
 	return a.Status >= http.StatusBadRequest || errors.Is(a.Err, errEvent)
 }
 
+// Equals reports whether a is whole, and says and counts the same as an uninterrupted answer.
+func (a Answer) Equals(want Answer) bool {
+	return a.Err == nil && a.Text == want.Text && a.Finish == want.Finish && a.IDs == want.IDs && a.Roles == want.Roles &&
+		a.PromptTokens == want.PromptTokens && a.CompletionTokens == want.CompletionTokens
+}
+
 var chatClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: time.Second}}
 
 // Stream sends the request and reads the answer to its end.
 func (c Chat) Stream(ctx context.Context) Answer {
+	if c.Kind != "" {
+		return c.send(ctx, "", c.hear)
+	}
 	return c.send(ctx, `,"stream":true,"stream_options":{"include_usage":true}`, c.read)
 }
 
@@ -63,7 +75,10 @@ func (c Chat) send(ctx context.Context, fields string, read func(io.Reader, *Ans
 	model, _ := json.Marshal(cmp.Or(c.Model, "sim")) // strings always encode
 	prompt, _ := json.Marshal(c.Prompt)
 	body := fmt.Appendf(nil, `{"model":%s,"messages":[{"role":"user","content":%s}],"max_tokens":%d,"temperature":0%s}`, model, prompt, c.Tokens, fields)
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+"/v1/chat/completions", bytes.NewReader(body))
+	if c.Kind != "" {
+		body = c.bodyOfKind(model, prompt)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.URL+cmp.Or(c.Route, ChatRoute), bytes.NewReader(body))
 	if err != nil {
 		return Answer{Err: err}
 	}

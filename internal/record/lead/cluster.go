@@ -68,6 +68,9 @@ type Drain struct {
 	ID      string       `json:"id"`
 	Replica string       `json:"replica"`
 	Timeout unit.Seconds `json:"timeout_s"`
+	// Overtime, unless it is zero, says that Timeout is only the leader's default, and
+	// how much longer a router may wait for answers that cannot move.
+	Overtime unit.Seconds `json:"overtime_s,omitempty"`
 }
 
 // Drained is a router's word that it no longer picks a Drain's replica and has nothing on it.

@@ -34,7 +34,11 @@ func (t *elected) AwaitDrained(ctx context.Context, order Drain, deadline time.T
 		}
 		if line := strings.Join(awaited, ", "); line != said {
 			said = line
-			say(fmt.Sprintf("%s: waiting for %s, at most %s more", order.Replica, line, unit.Seconds(max(time.Until(deadline), 0).Round(time.Second))))
+			left := time.Until(deadline)
+			if left <= 0 {
+				left += order.Overtime.Duration()
+			}
+			say(fmt.Sprintf("%s: waiting for %s, at most %s more", order.Replica, line, unit.Seconds(max(left, 0).Round(time.Second))))
 		}
 		return false
 	})
@@ -52,7 +56,7 @@ func (t *elected) count(order Drain, peers []Peer, overdue time.Duration) (tally
 		case peer.Silent:
 			awaited = append(awaited, fmt.Sprintf("router %s (silent; %s)", peer.Name, ForgetHint(peer.Name)))
 		// A router that reports began its own timeout a little later than the leader.
-		case overdue >= t.member.silence():
+		case overdue >= t.member.silence() && (peer.Load.InFlightOn(order.Replica) == 0 || overdue >= t.member.silence()+order.Overtime.Duration()):
 			tally.Late = append(tally.Late, peer.Name)
 		default:
 			awaited = append(awaited, fmt.Sprintf("router %s (%d in flight)", peer.Name, peer.Load.InFlightOn(order.Replica)))

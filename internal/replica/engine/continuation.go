@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 	"unicode"
 
 	"muster/internal/traffic/wire"
@@ -22,26 +23,43 @@ const (
 	openAIDefaultLimit = 16
 )
 
+// NoText is the reason why nothing is continued for a model that has no answers to lose.
+const NoText = "the model generates no text"
+
 // An unproved error says why continuation cannot be trusted. Any other error
 // means that the probe could not be run, and is worth another try.
 type unproved string
 
 func (u unproved) Error() string { return string(u) }
 
-// ProbeContinuation finds out whether the engine carries on a half-finished
-// answer, and how it must be asked to. It cuts a short greedy answer at a few
-// points, continues each as the router would, and compares. That costs about 70
+// ProbeContinuation finds out which half-finished answers the engine carries on,
+// and how it must be asked to. It cuts a short greedy answer of each kind at a few
+// points, continues each as the router would, and compares. Text costs about 70
 // generated tokens. An engine that cannot continue is a result, not an error.
-func (c *Client) ProbeContinuation(ctx context.Context) (wire.Continuation, error) {
+//
+// Patience, unless it is zero, bounds the time for the kinds beside text. A result
+// that comes with an error holds what was decided by then; give it to the next call
+// as known, which then tries only the rest.
+func (c *Client) ProbeContinuation(ctx context.Context, known wire.Continuation, patience time.Duration) (wire.Continuation, error) {
 	id, err := c.identified(ctx)
 	if err != nil {
 		return wire.Continuation{}, err
 	}
 	if c.EmbeddingsOnly() {
-		return wire.Continuation{Reason: "the model generates no text"}, nil
+		return wire.Continuation{Reason: NoText}, nil
 	}
+	if !known.Chat && known.Reason != alwaysReasons {
+		if known, err = c.probeText(ctx, id); err != nil {
+			return known, err
+		}
+	}
+	err = (&prober{ctx: ctx, client: c, id: id, probeRoute: chatRoute, proof: &known}).proveKinds(patience)
+	return known, err
+}
+
+func (c *Client) probeText(ctx context.Context, id Identity) (wire.Continuation, error) {
 	quirks := id.Kind.driver().continuation
-	proof := wire.Continuation{OnlyMaxTokens: quirks.onlyMaxTokens}
+	proof := wire.Continuation{OnlyMaxTokens: quirks.onlyMaxTokens, HidesReasoning: quirks.hidesReasoning}
 	if quirks.ownTemplates != nil && quirks.ownTemplates(id) {
 		proof.Model = id.Model
 	}
@@ -59,6 +77,9 @@ func (c *Client) ProbeContinuation(ctx context.Context) (wire.Continuation, erro
 		}
 		*route.proved = err == nil
 	}
+	if !proof.Chat && proof.Reason != alwaysReasons {
+		proof.Fix = cmp.Or(quirks.textFix, "use a chat template that leaves a last assistant message open")
+	}
 	return proof, nil
 }
 
@@ -69,16 +90,17 @@ func (p *prober) proveChat() error {
 		return err
 	}
 	ref, err := p.reference()
+	if errors.Is(err, errReasons) {
+		p = p.on(p.probeRoute)
+		p.prompt, p.quiet = p.prompt+","+p.thinkingOff(), true
+		if ref, err = p.reference(); isUnproved(err) {
+			return unproved(alwaysReasons)
+		}
+	}
 	if err != nil {
 		return err
 	}
-	// With the flags first, an engine that needs none would pass for one that
-	// closes the client's own prefill.
-	variants := []bool{false, true}
-	if p.quirks().needsFlags {
-		variants = variants[1:]
-	}
-	for _, p.proof.Flags = range variants {
+	for _, p.proof.Flags = range p.flagVariants() {
 		if err = p.proveChatVariant(ref); err == nil {
 			return p.proveDialects(ref)
 		}
@@ -88,6 +110,15 @@ func (p *prober) proveChat() error {
 	}
 	p.proof.Flags, p.proof.Trims = false, false
 	return err
+}
+
+// flagVariants has the flags last, or an engine that needs none would pass for one
+// that closes the client's own prefill.
+func (p *prober) flagVariants() []bool {
+	if p.quirks().needsFlags {
+		return []bool{true}
+	}
+	return []bool{false, true}
 }
 
 func (p *prober) proveChatVariant(ref *reference) error {
@@ -125,8 +156,13 @@ func (p *prober) proveDialects(ref *reference) (err error) {
 	if p.proof.Flags || p.proof.Count == "" {
 		return nil
 	}
-	if p.proof.Messages, err = p.on(messagesRoute).sharesTemplate(ref); err == nil && p.id.Kind.Traits().OllamaAPI {
-		p.proof.OllamaChat, err = p.on(ollamaRoute).sharesTemplate(ref)
+	messages, ollama := messagesRoute, ollamaRoute
+	if p.quiet {
+		messages.prompt += `,"thinking":{"type":"disabled"},` + thinkingOff
+		ollama.prompt += `,"think":false`
+	}
+	if p.proof.Messages, err = p.on(messages).sharesTemplate(ref); err == nil && p.id.Kind.Traits().OllamaAPI {
+		p.proof.OllamaChat, err = p.on(ollama).sharesTemplate(ref)
 	}
 	return err
 }

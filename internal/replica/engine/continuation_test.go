@@ -88,7 +88,16 @@ func proveOn(t *testing.T, url string) (wire.Continuation, error) {
 	t.Helper()
 	client := NewClient(url, Options{})
 	defer client.Close()
-	return client.ProbeContinuation(t.Context())
+	return client.ProbeContinuation(t.Context(), wire.Continuation{}, 0)
+}
+
+// ofText leaves what a proof says of plain text, without its words.
+func ofText(c wire.Continuation) wire.Continuation {
+	for kind := range wire.AllKinds.Each() {
+		*c.Proof(kind) = wire.Proof{}
+	}
+	c.Reason, c.Fix, c.HidesReasoning = "", "", false
+	return c
 }
 
 func TestTheProbeFindsHowAnEngineContinues(t *testing.T) {
@@ -112,7 +121,7 @@ func TestTheProbeFindsHowAnEngineContinues(t *testing.T) {
 		if err != nil || !strings.Contains(got.Reason, c.reason) {
 			t.Errorf("%s: reason %q, error %v; want %q", name, got.Reason, err, c.reason)
 		}
-		if got.Reason = ""; got != c.want {
+		if got = ofText(got); got != c.want {
 			t.Errorf("%s: %s", name, cmp.Diff(c.want, got))
 		}
 	}
@@ -128,7 +137,7 @@ func TestABusyEngineLeavesContinuationUndecided(t *testing.T) {
 
 func TestContinuationIsProvedOnTheSimulator(t *testing.T) {
 	got, err := proveOn(t, sim.Start(t, sim.Options{Speed: 100}).URL)
-	if want := (wire.Continuation{Chat: true, Completions: true, Messages: true, Usage: wire.RunningUsage, Count: wire.ByTokenizer}); err != nil || got != want {
+	if want := (wire.Continuation{Chat: true, Completions: true, Messages: true, Usage: wire.RunningUsage, Count: wire.ByTokenizer}); err != nil || ofText(got) != want {
 		t.Errorf("%v\n%s", err, cmp.Diff(want, got))
 	}
 }

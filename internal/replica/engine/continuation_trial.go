@@ -15,7 +15,8 @@ import (
 // Prose, and not a list or a count, which a model would pick up again in a new
 // turn as well.
 const (
-	probeMessages = `"messages":[{"role":"user","content":"Describe a river at dawn in a long paragraph."}]`
+	probeQuestion = "Describe a river at dawn in a long paragraph."
+	probeMessages = `"messages":[{"role":"user","content":"` + probeQuestion + `"}]`
 	probePrompt   = `"prompt":"At dawn the river was quiet, and the old ferryman"`
 )
 
@@ -39,6 +40,8 @@ type prober struct {
 	probeRoute
 	// proof is what has been found so far, and shapes each request.
 	proof *wire.Continuation
+	// quiet is set if the prompt has to turn reasoning off.
+	quiet bool
 }
 
 func (p *prober) on(route probeRoute) *prober {
@@ -107,7 +110,9 @@ func (p *prober) reference() (*reference, error) {
 		if err != nil {
 			return nil, err
 		}
-		if got.Extra != "" {
+		if got.Kinds&wire.Reasoning != 0 {
+			return nil, errReasons
+		} else if got.Extra != "" {
 			return nil, unproved("the model's answers start with " + got.Extra)
 		}
 		ref.chunks, ref.tokens = got.chunks, got.Usage.OutputTokens

@@ -65,6 +65,9 @@ type driver struct {
 	// any refusal means that it is not there.
 	guessed bool
 
+	// steer is what a prompt must say for a call or an object of so many words.
+	steer func(words int) string
+
 	routes       wire.Routes
 	continuation continuationQuirks
 }
@@ -86,6 +89,17 @@ type continuationQuirks struct {
 	usage wire.UsageStyle
 	// completionsLimit is a completion's default length, if that is known; zero is none.
 	completionsLimit *int
+
+	// ways lists how it may take back reasoning, in the order to try; nil means all.
+	ways []wire.Way
+	// thinkingOff is how a request turns reasoning off, if not by the template's switch.
+	thinkingOff string
+	// hidesReasoning is set if it obeys "include_reasoning": false.
+	hidesReasoning bool
+	// restartsGrammar is set if a grammar is known to ignore what the answer has begun with.
+	restartsGrammar bool
+	// textFix and reasoningFix say what an operator can change where that probe fails.
+	textFix, reasoningFix string
 }
 
 // Traits is what other packages need to know of an engine.

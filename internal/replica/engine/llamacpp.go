@@ -43,10 +43,13 @@ func init() {
 		// A scrape waits for the inference loop, and several a second keep it
 		// from noticing that a client has left.
 		scrapeEvery: 2 * time.Second, metricsFlag: "--metrics",
-		gauges:       map[string]figure{"llamacpp_requests_processing": running, "llamacpp_requests_deferred": waiting},
-		tokenize:     func(model, text string) tokenRequest { return tokenRequest{Model: model, Content: text} },
-		continuation: continuationQuirks{usage: wire.TimingsUsage, completionsLimit: new(0)},
-		routes:       wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, ChatFormat: true, BudgetField: "thinking_budget_tokens"},
+		gauges:   map[string]figure{"llamacpp_requests_processing": running, "llamacpp_requests_deferred": waiting},
+		tokenize: func(model, text string) tokenRequest { return tokenRequest{Model: model, Content: text} },
+		continuation: continuationQuirks{
+			usage: wire.TimingsUsage, completionsLimit: new(0), ways: []wire.Way{wire.ByFields},
+			reasoningFix: "use llama.cpp b9222 or later, with the model's own template and without --no-prefill-assistant; or start it with --reasoning off",
+		},
+		routes: wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, ChatFormat: true, BudgetField: "thinking_budget_tokens"},
 	})
 }
 

@@ -28,6 +28,9 @@ func init() {
 		continuation: continuationQuirks{
 			onlyMaxTokens: true, ownTemplates: func(Identity) bool { return true },
 			noCompletions: "Ollama wraps a completion's prompt in the chat template",
+			ways:          []wire.Way{wire.ByFields}, thinkingOff: `"reasoning_effort":"none"`,
+			textFix:      "give the model a TEMPLATE that leaves a last assistant message open, in a Modelfile",
+			reasoningFix: "turn thinking off, or serve the model with llama.cpp: Ollama takes thinking back only with some of its built-in parsers",
 		},
 		routes: wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, PlainReasoning: true},
 	})

@@ -29,9 +29,12 @@ func init() {
 			"sglang_num_running_reqs": running, "sglang_num_queue_reqs": waiting, "sglang_token_usage": kvShare,
 			"sglang_prompt_tokens_total": promptTokens, "sglang_cached_tokens_total": cachedTokens,
 		},
-		tokenize:     tokenizePrompt,
-		continuation: continuationQuirks{needsFlags: true, completionsLimit: new(openAIDefaultLimit)},
-		routes:       wire.Routes{Responses: true}, // Its own Messages route ends an aborted answer as if it were whole.
+		tokenize: tokenizePrompt,
+		continuation: continuationQuirks{
+			needsFlags: true, completionsLimit: new(openAIDefaultLimit), ways: []wire.Way{wire.ByMarkers, wire.ByFields}, restartsGrammar: true,
+			reasoningFix: "use a newer SGLang with the model's own --reasoning-parser, or turn reasoning off",
+		},
+		routes: wire.Routes{Responses: true}, // Its own Messages route ends an aborted answer as if it were whole.
 	})
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/tidwall/gjson"
 
@@ -18,6 +19,10 @@ func init() {
 		describe: func(ctx context.Context, c *Client, id *Identity, entry gjson.Result) error {
 			id.Simulated = true
 			return describeVLLM(ctx, c, id, entry)
+		},
+		steer: func(words int) string { return fmt.Sprint("sim:string=", words) },
+		continuation: continuationQuirks{
+			ways: []wire.Way{wire.ByIDs}, hidesReasoning: true, restartsGrammar: true, reasoningFix: "start the simulator without --no-token-ids",
 		},
 		routes: wire.Routes{Messages: true},
 	})

@@ -28,9 +28,12 @@ func init() {
 			"vllm_prefix_cache_queries_total":        promptTokens,
 			"vllm_prefix_cache_hits_total":           cachedTokens, "vllm_external_prefix_cache_hits_total": cachedTokens,
 		},
-		tokenize:     tokenizePrompt,
-		continuation: continuationQuirks{needsFlags: true, completionsLimit: new(openAIDefaultLimit)},
-		routes:       wire.Routes{Responses: true, Messages: true, AlwaysCompletes: true, AnyEffort: true, BudgetField: "thinking_token_budget"},
+		tokenize: tokenizePrompt,
+		continuation: continuationQuirks{
+			needsFlags: true, completionsLimit: new(openAIDefaultLimit), ways: []wire.Way{wire.ByIDs}, hidesReasoning: true, restartsGrammar: true,
+			reasoningFix: "use a vLLM that takes kv_transfer_params.prompt_token_ids on its chat route, as 0.32.0 does for every model but gpt-oss",
+		},
+		routes: wire.Routes{Responses: true, Messages: true, AlwaysCompletes: true, AnyEffort: true, BudgetField: "thinking_token_budget"},
 	})
 }
 

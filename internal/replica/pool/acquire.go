@@ -28,8 +28,9 @@ type Request struct {
 	MayPause bool
 	// Arrived is when the client's request came; zero means now.
 	Arrived time.Time
-	// Pin names the only replica that may take the request.
-	Pin string
+	// Pin names the only replica that may take the request, or with PinsFirst, its first attempt.
+	Pin       string
+	PinsFirst bool
 	// Previous is the released lease of the attempt that this one follows. The
 	// request then avoids the replicas that failed it, and is subject to the
 	// limits on retries.
@@ -149,7 +150,7 @@ func (p *Pool) admitLocked(now time.Duration, l *Lease) Reason {
 // fits reports whether r could take the request if it were serving.
 func (l *Lease) fits(r *replica) bool {
 	req := &l.request
-	if req.Pin != "" && req.Pin != r.Name {
+	if req.Pin != "" && req.Pin != r.Name && (!req.PinsFirst || req.Previous == nil) {
 		return false
 	}
 	if adapter := l.pool.adapterLocked(req.Model); adapter != "" && !slices.Contains(r.identity.Adapters, adapter) {

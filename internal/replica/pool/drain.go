@@ -28,7 +28,7 @@ type DrainReport struct {
 	// Moved is how many of them outlasted the timeout and were taken off. The
 	// router continues those that it can, and ends the others with an error.
 	Moved int `json:"moved"`
-	// Failed of them got no whole answer from the replica before the timeout, and Left lost their clients.
+	// Failed of them got no whole answer from the replica before that, and Left lost their clients.
 	Failed  int          `json:"failed,omitempty"`
 	Left    int          `json:"left,omitempty"`
 	Timeout unit.Seconds `json:"timeout_s"`
@@ -40,10 +40,16 @@ type DrainProgress struct {
 	Replica  string
 	InFlight int
 	Left     time.Duration
+	// Overtime says that the timeout has passed, and these requests cannot move.
+	Overtime bool
 }
 
 func (d DrainProgress) String() string {
 	left := cmp.Or(d.Left.Round(time.Second), d.Left.Round(time.Millisecond))
+	if d.Overtime {
+		return fmt.Sprintf("%s: past the timeout, waiting for %s that no other replica could carry on, at most %v more; --drain-timeout sets a firm limit",
+			d.Replica, unit.Count(d.InFlight, "answer"), unit.Seconds(left))
+	}
 	return fmt.Sprintf("%s: waiting for %d in flight, at most %v more", d.Replica, d.InFlight, unit.Seconds(left))
 }
 
@@ -53,7 +59,8 @@ func (p *Pool) Drain(ctx context.Context, name string, progress func(DrainProgre
 }
 
 // DrainWithin stops sending a replica requests, and waits for those in flight.
-// Any that outlast the timeout (zero for the pool's) are taken off it. When it
+// Any that outlast the timeout (zero for the pool's) are taken off it, but
+// see DrainOvertime for those that this would cut. When it
 // returns without an error the replica holds nothing of muster's and is sent
 // nothing but health probes until Resume. If ctx ends first, the replica stays
 // draining. progress may be nil.
@@ -64,7 +71,7 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 		p.unlock()
 		return DrainReport{}, err
 	}
-	began := p.now()
+	began, overtime := p.now(), p.drainOvertimeLocked(timeout)
 	timeout = cmp.Or(timeout, p.drainTimeoutLocked(began))
 	report := DrainReport{Replica: r.Name, InFlight: len(r.leases), Timeout: unit.Seconds(timeout)}
 	open := slices.Clone(r.leases)
@@ -75,6 +82,8 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 	p.unlock()
 
 	p.awaitEmpty(ctx, r, began+timeout, progress)
+	taken := map[*Lease]bool{}
+	p.workOvertime(ctx, r, began+timeout+overtime, taken, progress)
 	// The router lets go of an interrupted request at once, so this is brief.
 	err = p.await(ctx, func() bool {
 		if r.lifecycle == LifecycleWanted {
@@ -83,7 +92,9 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 		if ctx.Err() != nil {
 			return false
 		}
-		report.Moved = max(report.Moved, len(r.leases))
+		for _, l := range r.leases {
+			taken[l] = true
+		}
 		p.interruptLocked(r, ErrDrainTimeout)
 		for cancel := range r.generating {
 			(*cancel)()
@@ -93,10 +104,10 @@ func (p *Pool) DrainWithin(ctx context.Context, name string, timeout time.Durati
 
 	p.mu.Lock()
 	defer p.unlock()
-	report.Took = unit.Seconds(p.now() - began)
+	report.Moved, report.Took = len(taken), unit.Seconds(p.now()-began)
 	for _, l := range open {
 		switch {
-		case l.released == 0 || l.released >= began+timeout || l.ending == Whole:
+		case l.released == 0 || taken[l] || l.ending == Whole:
 		case l.ending == ClientLeft:
 			report.Left++
 		default:

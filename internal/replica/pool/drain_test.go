@@ -121,3 +121,57 @@ func TestARestartKeepsADrainAndFreesAbandonedRequests(t *testing.T) {
 		g.expect("a", Drained)
 	})
 }
+
+// flow keeps l's answer coming for a time.
+func (g *rig) flow(l *Lease, d time.Duration) {
+	for range d / time.Second {
+		l.Progress()
+		g.pass(time.Second)
+	}
+}
+
+func TestADrainWaitsPastItsDefaultTimeoutOnlyForWhatItWouldCut(t *testing.T) {
+	inRig(t, Settings{}, []string{"a", "b"}, func(g *rig) {
+		anchored, free, silent := g.streamOn("a"), g.streamOn("a"), g.streamOn("a")
+		anchored.Anchor(true)
+		silent.Anchor(true)
+		var last DrainProgress
+		done := g.startDrain("a", func(p DrainProgress) { last = p })
+		for range MinDrainTimeout/time.Second + 1 {
+			free.Progress()
+			g.flow(anchored, time.Second)
+		}
+		if anchored.Interrupted() != nil || free.Interrupted() == nil || silent.Interrupted() == nil || !last.Overtime || last.InFlight != 1 {
+			t.Fatalf("anchored: %v; free: %v; silent: %v; progress: %v", anchored.Interrupted(), free.Interrupted(), silent.Interrupted(), last)
+		}
+		end(free, Cut)
+		end(silent, Cut)
+		g.flow(anchored, 10*time.Minute)
+		end(anchored, Whole)
+		if d := <-done; d.err != nil || d.report.Moved != 2 || d.report.Failed != 0 || anchored.Interrupted() != nil {
+			t.Errorf("%+v", d)
+		}
+	})
+}
+
+func TestTheLastOldReplicaKeepsItsAnswerUpToABoundOrTheOperatorsTimeout(t *testing.T) {
+	for set, limit := range map[time.Duration]time.Duration{0: MinDrainTimeout + MaxOvertime, 90 * time.Second: 90 * time.Second} {
+		inRig(t, Settings{DrainTimeout: set}, []string{"old"}, func(g *rig) {
+			g.add("new", "v2", func(*behaviour) {})
+			g.pass(5 * time.Second)
+			g.expect("new", Serving)
+			l := g.streamOn("old")
+			done := g.startDrain("old", nil)
+			if g.flow(l, limit-time.Second); l.Interrupted() != nil {
+				t.Fatalf("timeout %v: it was cut before %v", set, limit)
+			}
+			if g.flow(l, 2*time.Second); !errors.Is(l.Interrupted(), ErrDrainTimeout) {
+				t.Fatalf("timeout %v: it was still kept after %v", set, limit)
+			}
+			end(l, Cut)
+			if d := <-done; d.err != nil || d.report.Moved != 1 {
+				t.Errorf("%+v", d)
+			}
+		})
+	}
+}

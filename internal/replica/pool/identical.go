@@ -1,7 +1,9 @@
 package pool
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -25,6 +27,8 @@ const (
 	maxProofErrors = 3
 	// proofPatience is how long a replica waits for another's probe before it runs its own.
 	proofPatience = 30 * time.Second
+	// kindsPatience is how long the probe of kinds beside text keeps a replica from serving.
+	kindsPatience = 10 * time.Second
 )
 
 // lineages is what the pool knows of each kind of replica it has held. A lineage
@@ -57,8 +61,13 @@ func (f *proof) finish(result wire.Continuation, err error) {
 	}
 	if err == nil {
 		f.done, f.errors, f.result = true, 0, result
-	} else if f.errors++; f.errors >= maxProofErrors {
-		f.done, f.result = true, wire.Continuation{Reason: "the probe failed: " + err.Error()}
+		return
+	}
+	// The kinds that are decided stand, and the others are tried while the pool serves.
+	f.errors++
+	f.done, f.result = f.done || f.errors >= maxProofErrors || errors.Is(err, engine.ErrProbeSlow), cmp.Or(result, f.result)
+	if f.done && f.result == (wire.Continuation{}) {
+		f.result.Reason = "the probe failed: " + err.Error()
 	}
 }
 

@@ -51,6 +51,8 @@ type Result struct {
 	Ending Ending
 	// Usage.Whole is set from Ending.
 	Usage schedule.Usage
+	// Kinds is what a streamed answer held.
+	Kinds wire.Kinds
 	// Evidence is the error or status behind a failure, with no prompt in it.
 	Evidence string
 }
@@ -237,6 +239,9 @@ func (l *Lease) release(result Result, handedOut bool) {
 	result.Usage.Whole = result.Ending == Whole
 	if result.Usage.Whole && !l.request.Stream {
 		p.learnPrefillLocked(l, &p.learned.calls, now)
+	}
+	if result.Usage.Whole && l.request.Stream && !l.request.Synthetic {
+		p.counts.Kinds.add(result.Kinds)
 	}
 	p.scheduler.Finish(now, &l.ticket, result.Usage)
 	sample := l.sample(result)

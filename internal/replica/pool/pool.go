@@ -37,7 +37,7 @@ type Engine interface {
 	ListAdapters(ctx context.Context) ([]string, error)
 	Load(ctx context.Context) (engine.Load, error)
 	CountTokens(ctx context.Context, text string) (int, error)
-	ProbeContinuation(ctx context.Context) (wire.Continuation, error)
+	ProbeContinuation(ctx context.Context, known wire.Continuation, patience time.Duration) (wire.Continuation, error)
 	Close()
 }
 

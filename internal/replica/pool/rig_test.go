@@ -18,6 +18,9 @@ import (
 
 // behaviour is what a fake engine does now.
 type behaviour struct {
+	// kindsTake is how long the probe of its last kind takes.
+	kindsTake time.Duration
+
 	identity              engine.Identity
 	down, loading         bool
 	frozen, probeSilent   bool
@@ -82,13 +85,24 @@ func (e *fakeEngine) Generate(ctx context.Context) error {
 	return e.answer(ctx, func(b behaviour) bool { return b.frozen || lost })
 }
 
-func (e *fakeEngine) ProbeContinuation(ctx context.Context) (wire.Continuation, error) {
+func (e *fakeEngine) ProbeContinuation(ctx context.Context, known wire.Continuation, patience time.Duration) (wire.Continuation, error) {
 	e.set(func(b *behaviour) { b.proofsTaken++ })
 	if e.get().proofHangs {
 		<-ctx.Done()
 		return wire.Continuation{}, ctx.Err()
 	}
-	return wire.Continuation{Chat: true}, e.get().proofErr
+	if err := e.get().proofErr; err != nil {
+		return wire.Continuation{}, err
+	}
+	if takes := e.get().kindsTake; patience > 0 && takes > patience {
+		time.Sleep(patience)
+		return wire.Continuation{Chat: true, ToolCalls: wire.Proof{Proved: true}}, engine.ErrProbeSlow
+	} else if takes > 0 {
+		time.Sleep(takes)
+		known.Reasoning.Proved = true
+	}
+	known.Chat = true
+	return known, nil
 }
 
 func (e *fakeEngine) WarmUp(ctx context.Context, request engine.WarmUp) (err error) {

@@ -65,13 +65,14 @@ type ReplicaStatus struct {
 
 // Counts are totals since the pool was made.
 type Counts struct {
-	Requests      int64 `json:"requests"`
-	Refused       int64 `json:"refused"`
-	Retries       int64 `json:"retries"`
-	Continuations int64 `json:"continuations"`
-	Ejections     int64 `json:"ejections"`
-	Returns       int64 `json:"returns"`
-	Restarts      int64 `json:"restarts"`
+	Requests      int64      `json:"requests"`
+	Refused       int64      `json:"refused"`
+	Retries       int64      `json:"retries"`
+	Continuations int64      `json:"continuations"`
+	Ejections     int64      `json:"ejections"`
+	Returns       int64      `json:"returns"`
+	Restarts      int64      `json:"restarts"`
+	Kinds         KindCounts `json:"kinds"`
 }
 
 // Status is a pool at one moment.

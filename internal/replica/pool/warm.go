@@ -123,7 +123,7 @@ func (p *Pool) proveContinuation(ctx context.Context, r *replica) error {
 	mine = mine || err != nil
 	var result wire.Continuation
 	if mine {
-		result, err = p.probeContinuation(ctx, r)
+		result, err = p.probeContinuation(ctx, r, proof, kindsPatience)
 	}
 	p.mu.Lock()
 	defer p.unlock()
@@ -138,16 +138,20 @@ func (p *Pool) proveContinuation(ctx context.Context, r *replica) error {
 	return nil
 }
 
-func (p *Pool) probeContinuation(ctx context.Context, r *replica) (result wire.Continuation, err error) {
+func (p *Pool) probeContinuation(ctx context.Context, r *replica, proof *proof, patience time.Duration) (result wire.Continuation, err error) {
+	p.mu.Lock()
+	known := proof.result
+	p.unlock()
 	err = p.generate(ctx, r, func(ctx context.Context) (err error) {
-		result, err = r.engine.ProbeContinuation(ctx)
+		result, err = r.engine.ProbeContinuation(ctx, known, patience)
 		return err
 	})
 	return result, err
 }
 
 // retryProof repeats a continuation probe that could not be run, so that a full
-// queue at the start does not turn continuation off for good.
+// queue at the start does not turn continuation off for good. It also finishes
+// one that a slow model left undone.
 func (p *Pool) retryProof(ctx context.Context, r *replica) {
 	for wait := probeTimeout; pause.For(ctx, wait); wait = min(2*wait, maxBackOff) {
 		p.mu.Lock()
@@ -161,7 +165,7 @@ func (p *Pool) retryProof(ctx context.Context, r *replica) {
 		if !due {
 			continue
 		}
-		result, err := p.probeContinuation(ctx, r)
+		result, err := p.probeContinuation(ctx, r, proof, 0)
 		p.mu.Lock()
 		proof.finish(result, err)
 		for _, other := range p.replicas {

@@ -16,13 +16,14 @@ const rememberedTokens = 64
 
 // answer is the plan of one request's output, whose shape is the same for each choice.
 type answer struct {
-	prompt  prompt
-	script  script
-	tokens  int  // in all, unless a stop string comes first
-	natural bool // it ends by itself at that length, not at a limit
-	named   bool // tool_choice names its tool
-	leaked  []string
-	choices []choice
+	prompt   prompt
+	script   script
+	tokens   int  // in all, unless a stop string comes first
+	natural  bool // it ends by itself at that length, not at a limit
+	unparsed bool // its reasoning is left in the text, marks and all
+	named    bool // tool_choice names its tool
+	leaked   []string
+	choices  []choice
 }
 
 // choice is the state of one of a request's n outputs.
@@ -70,7 +71,7 @@ func (o *output) empty() bool { return len(o.reasoning)+len(o.text)+len(o.calls)
 func (s *Server) plan(r *request) (*answer, error) {
 	wished := s.wishesOf(r)
 	text := s.render(r, wished)
-	a := &answer{named: r.namedTool() != ""}
+	a := &answer{named: r.namedTool() != "", unparsed: r.SeparateReasoning != nil && !*r.SeparateReasoning}
 	if s.options.KeepState {
 		a.leaked = s.swapMemory(r.lastText())
 		text = strings.Join(a.leaked, "") + text
@@ -105,7 +106,7 @@ func (s *Server) plan(r *request) (*answer, error) {
 			c.draw += r.Seed // vLLM gives choice i the seed plus i
 		}
 		// The parser learns from the prompt whether reasoning is open, but not whether a call is.
-		if begun.thinking {
+		if begun.thinking && !a.unparsed {
 			c.part = inReasoning
 		}
 		a.choices[i] = c
@@ -167,7 +168,7 @@ func (a *answer) produce(c *choice) {
 func (a *answer) parse(c *choice, token string) {
 	out := &c.unsent
 	switch {
-	case token == thinkMark:
+	case token == thinkMark && !a.unparsed:
 		c.part = inReasoning
 	case token == callMark:
 		c.part, c.name = inName, ""

@@ -37,10 +37,11 @@ type request struct {
 	Seed          int             `json:"seed"`
 	Echo          bool            `json:"echo"`
 
-	Effort           string `json:"reasoning_effort"`
-	ThinkingBudget   *int   `json:"thinking_token_budget"`
-	IncludeReasoning *bool  `json:"include_reasoning"`
-	Template         struct {
+	Effort            string `json:"reasoning_effort"`
+	ThinkingBudget    *int   `json:"thinking_token_budget"`
+	IncludeReasoning  *bool  `json:"include_reasoning"`
+	SeparateReasoning *bool  `json:"separate_reasoning"` // SGLang's
+	Template          struct {
 		Thinking *bool `json:"enable_thinking"`
 	} `json:"chat_template_kwargs"`
 

@@ -16,7 +16,7 @@ type script []stretch
 type stretch struct {
 	token  string
 	words  int
-	quoted bool // inside a JSON string, where a newline may not stand
+	quoted bool // none is a newline, as inside a JSON string
 }
 
 // endless is more words than any context holds.
@@ -128,7 +128,8 @@ func (s *Server) compose(r *request, w wishes, t turn) script {
 		lead = lead.fixed(thinkMark)
 	}
 	if t.thinking || lead != nil {
-		lead = lead.words(w.reasoning-t.thought, false).fixed(thoughtMark)
+		left := w.reasoning - t.thought // Templates trim reasoning, so its last word is no newline.
+		lead = lead.words(left-1, false).words(min(left, 1), true).fixed(thoughtMark)
 	}
 	offered, forced := r.callable()
 	opened := lastIndex(t.rest, callMark)

@@ -76,8 +76,10 @@ type Pool struct {
 
 	// Continuation is what was proved on the serving replicas, or null if none serves.
 	Continuation *wire.Continuation `json:"continuation"`
-	DrainTimeout unit.Seconds       `json:"drain_timeout_s"`
-	StallTimeout unit.Seconds       `json:"stall_timeout_s"`
+	// Kinds says of each kind of answer whether it outlives its replica. It is empty if none serves.
+	Kinds        []pool.KindStatus `json:"kinds,omitempty"`
+	DrainTimeout unit.Seconds      `json:"drain_timeout_s"`
+	StallTimeout unit.Seconds      `json:"stall_timeout_s"`
 	// Autoscale is null unless the pool follows its demand.
 	Autoscale *Autoscale `json:"autoscale,omitempty"`
 
@@ -145,6 +147,7 @@ func (s *Status) Add(f PoolFacts) {
 		}
 		if r.State == pool.Serving && !r.Canary && p.Continuation == nil {
 			p.Model, p.Continuation = r.Identity.Model, &r.Continuation
+			p.Kinds = pool.KindTable(r.Continuation, p.Counts.Kinds)
 		}
 		extra := fromFleet[r.Name]
 		s.Replicas = append(s.Replicas, Replica{r, extra.Owned, extra.Adopted, extra.GPUs, extra.Restarts})

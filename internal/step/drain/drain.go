@@ -215,6 +215,9 @@ func (c *Controller) drainEntry(by *change.Change, report *DrainReport) store.En
 	case report.InFlight > 0:
 		requests = unit.Count(report.InFlight, "request") + " finished"
 	}
+	if report.Drain > report.Timeout+unit.Seconds(time.Second) && len(report.Unknown)+len(report.Late) == 0 {
+		requests += "; it waited past the timeout for answers that could not move"
+	}
 	if len(report.Unknown) > 0 {
 		requests += ", but for router " + list(report.Unknown) + ", which stayed silent"
 	}

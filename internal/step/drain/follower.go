@@ -185,7 +185,11 @@ func (c *Controller) obeyDrainLocked(d lead.Drain) *obedience {
 		if ctx.Err() != nil {
 			return
 		}
-		report, err := c.pool.DrainWithin(ctx, d.Replica, d.Timeout.Duration(), nil)
+		timeout := d.Timeout.Duration()
+		if d.Overtime > 0 { // No operator set it, so this router's own default holds.
+			timeout = 0
+		}
+		report, err := c.pool.DrainWithin(ctx, d.Replica, timeout, nil)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		switch {

@@ -152,8 +152,10 @@ func (c *Controller) orderDrain(name string, timeout time.Duration) (finish func
 	if t.leading.Err() != nil {
 		return func(_ context.Context, _ *DrainReport, err error, _ func(string, ...any)) error { return err }
 	}
+	overtime := c.pool.DrainOvertime(timeout)
 	timeout = cmp.Or(timeout, c.pool.DrainTimeout())
 	o := &order{Drain: t.seat.NewDrain(name, timeout), awaited: true}
+	o.Overtime = unit.Seconds(overtime)
 	c.mu.Lock()
 	if m := c.findLocked(name); m != nil {
 		o.serial = m.serial

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/base/printable"
@@ -20,6 +21,7 @@ import (
 	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
 	"muster/internal/traffic/load"
+	"muster/internal/traffic/wire"
 	"muster/internal/traffic/workload"
 )
 
@@ -81,6 +83,10 @@ type drill struct {
 	// strength is how many replicas served at the start, and sample one of them.
 	strength int
 	sample   pool.ReplicaStatus
+	// kinds are those beside plain text that the pool has served, and kindTurns
+	// counts the streams that have been asked for one.
+	kinds     []wire.Kinds
+	kindTurns atomic.Int64
 }
 
 // ErrDegraded is wrapped by the refusal to drill a pool that is not at full strength.
@@ -96,7 +102,7 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 	report := &Report{
 		Pool: d.sample.Pool, Date: time.Now().UTC(), Simulated: d.sample.Identity.Simulated, Replicas: d.strength,
 		Rate: d.Peak, Streams: d.streams(), Workload: d.Traffic.Mix.String(), Target: d.Target, Limits: d.limits,
-		Named: len(d.Scenarios) > 0,
+		Named: len(d.Scenarios) > 0, Kinds: pool.KindTable(d.sample.Continuation, d.Pool.Status().Counts.Kinds),
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -139,6 +145,9 @@ func newDrill(job Job) (*drill, error) {
 	}
 	if d.Traffic.Mix.IsZero() {
 		d.Traffic.Mix = workload.FixedMix(64, 64)
+	}
+	if !d.Traffic.Mix.Embeddings() {
+		d.kinds = slices.Collect(status.Counts.Kinds.Served().Each())
 	}
 	// Long enough that only a request which the pool has lost runs into it.
 	d.Traffic.Timeout = 2*d.limits.MaxGap.Duration() + max(time.Minute, 4*d.LongestGeneration)

@@ -2,7 +2,6 @@ package drill
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
 	"muster/internal/traffic/load"
+	"muster/internal/traffic/wire"
 )
 
 const (
@@ -56,8 +56,10 @@ type observations struct {
 	problems        []Problem
 	// resumed is when the last continued stream moved on.
 	resumed time.Time
-	// lost is the replica whose streams cannot be continued, and whyLost the reason.
-	lost, whyLost string
+	// expected is what the fault takes by the pool's own account.
+	expected loss
+	// kinds is what the load had, and failedKinds what was in the streams that failed against the pool's proof.
+	kinds, failedKinds wire.Kinds
 
 	attempts    map[string]attemptCount
 	levels      []level
@@ -99,6 +101,7 @@ func (o *observations) longStream(r load.Result) {
 func (o *observations) countLocked(r load.Result) {
 	f := &o.figures
 	f.Requests++
+	o.kinds |= r.Kinds
 	f.LongestGap = max(f.LongestGap, unit.Seconds(r.LongestGap))
 	if at := r.Planned.Add(r.Resumed); r.Resumed > 0 && at.After(o.resumed) {
 		o.resumed = at
@@ -111,12 +114,16 @@ func (o *observations) countLocked(r load.Result) {
 		f.Cut++
 	case r.Outcome == slo.Refused:
 		f.Refused++
-	case r.Outcome == slo.Failed && r.Status == http.StatusOK && o.lost != "" && r.Replica == o.lost:
+	case o.expected.explains(r):
 		f.Ended++
 	default:
 		f.Failed++
+		o.failedKinds |= r.Kinds
 	}
 	problem := Problem{At: unit.Seconds(r.Ended().Sub(o.began)), Outcome: r.Outcome, Replica: r.Replica, Request: r.RequestID, Error: r.Error}
+	if r.Kinds != 0 {
+		problem.Kinds = r.Kinds.String()
+	}
 	if len(o.problems) < maxProblems {
 		o.problems = append(o.problems, problem)
 	} else if i := slices.IndexFunc(o.problems, func(p Problem) bool { return p.Outcome == slo.Refused }); i >= 0 && r.Outcome != slo.Refused {
@@ -125,10 +132,10 @@ func (o *observations) countLocked(r load.Result) {
 	}
 }
 
-func (o *observations) expectErrorsOn(replica, why string) {
+func (o *observations) expect(l loss) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.lost, o.whyLost = replica, why
+	o.expected = l
 }
 
 func (o *observations) attempt(seen pool.Observation) {

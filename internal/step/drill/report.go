@@ -11,6 +11,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/replica/pool"
 )
 
 // Report is the artifact of the drill step, and the data of its entry.
@@ -39,6 +40,8 @@ type Report struct {
 	Streams  int        `json:"streams,omitempty"`
 	Workload string     `json:"workload"`
 	Target   slo.Target `json:"target,omitzero"`
+	// Kinds says of each kind of answer whether the pool had proved that it is continued.
+	Kinds []pool.KindStatus `json:"kinds,omitempty"`
 	// Limits are those in force, defaults included.
 	Limits Limits `json:"limits"`
 }
@@ -74,6 +77,8 @@ type Scenario struct {
 	Replica string       `json:"replica,omitempty"`
 	Took    unit.Seconds `json:"took_s"`
 	Figures
+	// Kinds names the kinds of answer, beside plain text, that its load had.
+	Kinds []string `json:"kinds,omitempty"`
 	// Problems lists the requests that got no whole answer, up to a bound.
 	Problems []Problem `json:"problems,omitempty"`
 	Timeline Timeline  `json:"timeline,omitzero"`
@@ -131,10 +136,16 @@ type Problem struct {
 	Replica string       `json:"replica,omitempty"`
 	Request string       `json:"request_id,omitempty"`
 	Error   string       `json:"error"`
+	// Kinds is what its answer held or was asked to, beside plain text.
+	Kinds string `json:"kinds,omitempty"`
 }
 
 func (p Problem) String() string {
-	return fmt.Sprintf("at %s, %s on %s: %s", p.At, p.Outcome, cmp.Or(p.Replica, "no replica"), p.Error)
+	where := cmp.Or(p.Replica, "no replica")
+	if p.Kinds != "" {
+		where += " (" + p.Kinds + ")"
+	}
+	return fmt.Sprintf("at %s, %s on %s: %s", p.At, p.Outcome, where, p.Error)
 }
 
 // Earlier is a scenario's result in an earlier drill.
@@ -242,18 +253,6 @@ func (r *Report) cause() string {
 		len(skipped), len(r.Scenarios), skipped[0].Name, skipped[0].Reasons[0])
 }
 
-// Loss says that faults lose this pool's streams, as a clause. It is empty if they lost none.
-func (r *Report) Loss() string {
-	lost := 0
-	for _, s := range r.Scenarios {
-		lost += s.Ended
-	}
-	if lost == 0 {
-		return ""
-	}
-	return fmt.Sprintf("streams on a failed replica are lost (%d here), since this pool cannot continue them", lost)
-}
-
 // conclude sets the verdict and the summary from the scenarios.
 func (r *Report) conclude() {
 	r.Passed = r.cause() == ""
@@ -287,6 +286,15 @@ func (r *Report) conclude() {
 	if all.Requests > 0 {
 		r.Summary += fmt.Sprintf(" Of %s, %d failed, %d cut, %d refused, %d continued; longest gap %s.",
 			unit.Count(all.Requests, "request"), all.Failed, all.Cut, all.Refused, all.Continued, all.LongestGap)
+	}
+	var kinds []string
+	for _, k := range r.Kinds {
+		if slices.ContainsFunc(r.Scenarios, func(s Scenario) bool { return slices.Contains(s.Kinds, k.Kind) }) {
+			kinds = append(kinds, k.Kind)
+		}
+	}
+	if len(kinds) > 0 {
+		r.Summary += " The load had " + strings.Join(kinds, ", ") + "."
 	}
 	if r.Stopped != "" {
 		r.Summary += " It was stopped: " + r.Stopped + "."

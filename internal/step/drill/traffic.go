@@ -5,7 +5,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -73,20 +72,32 @@ func (t *trial) longMix() workload.Mix {
 
 // keepLong keeps n long streams open, so that a fault meets some at any load.
 // It tells, without waiting, which replica each has started on. After stop, the
-// open ones run to their end.
+// open ones run to their end. They take the pool's kinds in turn.
 func (t *trial) keepLong(n int) (started <-chan string, stop func()) {
+	return t.keep(n, len(t.kinds) > 0)
+}
+
+func (t *trial) keep(n int, withKinds bool) (started <-chan string, stop func()) {
 	replicas, mix := make(chan string, 1), t.longMix()
 	keeping, stop := context.WithCancel(t.ctx)
+	tell := func(soFar load.Result) {
+		select {
+		case replicas <- soFar.Replica:
+		default:
+		}
+	}
 	for range n {
 		prompts := workload.NewPrompts(mix, t.Traffic.Model, rand.Uint64())
 		t.clients.Go(func() {
 			for keeping.Err() == nil {
-				result := t.sender.Follow(t.ctx, prompts.Next(), time.Now(), func(soFar load.Result) {
-					select {
-					case replicas <- soFar.Replica:
-					default:
-					}
-				})
+				var result load.Result
+				taken := false
+				if withKinds {
+					result, taken = t.sendKind(t.sender, t.nextKind(), tell)
+				}
+				if !taken {
+					result = t.sender.Follow(t.ctx, prompts.Next(), time.Now(), tell)
+				}
 				if t.seen.longStream(result); result.Outcome != slo.Whole {
 					pause.For(t.ctx, 5*lookEvery)
 				}
@@ -105,7 +116,7 @@ func (t *trial) aim(managed bool) (string, error) {
 		return now.State == pool.Serving && now.InFlight > 0 &&
 			(!managed || !slices.ContainsFunc(t.Fleet.Replicas, func(r drain.ReplicaStatus) bool { return r.Name == name && !r.Managed }))
 	}
-	started, stop := t.keepLong(min(t.longStreams(t.strength-1), 2))
+	started, stop := t.keep(min(t.longStreams(t.strength-1), 2), false)
 	defer stop()
 	var look <-chan time.Time
 	if t.Traffic.Mix.Embeddings() {
@@ -127,6 +138,7 @@ func (t *trial) aim(managed bool) (string, error) {
 		}
 		if eligible(name) {
 			t.result.Replica = name
+			t.loadKinds(name)
 			return name, nil
 		}
 	}
@@ -137,14 +149,9 @@ func (t *trial) aim(managed bool) (string, error) {
 func (t *trial) aimToLose(managed bool) (string, error) {
 	victim, err := t.aim(managed)
 	r, _ := t.Pool.Status().Replica(victim)
-	continues := r.Continuation.Chat
-	if t.Traffic.Mix.Path == workload.CompletionsPath {
-		continues = r.Continuation.Completions
-	}
 	t.cutsStreams = !t.Traffic.Mix.Embeddings()
-	// A probe that could not be run has not shown that the engine cannot.
-	if err == nil && !continues && !strings.HasPrefix(r.Continuation.Reason, "the probe failed") {
-		t.seen.expectErrorsOn(victim, cmp.Or(r.Continuation.Reason, "the engine cannot continue an answer"))
+	if err == nil {
+		t.seen.expect(lossOn(r, t.Traffic.Mix.Path))
 	}
 	return victim, err
 }

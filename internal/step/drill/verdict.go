@@ -73,6 +73,9 @@ func (t *trial) judge(err error) {
 	before, during, after := t.byPhase(now)
 	f.Before, f.During, f.After = phaseOf(before), phaseOf(during), phaseOf(after)
 	r.Figures, r.Problems, r.Took = f, t.seen.problems, unit.Seconds(now.Sub(t.began))
+	for kind := range t.seen.kinds.Each() {
+		r.Kinds = append(r.Kinds, kind.String())
+	}
 	r.Timeline.draw(t.seen, t.Target, now)
 
 	var under slo.Attainment
@@ -124,13 +127,16 @@ func (t *trial) judgeRequests(f Figures) {
 	}
 	if f.Ended > 0 {
 		t.notef("lost %s on %s, which ended with an error event and could not be continued (%s); clients must send those again",
-			unit.Count(f.Ended, "stream"), t.seen.lost, t.seen.whyLost)
+			unit.Count(f.Ended, "stream"), t.seen.expected.replica, t.seen.expected.why)
 		if t.limits.RequireContinuation {
 			failed += f.Ended
 		}
 	}
 	if failed > t.limits.MaxFailed {
 		t.failf("%s failed or refused, and the limit is %d", unit.Count(failed, "request"), t.limits.MaxFailed)
+		if kinds := t.seen.failedKinds & t.sample.Continuation.Proved(); kinds != 0 {
+			t.failf("among them were answers of a kind that passed its probe: %s", kinds)
+		}
 	}
 	if f.LongestGap > t.limits.MaxGap {
 		t.blame(CauseStall)

@@ -41,7 +41,11 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 	defer context.AfterFunc(x.request.Context(), a.cord.Pull)()
 	o.ending = pool.ClientLeft // if there is a panic, it is not the replica's fault
 	defer func() {
-		lease.Release(pool.Result{Ending: o.ending, Evidence: o.evidence, Usage: schedule.Usage{
+		var kinds wire.Kinds
+		if x.stream != nil {
+			kinds = x.stream.Sent().Kinds
+		}
+		lease.Release(pool.Result{Ending: o.ending, Evidence: o.evidence, Kinds: kinds, Usage: schedule.Usage{
 			InputTokens: o.usage.InputTokens, CachedTokens: o.usage.CachedTokens, OutputTokens: o.usage.OutputTokens,
 		}})
 	}()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -182,7 +183,7 @@ func (x *exchange) poolRequest() pool.Request {
 		MayPause: x.call.Request().Tools, Model: x.call.Request().Model,
 	}
 	if x.caller.Synthetic {
-		request.Pin = first(x.request.Header, ReplicaHeader)
+		request.Pin, request.PinsFirst = strings.CutSuffix(first(x.request.Header, ReplicaHeader), ThenAnyReplica)
 	}
 	return request
 }

@@ -29,6 +29,8 @@ const (
 	// ReplicaHeader names the replica that began the answer. In a request from
 	// muster's own synthetic caller, it picks the replica.
 	ReplicaHeader = "X-Muster-Replica"
+	// ThenAnyReplica after that name lets the request move on if the replica fails it.
+	ThenAnyReplica = ", *"
 	// WaitHeader is the request's time in the router's queue, in milliseconds.
 	WaitHeader      = "X-Muster-Wait-Ms"
 	RequestIDHeader = "X-Request-Id"

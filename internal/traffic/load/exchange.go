@@ -27,6 +27,7 @@ type exchange struct {
 	Result
 	firstToken func(Result)
 	keepText   bool
+	path       string
 	request    []byte
 
 	answer    wire.Answer
@@ -136,8 +137,27 @@ func (x *exchange) finish() Result {
 	} else if x.OutputTokens > 1 {
 		x.TPOT = (x.lastToken - x.TTFT) / time.Duration(x.OutputTokens-1)
 	}
+	if x.Kinds = x.answer.Kinds; x.Outcome == slo.Failed && x.Status == http.StatusOK {
+		x.Kinds |= kindsAsked(x.path, x.request)
+	}
 	if x.keepText {
 		x.Text = x.answer.Text()
 	}
 	return x.Result
+}
+
+// kindsAsked is for what a router holds back, which a client never sees of a lost answer.
+func kindsAsked(path string, body []byte) (kinds wire.Kinds) {
+	endpoint, known := wire.Endpoints[path]
+	if !known {
+		return 0
+	}
+	call, refusal := endpoint.Read("application/json", body)
+	if refusal != nil || call.Stream() == nil {
+		return 0
+	}
+	if call.Request().Tools {
+		kinds = wire.ToolCalls
+	}
+	return kinds | call.Stream().Sent().Kinds
 }

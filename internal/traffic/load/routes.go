@@ -28,6 +28,9 @@ func asChat(response *http.Response) func(wire.Event) wire.Event {
 			if cmp.Or(delta.Str, delta.Get("text").Str, delta.Get("thinking").Str, delta.Get("partial_json").Str) == "" {
 				return wire.Event{}
 			}
+			if delta.Get("thinking").Exists() || strings.HasPrefix(kind, "response.reasoning") {
+				return wire.Event{Data: []byte(`{"choices":[{"delta":{"reasoning":" "}}]}`)}
+			}
 			return wire.Event{Data: []byte(`{"choices":[{"delta":{"content":" "}}]}`)}
 		case kind == "message_start":
 			usage = e.Get("message.usage")

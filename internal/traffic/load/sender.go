@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/traffic/wire"
 	"muster/internal/traffic/workload"
 )
 
@@ -56,6 +57,8 @@ type Result struct {
 	// to its limit. A chunk may hold many tokens, so for others it is zero, as is TPOT.
 	Counted      bool
 	CachedTokens int
+	// Kinds is what the answer held, and for one that failed, also what it was asked to.
+	Kinds wire.Kinds
 	// Status is the HTTP status, or zero if none came.
 	Status int
 	// Error says what went wrong, unless the outcome is slo.Whole.
@@ -168,7 +171,7 @@ func (s *Sender) Follow(ctx context.Context, request workload.Request, planned t
 }
 
 func (s *Sender) roundTrip(ctx context.Context, request workload.Request, x *exchange) error {
-	x.request = request.Body
+	x.path, x.request = request.Path, request.Body
 	out, err := http.NewRequestWithContext(ctx, http.MethodPost, s.base+request.Path, bytes.NewReader(request.Body))
 	if err != nil {
 		return err

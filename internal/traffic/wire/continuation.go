@@ -33,8 +33,9 @@ type Continuation struct {
 	// only together with Chat.
 	Messages   bool `json:"messages,omitempty"`
 	OllamaChat bool `json:"ollama_chat,omitempty"`
-	// Reason says why a route is not.
+	// Reason says why a route is not, and Fix what the operator can change to gain chat.
 	Reason string `json:"reason,omitempty"`
+	Fix    string `json:"fix,omitempty"`
 	// Model, if set, is the only model of the engine that the proof covers.
 	Model string `json:"model,omitempty"`
 

@@ -48,11 +48,13 @@ type Finding struct {
 // Report is the artifact of a check, and the data of its entry.
 type Report struct {
 	// Entry is its id in the thread. It is not part of the stored data.
-	Entry    int64        `json:"entry,omitempty"`
-	Passed   bool         `json:"passed"`
-	Summary  string       `json:"summary"`
-	Findings []Finding    `json:"findings"`
-	Took     unit.Seconds `json:"took_s"`
+	Entry    int64     `json:"entry,omitempty"`
+	Passed   bool      `json:"passed"`
+	Summary  string    `json:"summary"`
+	Findings []Finding `json:"findings"`
+	// Kinds says of each kind of answer whether it outlives its replica. It fails nothing.
+	Kinds []pool.KindStatus `json:"kinds,omitempty"`
+	Took  unit.Seconds      `json:"took_s"`
 }
 
 // keepsState opens the detail of a finding that proves a leak.
@@ -71,6 +73,8 @@ func (r *Report) Leak(replica string) string {
 // Subject is the pool to check, and the ways to reach it.
 type Subject struct {
 	Replicas []pool.ReplicaStatus
+	// Served counts the kinds of answer that clients have had.
+	Served pool.KindCounts
 	// Accepted lists the fingerprints that an operator has let in.
 	Accepted []string
 	// Engine reaches a replica directly.
@@ -119,6 +123,9 @@ func Run(ctx context.Context, subject Subject) (*Report, error) {
 		}
 	}
 	report := &Report{Findings: r.findings, Took: unit.Since(began)}
+	if i := slices.IndexFunc(r.serving, func(s pool.ReplicaStatus) bool { return !s.Canary }); i >= 0 {
+		report.Kinds = pool.KindTable(r.serving[i].Continuation, r.Served)
+	}
 	failures := r.at(Failure)
 	report.Passed, report.Summary = len(failures) == 0, r.summary()
 	if !report.Passed {
