@@ -15,6 +15,7 @@ import (
 	"muster/internal/record/change"
 	"muster/internal/record/store"
 	"muster/internal/replica/fleet/child"
+	"muster/internal/serve"
 	"muster/internal/serve/api"
 	"muster/internal/step/measure"
 )
@@ -104,7 +105,7 @@ func (a *app) runMeasurement(ctx context.Context, job measure.Job) (*measure.Rep
 	report, err := measure.Run(ctx, job)
 	if report != nil && report.Entry != 0 {
 		if _, serves := a.liveStatus(ctx, a.poolName()); serves {
-			a.noteLook(ctx, thread, report.Entry)
+			_ = serve.NoteLook(ctx, thread, a.poolName(), report.Entry) // If this fails, the server soon marks it.
 		}
 	}
 	return report, err

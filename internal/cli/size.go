@@ -61,20 +61,13 @@ day of demand or more, it says whether autoscaling would pay.`,
 			return err
 		}
 		if serves && !options.DryRun {
-			app.noteLook(cmd.Context(), thread, sizing.Entry)
+			_ = serve.NoteLook(cmd.Context(), thread, app.poolName(), sizing.Entry) // If this fails, the server soon marks it.
 			defer app.progress("The serving pool is unchanged; `muster reload` applies a sizing, and `muster scale %d` sets this count.", sizing.Replicas)
 		}
 		defer app.warnOfSizing(sizing)
 		return app.print(sizing, func(w io.Writer) { app.writeSizing(w, sizing) })
 	}
 	return cmd
-}
-
-// noteLook marks an artifact that was made beside the serving pool. If it cannot, the server soon does.
-func (a *app) noteLook(ctx context.Context, thread *store.Store, entry int64) {
-	if a.admin == "" || thread.IsShared() { // a server elsewhere has another store
-		_ = serve.NoteLook(ctx, thread, a.poolName(), entry)
-	}
 }
 
 // liveStatus is the running server's status, if one answers.

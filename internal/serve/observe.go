@@ -1,10 +1,7 @@
 package serve
 
 import (
-	"context"
-
 	"muster/internal/base/slo"
-	"muster/internal/record/store"
 	"muster/internal/record/telemetry"
 	"muster/internal/traffic/shape"
 	"muster/internal/traffic/workload"
@@ -57,12 +54,4 @@ func (p *servedPool) judge(r *telemetry.Request, met bool) {
 	} else if c.missed.Add(1); sample.Outcome != slo.Whole {
 		c.broken.Add(1)
 	}
-}
-
-func (s *Server) saveDemand(ctx context.Context, pool string, steps []telemetry.Bucket) error {
-	buckets := make([]store.Bucket, len(steps))
-	for i, step := range steps {
-		buckets[i] = store.Bucket(step)
-	}
-	return s.store.AddDemand(ctx, pool, buckets...)
 }

@@ -140,7 +140,7 @@ func (s *Server) open(ctx context.Context) error {
 	}
 	s.telemetry, err = telemetry.New(telemetry.Options{
 		Version: s.opt.Version, AccessLog: cfg.AccessLog, OTLPEndpoint: cfg.OTLPEndpoint, OTLPSample: cfg.OTLPSample,
-		State: func() []telemetry.PoolState { return s.Status().PoolStates() }, SaveDemand: s.saveDemand, History: s.store,
+		State: func() []telemetry.PoolState { return s.Status().PoolStates() }, SaveDemand: s.store.AddDemand, History: s.store,
 	})
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/record/store"
 )
 
 // Options configures a Telemetry. The zero Options keeps metrics and live figures only.
@@ -29,7 +30,7 @@ type Options struct {
 	State func() []PoolState
 	// SaveDemand stores finished steps of a pool's demand curve. Steps that it
 	// fails to store are offered again.
-	SaveDemand func(ctx context.Context, pool string, steps []Bucket) error
+	SaveDemand func(ctx context.Context, pool string, steps ...store.Bucket) error
 	// History may be nil.
 	History History
 }
@@ -267,7 +268,7 @@ func (t *Telemetry) saveDemand(ctx context.Context, last bool) {
 		if len(steps) == 0 || t.options.SaveDemand == nil {
 			continue
 		}
-		if err := t.options.SaveDemand(ctx, name, steps); err != nil {
+		if err := t.options.SaveDemand(ctx, name, steps...); err != nil {
 			failure = err
 			p.mu.Lock()
 			p.window.returnDemand(steps)

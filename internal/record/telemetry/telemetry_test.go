@@ -13,6 +13,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/record/store"
 )
 
 // start runs a Telemetry with the pool "chat". stop returns once all is written.
@@ -100,7 +101,7 @@ func TestSuspensionLeavesAGapNotZeros(t *testing.T) {
 	w := newWindow(began)
 	w.arrive(began)
 	woke := began.Add(time.Hour)
-	if got := w.takeDemand(woke, false); !cmp.Equal(got, []Bucket{{began, 1}}) {
+	if got := w.takeDemand(woke, false); !cmp.Equal(got, []store.Bucket{{began, 1}}) {
 		t.Errorf("got %v", got)
 	}
 	if _, known := w.rate(woke, time.Minute); known {
@@ -113,7 +114,7 @@ func TestDemandCurveOutlastsAStoreThatIsAway(t *testing.T) {
 		var away atomic.Bool
 		var saved []int64
 		away.Store(true)
-		tel, stop := start(t, Options{SaveDemand: func(_ context.Context, _ string, steps []Bucket) error {
+		tel, stop := start(t, Options{SaveDemand: func(_ context.Context, _ string, steps ...store.Bucket) error {
 			if away.Load() {
 				return errors.New("disk full")
 			}

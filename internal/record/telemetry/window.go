@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/record/store"
 )
 
 const (
@@ -22,17 +23,11 @@ const (
 	longestSilence = 6
 )
 
-// Bucket counts the requests that arrived in the Step from Start.
-type Bucket struct {
-	Start    time.Time
-	Arrivals int64
-}
-
 // window holds a pool's last steps. Its caller gives the time and holds the lock.
 type window struct {
 	since   int64   // the first Unix second of unbroken observation
 	steps   []*step // consecutive, oldest first; all but the last are immutable
-	unsaved []Bucket
+	unsaved []store.Bucket
 }
 
 type step struct {
@@ -72,7 +67,7 @@ func (w *window) advance(now time.Time) {
 // observed only in part proves nothing.
 func (w *window) keepDemand(whole bool) {
 	if s := w.current(); whole || s.arrived() > 0 {
-		w.unsaved = append(w.unsaved[max(0, len(w.unsaved)+1-unsavedSteps):], Bucket{time.Unix(s.start, 0), s.arrived()})
+		w.unsaved = append(w.unsaved[max(0, len(w.unsaved)+1-unsavedSteps):], store.Bucket{Start: time.Unix(s.start, 0), Arrivals: s.arrived()})
 	}
 }
 
@@ -139,7 +134,7 @@ func (w *window) rate(now time.Time, span time.Duration) (perSecond float64, kno
 }
 
 // takeDemand hands over the finished steps; the last call takes the current one too.
-func (w *window) takeDemand(now time.Time, last bool) []Bucket {
+func (w *window) takeDemand(now time.Time, last bool) []store.Bucket {
 	w.advance(now)
 	if last {
 		w.keepDemand(false)
@@ -149,7 +144,7 @@ func (w *window) takeDemand(now time.Time, last bool) []Bucket {
 	return taken
 }
 
-func (w *window) returnDemand(steps []Bucket) { w.unsaved = slices.Concat(steps, w.unsaved) }
+func (w *window) returnDemand(steps []store.Bucket) { w.unsaved = slices.Concat(steps, w.unsaved) }
 
 // snapshot can be read without the lock. It copies only the step under way.
 func (w *window) snapshot(now time.Time) window {
