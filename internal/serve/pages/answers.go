@@ -1,7 +1,10 @@
 package pages
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"muster/internal/base/unit"
 	"muster/internal/serve/api"
@@ -11,8 +14,24 @@ import (
 type answer struct {
 	Question, Figure, Detail string
 	Tone                     tone
-	// Command finds out what is not known.
-	Command string
+	// Command, and Then after it, mend a bad answer or find out one that is not known.
+	Command, Then string
+}
+
+func (r *running) answers() []answer {
+	room, loss := headroomAnswer(r.Pool), lossAnswer(r.Pool)
+	switch {
+	case r.PerReplica > 0 || r.Serving == 0:
+	case slices.ContainsFunc(r.Warnings, func(w string) bool { return strings.Contains(w, "until `muster reload`") }):
+		room.Command = "muster reload" // A measurement waits for it.
+	default:
+		mend := r.measuring(Step{Reason: room.Detail}, cmp.Or(when(r.Target.IsZero(), exampleTarget), r.Target.String()), false)
+		room.Detail, room.Command, room.Then = mend.Reason, mend.Command, mend.Then
+	}
+	if loss.Tone == bad {
+		loss.Command = r.toSpare()
+	}
+	return []answer{targetAnswer(r.Pool), room, loss}
 }
 
 func yesOrNo(a answer, yes bool) answer {

@@ -1,7 +1,6 @@
 package pages
 
 import (
-	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -70,8 +69,9 @@ func (d Dashboard) Views() []poolView {
 		if at := slices.IndexFunc(d.Records, func(r Record) bool { return r.Pool == p.Name }); at >= 0 {
 			record = d.Records[at]
 		}
+		now := runningIn(&d.Status, p.Name)
 		v := poolView{
-			Pool: p, Answers: []answer{targetAnswer(p), headroomAnswer(p), lossAnswer(p)},
+			Pool: p, Answers: now.answers(),
 			Replicas: d.replicasOf(p, record), Counts: countsOf(p), UnderWay: d.underWay(p), Past: d.pastOf(p, record, u),
 			ScaleURL: when(p.Version != nil, formURL(p.Name, change.Scale, "")), OtherSpanURL: d.link(d.Live, !d.Recent),
 		}
@@ -79,19 +79,18 @@ func (d Dashboard) Views() []poolView {
 		if len(record.TokenUse) > 0 {
 			v.Use = useTable(record.TokenUse)
 		}
-		if p.PerReplica == 0 && p.Serving > 0 {
-			v.Answers[1].Command = d.toLearnCapacity(p, record.Measure)
-		}
 		v.Failures = slices.Clone(record.Failures)
-		v.reword(u, d.namesPool(p.Name))
+		v.reword(u, now, d.namesPool(p.Name))
 		views[i] = v
 	}
 	return views
 }
 
-// reword gives the rates in the page's unit, and names the pool in each command if that is needed.
-func (v *poolView) reword(u *rateUnit, named bool) {
+// reword gives the rates in the page's unit, and completes each command with a replica and, if named, the pool.
+func (v *poolView) reword(u *rateUnit, now *running, named bool) {
+	replica, _ := now.toMeasure(false)
 	edit := func(s Step) Step {
+		s.Reason = strings.ReplaceAll(s.Reason, "--replica NAME", "--replica "+replica)
 		if named {
 			s = s.inPool(v.Name)
 		}
@@ -104,8 +103,8 @@ func (v *poolView) reword(u *rateUnit, named bool) {
 		}
 	}
 	for i, a := range v.Answers {
-		edited := edit(Step{Detail: a.Detail, Command: a.Command})
-		v.Answers[i].Detail, v.Answers[i].Command = edited.Detail, edited.Command
+		edited := edit(Step{Detail: a.Detail, Command: a.Command, Then: a.Then})
+		v.Answers[i].Detail, v.Answers[i].Command, v.Answers[i].Then = edited.Detail, edited.Command, edited.Then
 	}
 	for i, r := range v.Replicas {
 		v.Replicas[i].Note = edit(Step{Reason: r.Note}).Reason
@@ -127,15 +126,6 @@ func (d Dashboard) rateUnit() *rateUnit {
 		measured, demands = append(measured, ifSet(p.PerReplica)), append(demands, ifSet(p.Live.Demand))
 	}
 	return unitOf(slices.Concat(measured, demands, []string{"1/min"})...)
-}
-
-func (d Dashboard) toLearnCapacity(p api.Pool, measured Step) string {
-	// One that was made beside the serving pool waits for a reload, and a warning says so.
-	if measured.State == Current && slices.ContainsFunc(p.Warnings, func(w string) bool { return strings.Contains(w, "until `muster reload`") }) {
-		return "muster reload"
-	}
-	target := cmp.Or(when(p.Target.IsZero(), exampleTarget), p.Target.String())
-	return "muster measure " + runningIn(&d.Status, p.Name).toMeasure(false) + " --target " + printable.Command([]string{target})
 }
 
 // ToggleURL leads to the same page, paused if it is live and live if it is paused.

@@ -89,6 +89,19 @@ func (h timeline) series(name string, m mark, value func(telemetry.Point) float6
 	return s
 }
 
+// stepped holds each value until the next, for a figure that changes all at once.
+func (s series) stepped() series {
+	points := s.Points
+	s.Points = nil
+	for i, at := range points {
+		if i > 0 && points[i-1].Y != at.Y && !math.IsNaN(points[i-1].Y+at.Y) {
+			s.Points = append(s.Points, point{at.X, points[i-1].Y})
+		}
+		s.Points = append(s.Points, at)
+	}
+	return s
+}
+
 // orGap is for a figure whose zero means that there is none.
 func orGap(value float64) float64 { return cmp.Or(value, math.NaN()) }
 
@@ -105,7 +118,7 @@ func (h timeline) demandPlot(p api.Pool) plot {
 				return math.NaN()
 			}
 			return float64(at.Capacity)
-		}))
+		}).stepped())
 	}
 	if p.Capacity > p.PerReplica {
 		drawn.Rules = []rule{{Name: "now, with one lost", At: float64(p.Capacity - p.PerReplica), Tone: warn}}

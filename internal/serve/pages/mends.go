@@ -3,6 +3,7 @@ package pages
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -48,34 +49,59 @@ func (r *running) byAddress() (n int) {
 // ownName matches the names that muster gives. A Pod's or a host's is private.
 var ownName = regexp.MustCompile(`^[a-z]\d+$`)
 
-// toMeasure gives the flag that names a replica which `measure` will take.
-func (r *running) toMeasure(public bool) string {
+// toMeasure names a replica that `measure` will take, as a word of a command. alone says that it is the only one serving.
+func (r *running) toMeasure(public bool) (name string, alone bool) {
 	if r == nil {
-		return "--replica NAME"
+		return "NAME", false
 	}
-	in := func(state pool.State) int {
-		return slices.IndexFunc(r.replicas, func(replica api.Replica) bool { return replica.State == state && !replica.Canary })
-	}
-	i := in(pool.Drained)
+	i := slices.IndexFunc(r.replicas, func(replica api.Replica) bool { return replica.State == pool.Drained })
 	if i < 0 {
-		i = in(pool.Serving)
+		i = slices.IndexFunc(r.replicas, func(replica api.Replica) bool { return replica.State == pool.Serving && !replica.Canary })
+		alone = r.Serving == 1
 	}
-	switch {
-	case i < 0 || public && !ownName.MatchString(r.replicas[i].Name):
-		return "--replica NAME"
-	case r.Serving == 1 && r.replicas[i].State == pool.Serving: // It cannot be drained for the purpose.
-		return "--url " + cmp.Or(when(public, "URL"), printable.Command([]string{r.replicas[i].URL}))
+	if i < 0 || public && !ownName.MatchString(r.replicas[i].Name) {
+		return "NAME", alone
 	}
-	return "--replica " + printable.Command([]string{r.replicas[i].Name})
+	return printable.Command([]string{r.replicas[i].Name}), alone
 }
 
-// measureCommand names a target only where `measure` would not find the right one.
-func (v *survey) measureCommand(target string) string {
-	flag := when(target != "", " --target "+printable.Command([]string{target}))
-	if v.configured.ID != 0 {
-		return "muster measure " + v.now.toMeasure(v.public) + flag
+// measuring gives s the commands that measure one of the pool's replicas, for that target if one is given.
+func (r *running) measuring(s Step, target string, public bool) Step {
+	name, alone := r.toMeasure(public)
+	if s.Command = "muster measure --replica " + name; target != "" {
+		s.Command = printable.AddFlag(s.Command, "--target", target)
 	}
-	return "muster measure" + flag + " -- COMMAND"
+	if alone {
+		s.Command, s.Then = "muster drain "+name, s.Command
+		s.Reason += " Its one replica must be drained for that, and answers no client until it is resumed."
+	}
+	return s
+}
+
+// measuring is given a target only where `measure` would not find the right one.
+func (v *survey) measuring(s Step, target string) Step {
+	if v.configured.ID == 0 {
+		s.Command = printable.AddFlag("muster measure -- COMMAND", "--target", cmp.Or(target, v.measured.value.Target.String()))
+		return s
+	}
+	return v.now.measuring(s, target, v.public)
+}
+
+// toSpare gives a pool that could not lose a replica one more, where a command can.
+func (r *running) toSpare() string {
+	for _, replica := range r.replicas {
+		if replica.State == pool.Drained && r.Change == nil {
+			return "muster resume " + printable.Command([]string{replica.Name})
+		}
+	}
+	if r.Serving < r.Desired || r.Change != nil || r.Autoscale != nil || !slices.ContainsFunc(r.replicas, func(r api.Replica) bool { return r.Owned }) {
+		return ""
+	}
+	needed := r.Desired
+	if r.PerReplica > 0 {
+		needed = max(needed, int(math.Ceil(float64(r.Live.Demand/r.PerReplica))))
+	}
+	return fmt.Sprintf("muster scale %d", needed+1-r.byAddress())
 }
 
 // count is how many replicas the pool is meant to have, if that is known and not on the move.

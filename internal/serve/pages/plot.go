@@ -37,6 +37,8 @@ type axis struct {
 	Scale float64
 	// Clock says that the values are Unix seconds.
 	Clock bool
+	// Whole says that there are no halves of what it counts.
+	Whole bool
 	// Cap, if set, is the most that the axis covers. Points past it are drawn at its edge.
 	Cap float64
 }
@@ -240,6 +242,9 @@ func (a axis) over(values []float64) scale {
 		high = 1
 	}
 	step := roundStep(high / maxTicks)
+	if a.Whole {
+		step = max(step, 1)
+	}
 	return scale{axis: a, high: math.Ceil(high/step) * step, step: step}
 }
 

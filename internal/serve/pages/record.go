@@ -32,8 +32,6 @@ type Record struct {
 	// TokenUse covers the last 24 hours, and the rest of the hour in which they began.
 	TokenUse []store.KeyUse
 
-	// Measure is that step.
-	Measure Step
 	Minutes []telemetry.Point
 	// Changes are the latest ones, newest first.
 	Changes []store.Entry
@@ -44,9 +42,8 @@ type Record struct {
 // Record reads the record of a pool in r.Status. With an error, it has what could be read.
 func (r Reader) Record(ctx context.Context, name string, now time.Time) (Record, error) {
 	v := r.survey(ctx, name)
-	steps := r.steps(v)
-	record := Record{Pool: name, Measure: steps[0], Drains: map[string]store.Entry{}}
-	record.Failures = slices.DeleteFunc(steps, func(s Step) bool { return s.State != Failed })
+	record := Record{Pool: name, Drains: map[string]store.Entry{}}
+	record.Failures = slices.DeleteFunc(r.steps(v), func(s Step) bool { return s.State != Failed })
 	for _, kind := range []store.Kind{store.KindDeploy, store.KindChange, store.KindCheck} {
 		if last := newest[struct{}](v, kind, nil); now.Sub(last.Time) < failureMemory {
 			record.Failures = append(record.Failures, failureIn(newCard(last.Entry, nil))...)

@@ -88,7 +88,7 @@ func (v *survey) failedDrill(entry store.Entry, failed []verdict) Step {
 		mend = v.growCommand(needs)
 	case first.Cause == drill.CauseCapacity && v.measured.ID > entry.ID:
 	case first.Cause == drill.CauseCapacity:
-		mend = v.measureCommand("")
+		reason, mend = reason+" Its replicas carry less than it was sized for.", v.measuring(Step{}, "").Command
 	case first.Mend != "":
 		advice, _, _ := strings.Cut(first.Mend, "`")
 		reason, mend = joined(" ", reason, when(advice != "", sentence(strings.TrimRight(advice, "; ")))), cmp.Or(append(offered, again)...)

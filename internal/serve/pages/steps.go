@@ -100,17 +100,17 @@ func (v *survey) configuredSince(entry int64, key string) bool {
 func (v *survey) measure() Step {
 	if v.measured.ID == 0 {
 		target := v.setting("target").Value
-		return missing("No replica has been measured."+when(target == "", " Give the latency that you need as its target."), v.measureCommand(cmp.Or(target, exampleTarget)))
+		return v.measuring(missing("No replica has been measured."+when(target == "", " Give the latency that you need as its target."), ""), cmp.Or(target, exampleTarget))
 	}
 	m := &v.measured.value
 	engine := m.Engine
 	engine.Model = when(engine.Model != "" && !m.Simulated, path.Base(engine.Model))
 	step := current(v.measured.Entry, m.Rate.String(), joined(", ", fmt.Sprintf("per replica, within %s (%s)", m.Goal(), m.Label()), when(engine.Model != "", engine.String())))
 	if by := v.otherVersion(); by != 0 {
-		return step.marked(Stale, fmt.Sprintf("Measured on another version than the one that entry %d put in force.", by), v.measureCommand(""))
+		return v.measuring(step.marked(Stale, fmt.Sprintf("Measured on another version than the one that entry %d put in force.", by), ""), "")
 	}
 	if target, err := slo.ParseTarget(v.setting("target").Value); err == nil && v.configured.ID > v.measured.ID && !sameLimits(target, m.Target) {
-		return step.marked(Stale, fmt.Sprintf("Measured for another target than %s, which is now in force.", target), v.measureCommand(target.String()))
+		return v.measuring(step.marked(Stale, fmt.Sprintf("Measured for another target than %s, which is now in force.", target), ""), target.String())
 	}
 	return step
 }
