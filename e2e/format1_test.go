@@ -106,6 +106,13 @@ func (f format1) expectWhole() {
 	expectIn(t, f.Run("measure", "show"), "ttft=2s")
 	expectIn(t, f.Run("size", "--peak", "60/min", "--dry-run"), "from the measurement")
 
+	// The text of the first is only in an entry's data.
+	for search, want := range map[string]string{"--grep=Reach-Collector": "[20]", "--grep=NÉW-TOKEN": "[16]", "--by=PERAT": "[16,20]"} {
+		if got := gjson.Get(f.Run(strings.Fields("log --json --kind=deploy "+search)...), "entries.#.id").Raw; got != want {
+			t.Errorf("%v finds %s, want %s", search, got, want)
+		}
+	}
+
 	site := filepath.Join(f.from, "site")
 	f.Run("export", site)
 	expectIn(t, f.Run("verify", site, "--head", head), "show less than was sealed")

@@ -76,7 +76,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} could not lose a replica at its present demand"
-          description: "Run `muster size --history 7d`, then `muster scale`."
+          description: "Run `muster size --history 7d`, then `muster scale N` with its count."
 
       - alert: MusterReplicasFlapping
         expr: max by (pool) (increase(muster_ejections_total[30m])) > 5

@@ -42,7 +42,7 @@ func (a *app) client() (*api.Client, error) {
 // remoteClient never uses the owner's credential, which is for its own server alone.
 func remoteClient(base, token string) (*api.Client, error) {
 	if token == "" {
-		return nil, invalid.Errorf("--admin needs a token in MUSTER_TOKEN; `muster token create` on the server makes one")
+		return nil, invalid.Errorf("--admin needs a token in MUSTER_TOKEN; `muster token create NAME --scope operate` on the server makes one")
 	}
 	trust, err := config.ClientTLS{CA: os.Getenv("MUSTER_CA")}.Load()
 	if err != nil {

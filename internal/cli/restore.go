@@ -24,11 +24,11 @@ token stays revoked, and a redacted entry stays redacted.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			file, err := os.Open(args[0])
 			if err != nil {
-				return invalid.Errorf("%w; give a file that `muster backup` wrote", err)
+				return invalid.Errorf("%w; give a file that `muster backup FILE` wrote", err)
 			}
 			defer file.Close()
 			if info, err := file.Stat(); err == nil && info.IsDir() {
-				return invalid.Errorf("%s is a folder; give a file that `muster backup` wrote", args[0])
+				return invalid.Errorf("%s is a folder; give a file that `muster backup FILE` wrote", args[0])
 			}
 			restore := func(r records) error {
 				record, err := r.Restore(cmd.Context(), app.by(), file)

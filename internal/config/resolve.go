@@ -200,7 +200,7 @@ func (p *Pool) check() error {
 		o.apart("deployment", "start-command", "a Deployment starts its own Pods"),
 		o.apart("deployment", "replica", "replicas come from a Deployment or from URLs"),
 		o.apart("deployment", "dns", "replicas come from a Deployment or from a DNS name"),
-		o.apart("deployment", "replicas", "the Deployment keeps its own count, which `muster scale` changes"),
+		o.apart("deployment", "replicas", "the Deployment keeps its own count, which `muster scale N` changes"),
 		o.apart("deployment", "gpus", "Kubernetes hands out the GPUs"),
 		o.apart("replicas", "replica", "a count is for replicas that muster starts from a command"),
 		o.apart("replicas", "dns", "a count is for replicas that muster starts from a command"),

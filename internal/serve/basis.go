@@ -178,9 +178,9 @@ func (b *basis) unused(desired int) (found []measure.Mismatch) {
 		warn("held measurement", "measurement #%d was made beside the serving pool, so it is not used until `muster reload`", b.offered.Entry)
 	case m == nil || b.measurement != nil:
 	case m.Match(b.choice.Runs) == measure.OtherEngine:
-		warn("engine", "measurement #%d is of %s, which this pool does not run, so it is not used; run `muster measure` again", m.Entry, m.Engine)
+		warn("engine", "measurement #%d is of %s, which this pool does not run, so it is not used; run `muster measure --replica NAME`", m.Entry, m.Engine)
 	default:
-		warn("engine", "measurement #%d is of other flags than this pool runs, so it is not used; run `muster measure` again", m.Entry)
+		warn("engine", "measurement #%d is of other flags than this pool runs, so it is not used; run `muster measure --replica NAME`", m.Entry)
 	}
 	switch z := b.offeredSizing; {
 	case desired == 0 || b.settings.Autoscale.Enabled() || b.undecided:
@@ -189,6 +189,8 @@ func (b *basis) unused(desired int) (found []measure.Mismatch) {
 	case z == nil:
 	case z != b.counted && z.Replicas != desired && hasChildren(&b.given) && !b.given.Given("replicas") && (b.counted == nil || b.counted.Replicas != z.Replicas):
 		warn("held sizing", "sizing #%d calls for %s, and the pool has %d; `muster reload` applies it", z.Entry, unit.Count(z.Replicas, "replica"), desired)
+	case z.Replicas > desired && hasChildren(&b.given) && len(b.given.Replica) == 0:
+		warn("count", "sizing #%d calls for %s, and the pool has %d; `muster scale %d` gives it those", z.Entry, unit.Count(z.Replicas, "replica"), desired, z.Replicas)
 	case z.Replicas > desired:
 		warn("count", "sizing #%d calls for %s, and the pool has %d", z.Entry, unit.Count(z.Replicas, "replica"), desired)
 	}

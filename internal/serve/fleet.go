@@ -30,7 +30,7 @@ func newFleet(dir string, p config.Pool, standby bool) (fleet.Fleet, error) {
 // CheckResizable refuses a pool that `up` must not bring to its sized count.
 func CheckResizable(p config.Pool) error {
 	if p.Kubernetes.Deployment != "" {
-		return invalid.Errorf("up does not rescale a Deployment; run `muster serve --deployment`, and then `measure --replica POD`, `size`, `scale` and `drill`")
+		return invalid.Errorf("up does not rescale a Deployment; run `muster serve --deployment NAME`, and then `muster measure --replica POD`, `muster size --peak RATE`, `muster scale N` and `muster drill`")
 	}
 	return nil
 }

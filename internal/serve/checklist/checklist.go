@@ -69,7 +69,7 @@ func Distil(ctx context.Context, source pages.Source, pool string) (Checklist, e
 	return list, nil
 }
 
-var errNotMeasured = invalid.Errorf("the pool has no measurement, which gives a checklist its target and workload; run `muster measure` or `muster up` first")
+var errNotMeasured = invalid.Errorf("the pool has no measurement, which gives a checklist its target and workload; run `muster measure --target LIMITS -- COMMAND` first")
 
 func stepsOf(ctx context.Context, source pages.Source, pool string) ([]pages.Step, error) {
 	top, err := source.Thread(ctx, store.Query{Limit: 1})

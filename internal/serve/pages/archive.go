@@ -140,7 +140,7 @@ func openData(path string) (*dataReader, error) {
 	case r.manifest.Format > exportFormat:
 		err = fmt.Errorf("read %s: %w; upgrade muster", path, store.ErrNewer)
 	case !ok || r.manifest.Format < 1 || !r.expect("entries", json.Delim('[')):
-		err = invalid.Errorf("%s is not the UTF-8 JSON that `muster export` writes; use the file as it was exported", path)
+		err = invalid.Errorf("%s is not the UTF-8 JSON that `muster export DIR` writes; use the file as it was exported", path)
 	default:
 		r.DisallowUnknownFields() // no digest would cover them
 		return r, nil

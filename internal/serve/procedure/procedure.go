@@ -164,7 +164,7 @@ func allowedCount(s *serve.Server, job Job, measured *measure.Report, sizing *si
 	case unfounded != nil:
 		return 0, errors.Join(unfit, unfounded)
 	case unfit != nil:
-		return 0, fmt.Errorf("%w. The measurement is kept: `muster size` with a lower peak, or `muster serve --replicas N`, goes on from it", unfit)
+		return 0, fmt.Errorf("%w. The measurement is kept: `muster size --peak RATE` with a lower one, or `muster serve --replicas N -- COMMAND`, goes on from it", unfit)
 	}
 	return count, nil
 }

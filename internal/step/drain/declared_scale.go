@@ -22,7 +22,7 @@ func (k declared) resize(ctx context.Context, ch *turn, edit func(*intent), vict
 	in, isNew := k.wanted(), k.newInstances()
 	had := in.Count
 	if edit(&in); len(in.Addresses) > 0 {
-		return nil, invalid.Errorf("the replicas of pool %s are a Deployment's Pods, so none can be added by URL; use `muster scale`", k.pool.Name())
+		return nil, invalid.Errorf("the replicas of pool %s are a Deployment's Pods, so none can be added by URL; use `muster scale N`", k.pool.Name())
 	}
 	return func(ctx context.Context, until stage) error {
 		if until == placed { // The count is declared at once, however long the cluster takes to find room.

@@ -129,7 +129,7 @@ func (c *Controller) doRemove(ctx context.Context, by *change.Change, nameOrURL 
 	}
 	defer ch.end()
 	if _, err := c.find(r.Name); err != nil {
-		return ChangeReport{}, fmt.Errorf("%s has been stopped by another change, which set the count; `muster scale` lowers it", r.Name)
+		return ChangeReport{}, fmt.Errorf("%s has been stopped by another change, which set the count; `muster scale N` lowers it", r.Name)
 	}
 	return ch.remove(ctx, r.Name)
 }

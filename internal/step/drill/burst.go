@@ -22,7 +22,7 @@ var _ = register(scenario{
 	obstacle: func(d *drill) error {
 		switch {
 		case d.PerReplica == 0 && d.Concurrency == 0:
-			return skip("the pool's capacity is not known; run `muster measure` first")
+			return skip("the pool's capacity is not known; run `muster measure --replica NAME` first")
 		case d.Real.present() && !slices.Contains(d.Scenarios, "burst"):
 			return skip("real requests would wait behind the burst; `muster drill burst` runs it all the same")
 		default:

@@ -83,13 +83,13 @@ func (o *Options) findMeasurement(ctx context.Context, thread *store.Store) (err
 
 func (o *Options) noMeasurement(ctx context.Context, thread *store.Store, fix string) error {
 	if o.UseReplay {
-		return invalid.Errorf("--use-replay needs a measurement to fit the simulator to, and pool %s has none; run `muster measure` first", o.Pool)
+		return invalid.Errorf("--use-replay needs a measurement to fit the simulator to, and pool %s has none; run `muster measure --target LIMITS -- COMMAND` first", o.Pool)
 	}
 	if partial, err := thread.Latest(ctx, o.Pool, store.KindMeasurement); err == nil {
-		return invalid.Errorf("pool %s has only a partial measurement; run `muster measure` to its end, use that one with --measurement %d, or give %s",
+		return invalid.Errorf("pool %s has only a partial measurement; run `muster measure --target LIMITS -- COMMAND` to its end, use that one with --measurement %d, or give %s",
 			o.Pool, partial.ID, fix)
 	}
-	return invalid.Errorf("pool %s has no measurement; run `muster measure` first, or give what one replica carries, as in %s", o.Pool, fix)
+	return invalid.Errorf("pool %s has no measurement; run `muster measure --target LIMITS -- COMMAND` first, or give what one replica carries, as in %s", o.Pool, fix)
 }
 
 // work does everything but read and write the thread.

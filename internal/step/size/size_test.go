@@ -98,7 +98,7 @@ func TestSizingRestsOnTheLatestWholeMeasurement(t *testing.T) {
 			t.Errorf("got %v, want bad input that says %q", err, part)
 		}
 	}
-	wantRefusal("run `muster measure` first")
+	wantRefusal("run `muster measure --target LIMITS -- COMMAND` first")
 	partial := measure.Measurement{Rate: 2, Confidence: measure.Partial, Binding: "ttft"}
 	addMeasurement(t, thread, partial)
 	wantRefusal("--measurement 1")

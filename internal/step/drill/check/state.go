@@ -39,7 +39,7 @@ func (r *run) lookForMemory(ctx context.Context, replica string) {
 			return
 		}
 	}
-	const fix = "turn off its memory or sessions, or whatever in front of it adds to prompts; it is out of rotation until `muster accept`"
+	const fix = "turn off its memory or sessions, or whatever in front of it adds to prompts; it is out of rotation until `muster accept NAME --why REASON`"
 	switch before, after := answers[1], answers[3]; {
 	case strings.Contains(after.text, secret):
 		r.find(Failure, replica, keepsState+"it repeated a word that only an earlier request held", fix)

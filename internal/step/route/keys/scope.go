@@ -66,7 +66,7 @@ var (
 	// ErrMissing is ErrUnauthorized for a request with no credential at all.
 	ErrMissing = fmt.Errorf("%w: no token was given; send one as `Authorization: Bearer TOKEN`", ErrUnauthorized)
 	// ErrUnknown is ErrUnauthorized for a secret that was never valid here.
-	ErrUnknown = fmt.Errorf("%w: the token is not known here; `muster token create` makes one", ErrUnauthorized)
+	ErrUnknown = fmt.Errorf("%w: the token is not known here; `muster token create NAME --scope SCOPE` makes one", ErrUnauthorized)
 )
 
 // Credential is a verified identity and what it may do.

@@ -32,7 +32,7 @@ type Settings struct {
 // Check refuses to autoscale without knowing what a replica carries, or a way to start one.
 func (s Settings) Check() error {
 	if s.Range.Enabled() && s.PerReplica <= 0 {
-		return invalid.Errorf("--autoscale needs to know what one replica carries; run `muster measure` first, or give --per-replica, such as 40/min")
+		return invalid.Errorf("--autoscale needs to know what one replica carries; run `muster measure --target LIMITS -- COMMAND` first, or give --per-replica, such as 40/min")
 	}
 	if s.Range.Enabled() && s.Fixed && !s.DryRun {
 		return invalid.Errorf("--autoscale cannot add or remove replicas that are given by URL or DNS name; give their command after --, " +
