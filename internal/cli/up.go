@@ -64,6 +64,9 @@ func (a *app) up(cmd *cobra.Command, flags *upFlags, command []string) error {
 		}
 	}
 	resolve := func() (*config.Config, error) { return flags.resolve(command) }
+	if serve.TakesOver() { // The first process has taken the steps.
+		return a.withServer(cmd.Context(), resolve, nil)
+	}
 	job, err := a.upJob(cmd, flags, resolve)
 	if err != nil {
 		return err

@@ -29,6 +29,7 @@ type estate struct {
 }
 
 type poolEstate struct {
+	Serving int `json:"serving"`
 	// Proved lets replicas serve without being tested again.
 	Proved []byte `json:"proved"`
 	// Learned is what traffic has shown. It goes stale, so it comes only with Go.
@@ -42,7 +43,7 @@ func (s *Server) estate(asked *change.Change, began time.Time, whole bool) *esta
 		Pools: map[string]poolEstate{},
 	}
 	for _, p := range s.allPools() {
-		left := poolEstate{Proved: p.pool.Proved()}
+		left := poolEstate{Serving: p.pool.Serving(), Proved: p.pool.Proved()}
 		if whole {
 			left.Learned = p.pool.Learned()
 		}

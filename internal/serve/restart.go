@@ -88,12 +88,13 @@ func (s *Server) raiseHeir(ctx context.Context, c *change.Change, binary handove
 	}
 	s.refresh(ctx) // Or the new process would take a look of the last seconds for a decision.
 	k, began := s.kin, time.Now()
+	prepare := message{Prepare: s.estate(c, began, false)}
 	heir, err := k.family.Start(binary, map[string]syscall.Conn{lockName: s.folder, s.inference.key(): s.inference.socket, s.adminPort.key(): s.adminPort.socket})
 	if err != nil {
 		return 0, err
 	}
+	k.family.TellOne(heir.Generation, prepare)
 	c.Sayf("started process %d, which takes over when it is ready", heir.PID)
-	k.family.TellOne(heir.Generation, message{Prepare: s.estate(c, began, false)})
 	if err := s.awaitHeir(ctx, heir, func(m *message) bool { return m.Ready }); err != nil {
 		return 0, err
 	}

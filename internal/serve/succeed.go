@@ -65,6 +65,8 @@ func succeed(ctx context.Context, s *Server) error {
 		s.inherited.Store(e)
 		s.inherit(e)
 	}
+	s.takeLead()
+	s.awaitFirstReplicas(ctx, e)
 	report := s.reportTakeOver(e)
 	s.tookOver.Store(&report)
 	k.turning.Lock()
@@ -171,20 +173,38 @@ func (p *servedPool) isWarm(waited time.Duration) (bool, error) {
 	return false, fmt.Errorf("with the settings in the file, no replica of pool %s would serve: %s: %s", p.name, status.Replicas[0].Name, status.Replicas[0].Reason)
 }
 
+// takeLead takes the replicas and the seats, unless this process has them.
+func (s *Server) takeLead() {
+	if s.kin.household.IsHead() {
+		return
+	}
+	for _, p := range s.allPools() {
+		if custodian, keeps := p.fleet.(fleet.Custodian); keeps {
+			custodian.Take(s.running)
+		}
+	}
+	s.kin.household.Take()
+}
+
+// awaitFirstReplicas is for a process that leads before it is warm: its predecessor has died, or
+// its replicas are new. Connections go to the predecessor meanwhile, or wait in the kernel.
+func (s *Server) awaitFirstReplicas(ctx context.Context, e *estate) {
+	ctx, cancel := context.WithTimeout(ctx, stragglerPatience)
+	defer cancel()
+	for _, p := range s.allPools() {
+		if e.Pools[p.name].Serving > 0 || e.PID == 0 {
+			_ = p.pool.Await(ctx, func(status pool.Status) bool { return status.Serving > 0 }) // After that, an error is the truth.
+		}
+	}
+}
+
 // takeOver makes this the process that serves, under kin.turning. before, if set,
 // runs once it leads and before the admin port opens.
 func (s *Server) takeOver(before func()) {
 	k := s.kin
 	s.router.Leave(false)
 	err := s.inference.socket.Open()
-	if !k.household.IsHead() {
-		for _, p := range s.allPools() {
-			if custodian, keeps := p.fleet.(fleet.Custodian); keeps {
-				custodian.Take(s.running)
-			}
-		}
-		k.household.Take()
-	}
+	s.takeLead()
 	k.become(leading)
 	if before != nil {
 		before()

@@ -31,6 +31,8 @@ type Chat struct {
 	Kind  Kind
 	// Started, if set, is called at the first text.
 	Started func()
+	// Client, if set, sends it in place of one that keeps its connections.
+	Client *http.Client
 }
 
 // Answer is what a Chat's client saw.
@@ -86,7 +88,7 @@ func (c Chat) send(ctx context.Context, fields string, read func(io.Reader, *Ans
 	if c.Key != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Key)
 	}
-	response, err := chatClient.Do(request)
+	response, err := cmp.Or(c.Client, chatClient).Do(request)
 	if err != nil {
 		return Answer{Err: err}
 	}

@@ -56,7 +56,9 @@ func (t housedTerm) AwaitDrained(ctx context.Context, order Drain, deadline time
 		tally, awaited := routers, []string(nil)
 		for _, mate := range t.seat.home.Peers(t.seat.opt.Pool) {
 			if i := slices.IndexFunc(mate.Drained, func(d Drained) bool { return d.ID == order.ID }); i >= 0 {
-				last[mate.Name] = mate.Drained[i]
+				done := mate.Drained[i]
+				done.InFlight = max(done.InFlight, last[mate.Name].InFlight)
+				last[mate.Name] = done
 				continue
 			}
 			open := mate.Load.InFlightOn(order.Replica)

@@ -29,6 +29,8 @@ type kept struct {
 
 	mu      sync.Mutex
 	custody bool
+	// began is set by Run, which a router calls only once it has found its place.
+	began bool
 	// told is the last Added or Down of each replica that is not gone.
 	told   map[string]fleet.Event
 	synced bool
@@ -51,6 +53,15 @@ func (k *kept) hasCustody() bool {
 }
 
 func (k *kept) turn(ctx context.Context, custody bool) {
+	k.mu.Lock()
+	began := k.began
+	if !began {
+		k.custody = custody
+	}
+	k.mu.Unlock()
+	if !began {
+		return
+	}
 	t := turn{custody, make(chan struct{})}
 	select {
 	case k.turns <- t:
@@ -60,6 +71,9 @@ func (k *kept) turn(ctx context.Context, custody bool) {
 }
 
 func (k *kept) Run(ctx context.Context, report func(fleet.Event)) (err error) {
+	k.mu.Lock()
+	k.began = true
+	k.mu.Unlock()
 	for t := (turn{k.hasCustody(), make(chan struct{})}); err == nil && t.done != nil; {
 		k.mu.Lock()
 		k.custody = t.custody
