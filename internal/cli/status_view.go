@@ -56,6 +56,9 @@ func poolRows(p api.Pool, changes []change.View) [][]string {
 		{"Latency", latencyLine(p.Live)},
 		{"Demand", demandLine(p)},
 		{"Spare", spareLine(p)},
+		{"Cache", p.CacheUse()},
+		{"Sessions", p.Sessions()},
+		{"Short of", p.Shortage()},
 		{"Failover", failoverLine(p)},
 		{"Totals", fmt.Sprintf("%d requests, %d refused, %d retried, %d continued; %d ejections, %d restarts",
 			p.Counts.Requests, p.Counts.Refused, p.Counts.Retries, p.Counts.Continuations, p.Counts.Ejections, p.Counts.Restarts)},
@@ -202,6 +205,8 @@ func replicaNote(r api.Replica, p api.Pool) string {
 	add(len(r.GPUs) > 0, "GPU %s", strings.Join(r.GPUs, ","))
 	add(r.Restarts > 0, "restarts: %d", r.Restarts)
 	add(r.Outside > 0, "%d in flight from elsewhere", r.Outside)
+	add(r.Cache.Resident > 0, "%s", unit.Count(r.Cache.Resident, "session"))
+	add(r.Cache.Room > 0 && p.Sessions() != "", "KV %s", api.RoomTaken(r.Cache))
 	add(r.Reason != "", "%s", r.Reason)
 	return strings.Join(notes, "; ")
 }

@@ -79,7 +79,7 @@ func (c *colleague) Report(inCompany bool) lead.Report {
 	report := lead.Report{
 		Version: s.opt.Version, Started: s.began.UTC(), Place: c.place(), Serving: status.Serving, InFlight: status.InFlight, Waiting: status.Waiting,
 		Arrivals: c.arrivals.Load(), Broken: c.broken.Load(), Drained: c.rollout.Drained(),
-		Met: c.met.Load(), Missed: c.missed.Load(), Canary: c.witness.Seen(),
+		Met: c.met.Load(), Missed: c.missed.Load(), Canary: c.witness.Seen(), SessionsWaiting: status.Caches.Waiting,
 	}
 	if rate, known := s.telemetry.Demand(c.name, time.Minute); known {
 		report.Demand = unit.Rate(rate)
@@ -195,6 +195,7 @@ func (p *servedPool) others() (sum lead.Report) {
 	for _, peer := range p.seat.Peers() {
 		if !peer.Silent {
 			sum.Waiting, sum.Demand = sum.Waiting+peer.Waiting, sum.Demand+peer.Demand
+			sum.SessionsWaiting += peer.SessionsWaiting
 			sum.InFlight, sum.Recent = sum.InFlight+peer.InFlight, sum.Recent.Plus(peer.Recent)
 		}
 	}

@@ -35,6 +35,8 @@ type Report struct {
 	Serving  int  `json:"serving"`
 	InFlight int  `json:"in_flight"`
 	Waiting  int  `json:"waiting"`
+	// SessionsWaiting is those of Waiting that wait for KV memory.
+	SessionsWaiting int `json:"sessions_waiting,omitempty"`
 	// Arrivals counts the real requests since Started, and Demand is their rate
 	// over the last minute.
 	Arrivals int64     `json:"arrivals"`

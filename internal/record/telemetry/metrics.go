@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -29,12 +30,18 @@ type PoolState struct {
 	Warnings                     int
 	Ejections, Returns, Restarts int64
 	Replicas                     []ReplicaState
+	Cache                        CacheState
+	// SessionsWaiting wait for room in a cache. ShortOf is "memory", "compute" or empty.
+	SessionsWaiting    int
+	LongestSessionWait time.Duration
+	ShortOf            string
 }
 
 // ReplicaState is one replica at a scrape.
 type ReplicaState struct {
 	Name, State string
 	InFlight    int
+	Cache       CacheState
 }
 
 var replicaStates = []string{"warming", "serving", "unhealthy", "draining", "drained"}
@@ -106,6 +113,7 @@ func (s series) state(p PoolState) {
 	if p.Capacity > 0 {
 		s.gauge("capacity_requests_per_second", "Measured rate of one replica times the replicas serving.", p.Capacity)
 	}
+	s.caches(p)
 	for _, r := range p.Replicas {
 		s := s.with("replica", r.Name)
 		for _, state := range replicaStates {

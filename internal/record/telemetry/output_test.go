@@ -30,7 +30,7 @@ func scrape(tel *Telemetry) string {
 
 func TestMetricsFollowThePool(t *testing.T) {
 	var state atomic.Pointer[PoolState]
-	state.Store(&PoolState{Name: "chat", Waiting: 4, Capacity: 2, Ejections: 1, Replicas: []ReplicaState{{"r1", "draining", 3}}})
+	state.Store(&PoolState{Name: "chat", Waiting: 4, Capacity: 2, Ejections: 1, Replicas: []ReplicaState{{Name: "r1", State: "draining", InFlight: 3}}})
 	tel, _ := start(t, Options{AccessLog: os.DevNull, State: func() []PoolState { return []PoolState{*state.Load()} }})
 	late, stray := answered(1500*time.Millisecond), refused()
 	late.Continuations, stray.Pool = 1, "no-such-pool"

@@ -22,7 +22,9 @@ type Request struct {
 	// Prompt.Blocks must stay unchanged until Release.
 	Prompt    schedule.Prompt
 	BodyBytes int
-	Stream    bool
+	// Hint is schedule.HashHint of the client's name for its session.
+	Hint   uint64
+	Stream bool
 	// MayPause marks a stream whose engine may hold output back while it works,
 	// as some do for a tool call. Its silence is no sign of a hang.
 	MayPause bool
@@ -47,6 +49,7 @@ type Reason string
 const (
 	QueueFull       Reason = "queue_full"
 	WaitedTooLong   Reason = "waited_too_long"
+	NoMemory        Reason = "no_kv_memory"
 	NoReplica       Reason = "no_replica"
 	NoOtherReplica  Reason = "no_other_replica"
 	NoRetryBudget   Reason = "retry_budget"
@@ -59,6 +62,7 @@ const (
 var reasonTexts = map[Reason]string{
 	QueueFull:       "every replica is busy and the queue is full",
 	WaitedTooLong:   "no replica had room before the longest wait ran out",
+	NoMemory:        "the replicas' KV caches are full of other sessions, and this one's turn did not come before the longest wait ran out; send it again, and it keeps its place",
 	NoReplica:       "no replica is serving",
 	NoOtherReplica:  "no other replica can take the request",
 	NoRetryBudget:   "too many requests are being retried",
@@ -109,8 +113,11 @@ func (p *Pool) submitLocked(l *Lease) {
 	now, req := p.now(), &l.request
 	l.submitted = now
 	l.ticket = schedule.Ticket{
-		Caller: req.Caller, Priority: req.Priority, Prompt: req.Prompt, BodyBytes: req.BodyBytes,
+		Caller: req.Caller, Priority: req.Priority, Prompt: req.Prompt, BodyBytes: req.BodyBytes, Hint: req.Hint,
 		Stream: req.Stream, Arrived: now, Retry: req.Previous != nil, Resumed: req.Resumed,
+	}
+	if !req.Stream {
+		l.ticket.Patience = CallPatience
 	}
 	if !req.Arrived.IsZero() {
 		l.ticket.Arrived = req.Arrived.Sub(p.started)
@@ -196,6 +203,8 @@ func (p *Pool) dispatchLocked(now time.Duration) {
 			p.refuseLocked(l, NoReplica)
 		case errors.Is(t.Err, schedule.ErrQueueFull):
 			p.refuseLocked(l, QueueFull)
+		case t.WaitsForMemory():
+			p.refuseLocked(l, NoMemory)
 		default:
 			p.refuseLocked(l, WaitedTooLong)
 		}
@@ -229,6 +238,9 @@ func (p *Pool) bindLocked(now time.Duration, l *Lease, r *replica) {
 
 func (p *Pool) refuseLocked(l *Lease, reason Reason) {
 	l.refusal = &Refusal{Pool: p.name, Reason: reason, RetryAfter: p.scheduler.RetryAfter(p.now())}
+	if reason == NoMemory { // It keeps its place only if it is soon back.
+		l.refusal.RetryAfter = time.Second
+	}
 	p.counts.Refused++
 	if l.decided != nil {
 		close(l.decided)

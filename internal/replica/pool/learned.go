@@ -26,6 +26,8 @@ type learned struct {
 	// slots is how many calls it took to keep a probe waiting on a replica that
 	// proved to be well; zero until that happens.
 	slots int
+	// toldOfHits is set once an answer has counted cached tokens.
+	toldOfHits bool
 	// vouched has the replicas that the last process found sound, until each has been heard.
 	vouched map[string]provedReplica
 }

@@ -243,6 +243,7 @@ func (l *Lease) release(result Result, handedOut bool) {
 	if result.Usage.Whole && l.request.Stream && !l.request.Synthetic {
 		p.counts.Kinds.add(result.Kinds)
 	}
+	p.learned.toldOfHits = p.learned.toldOfHits || result.Usage.CachedTokens > 0
 	p.scheduler.Finish(now, &l.ticket, result.Usage)
 	sample := l.sample(result)
 	p.judgeEndingLocked(now, l, sample)

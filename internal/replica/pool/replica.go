@@ -93,6 +93,7 @@ type replica struct {
 	life *life
 	// outside is the engine's count of requests beyond ours.
 	outside int
+	hits    hits
 	// leak says why a check keeps it out of rotation, if one does.
 	leak string
 	// warmed is set once this process has been sent the warm-up requests.

@@ -54,6 +54,7 @@ type ReplicaStatus struct {
 	Served      int64           `json:"served"`
 	Startup     unit.Seconds    `json:"startup_s,omitempty"`
 	PrefillPerS float64         `json:"prefill_per_s,omitempty"`
+	Cache       Cache           `json:"cache"`
 	Identity    engine.Identity `json:"identity,omitzero"`
 	Fingerprint string          `json:"fingerprint,omitempty"`
 	// Drift lists what keeps it out of its pool.
@@ -83,6 +84,7 @@ type Status struct {
 	InFlight int             `json:"in_flight"`
 	Waiting  int             `json:"waiting"`
 	Counts   Counts          `json:"counts"`
+	Caches   Caches          `json:"cache"`
 	// DrainTimeout and StallTimeout are those in force, set or learned.
 	DrainTimeout unit.Seconds `json:"drain_timeout_s"`
 	StallTimeout unit.Seconds `json:"stall_timeout_s"`
@@ -123,6 +125,7 @@ func (p *Pool) Status() Status {
 			s.Replicas[i].PID = 0
 		}
 	}
+	p.describeCachesLocked(now, &s)
 	return s
 }
 

@@ -202,7 +202,7 @@ func (p *Pool) admitReplicaLocked(now time.Duration, r *replica) {
 	if r.life.died {
 		p.scheduler.Forget(r.id)
 	}
-	p.scheduler.SetSlots(r.id, r.identity.Slots)
+	p.tellLimitsLocked(r)
 	fresh := record{suspicions: r.suspicions}
 	if r.suspected {
 		fresh.slowStart = now
@@ -224,7 +224,7 @@ func (p *Pool) reidentify(ctx context.Context, r *replica) {
 	case err != nil:
 	case identity.Fingerprint() == r.fingerprint:
 		r.identity = identity
-		p.scheduler.SetSlots(r.id, identity.Slots)
+		p.tellLimitsLocked(r)
 		p.indexAdaptersLocked()
 	case r.routable && !p.anotherServesLocked(r):
 		// What has changed on every replica must not take the last one out too.

@@ -201,6 +201,7 @@ func (p *Pool) scrape(ctx context.Context, r *replica) {
 		p.mu.Lock()
 		r.outside = 0
 		if now := p.now(); err == nil && !r.gone {
+			r.hits.note(now, load)
 			// Requests of ours that ended during the scrape are not someone else's.
 			ours := max(before, len(r.leases)+len(r.generating))
 			r.outside = max(load.Running+load.Waiting-ours, 0)

@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/base/unit"
 	"muster/internal/replica/pool"
+	"muster/internal/replica/schedule"
 )
 
 // Load is what a pool has been offered and has not yet answered.
@@ -24,6 +25,10 @@ func (l Load) open() int { return l.InFlight + l.Waiting }
 func (p *Pool) answer(f PoolFacts) {
 	p.Late, p.Recent = f.Recent.Late, f.Recent.Plus(f.Others.Recent)
 	p.Load = Load{InFlight: p.InFlight + f.Others.InFlight, Waiting: p.Waiting + f.Others.Waiting}
+	if p.Cache = f.Pool.Caches; f.Others.SessionsWaiting > 0 {
+		p.Cache.Waiting += f.Others.SessionsWaiting
+		p.Cache.ShortOf = cmp.Or(p.Cache.ShortOf, schedule.ShortOfMemory)
+	}
 	for _, r := range f.Pool.Replicas {
 		if r.State == pool.Serving {
 			p.Load.Slots += cmp.Or(f.Settings.Concurrency, r.Identity.Slots)
@@ -55,6 +60,8 @@ func (p *Pool) answer(f PoolFacts) {
 // as a clause. It is empty if there is no such reason.
 func (p *Pool) Strain() string {
 	switch left := p.Load.Slots - p.Load.Slots/max(p.Serving, 1); {
+	case p.Cache.ShortOf == schedule.ShortOfMemory:
+		return "it is short of KV memory"
 	case p.Load.Waiting > 0:
 		return "the queue holds " + unit.Count(p.Load.Waiting, "request")
 	case p.Recent.Behind():

@@ -57,6 +57,9 @@ type Pool struct {
 	Waiting  int         `json:"waiting"`
 	Counts   pool.Counts `json:"counts"`
 
+	// Cache counts the sessions of all routers.
+	Cache pool.Caches `json:"cache"`
+
 	// PerReplica is the measured or given rate of one replica, and Capacity that
 	// of all that serve. Both are zero if it is not known.
 	PerReplica unit.Rate      `json:"per_replica_per_s"`
@@ -180,13 +183,14 @@ func (s Status) PoolStates() []telemetry.PoolState {
 	for i, p := range s.Pools {
 		states[i] = telemetry.PoolState{
 			Late: p.Late, InsideTarget: p.InsideTarget, CanLoseOne: p.CanLoseOne, Headroom: p.Headroom,
+			Cache: cacheState(p.Cache.Cache), SessionsWaiting: p.Cache.Waiting, LongestSessionWait: p.Cache.LongestWait.Duration(), ShortOf: string(p.Cache.ShortOf),
 			Name: p.Name, Waiting: p.Waiting, Desired: p.Desired, Capacity: float64(p.Capacity),
 			Warnings:  len(p.Warnings) + len(s.Warnings),
 			Ejections: p.Counts.Ejections, Returns: p.Counts.Returns, Restarts: p.Counts.Restarts,
 		}
 		for _, r := range s.Replicas {
 			if r.Pool == p.Name {
-				states[i].Replicas = append(states[i].Replicas, telemetry.ReplicaState{Name: r.Name, State: string(r.State), InFlight: r.InFlight})
+				states[i].Replicas = append(states[i].Replicas, telemetry.ReplicaState{Name: r.Name, State: string(r.State), InFlight: r.InFlight, Cache: cacheState(r.Cache)})
 			}
 		}
 	}

@@ -182,6 +182,9 @@ func (x *exchange) poolRequest() pool.Request {
 		Prompt: prompt, BodyBytes: len(x.body.bytes) + int(x.loaded), Stream: x.record.Stream, Arrived: x.record.Arrived,
 		MayPause: x.call.Request().Tools, Model: x.call.Request().Model,
 	}
+	if name := x.call.Request().SessionName(x.request.Header); name != nil {
+		request.Hint = schedule.HashHint(append([]byte(x.caller.ID+" "), name...)) // No caller can name another's session.
+	}
 	if x.caller.Synthetic {
 		request.Pin, request.PinsFirst = strings.CutSuffix(first(x.request.Header, ReplicaHeader), ThenAnyReplica)
 	}

@@ -15,7 +15,7 @@ const maxMessageBytes = 1024
 var statusOfType = map[string]int{
 	"invalid_request_error": 400, "BadRequestError": 400, "BadRequest": 400, OverflowCode: 400,
 	"request_too_large": 413, "rate_limit_error": 429, "overloaded_error": 503,
-	"waited_too_long": 503, "no_replica": 503, // muster's own, after keep-alives
+	"waited_too_long": 503, "no_replica": 503, "no_kv_memory": 503, // muster's own, after keep-alives
 }
 
 // Error is a failure to tell a client about, or one that an engine reported.
