@@ -43,6 +43,7 @@ func commandGroups(app *app) []commandGroup {
 			newConfigCommand(app),
 			newReloadCommand(app),
 			newRestartCommand(app),
+			newStopCommand(app),
 		}},
 		{"The thread and its access:", []*cobra.Command{
 			newLogCommand(app),

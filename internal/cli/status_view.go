@@ -33,6 +33,9 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 		a.writeRouters(w, p.Routers)
 		a.writeWarnings(w, p.Warnings)
 	}
+	for _, p := range status.Earlier {
+		fmt.Fprintf(w, "Process %d (%s) has handed over to %d, and is finishing %s.\n", p.PID, printable.Line(p.Version), status.PID, unit.Count(p.InFlight, "request"))
+	}
 	a.writeWarnings(w, status.Warnings)
 }
 

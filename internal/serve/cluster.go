@@ -162,7 +162,7 @@ func (c *colleague) Lead(term lead.Term, previous lead.Predecessor) {
 	c.witness.Follow(c.pool, "")
 	c.announce(term.Context(), previous)
 	err := c.rollout.Lead(term, func(leading context.Context) { term.Collect(leading, s.desk) })
-	if err = errors.Join(err, term.Err()); err != nil && c.MayLead() {
+	if err = errors.Join(err, term.Err()); err != nil && c.MayLead() && !s.kin.is(yielding) {
 		s.opt.Warn(c.named(fmt.Sprintf("inference goes on, but %v", err)))
 	}
 }

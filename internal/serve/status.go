@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ const demandMemory = 24 * time.Hour
 // Status reports every pool.
 func (s *Server) Status() api.Status {
 	status := api.Status{ListenURL: s.ListenURL(), Version: s.opt.Version, Started: s.began.UTC(), Warnings: s.telemetry.Troubles()}
+	status.PID, status.Earlier = os.Getpid(), s.earlier()
 	if err := s.recorder.Err(); err != nil {
 		status.Warnings = append(status.Warnings, fmt.Sprintf("the thread cannot be written, so its entries wait in memory: %v", err))
 	}
@@ -39,6 +41,21 @@ func (s *Server) Status() api.Status {
 		status.Add(facts)
 	}
 	return status
+}
+
+// earlier lists the processes that have handed over and are still finishing.
+func (s *Server) earlier() (processes []api.Process) {
+	reports := s.kin.household.Reports()
+	for _, r := range s.kin.family.Relatives() {
+		process := api.Process{PID: r.PID}
+		for _, report := range reports[r.PID] {
+			process.Version, process.InFlight = report.Version, process.InFlight+report.InFlight+report.Waiting
+		}
+		if r.Generation < s.kin.family.Generation() {
+			processes = append(processes, process)
+		}
+	}
+	return processes
 }
 
 // recent is this router's evidence on whether the pool is inside its target.

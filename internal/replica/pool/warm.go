@@ -57,8 +57,11 @@ func (p *Pool) prove(ctx context.Context, r *replica) error {
 	if err := p.compare(ctx, r, identity); err != nil {
 		return err
 	}
+	vouched := p.vouch(r)
 	if err := p.recallConduct(r); err != nil {
 		return err
+	} else if vouched {
+		return p.proveContinuation(ctx, r)
 	}
 	p.mu.Lock()
 	// A back-off is cut short when nothing else serves.

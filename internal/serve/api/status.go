@@ -32,6 +32,16 @@ type Status struct {
 	ListenURL string    `json:"listen_url"`
 	Version   string    `json:"version"`
 	Started   time.Time `json:"started"`
+	// PID is the process that serves, and Earlier lists those that are still finishing requests after a restart.
+	PID     int       `json:"pid"`
+	Earlier []Process `json:"earlier,omitempty"`
+}
+
+// Process is one that has handed over.
+type Process struct {
+	PID      int    `json:"pid"`
+	Version  string `json:"version"`
+	InFlight int    `json:"in_flight"`
 }
 
 // Replica is what the pool and the fleet know of one replica.
