@@ -78,6 +78,14 @@ groups:
           summary: "Pool {{ $labels.pool }} could not lose a replica at its present demand"
           description: "Run `muster size --history 7d`, then `muster scale N` with its count."
 
+      - alert: MusterShortOfKVMemory
+        expr: max by (pool) (avg_over_time(muster_short_of{resource="memory"}[10m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sessions of pool {{ $labels.pool }} take turns for lack of KV memory"
+          description: Add replicas, or give each engine a larger cache. Faster compute would not help.
+
       - alert: MusterReplicasFlapping
         expr: max by (pool) (increase(muster_ejections_total[30m])) > 5
         labels: {severity: warning}

@@ -44,6 +44,9 @@ tests:
       - {series: 'muster_can_lose_replica{pool="asleep"}', values: 0x40}
       - {series: 'muster_late_requests{pool="well"}', values: 3x40}
       - {series: 'muster_inside_target{pool="well"}', values: 1x40}
+      - {series: 'muster_short_of{pool="well",resource="memory"}', values: 0x25 1 0x14}
+      - {series: 'muster_short_of{pool="stuck",resource="compute"}', values: 1x40}
+      - {series: 'muster_short_of{pool="sick",resource="memory"}', values: 1x40}
     promql_expr_test:
       - expr: count by (alertname, pool, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
@@ -56,6 +59,7 @@ tests:
           - {labels: '{alertname="MusterNoHeadroom",pool="sick"}', value: 1}
           - {labels: '{alertname="MusterRequestsStuck",pool="stuck"}', value: 1}
           - {labels: '{alertname="MusterNoHeadroom",pool="stuck"}', value: 1}
+          - {labels: '{alertname="MusterShortOfKVMemory",pool="sick"}', value: 1}
           - {labels: '{alertname="MusterReplicasFlapping",pool="sick"}', value: 1}
       - expr: count by (pool) (ALERTS{alertname="MusterHasWarnings",alertstate="firing"})
         eval_time: 65m

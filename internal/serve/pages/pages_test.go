@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/record/store"
+	"muster/internal/replica/pool"
 	"muster/internal/step/drain"
 	"muster/internal/step/route/keys"
 )
@@ -109,6 +110,17 @@ func TestTheDashboardAnswersTheThreeQuestions(t *testing.T) {
 	if strings.Contains(page, "Drain r1") || strings.Contains(page, "Scale pool") {
 		t.Error("a reader is offered changes")
 	}
+}
+
+func TestTheDashboardSaysWhenKVMemoryIsShort(t *testing.T) {
+	d := dashboard(4, 1.6)
+	if page := words(string(must(Render(d, operator)))); strings.Contains(page, "KV") {
+		t.Errorf("a pool with no session shows its cache: %s", page)
+	}
+	d.Pools[0].Cache = pool.Caches{Cache: pool.Cache{Room: 860_000, Used: 700_000, Resident: 9, HitShare: new(0.91)}, Waiting: 14, ShortOf: "memory"}
+	d.Replicas[0].Cache = pool.Cache{Room: 430_000, Used: 380_000, Resident: 5}
+	wantAll(t, words(string(must(Render(d, operator)))),
+		"short of KV memory, not compute", "Sessions resident 9", "Sessions waiting 14", "Cache hits 91%", "700k of 860k", "r1 5 380k of 430k")
 }
 
 func TestPlotsPlaceValuesAndLeaveGaps(t *testing.T) {
