@@ -7,12 +7,16 @@ import (
 
 func checkDetail(r *check.Report) detail {
 	t := &table{Header: []string{"Check", "Result", "Replica", "Finding", "Fix"}}
+	var failures []string
 	for _, f := range r.Findings {
+		if f.Level == check.Failure {
+			failures = append(failures, sentence(joined("; ", joined(": ", f.Replica, f.Detail), f.Fix)))
+		}
 		t.Rows = append(t.Rows, []string{f.Check, string(f.Level), f.Replica, f.Detail, f.Fix})
 	}
 	blocks := []block{{Table: t}}
 	if len(r.Kinds) > 0 {
 		blocks = append(blocks, block{Table: &table{Header: []string{"Kind of answer", "Continued", "Served", "Note"}, Rows: pool.KindRows(r.Kinds)}})
 	}
-	return detail{Badges: []badge{verdictBadge(r.Passed)}, Rest: blocks}
+	return detail{Badges: []badge{verdictBadge(r.Passed)}, Failures: failures, Rest: blocks}
 }

@@ -33,7 +33,7 @@ func drillDetail(r *drill.Report) detail {
 			times.Rows = append(times.Rows, slices.Concat(row[:1], row[split:]))
 		}
 		if s.Status == drill.Failed {
-			d.Warnings = append(d.Warnings, s.Name+": "+strings.Join(s.Reasons, "; "))
+			d.Failures = append(d.Failures, s.Name+" failed: "+joined("; ", strings.Join(s.Reasons, "; "), s.Mend)+".")
 		}
 		d.Rest = append(d.Rest, scenarioFacts(s), timelineBlock(s), problemsBlock(s))
 	}
@@ -96,7 +96,7 @@ func timelineBlock(s drill.Scenario) block {
 	}
 	x := elapsedAxis(s.Took.Duration())
 	return block{Plots: []plot{{
-		Title: s.Name + ": in rotation", X: x, Y: axis{Unit: "replicas", Scale: 1}, Rules: rules,
+		Title: s.Name + ": in rotation", X: x, Y: axis{Unit: "replicas", Scale: 1, Whole: true}, Rules: rules,
 		Description: fmt.Sprintf("Replicas in rotation during %s, over %s.", s.Name, s.Took),
 		Series:      []series{{"serving", area, serving}},
 	}, {

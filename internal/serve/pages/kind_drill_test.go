@@ -11,7 +11,7 @@ func TestADrillShowsItsReasonsAndItsTimeline(t *testing.T) {
 	h := newHistory(t)
 	h.add(store.KindDrill, "The drill did not pass.", drilled(false))
 	page := h.html(store.Query{})
-	wantAll(t, words(page), "kill: r1 was still in rotation after 30s", "kill: in rotation", "late or not whole")
+	wantAll(t, words(page), "kill failed: r1 was still in rotation after 30s", "kill: in rotation", "late or not whole")
 	wantAll(t, page, `<svg role="img" aria-label="Replicas in rotation during kill`, `class="rule bad"`)
 }
 
