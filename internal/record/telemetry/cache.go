@@ -1,5 +1,10 @@
 package telemetry
 
+import (
+	"cmp"
+	"math"
+)
+
 // CacheState is the KV cache of a replica or of a pool, in tokens. Room is zero,
 // and HitShare nil, if it is not known.
 type CacheState struct {
@@ -14,9 +19,7 @@ func (s series) caches(p PoolState) {
 	for _, resource := range []string{"memory", "compute"} {
 		s.with("resource", resource).answer("short_of", "1 if requests wait for lack of this resource, KV memory or compute; 0 if not.", new(p.ShortOf == resource))
 	}
-	if share := p.Cache.HitShare; share != nil {
-		s.gauge("cache_hit_ratio", "Share of recent prompts' tokens that were cached, by the engines' counts, or estimated if they give none.", *share)
-	}
+	s.gauge("cache_hit_ratio", "Share of recent prompts' tokens that were cached, by the engines' counts or else estimated; NaN if there were none.", *cmp.Or(p.Cache.HitShare, new(math.NaN())))
 	for _, r := range p.Replicas {
 		s := s.with("replica", r.Name)
 		s.gauge("replica_sessions", "Sessions resident on the replica.", float64(r.Cache.Resident))

@@ -14,7 +14,6 @@ import (
 func TestReferenceHasEveryMetric(t *testing.T) {
 	// A metric is absent while its figure is unknown, so this pool knows them all.
 	state := PoolState{Name: "chat", Capacity: 2, InsideTarget: new(bool), CanLoseOne: new(bool), Headroom: new(float64), Replicas: []ReplicaState{{Name: "r1", Cache: CacheState{Room: 1}}}}
-	state.Cache.HitShare = new(float64)
 	tel, _ := start(t, Options{AccessLog: os.DevNull, State: func() []PoolState { return []PoolState{state} }})
 	tel.Observe(answered(time.Second))
 	tel.Observe(refused())
