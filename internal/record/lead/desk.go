@@ -61,6 +61,23 @@ func (d *Desk) Begin(c *change.Change) (change.View, error) {
 	return view, nil
 }
 
+// Take is Begin for an operator, who can always take a replica out of rotation:
+// while the store is away, this router does so alone.
+func (d *Desk) Take(c *change.Change) (change.View, error) {
+	view, err := d.Begin(c)
+	refusal, refused := errors.AsType[change.Refusal](err)
+	if refused && refusal.Reason == change.Unavailable && (c.Action == change.Drain || c.Action == change.Resume) {
+		view = c.View()
+		return view, d.Add(context.WithValue(context.Background(), unfiledKey{}, true), c, view)
+	}
+	return view, err
+}
+
+type unfiledKey struct{}
+
+// IsUnfiled reports whether ctx is that of a change which the store could not take to the leader.
+func IsUnfiled(ctx context.Context) bool { return ctx.Value(unfiledKey{}) != nil }
+
 // BeginHere is Begin for a change that concerns no other router.
 func (d *Desk) BeginHere(c *change.Change) (change.View, error) {
 	view := c.View()
