@@ -112,7 +112,7 @@ func latencyLine(live telemetry.Live) string {
 func demandLine(p api.Pool) string {
 	switch {
 	case p.PerReplica == 0:
-		return fmt.Sprintf("%s; the capacity is not measured", p.Live.Demand)
+		return fmt.Sprintf("%s; the capacity is not measured, which `muster measure --replica NAME` does", p.Live.Demand)
 	case p.Headroom == nil:
 		return fmt.Sprintf("%s, and no replica to carry it", p.Live.Demand)
 	case *p.Headroom <= 0 && p.Live.Demand <= p.Capacity:
