@@ -78,7 +78,7 @@ var cases = []benchCase{
 	{"subagents", "With subagents, in a third of the sessions played", counts, usual, subagents},
 	{"two", "2 replicas", quarters, usual, func(s *setUp) { s.Replicas = pool(2, sim.H100()) }},
 	{"thirty-two", "32 replicas", []int{96, 160, 256, 384, 640}, usual, func(s *setUp) { s.Replicas = pool(32, sim.H100()) }},
-	{"quarter", "A quarter of the cache, with sessions cut at 98,304 tokens", quarters, usual, quarterCache},
+	{"quarter", "A quarter of the cache, with sessions cut at 98,304 tokens", []int{6, 10, 16, 24, 40, 64, 96}, usual, quarterCache},
 	{"unreported", "Engines report neither their cache's size nor its hits", counts, onlyOurs, func(s *setUp) {
 		s.Room, s.HideHits = func(sim.Model) int { return 0 }, true
 	}},

@@ -11,10 +11,12 @@ import (
 func (s *Scheduler) Dispatch(now time.Duration) []*Ticket {
 	clear(s.decided)
 	s.decided = s.decided[:0]
-	if s.queue.count == 0 {
+	if s.Waiting() == 0 {
 		return nil
 	}
 	s.survey(seconds(now))
+	s.expirePeers(seconds(now))
+	s.setKeep(seconds(now))
 	for _, l := range s.queue.lanes {
 		l.stuck = false
 	}
@@ -27,6 +29,7 @@ func (s *Scheduler) Dispatch(now time.Duration) []*Ticket {
 			l.stuck = true
 		}
 	}
+	s.admit()
 	s.enforceBounds(now)
 	return s.decided
 }
@@ -56,8 +59,10 @@ func (s *Scheduler) bind(t *Ticket, r *replica) {
 	now := s.view.now
 	s.picks++
 	t.Replica, t.on, t.bound, r.lastPick = r.id, r, now, s.picks
-	z := t.match.size(t.Prompt, r)
-	t.charge = s.cost.seconds(z) * r.pace.slowness
+	z := s.settle(now, t, r)
+	t.charge, t.cached = s.cost.seconds(z)*r.pace.slowness, float64(t.Prompt.Bytes)-z.fresh
+	t.long = t.managed && s.long(t.charge)
+	s.spend(now, t.charge)
 	if t.signals = t.Stream || s.endsWithPrefill.value > 0.5; !t.signals {
 		// Nothing will say if the estimate is far too long, as it is for an image.
 		t.charge = min(t.charge, s.horizon())
@@ -80,12 +85,14 @@ func (s *Scheduler) bind(t *Ticket, r *replica) {
 	} else if !r.open {
 		s.review(r) // it may have become full
 	}
-	s.queue.serve(now, t.lane, leastCost+s.cost.latency()+s.work(t))
-	s.decide(t, nil)
+	q := t.lane.queue
+	q.serve(now, t.lane, leastCost+s.cost.latency()+s.work(t))
+	q.remove(t)
+	s.decided = append(s.decided, t)
 }
 
-func (s *Scheduler) decide(t *Ticket, err error) {
-	s.queue.remove(t)
+func (s *Scheduler) refuse(t *Ticket, err error) {
+	s.withdraw(t)
 	t.Err, s.decided = err, append(s.decided, t)
 }
 
@@ -93,37 +100,42 @@ func (s *Scheduler) decide(t *Ticket, err error) {
 func (s *Scheduler) enforceBounds(now time.Duration) {
 	for i := len(s.queue.lanes) - 1; i >= 0; i-- {
 		for l := s.queue.lanes[i]; len(l.tickets) > 0 && now-l.tickets[0].submitted >= s.config.MaxWait; {
-			s.decide(l.tickets[0], ErrWaitedTooLong)
+			s.refuse(l.tickets[0], ErrWaitedTooLong)
 		}
 	}
+	if now >= s.lineExpires {
+		s.expireLine(now)
+	}
 	for {
-		t := s.queue.surplus(s.config.MaxQueue, s.config.MaxQueueBytes)
+		// The line may take three quarters of the queue, and always leaves chats the rest.
+		count, bytes := s.config.MaxQueue, s.config.MaxQueueBytes
+		t := s.line.surplus(count-count/4, bytes-bytes/4)
+		if t == nil {
+			t = s.queue.surplus(max(count-s.line.count, count/4), max(bytes-s.line.bytes, bytes/4))
+		}
 		if t == nil {
 			return
 		}
-		s.decide(t, ErrQueueFull)
+		s.refuse(t, ErrQueueFull)
 	}
 }
 
 // NextWake is the time (on now's clock, not a delay) at which Dispatch must be
 // called even if nothing else happens; false means that there is none.
 func (s *Scheduler) NextWake(now time.Duration) (time.Duration, bool) {
-	if s.queue.count == 0 {
+	if s.Waiting() == 0 {
 		return 0, false
 	}
-	at := s.oldest() + s.config.MaxWait
+	at := time.Duration(math.MaxInt64)
+	if s.line.count > 0 {
+		at = s.lineExpires
+	}
+	if s.queue.count > 0 {
+		at = min(at, s.queue.oldest()+s.config.MaxWait)
+	}
 	if s.view.wake < seconds(at) {
 		// The extra millisecond keeps rounding from waking it just too early.
 		at = min(at, duration(s.view.wake)+time.Millisecond)
 	}
 	return max(at, now), true
-}
-
-// oldest is when the longest-waiting ticket was submitted.
-func (s *Scheduler) oldest() time.Duration {
-	at := time.Duration(math.MaxInt64)
-	for _, l := range s.queue.lanes {
-		at = min(at, l.tickets[0].submitted)
-	}
-	return at
 }

@@ -1,6 +1,9 @@
 package schedule
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 // timePrefill ends a ticket's prefill at its first token, and learns from it.
 // Engines work through prompts in order, so one took from the previous first
@@ -16,7 +19,16 @@ func (s *Scheduler) timePrefill(now float64, t *Ticket) {
 		return // its time is not its own
 	}
 	t.timed = true
-	cached := s.judgeClaim(t, took)
+	cached, exact := 0.0, true
+	if t.visit != nil {
+		cached, exact = s.timeHit(t, took)
+	}
+	if !t.managed {
+		cached, exact = s.judgeClaim(t, took), true
+	}
+	if t.cached = cached; !exact {
+		return
+	}
 	r.pace.observe(s.cost.observe(sizeOf(t.Prompt.Bytes, cached), followed, took))
 }
 
@@ -54,14 +66,29 @@ func (s *Scheduler) learnFromEnd(now float64, t *Ticket, usage Usage) {
 		s.endsWithPrefill.add(0)
 	}
 	s.reportsCache = s.reportsCache || usage.CachedTokens > 0
-	if c := t.match.of(t.on); c != nil && !t.timed && s.reportsCache && usage.InputTokens > 0 {
-		cached := float64(t.Prompt.Bytes) * float64(usage.CachedTokens) / float64(usage.InputTokens)
-		s.recall.observe(c.age, min(max((cached-t.match.common)/(c.sent-t.match.common), 0), 1))
-	}
+	s.countHits(t, usage)
 	if limit := seconds(s.config.Target.TPOT); limit > 0 && t.Stream && usage.OutputTokens > 1 {
 		t.on.breather.observe((now-t.firstToken)/float64(usage.OutputTokens-1)/limit, usage.OutputTokens-1)
 	}
 	s.decodeTime.add(max(now-t.firstToken, 0))
+}
+
+// countHits takes the engine's word for what was cached, if it gives one.
+func (s *Scheduler) countHits(t *Ticket, usage Usage) {
+	bytes, tokens := float64(t.Prompt.Bytes), float64(usage.InputTokens)
+	if !s.reportsCache || tokens == 0 {
+		tokens = cmp.Or(tokens, bytes/s.bytesPerToken())
+		s.hits.add(tokens, tokens*t.cached/max(bytes, 1))
+		return
+	}
+	s.hits.add(tokens, min(float64(usage.CachedTokens), tokens))
+	cached := bytes * float64(usage.CachedTokens) / tokens
+	if t.visit != nil {
+		s.judgeRoom(t, cached)
+	}
+	if c := t.match.of(t.on); c != nil && !t.timed {
+		s.recall.observe(c.age, min(max((cached-t.match.common)/(c.sent-t.match.common), 0), 1))
+	}
 }
 
 func (s *Scheduler) bytesPerToken() float64 {

@@ -1,10 +1,9 @@
 package schedule
 
-import "time"
-
-// MaxMemoryWait is the longest that a ticket waits for memory, unless
-// Config.MaxWait is longer. It is under the ten minutes at which SDKs give up.
-const MaxMemoryWait = 590 * time.Second
+import (
+	"slices"
+	"time"
+)
 
 // Shortage is what a pool lacks for the requests that wait.
 type Shortage string
@@ -19,8 +18,8 @@ const (
 
 // Memory is what the scheduler knows of sessions and of the replicas' caches.
 type Memory struct {
-	// Resident counts the sessions whose place in a cache is being kept,
-	// whichever router sent them. Waiting counts those that wait here for one.
+	// Resident counts the sessions that are in a cache and were active in the last five
+	// minutes, whichever router sent them. Waiting counts those that wait here for room.
 	Resident, Waiting int
 	// LongestWait is how long the first of those has waited.
 	LongestWait time.Duration
@@ -45,22 +44,51 @@ type ReplicaMemory struct {
 	Resident int
 }
 
-// SetRoom says how many tokens a replica's KV cache holds, where its engine
-// tells; zero is unknown. Hits and misses correct it.
-func (s *Scheduler) SetRoom(id ReplicaID, tokens int) {
-	if r := s.byID[id]; r != nil {
-		r.reportedRoom = tokens
-	}
+// hits counts prompt tokens, and those that came from a cache.
+type hits struct {
+	prompt, cached             int64
+	recentPrompt, recentCached average
+}
+
+func (h *hits) add(prompt, cached float64) {
+	h.prompt, h.cached = h.prompt+int64(prompt), h.cached+int64(cached)
+	h.recentPrompt.add(prompt)
+	h.recentCached.add(cached)
 }
 
 // Memory describes sessions and caches as they are now. It needs no Dispatch after it.
 func (s *Scheduler) Memory(now time.Duration) Memory {
-	var m Memory
-	for _, r := range s.replicas {
-		m.Replicas = append(m.Replicas, ReplicaMemory{ID: r.id, Room: r.reportedRoom, Reported: r.reportedRoom})
+	at := seconds(now)
+	m := Memory{
+		Waiting: s.line.count, PromptTokens: s.hits.prompt, CachedTokens: s.hits.cached,
+		HitShare: s.hits.recentCached.value / max(s.hits.recentPrompt.value, 1),
 	}
-	if s.queue.count > 0 && now-s.oldest() > duration(s.horizon()/2) {
+	s.setKeep(at)
+	for _, r := range s.replicas {
+		part := ReplicaMemory{
+			ID: r.id, Room: int(r.cache.tokens), Reported: r.cache.reported,
+			Used: int(min(s.used(at, r), r.cache.limit())), Resident: s.resident(at, r),
+		}
+		m.Resident, m.Replicas = m.Resident+part.Resident, append(m.Replicas, part)
+	}
+	if s.line.count > 0 {
+		m.Short, m.LongestWait = ShortOfMemory, now-s.line.oldest()
+	} else if s.queue.count > 0 && now-s.queue.oldest() > duration(s.horizon()/2) {
 		m.Short = ShortOfCompute
 	}
 	return m
+}
+
+// resident counts the sessions that are wholly in a replica's cache and may come back to it.
+func (s *Scheduler) resident(now float64, r *replica) (n int) {
+	const recent = 300 // seconds
+	depth := 0.0
+	for _, v := range slices.Backward(r.cache.visits) {
+		depth += v.after + v.owned()
+		isSession := v.turns > 0 || s.pauses[v.kind()].returning
+		if isSession && !v.left && (v.running || depth <= r.cache.limit() && now-v.ended < recent) {
+			n++
+		}
+	}
+	return n
 }

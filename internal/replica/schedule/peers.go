@@ -23,9 +23,21 @@ type peers struct {
 	self       string
 	serial     uint64
 	reportedAt float64
-	logged     int               // prefix keys kept for the next report
-	heard      map[string]uint64 // the serial of each other router's last report
+	logged     int // prefix keys kept for the next report
+	heard      map[string]serials
+
+	visits  uint64 // the serial of this router's last visit
+	telling []toldVisit
+	// ownLine is what this router last reported of its line, and line the longest
+	// wait at any other, which is believed until staleAt.
+	ownLine *share.Line
+	line    lineHead
+	waiting int // in all the others' lines
+	staleAt float64
 }
+
+// serials are those of the last report and the last visit heard from a router.
+type serials struct{ report, visit uint64 }
 
 // peerLoad is what the other routers have on one replica.
 type peerLoad struct {
@@ -38,6 +50,8 @@ type peerLoad struct {
 	// that router reported an empty queue, if its last report did.
 	foreign bool
 	spareAt float64
+	// othersAdmit says that a gap in its cache is for another router's line.
+	othersAdmit bool
 }
 
 func (p *peerLoad) expire(now float64) {
@@ -60,12 +74,28 @@ func (s *Scheduler) Report(now time.Duration, router string, name func(ReplicaID
 		part.Prefill, _ = r.prefillLeft(at, s.cost.latency(), s.writeOff())
 		report.Replicas = append(report.Replicas, part)
 	}
+	s.reportSessions(at, &report)
 	return report
+}
+
+func (s *Scheduler) reporting(now float64) bool {
+	return s.peers.serial > 0 && now-s.peers.reportedAt <= seconds(outsideLife)
+}
+
+// expirePeers forgets the other routers' sessions once nothing has been heard for long.
+func (s *Scheduler) expirePeers(now float64) {
+	if s.peers.staleAt == 0 || now < s.peers.staleAt {
+		return
+	}
+	s.peers.staleAt, s.peers.line, s.peers.waiting = 0, lineHead{}, 0
+	for _, r := range s.replicas {
+		s.endVisits(now, r, func(*visit) bool { return true })
+	}
 }
 
 // logSent keeps a bound prompt for the next report, if reports are being made.
 func (s *Scheduler) logSent(now float64, r *replica, keys []uint32, newBytes float64) {
-	if s.peers.serial == 0 || now-s.peers.reportedAt > seconds(outsideLife) || s.peers.logged+len(keys) > maxReportedPrefixes {
+	if !s.reporting(now) || s.peers.logged+len(keys) > maxReportedPrefixes {
 		return
 	}
 	s.peers.logged += len(keys)
@@ -81,12 +111,17 @@ func (s *Scheduler) Hear(now time.Duration, reports []Report) {
 	for _, r := range s.replicas {
 		byName[r.name], r.peers = r, peerLoad{staleAt: seconds(now + outsideLife), ownThen: r.inFlight}
 	}
-	routers, heard := []Report{{Router: s.peers.self}}, map[string]uint64{}
+	routers, heard := []Report{{Router: s.peers.self, Line: s.peers.ownLine}}, map[string]serials{}
 	for _, report := range reports {
 		if report.Router == s.peers.self || report.Age > outsideLife {
 			continue
 		}
-		if heard[report.Router] = report.Serial; !report.Passive {
+		last := s.peers.heard[report.Router]
+		if report.Serial < last.report { // a new process has its name
+			last = serials{}
+		}
+		latest := serials{report.Serial, last.visit}
+		if !report.Passive {
 			routers = append(routers, report)
 		}
 		for _, part := range report.Replicas {
@@ -97,13 +132,21 @@ func (s *Scheduler) Hear(now time.Duration, reports []Report) {
 			r.peers.routers++
 			r.peers.inFlight += part.InFlight
 			r.peers.busyUntil = max(r.peers.busyUntil, at-seconds(report.Age)) + part.Prefill
-			if len(part.Prefixes) > 0 && s.peers.heard[report.Router] != report.Serial {
+			if last.report == report.Serial {
+				continue
+			}
+			latest.visit = max(latest.visit, s.hearVisits(at, report.Router, last.visit, r, &part))
+			if len(part.Prefixes) > 0 {
 				r.age(float64(part.NewBytes))
 				s.index.record(part.Prefixes, r, uint32(s.picks), len(s.replicas))
 			}
 		}
+		heard[report.Router] = latest
 	}
-	s.peers.heard = heard
+	for _, r := range s.replicas {
+		s.endVisits(at, r, func(v *visit) bool { _, lives := heard[v.router]; return !lives })
+	}
+	s.peers.heard, s.peers.staleAt = heard, seconds(now+outsideLife)
 	s.dealHomes(now, routers)
 }
 
@@ -116,6 +159,7 @@ func (s *Scheduler) dealHomes(now time.Duration, routers []Report) {
 	slices.SortFunc(replicas, func(a, b *replica) int { return cmp.Compare(a.name, b.name) })
 	slices.SortFunc(routers, func(a, b Report) int { return cmp.Compare(a.Router, b.Router) })
 	rank := slices.IndexFunc(routers, func(r Report) bool { return r.Router == s.peers.self })
+	s.dealGaps(routers, replicas)
 	for i, r := range replicas {
 		owner := i % len(routers)
 		r.peers.foreign = owner != rank && i != rank%len(replicas)

@@ -28,8 +28,10 @@ type score struct {
 
 // The reasons to pass a replica over, which add up to its tier.
 const (
-	tooLate = 1 << iota // the ticket would miss its deadline there
-	crowded             // a hot prefix has piled onto it
+	tooLate  = 1 << iota // the ticket would miss its deadline there
+	crowded              // a hot prefix has piled onto it
+	clearing             // a long prefill is about to start there
+	evicting             // the ticket would evict a session whose place is kept
 )
 
 // choice is the best replica so far. A tie goes to the one picked longest ago.
@@ -49,6 +51,9 @@ func (t *Ticket) allows(r *replica) bool { return t.Allow == nil || t.Allow(r.id
 
 // pick chooses a ticket's replica, or nil if it has to wait.
 func (s *Scheduler) pick(t *Ticket) *replica {
+	if t.managed {
+		return s.place(t)
+	}
 	if t.urgent() {
 		return s.best(t, s.replicas, func(r *replica) bool { return r.routable && (t.Resumed || !r.full) }).replica
 	}
@@ -72,7 +77,7 @@ func (s *Scheduler) pick(t *Ticket) *replica {
 func (s *Scheduler) best(t *Ticket, replicas []*replica, filter func(*replica) bool) (best choice) {
 	for _, r := range replicas {
 		if (filter == nil || filter(r)) && t.allows(r) {
-			if t.match.picks != s.picks {
+			if t.match.picks != s.picks && !t.managed {
 				s.weigh(t)
 			}
 			best.consider(r, s.score(t, r))
@@ -100,7 +105,16 @@ func (s *Scheduler) score(t *Ticket, r *replica) score {
 	case LeastInFlight:
 		return score{cost: load}
 	}
-	z := t.match.size(t.Prompt, r)
+	got := s.scoreWork(t, r, t.match.size(t.Prompt, r), 0)
+	if r.clearingUntil > s.view.now {
+		got.tier |= clearing
+	}
+	return got
+}
+
+// scoreWork scores a prefill of some size, which would evict some seconds of others'.
+func (s *Scheduler) scoreWork(t *Ticket, r *replica, z size, evicted float64) score {
+	load := (r.load + 1) / r.weight
 	typical, delay := s.cost.seconds(z), s.delay(r)
 	rated := r.pace.rated
 	if r.inFlight == 0 && s.picks-r.lastPick > uint64(retryRounds*len(s.replicas)) {
@@ -108,7 +122,7 @@ func (s *Scheduler) score(t *Ticket, r *replica) score {
 	}
 	own := leastCost * math.Ceil(typical*rated/leastCost+0.5)
 	// The nanosecond a byte sends a tie to the cache where prefill seems free.
-	waste := (typical-s.cost.seconds(t.size))*rated + 1e-9*(z.fresh-t.size.fresh)
+	waste := (typical-s.cost.seconds(t.size)+evicted)*rated + 1e-9*(z.fresh-t.size.fresh)
 	// Prefill that has begun counts in full: the stream that it starts has no
 	// time in hand yet, and another prefill right behind it would cost its TPOT.
 	// Multiplying by the load needs no rate of exchange between seconds and streams.

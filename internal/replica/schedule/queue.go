@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 )
 
 // laneKey names a lane. Urgent tickets share one, ahead of all others.
@@ -17,6 +18,7 @@ var urgentLane = laneKey{priority: math.MaxInt}
 // lane is one caller's waiting tickets at one priority, in order of arrival.
 type lane struct {
 	laneKey
+	queue   *queue
 	tickets []*Ticket
 	bytes   int64
 	// served is the work that the lane was given, on the queue's clock.
@@ -30,7 +32,7 @@ type lane struct {
 	stuck bool
 }
 
-// queue is the pool's one queue. Lanes of one priority share the replicas
+// queue holds waiting tickets. Lanes of one priority share the replicas
 // equally, by start-time fair queueing.
 type queue struct {
 	lanes []*lane // those with tickets
@@ -56,7 +58,7 @@ func (q *queue) add(now float64, t *Ticket) {
 		} else {
 			l = &lane{}
 		}
-		*l = lane{laneKey: key, tickets: l.tickets, served: q.clock, lastTurn: now}
+		*l = lane{laneKey: key, queue: q, tickets: l.tickets, served: q.clock, lastTurn: now}
 		q.byKey[key], q.lanes = l, append(q.lanes, l)
 	}
 	if q.count == 0 {
@@ -141,4 +143,13 @@ func (q *queue) surplus(maxCount int, maxBytes int64) *Ticket {
 		}
 	}
 	return worst.tickets[len(worst.tickets)-1]
+}
+
+// oldest is when the longest-waiting ticket was submitted.
+func (q *queue) oldest() time.Duration {
+	at := time.Duration(math.MaxInt64)
+	for _, l := range q.lanes {
+		at = min(at, l.tickets[0].submitted)
+	}
+	return at
 }

@@ -15,7 +15,11 @@ type replica struct {
 	slots    int // requests that the engine runs at once, if known
 	lastPick uint64
 
-	reportedRoom int
+	cache ledger
+	// chats counts its streams of short prompts. From clearingSince to clearingUntil
+	// it is spared new ones, for a long prefill that waits for them to end.
+	chats                        int
+	clearingSince, clearingUntil float64
 
 	inFlight int
 	outside  outsideLoad
@@ -44,6 +48,7 @@ type replica struct {
 	lent    bool    // it could start a request, but is kept for the router whose home it is
 	full    bool    // it is at the concurrency cap
 	open    bool    // it can start a request now
+	gap     float64 // tokens that the line may have; set by admit
 	// tally is lookUp's scratch space.
 	tally claim
 }

@@ -26,10 +26,14 @@ type Scheduler struct {
 	// slots gives replicas the small numbers that the index stores. A removed
 	// replica keeps its slot until another takes it over.
 	slots []*replica
-	queue queue
-	index prefixIndex
-	picks uint64
-	peers peers
+	// queue is those that wait for a replica's time, and line those that wait for its memory.
+	queue, line queue
+	heldPlaces  map[uint64]heldPlace
+	lineExpires time.Duration // no ticket in the line is refused before this
+	routable    int
+	index       prefixIndex
+	picks       uint64
+	peers       peers
 
 	lastCaller     string
 	lastSubmit     float64
@@ -44,12 +48,27 @@ type Scheduler struct {
 	endsWithPrefill           average // the share of such calls among those that do not stream
 	decodeTime                average // from the first token to the end
 
+	// What has been learned of sessions.
+	sessions    sessions
+	pauses      [turnKinds]pauses
+	keep        float64 // how long an idle session's place is kept just now
+	longestKeep float64
+	keeping     bool    // sessions of some kind come back
+	passes      float64 // how many tickets may pass the line
+	untilPlan   int
+	visitBytes  average // of the visits that were followed
+	room        float64 // the mean of those that are known
+	duty        duty
+	hits        hits
+	lastChat    float64
+
 	// Scratch space, kept to spare allocations.
-	view      outlook
-	decided   []*Ticket
-	claimants []*replica
-	keys      []uint32
-	kept      byWork
+	view            outlook
+	decided         []*Ticket
+	displaced       []*Ticket
+	claimants, gaps []*replica
+	keys            []uint32
+	kept            byWork
 }
 
 // New returns a scheduler with no replicas.
@@ -57,6 +76,8 @@ func New(config Config) *Scheduler {
 	s := &Scheduler{
 		byID: map[ReplicaID]*replica{}, slots: []*replica{nil},
 		queue: queue{byKey: map[laneKey]*lane{}}, lastSubmit: math.Inf(-1),
+		line: queue{byKey: map[laneKey]*lane{}}, heldPlaces: map[uint64]heldPlace{}, lastChat: math.Inf(-1),
+		sessions: sessions{byMark: map[uint32]*visit{}, byHint: map[uint64]*visit{}},
 	}
 	s.Configure(config)
 	return s
@@ -65,6 +86,7 @@ func New(config Config) *Scheduler {
 // Configure changes the settings, keeping the queue and all that was learned.
 func (s *Scheduler) Configure(config Config) {
 	s.config = config.withDefaults()
+	s.keeping = s.keeping && s.config.Policy == Work
 	s.cost.start(config.PrefillPerS * s.bytesPerToken())
 }
 
@@ -90,12 +112,18 @@ func (s *Scheduler) Remove(id ReplicaID) {
 	s.Set(id, false, 1)
 	delete(s.byID, id)
 	s.replicas = slices.DeleteFunc(s.replicas, func(r *replica) bool { return r.id == id })
+	s.averageRooms()
 }
 
 // Set says whether a replica takes new requests, and what share of a full load
 // (0 to 1) it should take while it starts slowly.
 func (s *Scheduler) Set(id ReplicaID, routable bool, weight float64) {
 	if r := s.byID[id]; r != nil {
+		if routable && !r.routable {
+			s.routable++
+		} else if r.routable && !routable {
+			s.routable--
+		}
 		r.routable, r.weight = routable, min(max(weight, leastWeight), 1)
 	}
 }
@@ -113,6 +141,7 @@ func (s *Scheduler) SetSlots(id ReplicaID, slots int) {
 func (s *Scheduler) Forget(id ReplicaID) {
 	if r := s.byID[id]; r != nil {
 		r.cacheSpan, r.pace, r.breather, r.outside = 0, typicalPace, breather{}, outsideLoad{}
+		s.empty(r)
 		s.picks++ // so that waiting tickets look their prompts up again
 	}
 }
@@ -125,16 +154,32 @@ func (s *Scheduler) Submit(now time.Duration, t *Ticket) {
 	}
 	s.lastCaller, s.lastSubmit, s.sawStream = t.Caller, at, s.sawStream || t.Stream
 
-	t.Err, t.on, t.yields, t.timed = nil, nil, false, false
+	t.Err, t.on, t.yields, t.timed, t.lacksRoom, t.chat = nil, nil, false, false, false, false
 	t.submitted, t.deadline = now, seconds(t.Arrived)+s.horizon()
 	s.weigh(t)
-	s.queue.add(at, t)
+	s.expirePeers(at)
+	if s.recognise(at, t) {
+		s.join(at, t)
+	} else {
+		s.queue.add(at, t)
+	}
 }
 
 // Cancel withdraws a ticket that Dispatch has not returned, and ignores any other.
 func (s *Scheduler) Cancel(t *Ticket) {
 	if t.lane != nil {
-		s.queue.remove(t)
+		s.withdraw(t)
+	}
+}
+
+// withdraw takes a ticket that will not be bound from where it waits.
+func (s *Scheduler) withdraw(t *Ticket) {
+	if t.lane.queue.remove(t); t.lacksRoom {
+		s.holdPlace(t)
+	}
+	if t.visit != nil {
+		s.sessions.recycle(t.visit)
+		t.visit = nil
 	}
 }
 
@@ -154,6 +199,7 @@ func (s *Scheduler) Finish(now time.Duration, t *Ticket, usage Usage) {
 	if usage.Whole {
 		s.learnFromEnd(seconds(now), t, usage)
 	}
+	s.unsettle(seconds(now), t, usage)
 	t.on.release(seconds(now), t)
 	t.on = nil
 }
@@ -166,8 +212,8 @@ func (s *Scheduler) InFlight(id ReplicaID) int {
 	return 0
 }
 
-// Waiting counts the tickets in the queue.
-func (s *Scheduler) Waiting() int { return s.queue.count }
+// Waiting counts the tickets that wait, for a replica's time or for its memory.
+func (s *Scheduler) Waiting() int { return s.queue.count + s.line.count }
 
 // PrefillPerS is a replica's prefill speed in tokens/s on prompts of the usual
 // length, or zero while it is unknown.
@@ -190,7 +236,7 @@ func (s *Scheduler) RetryAfter(now time.Duration) time.Duration {
 	if s.queue.count == 0 {
 		return time.Second
 	}
-	return max(now-s.oldest(), time.Second).Round(time.Second)
+	return max(now-s.queue.oldest(), time.Second).Round(time.Second)
 }
 
 func seconds(d time.Duration) float64  { return float64(d) / float64(time.Second) }

@@ -50,6 +50,8 @@ type Ticket struct {
 	// Err is why the request was refused.
 	Err error
 
+	turn
+
 	// While it waits:
 	lane      *lane
 	submitted time.Duration
@@ -67,6 +69,8 @@ type Ticket struct {
 	prefilling bool    // it is in the replica's list of prefills
 	signals    bool    // the end of its prefill will be seen
 	shared     bool    // another router may have prefill ahead of it
+	long, chat bool    // its prefill is a long one, or it is a stream with a short prompt
+	cached     float64 // bytes, as well as is known
 	timed      bool    // its prefill has been learned from
 	firstToken float64 // when it came, or is expected if it will not be seen
 }
@@ -84,8 +88,9 @@ type Usage struct {
 	InputTokens, CachedTokens, OutputTokens int
 	// Whole says that the answer ended normally, so its timing can be learned from.
 	Whole bool
+	// CalledTool says that it ended in a tool call, after which an agent is soon back.
+	CalledTool bool
 }
 
-// UncachedBytes is how much of a bound ticket's prompt no replica is known to
-// have had cached.
+// UncachedBytes is how much of a bound ticket's prompt is not known to have been cached.
 func (t *Ticket) UncachedBytes() int { return int(t.size.fresh) }

@@ -201,6 +201,7 @@ func (r *sessionRun) endStep() {
 		}
 		if event.Done {
 			usage := p.usage()
+			usage.CalledTool = p.agent >= 0 && p.turns[0].CalledTool
 			if p.played.CachedTokens = usage.CachedTokens; r.HideHits {
 				usage.CachedTokens = 0
 			}

@@ -28,6 +28,8 @@ type Turn struct {
 	Pause                     time.Duration
 	InputTokens, OutputTokens int
 	Stream                    bool
+	// CalledTool says that the answer ended in a tool call.
+	CalledTool bool
 	// Blocks names the prompt's leading blocks. Two prompts of one session, its
 	// subagents' included, share a prefix as far as their ids agree.
 	Blocks []BlockRun

@@ -37,6 +37,7 @@ type sessionJSON struct {
 type turnJSON struct {
 	At        float64    `json:"t"`
 	Type      string     `json:"type"`
+	Stop      string     `json:"stop"`
 	In        *float64   `json:"in"`
 	Out       *float64   `json:"out"`
 	ThinkTime *float64   `json:"think_time"`
@@ -104,7 +105,7 @@ func (r *sessionReader) fill(t *Turn, request *turnJSON) error {
 		return fmt.Errorf("%v and %v are not both counts of tokens", *request.In, *request.Out)
 	}
 	t.InputTokens, t.OutputTokens, t.Stream, t.Blocks = int(*request.In), int(*request.Out), request.Type != "n", nil
-	if t.InputTokens == 0 {
+	if t.CalledTool = request.Stop == "tool_use"; t.InputTokens == 0 {
 		r.empty++
 		return nil
 	}

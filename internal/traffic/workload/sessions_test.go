@@ -15,7 +15,7 @@ import (
 
 const (
 	sessionAsRuns = `{"id":"a{","block_size":64,"tool_tokens":100,"system_tokens":28,"requests":[
-{"t":0,"type":"n","in":200,"out":5,"api_time":2,"think_time":0,"hash_runs":[[1,3]]},
+{"t":0,"type":"n","in":200,"stop":"tool_use","out":5,"api_time":2,"think_time":0,"hash_runs":[[1,3]]},
 {"t":9,"type":"subagent","duration_ms":7000,"requests":[{"t":0,"type":"s","in":64,"out":1,"hash_runs":[[9,1]]}]},
 {"t":12,"type":"s","in":260,"out":6.0,"hash_runs":[[1,2],[4,2]]}]}`
 	otherSession = `{"id":7,"requests":[{"in":0,"out":0},{"in":70,"out":2,"think_time":1.5,"hash_ids":[1]}]}`
@@ -34,7 +34,7 @@ func saveSessions(t *testing.T, files map[string]string) (folder string) {
 func TestEveryFormOfASessionTraceReadsTheSame(t *testing.T) {
 	want := []Session{
 		{ID: "a{", BlockTokens: 64, SystemTokens: 128, Turns: []Turn{
-			{InputTokens: 200, OutputTokens: 5, Blocks: []BlockRun{{1, 3}}},
+			{InputTokens: 200, OutputTokens: 5, CalledTool: true, Blocks: []BlockRun{{1, 3}}},
 			{
 				Pause: 10 * time.Second, InputTokens: 260, OutputTokens: 6, Stream: true, Blocks: []BlockRun{{1, 2}, {4, 2}},
 				SubagentTime: 7 * time.Second, Subagents: [][]Turn{{{InputTokens: 64, OutputTokens: 1, Stream: true, Blocks: []BlockRun{{9, 1}}}}},
