@@ -13,13 +13,13 @@ import (
 const usage = `usage: go run ./bench/measure CHECK [flags] [-- ENGINE COMMAND]
 
   slots     16 slots of 200 ms through real sockets, against the simulated truth
-  fresh     a fresh run at the answer, on a real engine
+  real      the model's predictions, and fresh runs at 1 and 1.4 times the answer, on a real engine
   guidellm  TTFT and inter-token times at one rate, against GuideLLM's
 
 CHECK -h lists its flags. With no command, llama-server runs a tiny random model.`
 
 func main() {
-	checks := map[string]func(context.Context, []string) error{"slots": slots, "fresh": fresh, "guidellm": guideLLM}
+	checks := map[string]func(context.Context, []string) error{"slots": slots, "real": onRealEngine, "guidellm": guideLLM}
 	if len(os.Args) < 2 || checks[os.Args[1]] == nil {
 		fmt.Fprintln(os.Stderr, usage)
 		os.Exit(2)

@@ -24,7 +24,7 @@ type bar struct {
 
 var (
 	long  = bar{measure.Budget{Requests: 5000}, 0.05, 0.85, 0.75}
-	short = bar{measure.Budget{Requests: 400}, 0.10, 0, 0}
+	short = bar{measure.Budget{Requests: 400}, 0.05, 0.8, 0}
 )
 
 type trial struct {
@@ -46,9 +46,11 @@ func trials(mix workload.Mix) []trial {
 		{known.Stepped("binding TPOT", mix, slo.Target{TTFT: 500 * ms, TPOT: 15 * ms}), both},
 		{known.Stepped("fixed lengths", workload.FixedMix(512, 128), slo.Target{TTFT: 2 * time.Second, TPOT: 20 * ms}),
 			[]bar{long, short, timed(20*time.Second, 0), timed(10*time.Minute, 0.85)}},
-		{known.Fixed("16 slots of 200 ms", 16, 200*ms, 100*ms), []bar{timed(45*time.Second, 0.8)}},
-		{known.Fixed("4 slots, long queue", 4, 200*ms, 2*time.Second), []bar{timed(20*time.Second, 0), long}},
-		{known.Fixed("1 slot, long queue", 1, time.Second, 10*time.Second), []bar{timed(90*time.Second, 0.3), timed(10*time.Minute, 0.5)}},
+		{known.Experts("experts", mix, slo.Target{TTFT: time.Second, TPOT: 60 * ms}), both},
+		{known.PromptsFirst("prompts first", mix, slo.Target{TTFT: time.Second, TPOT: 40 * ms}), both},
+		{known.Fixed("16 slots of 200 ms", 16, 200*ms, 100*ms), []bar{long, short, timed(45*time.Second, 0.8)}},
+		{known.Fixed("4 slots, long queue", 4, 200*ms, 2*time.Second), []bar{long, short, timed(20*time.Second, 0)}},
+		{known.Fixed("1 slot, long queue", 1, time.Second, 10*time.Second), []bar{long, short, timed(90*time.Second, 0.3), timed(10*time.Minute, 0.5)}},
 	}
 }
 
@@ -58,6 +60,7 @@ func main() {
 	trace := flag.String("trace", "", "trace `file` for the step model's lengths (default: log-normal lengths)")
 	only := flag.String("only", "", "run only the cases whose name holds this `text`")
 	truthRequests := flag.Int("truth-requests", 400_000, "requests in each run of the bisection that finds a truth")
+	requests := flag.Int("requests", 0, "run only the rows with a budget of this many requests")
 	flag.Parse()
 
 	mix := known.Conversation()
@@ -79,6 +82,9 @@ func main() {
 		guess := answer(t.Case, long.budget, 0)
 		truth := t.Truth(0.8*guess, 1.6*guess, *truthRequests)
 		for _, b := range t.bars {
+			if *requests != 0 && b.budget.Requests != *requests {
+				continue
+			}
 			shares := make([]float64, *seeds)
 			for i := range shares {
 				shares[i] = answer(t.Case, b.budget, *first+uint64(i)) / truth
@@ -93,7 +99,7 @@ func main() {
 
 // answer is zero for a search that finds none.
 func answer(c known.Case, budget measure.Budget, seed uint64) float64 {
-	search := measure.NewSearch(c.New(seed), c.Target, budget, seed, nil)
+	search := measure.NewSearch(c.New(seed), c.Plan(budget, seed))
 	if search.Run() != nil {
 		return 0
 	}

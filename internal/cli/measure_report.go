@@ -36,8 +36,11 @@ func (a *app) showFindings(w io.Writer, m *measure.Measurement) {
 		{"idle", idle},
 		{"prefill", fmt.Sprintf("%.0f tokens/s", m.PrefillPerS)},
 		{"longest generation", m.LongestGeneration.String()},
-		{"run", run},
 	}
+	if m.Model != nil {
+		rows = append(rows, []string{"capacity", m.Model.Holds()}, []string{"model", m.Model.Verdict()})
+	}
+	rows = append(rows, []string{"run", run})
 	for _, c := range m.Confirmations {
 		verdict := map[bool]string{true: "proved", false: "not proved"}[c.Passed]
 		rows = append(rows, []string{"fresh run", fmt.Sprintf("at %s, %d of %d missed; at least %.2f%% meet the target, with 95%% confidence: %s",

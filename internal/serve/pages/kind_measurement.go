@@ -26,6 +26,10 @@ func measurementDetail(m *measure.Measurement) detail {
 		}
 	}
 	d.Lead = []block{{Plots: plots}}
+	var holds, verdict string
+	if m.Model != nil {
+		holds, verdict = m.Model.Holds(), m.Model.Verdict()
+	}
 	d.Rest = []block{
 		facts("Found",
 			fact{"Rate to plan with", fmt.Sprintf("%s (%s)", m.Rate, m.Label())},
@@ -33,6 +37,8 @@ func measurementDetail(m *measure.Measurement) detail {
 			fact{"Rate at saturation", ifSet(m.Saturation)},
 			fact{"Limit that binds", string(m.Binding)},
 			fact{"Concurrency", strconv.Itoa(m.Concurrency)},
+			fact{"Capacity", holds},
+			fact{"Model of the replica", verdict},
 			fact{"Prefill speed", when(m.PrefillPerS > 0, unit.Number(m.PrefillPerS)+" tokens/s")},
 			fact{"Longest generation", ifSet(m.LongestGeneration)}),
 		facts("Method",

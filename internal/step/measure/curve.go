@@ -7,6 +7,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/step/measure/model"
 )
 
 const (
@@ -18,12 +19,15 @@ const (
 )
 
 // describe fills in what the search saw besides the rate.
-func (s *Search) describe(m *Measurement) {
-	m.Requests, m.Saturation = len(s.records), unit.Rate(s.saturation)
+func (s *Search) describe(m *Measurement, e Estimate) {
+	m.Requests, m.Probes = len(s.records)+len(s.probes), len(s.probes)
+	if e.Model != nil {
+		m.Model, m.Saturation = rounded(*e.Model), unit.Rate(significant(e.Saturation, 3))
+	}
 	m.Idle = s.point(selected(s.records, func(r Record) bool { return r.Phase == PhaseIdle }))
 	m.Curve, m.Concurrency = s.curve(), s.concurrency()
 	held := selected(s.records, func(r Record) bool { return r.Phase == PhaseSearch })
-	m.Binding = cmp.Or(binding(held, s.target), binding(s.records, s.target))
+	m.Binding = cmp.Or(binding(held, s.target), binding(s.records, s.target), e.Binding)
 	for _, r := range selected(s.records, isWhole) {
 		generation := r.E2E - r.TTFT
 		if s.target.Met(r.Sample) {
@@ -32,6 +36,13 @@ func (s *Search) describe(m *Measurement) {
 		}
 		m.LongestGeneration = max(m.LongestGeneration, unit.Seconds(generation))
 	}
+}
+
+func rounded(r model.Replica) *model.Replica {
+	for _, figure := range append(r.Terms(), &r.Error, &r.Slowdown) {
+		*figure = significant(*figure, 4)
+	}
+	return &r
 }
 
 // curve groups the requests by rate. The ramp supplies only the rates that

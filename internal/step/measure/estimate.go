@@ -7,25 +7,21 @@ import (
 	"slices"
 	"time"
 
-	"gonum.org/v1/gonum/floats"
-	"gonum.org/v1/gonum/stat"
-
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/step/measure/model"
 )
 
 const (
 	// The answer is the fitted rate less a margin of marginErrors standard
 	// errors, within these bounds.
-	marginErrors = 1.8
+	marginErrors = 2.1
 	leastMargin  = 0.07
 	mostMargin   = 0.35
-	// highFloor is a share of misses at light load that more likely means that no
-	// light load is among the evidence.
-	highFloor = 0.25
-	// farPast is how far beyond the limit a block's rate can be and still tell
-	// about it. Under overload a batching engine is slower at the same count.
-	farPast = 1.2
+	// pastHeld is how far beyond the load that was really held the model is believed.
+	pastHeld = 1.05
+	// disagreement is the ratio of two limits beyond which the check overrules the model.
+	disagreement = 1.1
 )
 
 // ErrTooLittle reports a search that ended before any rate could be estimated.
@@ -38,46 +34,20 @@ type Estimate struct {
 	Fitted float64
 	// Error is Fitted's relative standard error.
 	Error float64
-	// Requests and Misses are those that the fit rests on.
+	// Requests and Misses are those of the live check.
 	Requests, Misses int
 	// Held is the time over which they arrived.
 	Held time.Duration
 	// Floor is the share that missed even at the lightest load, if it alone is
 	// more than the target allows but the run is too short to be sure of that.
 	Floor float64
-}
 
-// evidence picks the stretches that tell about the limit, and fits them. The
-// ramp and the first block are not in a steady state, so they count only while
-// there is little else. near is a rate that was tried.
-func (s *Search) evidence(near float64) ([]*stretch, *chain) {
-	all := slices.DeleteFunc(slices.Clone(s.stretches), func(b *stretch) bool { return b.phase == PhaseConfirm })
-	blocks := slices.DeleteFunc(slices.Clone(all), func(b *stretch) bool { return b.phase == PhaseRamp })
-	if len(blocks) > 1 && departed(blocks[1:]) >= 2*minDepartures {
-		blocks = blocks[1:]
-	}
-	c := s.fit(blocks)
-	if departed(blocks) < minDepartures || c.floor(near) > highFloor {
-		return all, s.fit(all)
-	}
-	limit := farPast * max(c.rateAt(c.floor(near)+s.aim(10), near), near)
-	var kept []*stretch
-	for i := len(all) - len(blocks); i < len(all); i++ {
-		if before := all[max(i-1, 0)]; all[i].rate <= limit && (before.rate <= limit || before.settled) {
-			kept = append(kept, all[i])
-		}
-	}
-	if len(kept) == len(blocks) || departed(kept) < 2*minDepartures {
-		return blocks, c
-	}
-	return kept, s.fit(kept)
-}
-
-func departed(stretches []*stretch) (count float64) {
-	for _, s := range stretches {
-		count += floats.Sum(s.departures)
-	}
-	return count
+	// Model is nil if too little ended to fit one. Unchecked is the limit that its
+	// costs alone give, Saturation the most that it ends in a second, and Binding
+	// what it says breaks first, if the check came near enough to vouch for that.
+	Model                 *model.Replica
+	Unchecked, Saturation float64
+	Binding               Binding
 }
 
 // Estimate gives the answer that the requests so far support.
@@ -88,34 +58,47 @@ func (s *Search) Estimate() (Estimate, error) {
 	if err := cmp.Or(s.judgeErrors(), s.judgeLone()); err != nil {
 		return Estimate{}, err
 	}
-	blocks, c := s.evidence(s.stretches[len(s.stretches)-1].rate)
-	held := heldRate(blocks)
-	if c == nil || held == 0 {
-		return s.served()
+	const timesLive, leastRequests, mostRequests = 10, 1000, 30_000
+	length := float64(len(s.records)+len(s.probes)) * timesLive * 0.01 / min(s.target.MissShare(), 0.01)
+	o := s.outlook(min(max(int(length), leastRequests), mostRequests), false)
+	e := Estimate{Model: &o.replica, Saturation: o.Saturation}
+	records := selected(s.records, func(r Record) bool { return r.Phase == PhaseRamp || r.Phase == PhaseSearch })
+	for _, b := range s.stretches {
+		if b.phase == PhaseSearch {
+			e.Requests, e.Misses, e.Held = e.Requests+b.to-b.from, e.Misses+s.misses(s.records[b.from:b.to]), e.Held+b.length
+		}
 	}
-	var records []Record
-	var e Estimate
-	for _, b := range blocks {
-		records, e.Held = append(records, s.records[b.from:b.to]...), e.Held+seconds(floats.Sum(b.seconds))
-	}
-	e.Requests, e.Misses = len(records), s.misses(records)
 	share := s.target.MissShare()
-	if floor := c.floor(held); floor >= share {
+	if floor := o.Floor(); floor >= share {
 		if err := s.judgeFloor(records); err != nil {
 			return Estimate{}, err
 		}
-		e.Floor, share = floor, share+floor
+		e.Floor, share = floor, min(share+floor, 1)
 	}
-	fitted := c.rateAt(share, held)
-	if fitted == 0 {
-		return s.served()
+	held := s.heldRate()
+	if held == 0 {
+		served, err := s.served()
+		served.Model = e.Model
+		return served, err
 	}
-	// The fit is trusted only as far as the load that was really held.
-	e.Fitted, e.Error = min(fitted, held), s.standardError(records, c.steepness(share, fitted))
-	margin := min(max(1-math.Exp(-marginErrors*e.Error), leastMargin), mostMargin)
-	e.Rate = min(fitted*(1-margin), held*(1-leastMargin))
+	limit, steepness := o.Limit(share, 0)
+	// Short runs have wide margins, and are not worth a long forecast.
+	worth := int(length * float64(e.Requests) / 25)
+	if longer := min(enough(share, steepness, o.standardError(len(records), steepness, 0)), worth); longer > 2*len(o.traffic) {
+		o = s.outlook(longer, false)
+		limit, steepness = o.Limit(share, limit)
+	}
+	e.Unchecked = o.unchecked(share, limit)
+	apart := math.Abs(math.Log(limit / e.Unchecked))
+	e.Model.Overruled = apart > math.Log(disagreement)
+	e.Fitted, e.Error = min(limit, pastHeld*held), o.standardError(len(records), steepness, apart)
+	e.Rate = e.Fitted * (1 - min(max(1-math.Exp(-marginErrors*e.Error), leastMargin), mostMargin))
 	if e.Floor > s.aim(5) {
 		e.Rate = min(e.Rate, held/2) // no load that was held came near to meeting the target
+	}
+	if limit < disagreement*e.Fitted {
+		_, broken := o.At(limit)
+		e.Binding = Binding(broken)
 	}
 	return e, nil
 }
@@ -136,44 +119,23 @@ func (s *Search) served() (Estimate, error) {
 	return e, nil
 }
 
-// heldRate is the rate at which the later half of the requests really arrived.
-func heldRate(stretches []*stretch) float64 {
-	var total, arrivals, length float64
-	for _, s := range stretches {
-		total += float64(s.to - s.from)
-	}
-	for i := len(stretches) - 1; 2*arrivals < total; i-- {
-		arrivals, length = arrivals+float64(stretches[i].to-stretches[i].from), length+floats.Sum(stretches[i].seconds)
+// heldRate is the rate at which requests really arrived in the live check: over
+// all of it, or over its later half if that is more.
+func (s *Search) heldRate() float64 {
+	var arrivals, length, half float64
+	for _, b := range slices.Backward(s.stretches) {
+		if b.phase != PhaseSearch {
+			continue
+		}
+		arrivals, length = arrivals+float64(b.to-b.from), length+b.length.Seconds()
+		if half == 0 && 2*b.from <= len(s.records) && length > 0 {
+			half = arrivals / length
+		}
 	}
 	if length == 0 {
 		return 0
 	}
-	return arrivals / length
-}
-
-// standardError is the error of the fitted rate's logarithm. It has two parts:
-// how well the requests tell the replica's speed, which is worse where they vary
-// and where misses hang on later arrivals, and how well the misses tell their
-// own share. The constants come from bench/search. Resampling the run does worse:
-// one that by luck has no clump of misses gives both too high a rate and too
-// small an error.
-func (s *Search) standardError(records []Record, steepness float64) float64 {
-	var work []float64
-	var late float64
-	for _, r := range selected(records, isWhole) {
-		// An answer that comes in one piece does not show how much of its time was a wait.
-		if work = append(work, max(cmp.Or(r.E2E-r.TTFT, r.E2E), 1).Seconds()); s.missedLate(&r) {
-			late++
-		}
-	}
-	if len(work) < 2 {
-		return 1
-	}
-	misses := float64(s.misses(records) + 1)
-	mean, deviation := stat.MeanStdDev(work, nil)
-	rarity := math.Sqrt(math.Log(s.target.MissShare()) / math.Log(0.01))
-	speed := (2 + 1.6*min(deviation/mean, 1) + late/misses) * rarity / math.Sqrt(float64(len(work)))
-	return math.Hypot(speed, 1/(steepness*math.Sqrt(misses)))
+	return max(arrivals/length, half)
 }
 
 // Binding names what stops the rate from being higher: a limit of the target, or Errors.

@@ -41,7 +41,7 @@ type Measurement struct {
 	Target     slo.Target `json:"target"`
 	Confidence Confidence `json:"confidence"`
 	Simulated  bool       `json:"simulated"`
-	// Binding is empty if no request missed; Rate is then only a lower bound.
+	// Binding is empty if the load stayed short of any limit; Rate is then only a lower bound.
 	Binding  Binding  `json:"binding,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 	// Confirmations are the fresh runs, in order.
@@ -51,8 +51,7 @@ type Measurement struct {
 	// margin. FitError is its relative standard error.
 	Fitted   unit.Rate `json:"fitted_per_s"`
 	FitError float64   `json:"fit_error"`
-	// Saturation is the best completion rate under overload, or zero if the
-	// replica was never overloaded.
+	// Saturation is the Model's completion rate under overload.
 	Saturation unit.Rate `json:"saturation_per_s,omitempty"`
 	// Concurrency is the highest count in flight at which most arrivals still
 	// met the target, the arrival included.
@@ -82,9 +81,11 @@ type Measurement struct {
 	// StartUp is how long Command took to answer, if the measurement started it.
 	StartUp unit.Seconds `json:"start_up_s,omitempty"`
 
-	Budget   unit.Seconds `json:"budget_s"`
-	Took     unit.Seconds `json:"took_s"`
-	Requests int          `json:"requests"`
+	Budget unit.Seconds `json:"budget_s"`
+	Took   unit.Seconds `json:"took_s"`
+	// Requests includes the Probes, which were of the search's own design.
+	Requests int `json:"requests"`
+	Probes   int `json:"probes,omitempty"`
 }
 
 // Point is how requests fared at about one rate.

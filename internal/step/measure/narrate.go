@@ -23,11 +23,13 @@ func (n *narrator) tell(step Step) {
 	}
 	n.requests, n.misses = n.requests+step.Requests, n.misses+step.Misses
 	pause := min(max(n.session.result.Budget.Duration()/25, 2*time.Second), 15*time.Second)
-	if n.requests == 0 || step.Phase == n.spokeIn && time.Since(n.spoke) < pause {
+	if step.Found == "" && (n.requests == 0 || step.Phase == n.spokeIn && time.Since(n.spoke) < pause) {
 		return
 	}
 	line := fmt.Sprintf("%s: %d of %d missed, %d in flight", unit.Rate(step.Rate), n.misses, n.requests, step.InFlight)
 	switch {
+	case step.Found != "":
+		line = step.Found
 	case step.Phase == PhaseIdle:
 		line = fmt.Sprintf("one at a time: %d of %d missed", n.misses, n.requests)
 	case step.Phase == PhaseSearch && step.Estimate > 0:

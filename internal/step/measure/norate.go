@@ -17,6 +17,9 @@ import (
 // byChance is how rarely a replica that holds the target may be told that it cannot.
 const byChance = 0.01
 
+// floorMisses is the fewest misses at the lightest load that rule out every rate.
+const floorMisses = 10
+
 // errIdleFails marks a replica that fails requests with no load on it.
 var errIdleFails = errors.New("the replica fails requests that it has to itself")
 
@@ -73,9 +76,6 @@ func (s *Search) judgeUnexplained() error {
 	// This many whole answers under any failure's load also clear the engine. One
 	// that fails a quarter of all requests has them once in five thousand runs.
 	const clean = 30
-	broke := func(r Record) bool {
-		return r.Outcome == slo.Failed || r.Outcome == slo.Cut || r.Outcome == slo.Refused
-	}
 	if !slices.ContainsFunc(s.records, broke) {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (s *Search) judgeUnexplained() error {
 	peaks := make([]int, len(s.records))
 	var wholeFound, wholePeaks []int
 	for i, r := range s.records {
-		for j := i; !r.open && j <= i+int(r.life.arrivals); j++ {
+		for j := i; !r.open && j <= i+r.later; j++ {
 			peaks[i] = max(peaks[i], s.records[j].Found)
 		}
 		if isWhole(r) {
@@ -113,7 +113,7 @@ func (s *Search) judgeFailures(concurrency int, outcomes ...slo.Outcome) error {
 	light := selected(ended, func(r Record) bool { return 2*r.Found <= concurrency && r.Found < concurrency })
 	failed := func(r Record) bool { return slices.Contains(outcomes, r.Outcome) }
 	// An engine that runs out of memory also fails the requests that came early.
-	unexplained := func(r Record) bool { return failed(r) && r.Found+int(r.life.arrivals) < concurrency }
+	unexplained := func(r Record) bool { return failed(r) && r.Found+r.later < concurrency }
 	inLight, inAll := len(selected(light, unexplained)), len(selected(ended, failed))
 	// A slow replica sees few light requests. If they fail about as often as the rest, all are evidence.
 	regardless := inLight > 0 && 2*inLight*len(ended) >= inAll*len(light)
@@ -144,14 +144,10 @@ func (s *Search) judgeLone() error {
 // judgeFloor returns an error if the requests that found the least load missed
 // too often for it to be chance, and all through the run.
 func (s *Search) judgeFloor(records []Record) error {
-	found := make([]int, len(records))
-	for i, r := range records {
-		found[i] = r.Found
-	}
-	lightest := min(slo.Percentile(found, 25), s.concurrency()/2)
+	lightest := s.lightest(records)
 	light := selected(records, func(r Record) bool { return r.Found <= lightest && r.Outcome != "" })
 	misses := s.misses(light)
-	if misses < rampMisses || spoiledTenths(light, s.isMiss) < 8 || !s.persistent(light, s.isMiss, byChance/100) {
+	if misses < floorMisses || spoiledTenths(light, s.isMiss) < 8 || !s.persistent(light, s.isMiss, byChance/100) {
 		return nil
 	}
 	if limit := binding(light, s.target); limit != Errors {
@@ -159,6 +155,15 @@ func (s *Search) judgeFloor(records []Record) error {
 			"raise that limit, lower --percentile, or measure shorter requests", s.target, misses, len(light), limit)
 	}
 	return lightFailures{failed: misses, of: len(light), target: s.target}
+}
+
+// lightest is the count in flight up to which the records' load was light.
+func (s *Search) lightest(records []Record) int {
+	found := make([]int, len(records))
+	for i, r := range records {
+		found[i] = r.Found
+	}
+	return min(slo.Percentile(found, 25), s.concurrency()/2)
 }
 
 func (s *Search) isMiss(r Record) bool { return !s.target.Met(r.Sample) }
@@ -181,4 +186,9 @@ func spoiledTenths(records []Record, bad func(Record) bool) (spoiled int) {
 		}
 	}
 	return spoiled
+}
+
+// broke reports a request that the replica did not see through.
+func broke(r Record) bool {
+	return r.Outcome == slo.Failed || r.Outcome == slo.Cut || r.Outcome == slo.Refused
 }

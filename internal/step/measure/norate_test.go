@@ -18,6 +18,7 @@ import (
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
 	"muster/internal/testkit/known"
+	"muster/internal/traffic/workload"
 )
 
 // failing answers some requests with an error at once.
@@ -29,13 +30,13 @@ type failing struct {
 	failed  []int
 }
 
-func (f *failing) Send(id int, planned time.Duration) {
+func (f *failing) Send(id int, planned time.Duration, probe *measure.Probe) workload.Lengths {
 	if f.fails(f.open) {
 		f.failed = append(f.failed, id)
-		return
+		return workload.Lengths{}
 	}
 	f.open++
-	f.Subject.Send(id, planned)
+	return f.Subject.Send(id, planned, probe)
 }
 
 func (f *failing) Next(until time.Duration) (measure.Event, bool) {
@@ -59,7 +60,7 @@ func (f *failing) Abandon() {
 // searches runs 20 seeds, and returns the rates found, their warnings, and the errors of the rest.
 func searches(c known.Case, budget time.Duration) (rates []float64, warnings, errs []string) {
 	for seed := range uint64(20) {
-		s := measure.NewSearch(c.New(seed), c.Target, measure.Budget{Time: budget}, seed, nil)
+		s := measure.NewSearch(c.New(seed), c.Plan(measure.Budget{Time: budget}, seed))
 		var estimate measure.Estimate
 		err := s.Run()
 		if err == nil {

@@ -85,7 +85,7 @@ func TestAMeasurementIsStoredWithItsMethod(t *testing.T) {
 	if input, _ := report.Lengths(); report.Mix.InputTokens > 200 || math.Abs(input-float64(report.Mix.InputTokens)) > 2 {
 		t.Errorf("in a context of 400 it asked for %d tokens, and got %.0f", report.Mix.InputTokens, input)
 	}
-	if rows, err := csv.NewReader(strings.NewReader(report.Samples)).ReadAll(); err != nil || len(rows) != 1+job.MaxRequests {
+	if rows, err := csv.NewReader(strings.NewReader(report.Samples)).ReadAll(); err != nil || len(rows)+report.Probes != 1+job.MaxRequests {
 		t.Errorf("the samples have %d rows, error %v", len(rows), err)
 	}
 	stored, err := measure.Latest(t.Context(), job.Store, store.DefaultPool)
@@ -247,7 +247,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"context of 1000":    func(j *measure.Job) { j.Mix.InputTokens = 5000 },
 		"already misses":     func(j *measure.Job) { j.Target = slo.Target{E2E: time.Microsecond} },
 		"{port}":             func(j *measure.Job) { j.URL, j.Command = "", []string{"true"} },
-		"cannot be measured": func(j *measure.Job) { j.Mix.Path = "/v1/responses" },
+		"cannot be measured": func(j *measure.Job) { j.Mix.Path = "/v1/rerank" },
 	} {
 		job := jobFor(t, replica.URL)
 		job.Engine = engine.Options{Key: options.APIKey}

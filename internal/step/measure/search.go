@@ -4,19 +4,17 @@ import (
 	"cmp"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/replica/engine"
+	"muster/internal/step/measure/model"
+	"muster/internal/traffic/workload"
 )
 
 const (
 	idleRequests = 5
-	// rampGrowth is the factor between two steps of the ramp.
-	rampGrowth = 1.25
-	// rampMisses among the latest requests end the ramp.
-	rampMisses = 10
-	// searchBlocks is how often the search chooses its rate anew.
+	// searchBlocks is how often the live check may choose its rate anew.
 	searchBlocks = 20
 	// maxOpen is the most requests that the search lets pile up.
 	maxOpen = 10_000
@@ -24,11 +22,11 @@ const (
 
 // Shares of the budget.
 const (
-	idleShare    = 0.10
-	rampShare    = 0.15 // what the ramp is paced for
-	rampMaxShare = 0.35 // where it stops, even with no miss
-	settleShare  = 0.06
-	endShare     = 0.10 // the most kept back for the last requests to finish
+	idleShare   = 0.10
+	probeShare  = 0.45 // where the experiment stops, whatever it has found
+	rampShare   = 0.04 // of what the experiment leaves, for each step of the ramp
+	settleShare = 0.06
+	endShare    = 0.10 // the most kept back for the last requests to finish
 )
 
 // Budget bounds a search by time and by requests, whichever ends first. Either
@@ -47,12 +45,31 @@ type Step struct {
 	Requests, Misses int
 	// Estimate is the fitted limit so far, or zero.
 	Estimate float64
+	// Found is what a part of the experiment found, in words.
+	Found string
 }
 
-// Search finds the rate at which a subject meets a target. It does no I/O and
-// reads no clock but the subject's.
+// Plan is what a search is given besides its subject.
+type Plan struct {
+	Target slo.Target
+	// Mix is the traffic that the subject sends, and Engine what the replica says of itself.
+	Mix    workload.Mix
+	Engine engine.Identity
+	Budget Budget
+	// Seed decides the arrivals.
+	Seed uint64
+	// Report, if it is set, gets each Step.
+	Report func(Step)
+}
+
+// Search finds the rate at which a subject meets a target. It times a designed
+// experiment, fits a model to it, finds the model's limit in virtual time, and
+// spends the rest of the budget on checking that live. It does no I/O and reads
+// no clock but the subject's.
 type Search struct {
 	trial
+	mix    workload.Mix
+	engine engine.Identity
 	budget Budget
 	start  time.Duration
 	report func(Step)
@@ -60,18 +77,20 @@ type Search struct {
 	// service is an idle request's mean duration. reaction is how long overload
 	// takes to show as a miss.
 	service, reaction time.Duration
-	// saturation is the best completion rate of the ramp.
-	saturation float64
-	// ceiling is the count in flight that crowded last allowed.
-	ceiling int
+	findings
+	// shapes is the mix, as it meets the cache that the experiment found.
+	shapes []workload.Shape
+	// fitted is the latest fit, made when fittedOn requests had ended.
+	fitted   *model.Replica
+	fittedOn int
 }
 
-// NewSearch prepares a search whose arrivals follow from the seed. report may be nil.
-func NewSearch(subject Subject, target slo.Target, budget Budget, seed uint64, report func(Step)) *Search {
-	budget.Time, budget.Requests = cmp.Or(budget.Time, forever), cmp.Or(budget.Requests, math.MaxInt32)
+// NewSearch prepares a search.
+func NewSearch(subject Subject, plan Plan) *Search {
 	return &Search{
-		trial:  trial{subject: subject, target: target, random: rand.New(rand.NewPCG(seed, 0)), clock: subject.Now()},
-		budget: budget, start: subject.Now(), report: report,
+		trial:  trial{subject: subject, target: plan.Target, random: rand.New(rand.NewPCG(plan.Seed, 0)), clock: subject.Now()},
+		budget: Budget{cmp.Or(plan.Budget.Time, forever), cmp.Or(plan.Budget.Requests, math.MaxInt32)},
+		mix:    plan.Mix, engine: plan.Engine, start: subject.Now(), report: plan.Report,
 	}
 }
 
@@ -82,7 +101,11 @@ func (s *Search) Run() error {
 	if err := s.idle(); err != nil {
 		return err
 	}
-	s.hold(s.ramp())
+	if s.subject.Err() != nil {
+		return nil //nolint:nilerr // as in idle
+	}
+	s.experiment()
+	s.check()
 	s.waitUntil(s.timeAt(1), 0)
 	return nil
 }
@@ -96,12 +119,16 @@ func (s *Search) timeAt(share float64) time.Duration {
 
 // left is how many more requests fit in that share of the budget.
 func (s *Search) left(share float64) int {
-	return int(share*float64(s.budget.Requests)) - len(s.records)
+	return int(share*float64(s.budget.Requests)) - len(s.records) - len(s.probes)
 }
 
 func (s *Search) within(share float64) bool {
 	return s.clock < s.timeAt(share) && s.left(share) > 0 && s.subject.Err() == nil
 }
+
+// hurried reports a budget of so few requests' time that all of it must go to
+// the operator's traffic, or an engine that fails often could pass by luck.
+func (s *Search) hurried() bool { return s.budget.Time < 30*s.service }
 
 // idle sends requests singly. It goes on past its share of the budget only
 // while they miss, so that one slow request does not condemn the target.
@@ -132,108 +159,60 @@ func (s *Search) idle() error {
 	return nil
 }
 
-// crowded reports whether far more is in flight than has been seen to meet the
-// target. Misses show late, a TPOT miss only at a request's end, but this shows
-// at once. It keeps the search out of a deep overload, which would cost time to
-// clear and says little about the limit.
-func (s *Search) crowded() bool {
-	if s.inFlight > s.ceiling {
-		s.ceiling = min(s.concurrency()*3/2+rampMisses, maxOpen)
-	}
-	return s.inFlight > s.ceiling
-}
-
-// ramp raises the load until requests miss, and returns the rate to go on with.
-func (s *Search) ramp() float64 {
-	// A step is cut short to fit the budget, but load needs time to show.
-	const pacedSteps = 24
-	stepTime := max(seconds(rampShare*s.budget.Time.Seconds()/pacedSteps), s.service/5)
-	end := s.timeAt(rampMaxShare)
-	from, rate, crowded := len(s.records), 0.5/s.service.Seconds(), false
-	for s.within(rampMaxShare) {
-		count := min(max(5, int(rate*s.reaction.Seconds()/2)), s.left(rampMaxShare))
-		s.tell(s.offer(PhaseRamp, rate, count, min(s.clock+stepTime, end), s.crowded), 0)
-		recent := s.records[max(from, len(s.records)-100-s.inFlight):]
-		crowded = s.crowded()
-		for crowded && s.inFlight > s.concurrency()+rampMisses/2 && s.within(rampMaxShare) {
-			s.waitUntil(end, s.inFlight-1-s.inFlight/50)
-		}
-		misses := s.misses(recent)
-		switch {
-		case misses >= max(rampMisses, int(100*s.aim(2))):
-			s.saturation = min(cmp.Or(bestCompletionRate(s.records[from:]), rate/2), rate)
-			s.settle()
-			return 0.7 * s.saturation
-		case crowded:
-		case misses == 0 && rate*s.service.Seconds() < rampMisses:
-			rate *= rampGrowth * rampGrowth // too little is in flight to do harm
-		default:
-			rate *= rampGrowth
-		}
-	}
-	completing := min(cmp.Or(bestCompletionRate(s.records[from:]), rate/2), rate)
-	if crowded || s.misses(s.records[from:]) > 0 {
-		s.settle()
-		return 0.8 * completing
-	}
-	return completing
-}
-
-// settle lets the backlog of an overload clear, and drops it if that takes long.
-func (s *Search) settle() {
-	enough := s.concurrency()
-	s.waitUntil(min(s.clock+s.timeAt(settleShare)-s.start, s.timeAt(1)), enough/2)
-	if s.inFlight > enough*3/4 {
-		s.abandon()
-	}
-	s.stretches[len(s.stretches)-1].settled = true
-}
-
-// bestCompletionRate is the highest rate over any quarter of the whole answers.
-// No span counts as shorter than a typical request, since a batch ends all at once.
-func bestCompletionRate(records []Record) (best float64) {
-	var ends, took []time.Duration
-	for _, r := range selected(records, isWhole) {
-		ends, took = append(ends, r.At+r.E2E), append(took, r.E2E-r.TTFT)
-	}
-	slices.Sort(ends)
-	count, shortest := max(len(ends)/4, min(len(ends)-1, 8), 1), max(slo.Percentile(took, 75), 1)
-	for from, to := 0, count; to < len(ends); to++ {
-		for to-from > count && ends[to]-ends[from+1] >= shortest {
-			from++
-		}
-		best = max(best, float64(to-from)/max(ends[to]-ends[from], shortest).Seconds())
-	}
-	return best
-}
-
-// hold spends the rest of the budget near the limit, without letting the
-// replica empty.
-func (s *Search) hold(rate float64) {
+// check spends the rest of the budget on the operator's traffic: a short ramp,
+// and then load a little past the model's limit, without letting the replica
+// empty. It fits the model again whenever the evidence has doubled, or is not
+// what the model said.
+func (s *Search) check() {
 	end := s.timeAt(1)
 	if end != forever {
 		end -= min(2*s.reaction, seconds(endShare*s.budget.Time.Seconds()))
 	}
-	for block := 0; s.clock < end && s.within(1); block++ {
+	if s.clock >= end || !s.within(1) {
+		return
+	}
+	c := s.steer(course{}, end)
+	if !s.hurried() {
+		s.ramp(c, end)
+	}
+	push := 1.0
+	for block, steered := 0, 0; s.clock < end && s.within(1); block++ {
+		if len(s.records) >= 2*steered || c.offCourse {
+			c, steered = s.steer(c, end), len(s.records)
+		}
 		// A block shorter than a request would be judged before its effects show.
 		blocksLeft := max(searchBlocks-block, 1)
-		count := min(max(s.left(1)/blocksLeft, int(rate*s.service.Seconds()), 1), s.left(1))
+		count := min(max(s.left(1)/blocksLeft, int(c.rate*s.service.Seconds()), 1), s.left(1))
 		until := min(s.clock+max((end-s.clock)/time.Duration(blocksLeft), s.service), end)
-		s.ceiling = 0
-		b := s.offer(PhaseSearch, rate, count, until, s.crowded)
-		crowded := s.crowded() || s.inFlight > s.concurrency() && s.recentMisses(2) >= rampMisses
-		if crowded {
-			s.settle()
-		}
-		var estimate float64
-		if rate, estimate = s.steer(rate, block); crowded {
-			rate = min(rate, b.rate)
-		}
-		if s.recentMisses(block+1) == 0 {
-			estimate = 0 // with no miss, the limit is not in sight
-		}
-		s.tell(b, estimate)
+		b := s.load(PhaseSearch, push*c.rate, count, until, c.ceiling)
+		c.offCourse = b.crowded || s.calm(b) || s.misses(s.records[b.from:b.to]) > max(4, int(3*c.share*float64(b.to-b.from)))
+		push = s.push(push, b)
+		s.tell(b, c.limit)
 	}
+}
+
+// ramp comes up to the course's rate. That shows light load, fills the replica,
+// and finds out a model that is far too hopeful before much harm is done.
+func (s *Search) ramp(c course, end time.Duration) {
+	count, length := max(int(rampShare*float64(s.left(1))), min(6, s.left(1)/6)), seconds(rampShare*(end-s.clock).Seconds())
+	for _, share := range []float64{0.3, 0.55, 0.8} {
+		b := s.load(PhaseRamp, share*c.rate, min(count, s.left(1)), s.clock+length, c.ceiling)
+		if s.tell(b, 0); b.crowded || 4*s.misses(s.records[b.from:b.to]) > max(b.to-b.from, 4) {
+			return
+		}
+	}
+}
+
+// load offers a stretch, and cuts it short if more than ceiling is in flight.
+// Misses show late, but this shows at once, and keeps the search out of a deep
+// overload. The backlog is then left to clear, or dropped if that takes long.
+func (s *Search) load(phase Phase, rate float64, count int, until time.Duration, ceiling int) *stretch {
+	b := s.offer(phase, rate, count, until, func() bool { return s.inFlight > ceiling })
+	if b.crowded = s.inFlight > ceiling; b.crowded {
+		s.waitUntil(min(s.clock+s.timeAt(settleShare)-s.start, s.timeAt(1)), 0)
+		s.abandon()
+	}
+	return b
 }
 
 func (s *Search) tell(b *stretch, estimate float64) {
@@ -248,7 +227,7 @@ func (s *Search) tell(b *stretch, estimate float64) {
 func isWhole(r Record) bool { return r.Outcome == slo.Whole }
 
 // isLone reports a request that had the replica to itself from start to end.
-func isLone(r Record) bool { return r.Found == 0 && r.Outcome != "" && r.life.arrivals == 0 }
+func isLone(r Record) bool { return r.Found == 0 && r.Outcome != "" && r.later == 0 }
 
 func selected(records []Record, keep func(Record) bool) []Record {
 	var kept []Record

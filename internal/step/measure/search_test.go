@@ -18,9 +18,9 @@ const ms = time.Millisecond
 
 var eightSlots = known.Queue("8 slots", 8, 5*time.Second)
 
-func search(t *testing.T, subject measure.Subject, target slo.Target, budget measure.Budget, seed uint64) (*measure.Search, measure.Estimate) {
+func search(t *testing.T, subject measure.Subject, c known.Case, budget measure.Budget, seed uint64) (*measure.Search, measure.Estimate) {
 	t.Helper()
-	s := measure.NewSearch(subject, target, budget, seed, nil)
+	s := measure.NewSearch(subject, c.Plan(budget, seed))
 	if err := s.Run(); err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +62,7 @@ func TestTheSearchEndsALittleBelowTheTruth(t *testing.T) {
 		t.Run(c.Name, func(t *testing.T) {
 			var shares []float64
 			for seed := range uint64(3) {
-				s, estimate := search(t, c.New(seed), c.Target, c.budget, seed)
+				s, estimate := search(t, c.New(seed), c.Case, c.budget, seed)
 				shares = append(shares, estimate.Rate/c.truth)
 				if m := s.Describe(); m.Binding == "" || c.binds != "" && m.Binding != c.binds {
 					t.Errorf("seed %d: %q binds, want %q", seed, m.Binding, c.binds)
@@ -80,7 +80,7 @@ func TestAShortRunOnALongQueueDoesNotEndFarTooLow(t *testing.T) {
 	const saturation = 1.0
 	c := known.Fixed("", 1, time.Second, 10*time.Second)
 	for seed := range uint64(10) {
-		_, estimate := search(t, c.New(seed), c.Target, measure.Budget{Time: 90 * time.Second}, seed)
+		_, estimate := search(t, c.New(seed), c, measure.Budget{Time: 90 * time.Second}, seed)
 		if estimate.Rate < 0.25*saturation || estimate.Rate > 0.8*saturation {
 			t.Errorf("seed %d: found %.4f/s on a replica that serves 1/s", seed, estimate.Rate)
 		}
@@ -90,8 +90,8 @@ func TestAShortRunOnALongQueueDoesNotEndFarTooLow(t *testing.T) {
 func TestTheBudgetBoundsTheSearch(t *testing.T) {
 	for _, budget := range []measure.Budget{{Requests: 400}, {Time: 10 * time.Minute}} {
 		subject := eightSlots.New(1)
-		s, _ := search(t, subject, eightSlots.Target, budget, 1)
-		if sent := len(s.Records()); budget.Requests > 0 && sent != budget.Requests || budget.Time > 0 && subject.Now() > budget.Time {
+		s, _ := search(t, subject, eightSlots, budget, 1)
+		if sent := s.Sent(); budget.Requests > 0 && sent != budget.Requests || budget.Time > 0 && subject.Now() > budget.Time {
 			t.Errorf("with %+v it sent %d requests in %v", budget, sent, subject.Now())
 		}
 	}
@@ -100,7 +100,7 @@ func TestTheBudgetBoundsTheSearch(t *testing.T) {
 func TestRampUpIsNotAveragedIntoTheRate(t *testing.T) {
 	c := known.Queue("", 64, 2*time.Second)
 	subject := c.New(1)
-	s, estimate := search(t, subject, c.Target, measure.Budget{Requests: 1000}, 1)
+	s, estimate := search(t, subject, c, measure.Budget{Requests: 1000}, 1)
 	held := slices.DeleteFunc(slices.Clone(s.Records()), func(r measure.Record) bool { return r.Phase != measure.PhaseSearch })
 	if average := 1000 / subject.Now().Seconds(); estimate.Requests > len(held) || estimate.Fitted < 1.5*average {
 		t.Errorf("fitted %.1f/s on %d requests; the whole run averaged %.1f/s, and %d came after the ramp", estimate.Fitted, estimate.Requests, average, len(held))
@@ -110,7 +110,7 @@ func TestRampUpIsNotAveragedIntoTheRate(t *testing.T) {
 func TestConcurrencyIsTheHighestCountThatMetTheTarget(t *testing.T) {
 	// With 16 slots of 200 ms, about 8 more can wait 100 ms. The mean in flight is 13.
 	c := known.Fixed("", 16, 200*ms, 100*ms)
-	s, _ := search(t, c.New(1), c.Target, measure.Budget{Time: 45 * time.Second}, 1)
+	s, _ := search(t, c.New(1), c, measure.Budget{Time: 45 * time.Second}, 1)
 	m := s.Describe()
 	if m.Concurrency < 22 || m.Concurrency > 27 {
 		t.Errorf("the concurrency is %d, want about 24", m.Concurrency)
@@ -138,7 +138,9 @@ func (a altered) Next(until time.Duration) (measure.Event, bool) {
 }
 
 func TestATargetThatIdleRequestsMissIsRefused(t *testing.T) {
-	err := measure.NewSearch(known.Fixed("", 4, time.Second, 0).New(1), slo.Target{E2E: 500 * ms}, measure.Budget{Time: time.Hour}, 1, nil).Run()
+	c := known.Fixed("", 4, time.Second, 0)
+	c.Target = slo.Target{E2E: 500 * ms}
+	err := measure.NewSearch(c.New(1), c.Plan(measure.Budget{Time: time.Hour}, 1)).Run()
 	if !invalid.Is(err) || !strings.Contains(err.Error(), "e2e is 1s with no other request in flight, and the limit is 500ms") {
 		t.Errorf("got %v", err)
 	}
@@ -150,7 +152,7 @@ func TestOneSlowFirstRequestDoesNotCondemnTheTarget(t *testing.T) {
 			e.Sample.TTFT = time.Minute
 		}
 	}}
-	if _, estimate := search(t, cold, eightSlots.Target, measure.Budget{Requests: 2000}, 1); estimate.Rate < 0.75*eightSlots.Exact {
+	if _, estimate := search(t, cold, eightSlots, measure.Budget{Requests: 2000}, 1); estimate.Rate < 0.75*eightSlots.Exact {
 		t.Errorf("found %.3f/s of %.3f/s", estimate.Rate, eightSlots.Exact)
 	}
 }
@@ -161,7 +163,7 @@ func TestMissesThatNoRateRemovesGiveNoRate(t *testing.T) {
 			e.Sample.TTFT += time.Minute
 		}
 	}}
-	s := measure.NewSearch(longPrompts, eightSlots.Target, measure.Budget{Requests: 5000}, 1, nil)
+	s := measure.NewSearch(longPrompts, eightSlots.Plan(measure.Budget{Requests: 5000}, 1))
 	runErr := s.Run()
 	if _, err := s.Estimate(); runErr != nil || !invalid.Is(err) || !strings.Contains(err.Error(), "no rate meets the target") {
 		t.Errorf("got %v, then %v", runErr, err)
@@ -174,7 +176,7 @@ func TestAPassingStallStillGivesARate(t *testing.T) {
 			e.Sample.TTFT += time.Minute
 		}
 	}}
-	s, estimate := search(t, stalled, eightSlots.Target, measure.Budget{Requests: 1000}, 1)
+	s, estimate := search(t, stalled, eightSlots, measure.Budget{Requests: 1000}, 1)
 	if warnings := strings.Join(s.Describe().Warnings, "\n"); estimate.Rate > eightSlots.Exact || !strings.Contains(warnings, "even at the lightest load") {
 		t.Errorf("found %.3f/s of %.3f/s, with the warnings %q", estimate.Rate, eightSlots.Exact, warnings)
 	}
@@ -182,7 +184,7 @@ func TestAPassingStallStillGivesARate(t *testing.T) {
 
 func TestABudgetShorterThanOneRequestGivesNoRate(t *testing.T) {
 	c := known.Fixed("", 4, time.Minute, time.Second)
-	if err := measure.NewSearch(c.New(1), c.Target, measure.Budget{Time: time.Second}, 1, nil).Run(); !errors.Is(err, measure.ErrTooLittle) {
+	if err := measure.NewSearch(c.New(1), c.Plan(measure.Budget{Time: time.Second}, 1)).Run(); !errors.Is(err, measure.ErrTooLittle) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -193,7 +195,7 @@ func TestABudgetLongerThanOneRequestGivesALabelledRate(t *testing.T) {
 		c := known.Fixed("", slots, time.Second, 5*time.Second)
 		for _, budget := range []time.Duration{1050 * ms, 2 * time.Second, 3 * time.Second, 5 * time.Second, 10 * time.Second} {
 			for seed := range uint64(20) {
-				s, estimate := search(t, c.New(seed), c.Target, measure.Budget{Time: budget}, seed)
+				s, estimate := search(t, c.New(seed), c, measure.Budget{Time: budget}, seed)
 				warnings := strings.Join(s.Describe().Warnings, "\n")
 				if estimate.Rate < 0.02 || estimate.Rate > float64(slots) || !strings.Contains(warnings, "budget is too short") {
 					t.Errorf("%d slots of 1s for %s, seed %d: found %.3f/s, with the warnings %q", slots, budget, seed, estimate.Rate, warnings)
@@ -211,7 +213,7 @@ func TestASlowSenderTakesTheBlame(t *testing.T) {
 				e.Lag = e.Sample.TTFT - time.Second
 			}
 		}}
-		s, _ := search(t, subject, eightSlots.Target, measure.Budget{Requests: 1000}, 1)
+		s, _ := search(t, subject, eightSlots, measure.Budget{Requests: 1000}, 1)
 		if warnings := strings.Join(s.Describe().Warnings, "\n"); strings.Contains(warnings, warning) != late {
 			t.Errorf("with lateness %v the warnings are %q", late, warnings)
 		}
@@ -220,7 +222,7 @@ func TestASlowSenderTakesTheBlame(t *testing.T) {
 
 func TestAShortBudgetSaysHowLongWouldDo(t *testing.T) {
 	warningsAfter := func(budget time.Duration) string {
-		s, _ := search(t, eightSlots.New(1), eightSlots.Target, measure.Budget{Time: budget}, 1)
+		s, _ := search(t, eightSlots.New(1), eightSlots, measure.Budget{Time: budget}, 1)
 		return strings.Join(s.Describe().Warnings, "\n")
 	}
 	short := warningsAfter(5 * time.Minute)
@@ -239,7 +241,7 @@ func TestAShortBudgetSaysHowLongWouldDo(t *testing.T) {
 
 func TestConfirmingProvesOnlyARateThatHolds(t *testing.T) {
 	for seed := range uint64(3) {
-		s, _ := search(t, eightSlots.New(seed), eightSlots.Target, measure.Budget{Requests: 200}, seed)
+		s, _ := search(t, eightSlots.New(seed), eightSlots, measure.Budget{Requests: 200}, seed)
 		if runs := s.Confirm(0.6 * eightSlots.Exact); len(runs) != 1 || !runs[0].Passed || runs[0].Requests != 3000 {
 			t.Errorf("well below the truth: %+v", runs)
 		}

@@ -86,6 +86,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 	sender := s.newSender(m.Mix)
 	defer sender.Close()
 	subject := newSockets(ctx, sender)
+	subject.probes = workload.NewPrompts(workload.Mix{Path: m.Mix.Path, Dialect: m.Mix.Dialect}, m.Engine.Model, rand.Uint64())
 	subject.timesTokens = s.Target.TPOT > 0 && !m.Mix.Embeddings()
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
@@ -96,7 +97,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 		Time:     max(m.Budget.Duration()-time.Since(s.began), time.Millisecond),
 		Requests: cmp.Or(s.MaxRequests, min(max(int(enoughMisses/s.Target.MissShare()), 20_000), maxRequests)),
 	}
-	search := NewSearch(subject, s.Target, budget, rand.Uint64(), (&narrator{session: s}).tell)
+	search := NewSearch(subject, Plan{Target: s.Target, Mix: m.Mix, Engine: m.Engine, Budget: budget, Seed: rand.Uint64(), Report: (&narrator{session: s}).tell})
 	estimate, err := s.find(search, subject)
 	stopWatching()
 	evidence := evidence{search: search, estimate: estimate, seen: subject.observations, strangers: <-strangers}
@@ -104,7 +105,7 @@ func (s *session) search(ctx context.Context) (*Report, error) {
 		return nil, s.explain(err, evidence, subject.Err())
 	}
 
-	search.describe(m)
+	search.describe(m, estimate)
 	m.Date, m.Took = time.Now().UTC(), unit.Seconds(time.Since(s.began).Round(time.Millisecond))
 	m.Warnings = append(m.Warnings, evidence.warnings(m)...)
 	if m.Mix.Bodies {

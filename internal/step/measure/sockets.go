@@ -34,6 +34,7 @@ type sockets struct {
 	sender *load.Sender
 	start  time.Time
 	next   workload.Request // built ahead, so that no arrival waits for its prompt
+	probes *workload.Prompts
 	timer  *time.Timer
 	// timesTokens says that the target limits TPOT.
 	timesTokens bool
@@ -86,15 +87,18 @@ func newSockets(ctx context.Context, sender *load.Sender) *sockets {
 
 func (s *sockets) reset() {
 	s.batch, s.cancel = context.WithCancel(s.ctx)
-	s.events, s.open = make(chan outcome, 256), map[int]struct{}{}
+	s.events, s.open = make(chan outcome, 4096), map[int]struct{}{}
 }
 
 // Now implements Subject.
 func (s *sockets) Now() time.Duration { return time.Since(s.start) }
 
 // Send implements Subject.
-func (s *sockets) Send(id int, planned time.Duration) {
+func (s *sockets) Send(id int, planned time.Duration, probe *Probe) workload.Lengths {
 	request, batch, events := s.next, s.batch, s.events
+	if probe != nil {
+		request = s.probes.Text(probe.Text, probe.Lengths)
+	}
 	post := func(o outcome) {
 		select {
 		case events <- o:
@@ -117,7 +121,10 @@ func (s *sockets) Send(id int, planned time.Duration) {
 		}
 	})
 	<-started // else the request would wait for the next one's prompt to be built
-	s.next = s.sender.Next()
+	if probe == nil {
+		s.next = s.sender.Next()
+	}
+	return workload.Lengths{Input: request.InputTokens, Output: request.OutputTokens}
 }
 
 // Next implements Subject.
@@ -147,14 +154,16 @@ func (s *sockets) take(o outcome) Event {
 		s.lastSign, s.sinceSign = s.Now(), s.sinceSign[:0]
 	}
 	if o.done {
-		s.observations.add(o.Result)
+		if o.id >= 0 { // no probe
+			s.observations.add(o.Result)
+		}
 		s.checkLost(o)
 		if seen := s.observations; s.timesTokens && seen.lengthless >= 3 && 2*seen.lengthless > seen.whole {
 			s.err = errNoTokenCounts
 		}
 		delete(s.open, o.id)
 	}
-	return Event{ID: o.id, Done: o.done, Sample: o.Sample, Lag: o.Lag}
+	return Event{ID: o.id, Done: o.done, Sample: o.Sample, Lag: o.Lag, Cached: o.CachedTokens}
 }
 
 // checkLost notices a refused connection, or every open one breaking together.

@@ -19,7 +19,7 @@ func frozenWith(t *testing.T, requests int) *sockets {
 	s := newSockets(t.Context(), sender)
 	t.Cleanup(s.Abandon)
 	for id := range requests {
-		s.Send(id, s.Now())
+		s.Send(id, s.Now(), nil)
 	}
 	return s
 }

@@ -1,64 +1,108 @@
 package measure
 
-import "math"
+import (
+	"slices"
+	"time"
+)
+
+// wantedMisses is about how many it takes to check the model by.
+const wantedMisses = 15
+
+// course is the load that the live check holds until it next steers.
+type course struct {
+	// At rate, the model expects that share of misses.
+	rate, share float64
+	// ceiling is a count in flight that the model does not expect.
+	ceiling int
+	// limit is the model's, or zero while no miss has borne it out.
+	limit float64
+	// offCourse says that the latest stretch was not as expected.
+	offCourse bool
+}
 
 // aim is a multiple of the share of misses that the target allows, kept modest
 // for a target that allows many.
 func (s *Search) aim(times float64) float64 {
-	return min(times*s.target.MissShare(), s.target.MissShare()+0.15)
+	return min(times*s.target.MissShare(), s.target.MissShare()+0.1)
 }
 
-// steer chooses the next block's rate: one at which misses are common enough
-// to count, but near enough to the target's for the chain to reach it.
-func (s *Search) steer(rate float64, block int) (next, estimate float64) {
-	_, c := s.evidence(rate)
-	if c == nil {
-		return rate, 0
-	}
-	floor := c.floor(rate)
+// steer chooses a rate at which misses are common enough to check the model by,
+// but near enough to the target's for the check to tell about that.
+func (s *Search) steer(last course, end time.Duration) course {
+	const (
+		// highFloor is a share of misses at light load that more likely means that no light load was seen.
+		highFloor = 0.25
+		// Where the limit is very low, the check still keeps this many requests in service,
+		// unless less will bring it fewRequests.
+		leastLoad, hurriedLoad, fewRequests = 0.5, 3, 60
+		mostGrowth                          = 1.5
+	)
+	defer s.catchUp()
+	o := s.outlook(min(max(10*(len(s.records)+len(s.probes)), 600), 5000), true)
+	floor := o.Floor()
 	if floor > highFloor {
 		floor = 0 // lighten the load until it is plain whether load is the cause
 	}
-	at := func(times float64) float64 { return c.rateAt(floor+s.aim(times), rate) }
-	estimate, next = at(1), at(3)
-	// Where misses grow slowly with load, as on a single slot, each one says
-	// little about the rate, so more of them are needed.
-	if estimate > 0 && next > estimate {
-		steepness := math.Log(3) / math.Log(next/estimate)
-		next = at(min(max(10/steepness, 3), 10))
+	left := (end - s.clock).Seconds()
+	expected := min(float64(s.left(1)), max(last.rate, o.Saturation/2)*left) + float64(len(s.records))
+	c := course{share: floor + min(max(wantedMisses/expected, s.aim(3)), s.aim(10))}
+	c.rate, _ = o.Limit(c.share, last.rate)
+	if n := len(s.stretches); n > 0 {
+		// The model knows only the load that it has seen, so only misses may hold the rate down.
+		if b := s.stretches[n-1]; b.crowded {
+			c.rate = min(c.rate, 0.9*b.rate)
+		} else if b.phase == PhaseSearch && s.calm(b) {
+			c.rate = max(c.rate, 1.15*last.rate)
+		}
+		c.rate = min(c.rate, mostGrowth*last.rate)
+	} else {
+		c.rate = min(c.rate, s.firstRate(o))
 	}
-	down, up := 0.8, 1.1
-	if block < searchBlocks/4 {
-		down, up = 0.6, 1.25
+	load := leastLoad
+	if s.hurried() {
+		load = hurriedLoad
 	}
-	// The chain never looks far beyond the counts that it has seen, so only
-	// misses may hold the rate down.
-	if s.calm(s.stretches[len(s.stretches)-1]) {
-		next = up * rate
-	} else if s.recentMisses(2) == 0 {
-		next = max(next, 1.04*rate)
+	c.rate = max(c.rate, min(load/s.service.Seconds(), fewRequests/left))
+	peak, _ := o.At(min(c.rate, o.Saturation))
+	c.ceiling = min(peak*3/2+10, maxOpen)
+	if s.report != nil && s.misses(s.records) > 0 {
+		c.limit, _ = o.Limit(floor+s.aim(1), c.rate)
 	}
-	return min(max(next, down*rate), up*rate), estimate
+	return c
 }
 
-// recentMisses counts the known misses of the latest stretches.
-func (s *Search) recentMisses(stretches int) int {
-	return s.misses(s.records[s.stretches[max(len(s.stretches)-stretches, 0)].from:])
+// firstRate bounds a model that has seen little of the workload by what the idle requests showed.
+func (s *Search) firstRate(o outlook) float64 {
+	if slices.ContainsFunc(s.records, inOnePiece) {
+		// Such answers do not show how much of their time holds the replica up.
+		return max(s.burstRate, 1/s.service.Seconds())
+	}
+	return float64(o.replica.Slots) / s.service.Seconds()
 }
 
-// calm reports whether a block was plainly below the limit: nothing missed, and
-// either nothing came near to, or far more has been in flight without harm.
+// push is the factor on the course's rate for the next block. It grows until
+// enough requests have missed: a model that errs low would otherwise keep the
+// load from where it could be found out. A miss may show only at its request's
+// end, so it grows slowly where a block is a small part of what is in flight.
+func (s *Search) push(last float64, b *stretch) float64 {
+	const growth, most = 0.1, 1.4
+	if b.crowded || s.misses(s.records) >= wantedMisses || slices.ContainsFunc(s.records[b.from:b.to], broke) {
+		return 1
+	}
+	return min(last*(1+growth*min(2*float64(b.to-b.from)/float64(s.inFlight+1), 1)), most)
+}
+
+// calm reports whether the load is plainly below the limit: it has been held
+// long enough for some misses, and no request has come near to one.
 func (s *Search) calm(b *stretch) bool {
-	records := s.records[b.from:b.to]
-	if s.misses(s.records[max(b.from-s.inFlight, 0):]) > 0 {
+	from := len(s.records) - max(b.to-b.from+s.inFlight, int(4/s.aim(3)))
+	if from < 0 || s.records[from].Phase != PhaseSearch || s.misses(s.records[from:]) > 0 {
 		return false
 	}
-	var whole, busiest int
-	var strain float64
-	for _, r := range records {
-		if busiest = max(busiest, r.Found+1); isWhole(r) {
-			whole, strain = whole+1, max(strain, s.target.Strain(r.Sample))
+	for _, r := range s.records[from:] {
+		if s.target.Strain(r.Sample) > 0.5 {
+			return false
 		}
 	}
-	return 3*busiest < 2*s.concurrency() || strain < 0.5 && 2*whole >= len(records)
+	return true
 }

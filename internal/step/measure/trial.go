@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/traffic/workload"
 )
 
 // Subject is a replica as the search sees it, in real or in virtual time.
@@ -13,7 +14,9 @@ import (
 type Subject interface {
 	Now() time.Duration
 	// Send starts a request and returns at once. Its clock started at planned.
-	Send(id int, planned time.Duration)
+	// It is the workload's next, unless a probe is given. It returns the lengths
+	// that it asked for, or zero where it cannot know them.
+	Send(id int, planned time.Duration, probe *Probe) workload.Lengths
 	// Next returns the next event, or false once the time is until. Events that
 	// are due come first, even when that time has passed.
 	Next(until time.Duration) (Event, bool)
@@ -30,6 +33,16 @@ type Event struct {
 	Sample slo.Sample
 	// Lag is the part of the sample's times that was the sender's lateness.
 	Lag time.Duration
+	// Cached is how much of the prompt the replica says that its cache supplied.
+	Cached int
+}
+
+// Probe is a request of the search's own design. Probes teach the model. They are
+// not the operator's traffic, so no verdict rests on how they fare.
+type Probe struct {
+	workload.Lengths
+	// Text numbers the prompt. Two probes of one text share all of the shorter one.
+	Text uint64
 }
 
 // Phase is the part of a measurement that a request belongs to.
@@ -38,8 +51,9 @@ type Phase string
 // The phases, in order.
 const (
 	PhaseIdle    Phase = "idle"    // one request at a time
-	PhaseRamp    Phase = "ramp"    // rising load, until requests miss
-	PhaseSearch  Phase = "search"  // load held a little past the target
+	PhaseProbe   Phase = "probe"   // the designed experiment
+	PhaseRamp    Phase = "ramp"    // rising load, up to the model's limit
+	PhaseSearch  Phase = "search"  // the live check, a little past that limit
 	PhaseConfirm Phase = "confirm" // a fresh run at the answer
 )
 
@@ -55,21 +69,11 @@ type Record struct {
 	Found int
 	Lag   time.Duration
 
-	open bool
-	// life is the load that arrived while the request was open. Until then it
-	// holds the trial's reading at the arrival.
-	life exposure
-}
-
-// exposure is what the likelihood of a span of Poisson arrivals depends on.
-type exposure struct {
-	seconds, arrivals float64
-	expected          float64 // the integral of the rate
-	logRates          float64 // the sum, over arrivals, of the rate's logarithm
-}
-
-func (e exposure) since(start exposure) exposure {
-	return exposure{e.seconds - start.seconds, e.arrivals - start.arrivals, e.expected - start.expected, e.logRates - start.logRates}
+	open   bool
+	asked  workload.Lengths
+	cached int
+	// later is how many requests arrived while it was open.
+	later int
 }
 
 // stretch is a span of load at one rate.
@@ -77,10 +81,9 @@ type stretch struct {
 	phase    Phase
 	rate     float64
 	from, to int // its records
-	// settled says that the backlog that it left was cleared before the next one.
-	settled bool
-	// seconds and departures are tallied by the count in flight.
-	seconds, departures []float64
+	length   time.Duration
+	// crowded says that it was cut short, with too much in flight.
+	crowded bool
 }
 
 func addAt(tally []float64, n int, amount float64) []float64 {
@@ -100,12 +103,11 @@ type trial struct {
 	target  slo.Target
 	random  *rand.Rand
 
-	clock     time.Duration
-	records   []Record
-	stretches []*stretch
-	sending   *stretch // nil between stretches
-	inFlight  int
-	exposure  exposure
+	clock time.Duration
+	// A request's id is its index in records, or the complement of that in probes.
+	records, probes []Record
+	stretches       []*stretch
+	inFlight        int
 	// ended and missed count the requests that have ended, by what they found in flight.
 	ended, missed []float64
 }
@@ -114,16 +116,15 @@ type trial struct {
 // enough says so after an arrival.
 func (t *trial) offer(phase Phase, rate float64, count int, until time.Duration, enough func() bool) *stretch {
 	s := &stretch{phase: phase, rate: rate, from: len(t.records), to: len(t.records)}
-	t.stretches, t.sending = append(t.stretches, s), s
-	defer func() { t.sending = nil }()
+	t.stretches = append(t.stretches, s)
+	start := t.clock
+	defer func() { s.length = t.clock - start }()
 	// Each arrival is planned from the one before, never from the time now.
 	for planned := t.clock; s.to-s.from < count; {
 		planned += seconds(t.random.ExpFloat64() / rate)
 		if !t.waitUntil(min(planned, until), -1) || planned >= until {
 			break
 		}
-		t.exposure.arrivals++
-		t.exposure.logRates += math.Log(rate)
 		t.send(phase, rate, planned)
 		if s.to++; enough != nil && enough() {
 			break
@@ -133,9 +134,26 @@ func (t *trial) offer(phase Phase, rate float64, count int, until time.Duration,
 }
 
 func (t *trial) send(phase Phase, rate float64, planned time.Duration) {
-	t.records = append(t.records, Record{Phase: phase, At: planned, Rate: rate, Found: t.inFlight, open: true, life: t.exposure})
+	t.records = append(t.records, Record{Phase: phase, At: planned, Rate: rate, Found: t.inFlight, open: true})
 	t.inFlight++
-	t.subject.Send(len(t.records)-1, planned)
+	id := len(t.records) - 1
+	t.records[id].asked = t.subject.Send(id, planned, nil)
+}
+
+// sendProbe sends a probe now, and returns its index.
+func (t *trial) sendProbe(probe Probe) int {
+	t.probes = append(t.probes, Record{Phase: PhaseProbe, At: t.subject.Now(), Found: t.inFlight, open: true, asked: probe.Lengths})
+	t.inFlight++
+	index := len(t.probes) - 1
+	t.subject.Send(^index, t.probes[index].At, &probe)
+	return index
+}
+
+// catchUp takes what has happened while the search was thinking, so that no
+// arrival is planned for a time that has passed.
+func (t *trial) catchUp() {
+	t.waitUntil(t.subject.Now(), 0)
+	t.advance(t.subject.Now())
 }
 
 // waitUntil takes events until that time, or until at most inFlight requests
@@ -153,21 +171,29 @@ func (t *trial) waitUntil(until time.Duration, inFlight int) bool {
 }
 
 func (t *trial) take(event Event, until time.Duration) {
-	r := &t.records[event.ID]
+	r := t.record(event.ID)
 	r.Sample, r.Lag = event.Sample, event.Lag
-	if !event.Done {
-		return
+	if event.Done {
+		r.cached = event.Cached
+		t.advance(min(r.At+r.E2E, until))
+		t.close(event.ID)
 	}
-	t.advance(min(r.At+r.E2E, until))
-	if t.sending != nil {
-		t.sending.departures = addAt(t.sending.departures, t.inFlight, 1)
-	}
-	t.close(r)
 }
 
-func (t *trial) close(r *Record) {
-	r.open, r.life = false, t.exposure.since(r.life)
-	t.inFlight--
+func (t *trial) record(id int) *Record {
+	if id < 0 {
+		return &t.probes[^id]
+	}
+	return &t.records[id]
+}
+
+func (t *trial) close(id int) {
+	r := t.record(id)
+	r.open = false
+	if t.inFlight--; id < 0 {
+		return
+	}
+	r.later = len(t.records) - 1 - id
 	if missed, known := t.verdict(r); known {
 		t.ended, t.missed = addAt(t.ended, r.Found, 1), addAt(t.missed, r.Found, 0)
 		if missed {
@@ -188,21 +214,15 @@ func (t *trial) concurrency() int {
 	return highest
 }
 
-func (t *trial) advance(to time.Duration) {
-	if to <= t.clock {
-		return
-	}
-	if s := t.sending; s != nil {
-		span := (to - t.clock).Seconds()
-		s.seconds = addAt(s.seconds, t.inFlight, span)
-		t.exposure.seconds += span
-		t.exposure.expected += span * s.rate
-	}
-	t.clock = to
-}
+func (t *trial) advance(to time.Duration) { t.clock = max(t.clock, to) }
 
 // abandon gives up the open requests. Those already overdue stay misses.
 func (t *trial) abandon() {
+	for i := range t.probes {
+		if t.probes[i].open {
+			t.close(^i)
+		}
+	}
 	for i := len(t.records) - 1; t.inFlight > 0; i-- {
 		r := &t.records[i]
 		if !r.open {
@@ -214,7 +234,7 @@ func (t *trial) abandon() {
 				r.TTFT = r.E2E
 			}
 		}
-		t.close(r)
+		t.close(i)
 	}
 	t.subject.Abandon()
 }
@@ -264,6 +284,6 @@ func (t *trial) longest() (longest time.Duration) {
 // forget takes requests out of the evidence, whatever became of them.
 func (t *trial) forget(ids []int) {
 	for _, id := range ids {
-		t.records[id].Outcome = ""
+		t.record(id).Sample = slo.Sample{}
 	}
 }

@@ -19,7 +19,9 @@ const (
 	// steadyDurations is how many request durations a run needs to reach a steady state.
 	steadyDurations = 10
 	// heldShare is about how much of a budget the fit rests on.
-	heldShare = 0.6
+	heldShare = 0.55
+	// smallError is a standard error that costs little margin.
+	smallError = 0.08
 	// leastBusy is the share of its time at work below which a replica is mostly idle.
 	leastBusy = 0.1
 )
@@ -35,7 +37,7 @@ type evidence struct {
 
 func (e evidence) warnings(m *Measurement) []string {
 	return slices.DeleteFunc([]string{
-		e.mostlyIdle(m), e.shortBudget(m), e.neverMissed(m), e.unconfirmed(m), e.floor(), e.slowSender(), e.otherTraffic(),
+		e.mostlyIdle(m), e.shortBudget(m), e.neverMissed(m), e.overruled(), e.unconfirmed(m), e.floor(), e.slowSender(), e.otherTraffic(),
 		e.failures(), e.otherLengths(m.Mix), e.uncounted(), e.cacheHits(m.Mix),
 	}, func(warning string) bool { return warning == "" })
 }
@@ -71,6 +73,9 @@ func (e evidence) shortBudget(m *Measurement) string {
 		return ""
 	}
 	need, held := m.Target.SamplesToProve(0), e.estimate.Fitted
+	if fit := e.estimate.Model; fit != nil && !fit.Overruled && e.estimate.Error <= smallError {
+		need /= 3 // the model has learnt from every timing, and the check need only bear it out
+	}
 	steady := steadyDurations * e.search.service
 	enough := roundUp(seconds(max(1.25*float64(need)/held, 1.25*steady.Seconds())/heldShare), m.Budget.Duration())
 	switch {
@@ -102,6 +107,14 @@ func (e evidence) neverMissed(m *Measurement) string {
 		return ""
 	}
 	return "no request missed the target, so the rate and the concurrency are only lower bounds; a longer --budget reaches the limit"
+}
+
+func (e evidence) overruled() string {
+	if fit := e.estimate.Model; fit == nil || !fit.Overruled {
+		return ""
+	}
+	return fmt.Sprintf("the live check disagreed with the model, whose costs alone put the limit at %s; the rate follows the check, "+
+		"and figures simulated for other targets or traffic are less sure", unit.Rate(significant(e.estimate.Unchecked, 3)))
 }
 
 func (e evidence) unconfirmed(m *Measurement) string {

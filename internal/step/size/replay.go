@@ -61,7 +61,7 @@ func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 	if err != nil {
 		return err
 	}
-	p := player{model: model, requests: replayRequests(trace.Requests), speed: 1 + s.Growth, config: routing(m, o.Policy)}
+	p := player{model: model, requests: replayRequests(trace.Requests), speed: 1 + s.Growth, config: routing(m, o.Policy), noCache: noCache(m)}
 	if s.Replay, err = p.search(ctx, s.Base); err != nil {
 		return err
 	}
@@ -135,11 +135,12 @@ type player struct {
 	config   schedule.Config
 	requests []sim.ReplayRequest
 	speed    float64
+	noCache  bool
 }
 
 func (p player) play(replicas int, stopEarly bool) sim.ReplayResult {
 	pool := slices.Repeat([]sim.Model{p.model}, replicas)
-	return sim.Replay{Replicas: pool, Config: p.config, Speed: p.speed, StopEarly: stopEarly}.Run(p.requests)
+	return sim.Replay{Replicas: pool, Config: p.config, Speed: p.speed, NoCache: p.noCache, StopEarly: stopEarly}.Run(p.requests)
 }
 
 func (p player) attainment(result sim.ReplayResult) float64 {

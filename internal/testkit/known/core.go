@@ -8,6 +8,7 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/step/measure"
+	"muster/internal/traffic/workload"
 )
 
 // Core is a small model on one core, as llama.cpp runs it: each step reads the
@@ -15,7 +16,7 @@ import (
 // request has a TTFT of 300 ms, and then 15 tokens of 45 ms. Other work on the
 // machine changes its speed every second; noise is that factor's log deviation.
 func Core(name string, slots int, noise float64, target slo.Target) Case {
-	return Case{Name: name, Target: target, New: func(seed uint64) measure.Subject {
+	return Case{Name: name, Target: target, Mix: unknownLengths, New: func(seed uint64) measure.Subject {
 		return &core{slots: slots, noise: noise, random: rand.New(rand.NewPCG(seed, 1))}
 	}}
 }
@@ -36,8 +37,9 @@ type onCore struct {
 	planned, ttft time.Duration
 }
 
-func (c *core) Send(id int, planned time.Duration) {
+func (c *core) Send(id int, planned time.Duration, _ *measure.Probe) workload.Lengths {
 	c.queue, c.stepEnd = append(c.queue, &onCore{id: id, planned: planned}), max(c.stepEnd, planned)
+	return workload.Lengths{}
 }
 
 func (c *core) Next(until time.Duration) (measure.Event, bool) {
@@ -65,7 +67,7 @@ func (c *core) step() {
 			r.ttft = c.stepEnd - r.planned
 			c.add(c.stepEnd, measure.Event{ID: r.id, Sample: slo.Sample{TTFT: r.ttft}})
 		case answerTokens:
-			sample := slo.Sample{Outcome: slo.Whole, TTFT: r.ttft, E2E: c.stepEnd - r.planned, OutputTokens: answerTokens}
+			sample := slo.Sample{Outcome: slo.Whole, TTFT: r.ttft, E2E: c.stepEnd - r.planned, InputTokens: 1, OutputTokens: answerTokens}
 			sample.TPOT = (sample.E2E - sample.TTFT) / (answerTokens - 1)
 			c.add(c.stepEnd, measure.Event{ID: r.id, Done: true, Sample: sample})
 		}

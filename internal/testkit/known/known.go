@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/replica/engine"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
 	"muster/internal/traffic/workload"
@@ -18,10 +19,20 @@ import (
 type Case struct {
 	Name   string
 	Target slo.Target
-	New    func(seed uint64) measure.Subject
+	// Mix is what the search is told of the traffic.
+	Mix workload.Mix
+	New func(seed uint64) measure.Subject
 	// Exact is the true capacity per second where a formula gives it; see Truth.
 	Exact float64
 }
+
+// Plan is a search of the case. The replica tells it nothing but its context's length.
+func (c Case) Plan(budget measure.Budget, seed uint64) measure.Plan {
+	return measure.Plan{Target: c.Target, Mix: c.Mix, Engine: engine.Identity{ContextLength: 131_072}, Budget: budget, Seed: seed}
+}
+
+// unknownLengths is the mix of a replica that decides by itself how long an answer is.
+var unknownLengths = workload.FixedMix(1, 1)
 
 // Queue is the M/M/c queue: that many slots, exponential service with a mean of
 // 10 s, and a limit on the wait.
@@ -30,7 +41,7 @@ func Queue(name string, slots int, wait time.Duration) Case {
 	capacity := bisect(0, float64(slots)/service, 50, func(rate float64) bool {
 		return erlangC(slots, rate*service)*math.Exp(-(float64(slots)/service-rate)*wait.Seconds()) <= 0.01
 	})
-	return Case{Name: name, Target: slo.Target{TTFT: wait}, Exact: capacity, New: func(seed uint64) measure.Subject {
+	return Case{Name: name, Target: slo.Target{TTFT: wait}, Mix: unknownLengths, Exact: capacity, New: func(seed uint64) measure.Subject {
 		random := rand.New(rand.NewPCG(seed, 1))
 		return newSlots(slots, func() time.Duration { return seconds(service * random.ExpFloat64()) })
 	}}
@@ -38,15 +49,20 @@ func Queue(name string, slots int, wait time.Duration) Case {
 
 // Fixed has slots that each take the same time for every request.
 func Fixed(name string, slots int, service, wait time.Duration) Case {
-	return Case{Name: name, Target: slo.Target{TTFT: wait}, New: func(uint64) measure.Subject {
+	return Case{Name: name, Target: slo.Target{TTFT: wait}, Mix: unknownLengths, New: func(uint64) measure.Subject {
 		return newSlots(slots, func() time.Duration { return service })
 	}}
 }
 
 // Stepped is the simulated H100 under a mix.
 func Stepped(name string, mix workload.Mix, target slo.Target) Case {
-	return Case{Name: name, Target: target, New: func(seed uint64) measure.Subject {
-		return &stepped{batcher: sim.NewBatcher(sim.H100()), prompts: workload.NewPrompts(mix, "", seed), open: map[int]*opened{}}
+	return Simulated(name, sim.H100(), mix, target)
+}
+
+// Simulated is any of the simulator's replicas under a mix.
+func Simulated(name string, model sim.Model, mix workload.Mix, target slo.Target) Case {
+	return Case{Name: name, Target: target, Mix: mix, New: func(seed uint64) measure.Subject {
+		return &stepped{batcher: sim.NewBatcher(model), blockTokens: model.BlockTokens, prompts: workload.NewPrompts(mix, "", seed), open: map[int]*opened{}}
 	}}
 }
 
@@ -90,7 +106,7 @@ func (c Case) MissShare(rate float64, requests int, seed uint64) float64 {
 		if misses > 2*c.Target.MissShare()*float64(requests) {
 			break // the verdict is plain, and the queue may be growing without end
 		}
-		subject.Send(id, at)
+		subject.Send(id, at, nil)
 	}
 	return misses / ended
 }

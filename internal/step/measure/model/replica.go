@@ -5,7 +5,9 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 
+	"muster/internal/base/unit"
 	"muster/internal/replica/sim"
 )
 
@@ -34,9 +36,13 @@ type Replica struct {
 	Slowdown float64 `json:"slowdown"`
 	// Overruled says that the live check found another limit than the costs alone give.
 	Overruled bool `json:"overruled,omitempty"`
+
+	// mostHeld is the most tokens that were seen running. Requests that share a
+	// prefix can bring it above KVTokens.
+	mostHeld int
 }
 
-// Costs are the terms of sim.Model's formula, in milliseconds, and Latency.
+// Costs are the terms of sim.Model's formula, and two more, in milliseconds.
 type Costs struct {
 	Base         float64 `json:"step"`
 	Token        float64 `json:"token"`
@@ -49,6 +55,8 @@ type Costs struct {
 	// Latency is added to each TTFT and holds up no other request, as a network
 	// does. It is below zero for an engine whose first token takes less than a step.
 	Latency float64 `json:"latency"`
+	// LatencyPerToken is the same for each token of a prompt, cached or not, as tokenizing is.
+	LatencyPerToken float64 `json:"latency_per_token"`
 }
 
 // Source says how a capacity is known.
@@ -60,6 +68,31 @@ const (
 	Reported Source = "reported" // the engine says so
 	AtLeast  Source = "at least" // it held this much, and was not seen to be full
 )
+
+func (s Source) qualify(amount string) string {
+	if s == AtLeast {
+		return "at least " + amount
+	}
+	return fmt.Sprintf("%s (%s)", amount, s)
+}
+
+// Holds says how much the replica has room for.
+func (r Replica) Holds() string {
+	text := r.SlotsSource.qualify(unit.Count(r.Slots, "slot")) + ", " + r.KVSource.qualify(unit.Count(r.KVTokens, "KV token"))
+	if r.NoCache {
+		text += ", no prefix cache"
+	}
+	return text
+}
+
+// Verdict says how far the model can be trusted.
+func (r Replica) Verdict() string {
+	check := "agrees"
+	if r.Overruled {
+		check = "overruled it"
+	}
+	return fmt.Sprintf("typically %.1f%% off, on prompts of up to %d tokens; the live check %s", 100*r.Error, r.LongestPrompt, check)
+}
 
 // Sim is the replica for the simulator, with the live check's Slowdown applied
 // and no margin. blockTokens is the size of the blocks that name its prompts.

@@ -1,0 +1,305 @@
+package model
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"gonum.org/v1/gonum/mat"
+
+	"muster/internal/base/slo"
+)
+
+// Observation is a request that a live replica took, and what became of it.
+// The replica was empty wherever Found is zero.
+type Observation struct {
+	Request
+	Timing
+	// Began says that TTFT is known, and Ended that E2E is. A request with neither
+	// still loaded the replica.
+	Began, Ended bool
+	// Gap, if it is set, is the longest that the request's prompt held up another's answer.
+	Gap float64
+	// Probe marks a request that is not of the workload.
+	Probe bool
+}
+
+// Known is what is known of a replica before a fit. Zero means unknown.
+type Known struct {
+	// Slots and KVTokens are the engine's word.
+	Slots, KVTokens int
+	// Cache is how many tokens of prompts were found still cached, and CacheFull
+	// says that older ones were gone.
+	Cache     int
+	CacheFull bool
+	NoCache   bool
+}
+
+const (
+	terms             = 10
+	defaultStepTokens = 2048
+	// outlier is the relative difference beyond which a timing pulls no harder on the fit.
+	outlier = 0.08
+	// pull draws a cost to zero where the timings say nothing of it.
+	pull = 1e-5
+)
+
+// Terms points to each of the costs, the latency first.
+func (c *Costs) Terms() []*float64 {
+	return []*float64{&c.Latency, &c.Base, &c.Token, &c.Compute, &c.Sequence, &c.Context, &c.Chunk, &c.ChunkContext, &c.ChunkSquare, &c.LatencyPerToken}
+}
+
+// history is observations, ready to be played again at their own times.
+type history struct {
+	seen     []Observation
+	requests []Request
+	timings  []Timing
+}
+
+func newHistory(seen []Observation) history {
+	h := history{seen: seen, requests: make([]Request, len(seen)), timings: make([]Timing, len(seen))}
+	for i, o := range seen {
+		h.requests[i] = o.Request
+	}
+	return h
+}
+
+// replay starts afresh wherever the live replica was empty, so that no error is carried far.
+func (h history) replay(p *player) []Timing {
+	for from, to := 0, 1; from < len(h.seen); to++ {
+		if to == len(h.seen) || h.seen[to].Found == 0 {
+			p.play(h.requests[from:to], 1, h.timings[from:to])
+			from = to
+		}
+	}
+	return h.timings
+}
+
+type fitter struct {
+	history
+	// units are the size at which each cost would matter. One of zero is not fitted.
+	units Costs
+	// blur is a difference in time that is too small to mind.
+	blur float64
+	// weights has one element for each timing that is compared.
+	weights []float64
+}
+
+// Fit finds the replica that, sent the same requests at the same times, gives
+// the timings nearest to those seen. At least one of them must have ended.
+// before, if it is not nil, is an earlier fit to start from.
+func Fit(seen []Observation, known Known, before *Replica) Replica {
+	f := &fitter{history: newHistory(seen)}
+	f.setUnits()
+	f.setWeights()
+	limits := f.limits(known)
+	var starts []Replica
+	if before != nil {
+		starts = []Replica{limits.first(before.Costs, before.StepTokens)}
+	}
+	// No descent finds its way from a GPU, which reads a short prompt for free, to a CPU, which does not.
+	if u := f.units; before == nil || before.Error > outlier {
+		gpu := limits.first(Costs{Base: 0.9 * u.Base, Token: 0.3 * u.Token, Compute: u.Token}, defaultStepTokens)
+		cpu := limits.first(Costs{Base: 0.5 * u.Base, Sequence: 0.5 * u.Base, Token: u.Token}, defaultStepTokens)
+		cpu.Slots = limits.slots[len(limits.slots)-1]
+		starts = append(starts, gpu, cpu)
+	}
+	best, least := starts[0], math.Inf(1)
+	for _, r := range starts {
+		r = f.descend(r)
+		if chosen := f.choose(r, limits); chosen != r {
+			r = f.descend(chosen)
+		}
+		if loss := f.loss(r); loss < least {
+			best, least = r, loss
+		}
+	}
+	differences := f.differences(best, nil)
+	for i, d := range differences {
+		differences[i] = math.Abs(d)
+	}
+	best.Error = slo.Percentile(differences, 50)
+	return f.name(best, limits)
+}
+
+// setUnits takes the pace of reading and of writing from the requests that found the replica empty.
+func (f *fitter) setUnits() {
+	var steps, reads []float64
+	longest, shortest, cached := 1, math.Inf(1), false
+	for _, o := range f.seen {
+		if o.Began {
+			longest, shortest, cached = max(longest, o.Input), min(shortest, o.TTFT), cached || 2*o.Cached > o.Input
+		}
+		if o.Ended && (o.Found == 0 || len(steps) == 0) {
+			if o.OnePiece || o.Output > 1 || len(steps) == 0 {
+				steps = append(steps, cmp.Or(o.TPOT(o.Request), o.E2E/float64(max(o.Output, 1))))
+			}
+			reads = append(reads, o.TTFT/float64(max(o.Input-o.Cached, 1)))
+		}
+	}
+	length, step := float64(longest), max(slo.Percentile(steps, 25), 1e-3)
+	read := max(slo.Percentile(reads, 25), step/length/100)
+	f.blur = max(step, 1)
+	f.units = Costs{
+		Base: step, Token: read, Compute: read, Sequence: step / 8, Context: step / (8 * length), Chunk: max(step, shortest),
+		ChunkContext: read / length, ChunkSquare: read / min(length, defaultStepTokens), Latency: max(step, shortest),
+	}
+	if cached { // only then can it be told from the cost of reading
+		f.units.LatencyPerToken = read / 30
+	}
+}
+
+// setWeights lets the workload outvote the probes as it comes in. Where the
+// formula cannot suit both, it is at the workload that it must be right.
+func (f *fitter) setWeights() {
+	const probesShare, leastWeight = 0.25, 0.02
+	var probes float64
+	for _, o := range f.seen {
+		if o.Probe {
+			probes++
+		}
+	}
+	for _, o := range f.seen {
+		weight := 1.0
+		if o.Probe {
+			weight = min(max(probesShare*(float64(len(f.seen))-probes)/probes, leastWeight), 1)
+		}
+		if o.Began {
+			f.weights = append(f.weights, weight)
+		}
+		if o.streamed() {
+			f.weights = append(f.weights, weight)
+		}
+	}
+}
+
+func (o *Observation) streamed() bool { return o.Ended && o.Output > 1 && !o.OnePiece }
+
+// differences appends, for each timing, about the logarithm of the model's over the live one.
+func (f *fitter) differences(r Replica, into []float64) []float64 {
+	p := r.player()
+	p.smooth = true
+	differ := func(played, live float64) float64 { return (played - live) / ((max(played, 0)+live)/2 + f.blur) }
+	for i, t := range f.replay(p) {
+		o := &f.seen[i]
+		if o.Began {
+			into = append(into, differ(t.TTFT, o.TTFT))
+		}
+		if o.streamed() {
+			into = append(into, differ(t.E2E-t.TTFT, o.E2E-o.TTFT))
+		}
+	}
+	return into
+}
+
+func (f *fitter) loss(r Replica) float64 {
+	return f.lossOf(r, f.differences(r, make([]float64, 0, 2*len(f.seen))))
+}
+
+// huber grows only in proportion beyond outlier, so that a stall is not taken for a cost.
+func huber(difference float64) float64 {
+	near := min(math.Abs(difference), outlier)
+	return near * (2*math.Abs(difference) - near)
+}
+
+func (f *fitter) lossOf(r Replica, differences []float64) (loss float64) {
+	for j, d := range differences {
+		loss += f.weights[j] * huber(d)
+	}
+	units := f.units.Terms()
+	for i, cost := range r.Terms() {
+		if *units[i] > 0 {
+			loss += pull * (*cost / *units[i]) * (*cost / *units[i])
+		}
+	}
+	return loss
+}
+
+// descend fits the costs by Levenberg and Marquardt's method, keeping all but the latency from falling below zero.
+func (f *fitter) descend(r Replica) Replica {
+	const rounds, tries, settled = 20, 4, 0.01
+	const longestStride, shortestStride = 0.02, 0.001
+	differences := f.differences(r, nil)
+	loss, damping := f.lossOf(r, differences), 1e-3
+	slopes, spare := mat.NewDense(terms, len(differences), nil), make([]float64, 0, len(differences))
+	for round, stride := 0, longestStride; round < rounds && math.Abs(stride) >= shortestStride; round++ {
+		curvature, gradient := f.linearize(r, stride, differences, slopes)
+		before := loss
+		for range tries {
+			next := f.moved(r, curvature, gradient, damping)
+			spare = f.differences(next, spare[:0])
+			if nextLoss := f.lossOf(next, spare); nextLoss < loss {
+				r, loss, damping, differences, spare = next, nextLoss, damping/5, spare, differences
+				break
+			}
+			damping *= 8
+		}
+		// A long stride sees past the jumps in the timings, but misjudges a replica near its limit.
+		if loss > (1-settled)*before {
+			stride, damping = -stride/4, 1e-3
+		}
+	}
+	return r
+}
+
+// linearize gives the loss's curvature and gradient at r, with each cost in its own unit.
+func (f *fitter) linearize(r Replica, stride float64, differences []float64, slopes *mat.Dense) (*mat.SymDense, *mat.VecDense) {
+	weights := make([]float64, len(differences))
+	for j, d := range differences {
+		weights[j] = math.Sqrt(f.weights[j] * outlier / max(math.Abs(d), outlier))
+	}
+	curvature, gradient := mat.NewSymDense(terms, nil), mat.NewVecDense(terms, nil)
+	for i, unit := range f.units.Terms() {
+		if *unit == 0 {
+			continue
+		}
+		nudged := r
+		cost := nudged.Terms()[i]
+		size := *cost / *unit
+		nudge, slope := stride*(math.Abs(size)+0.25), pull*size
+		if size+nudge < 0 {
+			nudge = -nudge
+		}
+		*cost += nudge * *unit
+		row := f.differences(nudged, slopes.RawRowView(i)[:0])
+		for j, d := range differences {
+			row[j] = (row[j] - d) / nudge * weights[j]
+			slope += row[j] * d * weights[j]
+		}
+		gradient.SetVec(i, slope)
+	}
+	curvature.SymOuterK(1, slopes)
+	return curvature, gradient
+}
+
+// moved takes one damped step. A cost that it would take below zero stops there, and the rest are solved for again.
+func (f *fitter) moved(r Replica, curvature *mat.SymDense, gradient *mat.VecDense, damping float64) Replica {
+	system, right := mat.DenseCopyOf(curvature), mat.VecDenseCopyOf(gradient)
+	for i := range terms {
+		system.Set(i, i, (1+damping)*system.At(i, i)+pull)
+	}
+	costs, units := r.Terms(), f.units.Terms()
+	var step mat.VecDense
+	var stopped []int
+	for again := true; again; {
+		if step.SolveVec(system, right) != nil || math.IsNaN(mat.Sum(&step)) {
+			return r
+		}
+		again = false
+		for i := 1; i < terms; i++ {
+			if *costs[i] < step.AtVec(i)**units[i] && !slices.Contains(stopped, i) {
+				system.SetRow(i, make([]float64, terms))
+				system.Set(i, i, 1)
+				right.SetVec(i, *costs[i] / *units[i])
+				stopped, again = append(stopped, i), true
+			}
+		}
+	}
+	for i, cost := range costs {
+		const negligible = 1e-6
+		if *cost -= step.AtVec(i) * *units[i]; slices.Contains(stopped, i) || math.Abs(*cost) < negligible**units[i] {
+			*cost = 0
+		}
+	}
+	return r
+}
