@@ -87,7 +87,6 @@ func (in *installed) replace(content string) {
 type processes struct {
 	PID     int
 	Earlier []struct{ PID int }
-	Listen  string `json:"listen_url"`
 }
 
 func (in *installed) processes() (p processes) {
@@ -109,6 +108,21 @@ func (in *installed) awaitServer(pid int) {
 	testkit.Eventually(in.t, fmt.Sprintf("process %d to serve", pid), func() bool {
 		return strings.Contains(in.Try("status", "--json").Stdout, fmt.Sprintf("\n  \"pid\": %d", pid))
 	})
+}
+
+// busyReplica names the one that has the only request.
+func (in *installed) busyReplica() (name string) {
+	in.t.Helper()
+	testkit.Eventually(in.t, "one request to be left", func() bool {
+		held := 0
+		for _, r := range in.replicas {
+			if n := simStats(in.t, r.URL).Held; n > 0 {
+				name, held = r.Name, held+n
+			}
+		}
+		return held == 1
+	})
+	return name
 }
 
 func (in *installed) expectSameReplicas() {

@@ -60,11 +60,7 @@ func TestThreeRestartsBehindOneLongStreamRefuseAndBreakNothing(t *testing.T) {
 			awaitLog(t, in.Operator, "--kind change", "carol", "an upgrade", fmt.Sprintf("Handed over to process %d", last))
 
 			// The first process has the stream, and the last one counts it.
-			busy := in.replicas[0].Name
-			if simStats(t, in.replicas[0].URL).Held == 0 {
-				busy = in.replicas[1].Name
-			}
-			drain := in.Start("drain", busy, "--timeout", "5m", "--json")
+			drain := in.Start("drain", in.busyReplica(), "--timeout", "5m", "--json")
 			waits := fmt.Sprintf("waiting for muster's earlier process %d (1 in flight)", in.PID)
 			testkit.Eventually(t, "the drain to wait for the first process", func() bool { return strings.Contains(drain.Output(), waits) })
 			long.expectOpen(t)
@@ -254,21 +250,18 @@ func TestARestartWaitsForAChangeAndNeedsAnAdmin(t *testing.T) {
 		}
 	}
 	long := holdStream(t, in.URL)
-	busy := in.AwaitReplicas("the stream", func([]testkit.Replica) bool { return true })[0]
-	if busy.InFlight == 0 {
-		busy = in.replicas[1]
-	}
-	in.Run("drain", busy.Name, "--timeout", "5m", "--detach")
+	busy := in.busyReplica()
+	in.Run("drain", busy, "--timeout", "5m", "--detach")
 	restart := in.Start("restart")
 	testkit.Eventually(t, "the restart to wait", func() bool {
-		return strings.Contains(restart.Output(), `waiting for "drain `+busy.Name+`" to end`)
+		return strings.Contains(restart.Output(), `waiting for "drain `+busy+`" to end`)
 	})
 	long.leave()
 	if err := restart.Wait(); err != nil {
 		t.Fatalf("%v: %s", err, restart.Output())
 	}
 	in.AwaitServing(1)
-	in.Run("resume", busy.Name)
+	in.Run("resume", busy)
 	in.expectSameReplicas()
 }
 
