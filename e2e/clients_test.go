@@ -89,6 +89,9 @@ func (g *clientRig) trial(own job, model, call string, stream bool, cut string) 
 	own.Call, own.Stream = call, stream
 	through := own
 	through.URL, through.Key, through.Model, through.Cut = g.url, g.key, model, cut
+	if cut == inACall && call != "messages" { // it is held back, but on an engine's own Messages route
+		return trial{job: through, own: own}
+	}
 	return trial{job: through, own: own, raises: cuts[cut].raises}
 }
 

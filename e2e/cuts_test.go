@@ -59,7 +59,7 @@ type cut struct {
 	raises string
 }
 
-const midAnswer = "between events"
+const midAnswer, inACall = "between events", "in a tool call"
 
 var cuts = map[string]cut{
 	"before any event": {send: func(format, string, []string) string { return "" }},
@@ -71,7 +71,7 @@ var cuts = map[string]cut{
 	"an early end":     {send: func(f format, begun string, _ []string) string { return begun + f.end }, clean: true},
 	"an abort":         {send: func(f format, begun string, _ []string) string { return begun + f.abort }, clean: true},
 	"an error event":   {send: func(f format, begun string, _ []string) string { return begun + f.failure }, clean: true},
-	"in a tool call":   {send: func(f format, begun string, _ []string) string { return begun + f.tool }, raises: "a tool call"},
+	inACall:            {send: func(f format, begun string, _ []string) string { return begun + f.tool }, raises: "a tool call"},
 	"in reasoning":     {send: func(f format, begun string, _ []string) string { return begun + f.why }, raises: "reasoning"},
 }
 

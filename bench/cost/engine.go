@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"muster/internal/replica/sim"
@@ -33,10 +35,12 @@ type engine struct {
 	address   string
 	server    *http.Server
 	simulated *sim.Replica
+	// withIDs counts the streams for which a router asked for token ids.
+	withIDs atomic.Int64
 }
 
 func startEngine() (*engine, error) {
-	simulated, err := sim.Listen(sim.Options{Speed: 10})
+	simulated, err := sim.Listen(sim.Options{Speed: 10, ReasoningTokens: 8}) // so that muster collects token ids
 	if err != nil {
 		return nil, err
 	}
@@ -69,22 +73,34 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, wholeReply)
 		return
 	}
-	// Like vLLM, it adds a count to each chunk for a router that asks.
-	running := ""
+	// Like vLLM, it adds counts and token ids to each chunk for a router that asks,
+	// and the prompt's ids to the first.
+	running, ids, promptIDs := "", "null", ""
 	if bytes.Contains(start, []byte(`"continuous_usage_stats":true`)) {
-		running = usage
+		running = usage[:len(usage)-1] + `,"completion_tokens_details":{"reasoning_tokens":100}}`
 	}
-	event := func(choice string) []byte {
-		return fmt.Appendf(nil, "data: "+envelope+"\n\n", ".chunk", choice, running)
+	if bytes.Contains(start, []byte(`"return_token_ids":true`)) {
+		ids, promptIDs = "[49157]", `,"prompt_token_ids":[`+strings.Repeat("26843,", len(start)/4)+`198]`
+		e.withIDs.Add(1)
 	}
-	chunk := event(`{"index":0,"delta":{"content":" word"},"logprobs":null,"finish_reason":null}`)
+	event := func(delta, finish, more string) []byte {
+		choice := `{"index":0,"delta":{` + delta + `},"logprobs":null,"finish_reason":` + finish + `,"token_ids":` + ids + `}`
+		return fmt.Appendf(nil, "data: "+envelope+"\n\n", ".chunk", choice, running+more)
+	}
+	opening, thought, word := event(`"role":"assistant","reasoning":"Well"`, "null", promptIDs), event(`"reasoning":" word"`, "null", ""), event(`"content":" word"`, "null", "")
 	w.Header().Set("Content-Type", "text/event-stream")
 	pace := time.NewTicker(chunkInterval)
 	defer pace.Stop()
 	if hold {
 		pace.Reset(2 * time.Second) // alive, but next to idle
 	}
-	for range chunksPerStream {
+	for n := range chunksPerStream {
+		chunk := word
+		if n == 0 {
+			chunk = opening
+		} else if n < chunksPerStream/2 {
+			chunk = thought
+		}
 		_, _ = w.Write(chunk)
 		_ = http.NewResponseController(w).Flush()
 		select {
@@ -93,5 +109,5 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	_, _ = w.Write(append(event(`{"index":0,"delta":{},"finish_reason":"length"}`), "data: [DONE]\n\n"...))
+	_, _ = w.Write(append(event("", `"length"`, ""), "data: [DONE]\n\n"...))
 }

@@ -125,6 +125,7 @@ func (s *settings) price(ctx context.Context, g *rig.Rig, engine *engine, into *
 		return err
 	}
 	defer p.Close()
+	withIDs := engine.withIDs.Load()
 	for _, load := range []struct {
 		work work
 		into *[]float64
@@ -135,13 +136,16 @@ func (s *settings) price(ctx context.Context, g *rig.Rig, engine *engine, into *
 		}
 		*load.into = append(*load.into, cost)
 	}
+	if into.Name == rig.Muster && engine.withIDs.Load() == withIDs {
+		return errors.New("muster did not collect token ids, so the chunk's figure would flatter it")
+	}
 	return nil
 }
 
 var (
 	loadNames = [3]string{"2 KB call", "400 KB call", "chunk"}
 	// mostOverHAProxy is muster's bar for each load's CPU.
-	mostOverHAProxy = [3]float64{1.5, 2, 2}
+	mostOverHAProxy = [3]float64{1.5, 2, 1.5}
 )
 
 const mostStreamKB = 100

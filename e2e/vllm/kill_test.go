@@ -50,8 +50,19 @@ func (g *rig) openOn(t *testing.T, replica string, route textRoute) (finish func
 	return nil
 }
 
-func (g *rig) kill(t *testing.T) {
+var everyKind = testkit.SDKs{Script: "../clients/kinds.py", Kinds: testkit.EverySDKKind()}
+
+// The thinker's text does not depend on batching, so each answer must be the uninterrupted one to the byte.
+func (g *rig) killUnderEveryKind(t *testing.T) {
 	g.awaitBoth(t)
+	everyKind.Outlive(t, g.server.URL, len(everyKind.Kinds), func() {
+		g.AwaitReplicas("the streams to flow", func(all []testkit.Replica) bool { return all[0].InFlight+all[1].InFlight >= len(everyKind.Kinds)/2 })
+		g.kill(t)
+	})
+}
+
+// kill ends a replica under streams of plain text.
+func (g *rig) kill(t *testing.T) {
 	continued := g.count(t, "continuations")
 	traffic := testkit.KeepStreaming(t, 6, testkit.Chat{URL: g.server.URL, Model: "thinker", Tokens: streamTokens})
 	victim := slices.MinFunc(g.Replicas(), func(a, b testkit.Replica) int { return a.InFlight - b.InFlight })

@@ -28,7 +28,7 @@ type rig struct {
 }
 
 func TestOnRealVLLM(t *testing.T) {
-	// Text is continued only for a model that does not reason unasked.
+	// With thinking off its text has no end, which a stream that is to be cut needs. A request can turn it on.
 	command := append(testkit.VLLMCommand(t), "--default-chat-template-kwargs", `{"enable_thinking":false}`)
 	g := &rig{Operator: testkit.NewOperator(t), command: command}
 	g.Env = testkit.VLLMEnv(t)
@@ -42,7 +42,8 @@ func TestOnRealVLLM(t *testing.T) {
 	t.Run("a bad schema is the client's fault", g.badSchema)
 	t.Run("Codex's requests", func(t *testing.T) { testkit.CodexTurn(t, g.server.URL, "thinker") })
 	t.Run("Claude Code's requests", func(t *testing.T) { testkit.ClaudeCodeTurn(t, g.server.URL, "claude-opus") })
-	t.Run("a kill breaks no text stream", g.kill)
+	t.Run("each kind of answer is continued", func(t *testing.T) { everyKind.CutEach(t, g.replicas[0].URL, 6, 45, 60) })
+	t.Run("a kill breaks no stream of any kind", g.killUnderEveryKind)
 	g.awaitBoth(t)
 	g.server.Stop()
 	t.Run("up passes the five steps", g.up)

@@ -32,7 +32,7 @@ func init() {
 			textFix:      "give the model a TEMPLATE that leaves a last assistant message open, in a Modelfile",
 			reasoningFix: "turn thinking off, or serve the model with llama.cpp: Ollama takes thinking back only with some of its built-in parsers",
 		},
-		routes: wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, PlainReasoning: true},
+		routes: wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, Summarizes: true, PlainReasoning: true},
 	})
 }
 

@@ -24,6 +24,6 @@ func init() {
 		continuation: continuationQuirks{
 			ways: []wire.Way{wire.ByIDs}, hidesReasoning: true, restartsGrammar: true, reasoningFix: "start the simulator without --no-token-ids",
 		},
-		routes: wire.Routes{Messages: true},
+		routes: wire.Routes{Messages: true, NamesStop: true},
 	})
 }

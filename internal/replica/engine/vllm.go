@@ -33,7 +33,7 @@ func init() {
 			needsFlags: true, completionsLimit: new(openAIDefaultLimit), ways: []wire.Way{wire.ByIDs}, hidesReasoning: true, restartsGrammar: true,
 			reasoningFix: "use a vLLM that takes kv_transfer_params.prompt_token_ids on its chat route, as 0.32.0 does for every model but gpt-oss",
 		},
-		routes: wire.Routes{Responses: true, Messages: true, AlwaysCompletes: true, AnyEffort: true, BudgetField: "thinking_token_budget"},
+		routes: wire.Routes{Responses: true, Messages: true, AlwaysCompletes: true, NamesStop: true, AnyEffort: true, BudgetField: "thinking_token_budget"},
 	})
 }
 

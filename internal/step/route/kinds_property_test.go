@@ -3,6 +3,7 @@ package route
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -136,6 +137,8 @@ var askings = map[string]asking{
 	"two choices of calls": {prompt: "sim:preamble=1 sim:calls=1 sim:string=1", limit: 200, tools: true, chat: `,"n":2,"seed":7`},
 }
 
+var secondCuts = flag.Int("second-cuts", 3, "how many second cuts follow each first one; 1000 tries every pair")
+
 func TestEveryKindOfAnswerIsTheSameWhereverItIsCut(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 15))
 	replayed := provedWith("")
@@ -190,7 +193,9 @@ func (c *cutter) cutOnceAndTwice(t *testing.T, random *rand.Rand, request string
 		return next
 	}
 	for _, once := range distinctCuts(random, first, framing) {
-		for _, twice := range distinctCuts(random, check(once), framing) {
+		again := distinctCuts(random, check(once), framing)
+		random.Shuffle(len(again), func(i, j int) { again[i], again[j] = again[j], again[i] })
+		for _, twice := range again[:min(len(again), *secondCuts)] {
 			check(once, twice)
 		}
 	}

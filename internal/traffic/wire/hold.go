@@ -92,17 +92,41 @@ func growthOf(part *choice, textPath string) (g growth, added []byte) {
 	case part.calls == nil && len(part.text) > 0:
 		return growth{path: textPath}, part.text
 	case part.calls != nil && len(part.text) == 0:
-		calls := gjson.ParseBytes(part.calls).Array()
-		if len(calls) != 1 || !calls[0].Get("index").Exists() {
-			break
-		}
-		call := calls[0]
-		if arguments := call.Get("function.arguments"); arguments.Type == gjson.String || arguments.Type == gjson.Null {
-			opens := call.Get("id").Str != "" || call.Get("function.name").Str != ""
-			return growth{"choices.0.delta.tool_calls.0.function.arguments", int(call.Get("index").Int()), opens}, []byte(inside(arguments))
-		}
+		return readGrowth(part.calls)
 	}
 	return growth{}, nil
+}
+
+// readGrowth reads a list that has more of one call's arguments. Any other gives no growth.
+func readGrowth(calls []byte) (g growth, added []byte) {
+	s := scanner{src: calls}
+	if !s.enter('[') || !s.more(']') {
+		return growth{}, nil
+	}
+	var members func()
+	members = func() {
+		for ok := s.enter('{'); ok && s.more('}'); {
+			switch string(s.key()) {
+			case "function":
+				members()
+			case "index":
+				g.path, g.call = "choices.0.delta.tool_calls.0.function.arguments", count(s.value())
+			case "type":
+				s.span()
+			case "arguments":
+				value := s.value()
+				if added = escapedText(value); added == nil && string(value) != "null" {
+					s.fail("a string")
+				}
+			default: // an id, a name, or something of the engine's own
+				g.opens = isSet(s.value()) || g.opens
+			}
+		}
+	}
+	if members(); s.more(']') || s.err != nil {
+		return growth{}, nil
+	}
+	return g, added
 }
 
 // seal writes what was merged into the last event.

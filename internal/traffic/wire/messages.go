@@ -79,6 +79,9 @@ func (c *messagesCall) proved(proof Continuation) error {
 func (c *messagesCall) Choose(routes Routes, proof Continuation) *Error {
 	structured := c.get("output_config").Get("format").IsObject() || isSet(c.raw("output_format"))
 	mayHold := kindsOf(&c.request, c.get("thinking").Get("type").Str != "disabled", structured)
+	if len(c.asked.stops) > 0 && !routes.NamesStop { // which the engine's own route does
+		mayHold = 0
+	}
 	return c.choose(routes, proof, routes.Messages, messagesFromAgent(c.jsonCall), mayHold)
 }
 

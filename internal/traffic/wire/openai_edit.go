@@ -54,7 +54,7 @@ func (s *openAIStream) asFirstLeg(data []byte) []byte {
 	c := &s.answer.chunk
 	if c.usageAt.present() && c.usage != (Usage{}) && s.hidden() != c.usageAt && (s.leg.before > 0 || s.leg.single) {
 		u := s.Usage()
-		if len(c.choices) > 0 && s.leg.proof.Usage == RunningUsage { // which is one choice's
+		if len(c.choices) > 0 && s.leg.proof.Usage == RunningUsage || s.totalsEach() { // which is one choice's
 			u.OutputTokens = s.leg.before + c.usage.OutputTokens
 		}
 		data = restateUsage(data, u, s.thought())
@@ -76,6 +76,9 @@ func (s *openAIStream) AppendEnd(dst []byte, clean bool) []byte {
 		}
 	}
 	u := s.Usage()
+	if len(s.strands) > 1 && s.totalsEach() {
+		u.OutputTokens = s.strand(s.leg.ended).counted
+	}
 	if !s.usageSent && u.InputTokens > 0 && u.OutputTokens > 0 && s.call.streamOption("include_usage") {
 		usage := fmt.Sprintf(`{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d}`, u.InputTokens, u.OutputTokens, u.InputTokens+u.OutputTokens)
 		dst = appendData(dst, restateUsage(setRaw(s.ownChunk("[]"), "usage", usage), u, s.thought()))

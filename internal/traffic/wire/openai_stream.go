@@ -163,17 +163,20 @@ func (s *openAIStream) relayEach(dst, data []byte) (_ []byte, step Step) {
 	return dst, step
 }
 
+// totalsEach reports whether the engine ends each choice with a usage of its own, as llama.cpp does.
+func (s *openAIStream) totalsEach() bool { return s.leg.proof.Usage == TimingsUsage }
+
 // relayTotals relays a chunk that has no choices.
 func (s *openAIStream) relayTotals(dst []byte, event Event) []byte {
 	c := &s.answer.chunk
-	if ofOne := s.leg.single || s.leg.proof.Usage == TimingsUsage; ofOne && c.usage.OutputTokens > 0 && !s.leg.uncounted && s.answer.finished > 0 {
+	if (s.leg.single || s.totalsEach()) && c.usage.OutputTokens > 0 && !s.leg.uncounted && s.answer.finished > 0 {
 		s.strand(s.leg.ended).counted = s.leg.before + c.usage.OutputTokens
 	}
 	if s.head == nil {
 		s.head = bytes.Clone(event.Data)
 	}
 	switch s.accept(); {
-	case s.hidden().present(), s.leg.single && !s.answer.allFinished():
+	case s.hidden().present(), s.leg.single && !s.answer.allFinished() && !s.totalsEach():
 		return dst
 	case s.leg.follows:
 		return appendData(dst, s.asFirstLeg(event.Data))

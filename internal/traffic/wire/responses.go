@@ -227,6 +227,9 @@ func (c *ResponsesCall) stamp(response string) string {
 			response = withDefaults(response, name, given.Get("@ugly").Raw)
 		}
 	}
+	if c.overChat {
+		response = withDefaults(response, "background", "false", "truncation", `"disabled"`)
+	}
 	return with(response, "previous_response_id", string(appendNullable(nil, c.Previous)), "store", "false")
 }
 

@@ -27,7 +27,7 @@ func (s *responsesStream) relayNative(event Event) Step {
 	case kind == "response.completed", kind == "response.incomplete", kind == "response.failed":
 		s.open()
 		s.adopt(response.Raw)
-		s.last = responsesEvent{kind, data}
+		s.last = responsesEvent{kind: kind, data: data}
 		return Step{Last: true}
 	case response.IsObject():
 		stamped := s.call.stamp(response.Raw)

@@ -177,7 +177,7 @@ func (s *responsesStream) conclude() {
 	if own.Responses && own.AlwaysCompletes {
 		status = "completed"
 	}
-	s.last = responsesEvent{"response." + status, `{"type":"response.` + status + `"}`}
+	s.last = responsesEvent{kind: "response." + status, data: `{"type":"response.` + status + `"}`}
 }
 
 // usageJSON is null where the engine gave no counts.

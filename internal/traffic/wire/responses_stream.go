@@ -31,7 +31,11 @@ type responsesStream struct {
 	last   responsesEvent
 }
 
-type responsesEvent struct{ kind, data string }
+type responsesEvent struct {
+	kind, data string
+	// unclosed is set if data lacks its sequence number and its last brace.
+	unclosed bool
+}
 
 type outputItem struct {
 	kind, id string
@@ -85,7 +89,7 @@ func (s *responsesStream) Relay(dst []byte, event Event) ([]byte, Step) {
 }
 
 func (s *responsesStream) hold(kind, data string) {
-	s.held, s.heldBytes = append(s.held, responsesEvent{kind, data}), s.heldBytes+len(data)
+	s.held, s.heldBytes = append(s.held, responsesEvent{kind: kind, data: data}), s.heldBytes+len(data)
 }
 
 func (s *responsesStream) release(dst []byte) []byte {
@@ -97,19 +101,29 @@ func (s *responsesStream) release(dst []byte) []byte {
 }
 
 func (s *responsesStream) appendEvent(dst []byte, event responsesEvent) []byte {
-	data := setRaw([]byte(event.data), "sequence_number", strconv.Itoa(s.sequence))
 	s.sequence++
-	return appendData(append(dst, "event: "+event.kind+"\n"...), data)
+	dst = append(append(append(dst, "event: "...), event.kind...), '\n')
+	if !event.unclosed {
+		return appendData(dst, setRaw([]byte(event.data), "sequence_number", strconv.Itoa(s.sequence-1)))
+	}
+	from := len(dst)
+	dst = append(append(append(dst, "data: "...), event.data...), `,"sequence_number":`...)
+	return endData(append(strconv.AppendInt(dst, int64(s.sequence-1), 10), '}'), from)
 }
 
 // announce holds an event of muster's own, with members in pairs of name and JSON.
 func (s *responsesStream) announce(kind string, members ...string) {
-	s.hold(kind, with(`{"type":"`+kind+`"}`, members...))
+	data := append(append(append(make([]byte, 0, 256), `{"type":"`...), kind...), '"')
+	for i := 0; i < len(members); i += 2 {
+		data = append(append(append(append(data, `,"`...), members[i]...), `":`...), members[i+1]...)
+	}
+	s.hold(kind, string(data))
+	s.held[len(s.held)-1].unclosed = true
 }
 
 // announcePart is announce for an event about an item's only part.
 func (s *responsesStream) announcePart(kind string, item *outputItem, members ...string) {
-	place := []string{"item_id", quoted(item.id), "output_index", strconv.Itoa(item.index)}
+	place := append(make([]string, 0, 10), "item_id", `"`+item.id+`"`, "output_index", strconv.Itoa(item.index)) // muster made the id
 	if item.kind == messageItem || item.kind == reasoningItem {
 		place = append(place, "content_index", "0")
 	}
@@ -174,6 +188,6 @@ func (s *responsesStream) AppendEnd(dst []byte, _ bool) []byte {
 // AppendError writes the API's error event. The SDKs would hand that to their
 // caller like any other, so it also has the "error" member that they raise on.
 func (s *responsesStream) AppendError(dst []byte, e *Error) []byte {
-	return s.appendEvent(dst, responsesEvent{"error", with(string(chat.AppendError(nil, e)), "type", `"error"`,
+	return s.appendEvent(dst, responsesEvent{kind: "error", data: with(string(chat.AppendError(nil, e)), "type", `"error"`,
 		"code", string(appendNullable(nil, e.Code)), "message", quoted(e.Message), "param", string(appendNullable(nil, e.Param)))})
 }

@@ -247,15 +247,45 @@ func TestWhatIsNotContinuedSaysWhy(t *testing.T) {
 	}
 }
 
+// BenchmarkRelayChunk relays vLLM's chunks, with nothing, counts, or counts and ids being collected.
 func BenchmarkRelayChunk(b *testing.B) {
-	call := mustRead(b, Chat, `{`+question+`}`)
-	call.Body(Engine{Continuation: Continuation{Usage: RunningUsage}})
-	event, s := []byte(sse(withUsage(content(" word"), 100, 7))), call.Stream()
-	var splitter Splitter
-	var out []byte
-	for b.Loop() {
-		splitter.Feed(event)
-		e, _ := splitter.Next()
-		out, _ = s.Relay(out[:0], e)
+	const (
+		envelope = `{"id":"chatcmpl-b1126cf1c928acdf","object":"chat.completion.chunk","created":1798749129,"model":"thinker","choices":[{"index":0,"delta":%s,"logprobs":null,"finish_reason":null,"token_ids":%s}]%s}`
+		counts   = `,"usage":{"prompt_tokens":10,"total_tokens":53,"completion_tokens":43,"completion_tokens_details":{"reasoning_tokens":42}}`
+		thought  = `{"reasoning":" word"}`
+	)
+	ids := Continuation{Chat: true, Usage: RunningUsage, Way: ByIDs, Reasoning: Proof{Proved: true}, ToolCalls: Proof{Proved: true}}
+	for _, c := range []struct {
+		name     string
+		protocol Protocol
+		proof    Continuation
+		chunk    string
+	}{
+		{"plain", Chat, Continuation{}, fmt.Sprintf(envelope, thought, "null", "")},
+		{"counts", Chat, Continuation{Usage: RunningUsage}, fmt.Sprintf(envelope, thought, "null", counts)},
+		{"ids", Chat, ids, fmt.Sprintf(envelope, thought, "[49157]", counts)},
+		{"a held call", Chat, ids, fmt.Sprintf(envelope, `{"tool_calls":[{"index":0,"function":{"arguments":" word"}}]}`, "[49157]", counts)},
+		{"ids, as Messages", Messages, ids, fmt.Sprintf(envelope, thought, "[49157]", counts)},
+		{"ids, as Responses", Responses, ids, fmt.Sprintf(envelope, thought, "[49157]", counts)},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			var s Stream
+			var splitter Splitter
+			var out []byte
+			event := []byte(sse(c.chunk))
+			for n := 0; b.Loop(); n++ {
+				if n%10_000 == 0 { // an answer's length
+					call := mustRead(b, c.protocol, `{"input":"q",`+question+`}`)
+					if over, ok := call.(Translatable); ok {
+						_ = over.Choose(Routes{}, c.proof)
+					}
+					call.Body(Engine{Continuation: c.proof})
+					s = call.Stream()
+				}
+				splitter.Feed(event)
+				e, _ := splitter.Next()
+				out, _ = s.Relay(out[:0], e)
+			}
+		})
 	}
 }

@@ -68,10 +68,10 @@ type leg struct {
 	single bool
 	// before is how many tokens of the answer were moved into this leg's prompt.
 	// If uncounted is set, some were, and nothing could say how many.
-	before    int
-	thought   int // of those, the reasoning
-	uncounted bool
-	hasOutput bool
+	before             int
+	thought            int // of those, the reasoning
+	uncounted          bool
+	hasOutput, reasons bool
 	// ended is the choice that finished last.
 	ended int
 	// seam joins the text, and thinking the reasoning.
@@ -180,7 +180,7 @@ func (t *transcript) deliver(running Usage, parts ...choice) (output bool) {
 	}
 	for i := range parts {
 		part, s := &parts[i], t.strand(parts[i].index)
-		if len(part.reasoning) > 0 && part.thought > 0 {
+		if t.leg.reasons = t.leg.reasons || len(part.reasoning) > 0; t.leg.reasons && part.thought > 0 {
 			s.thought = t.leg.thought + part.thought
 		}
 		if len(part.finish) > 0 {
@@ -233,6 +233,7 @@ func (t *transcript) fail(dst []byte, e *Error) ([]byte, Step) {
 func (t *transcript) finish(reason string) {
 	s := t.strand(t.leg.choice)
 	t.ownFinish, s.ownFinish, s.counted = reason, reason, t.leg.before+t.answer.Usage.OutputTokens
+	t.leg.ended = t.leg.choice
 	t.answer.track(&choice{index: t.leg.choice, finish: []byte(reason)})
 }
 

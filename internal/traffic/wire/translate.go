@@ -25,6 +25,8 @@ type Routes struct {
 	// PlainReasoning is set if chat reads a message's reasoning, not its
 	// reasoning_content, and stops reasoning only by an effort of "none".
 	PlainReasoning bool
+	// NamesStop is set if chat says which stop string ended an answer.
+	NamesStop bool
 	// BudgetField is chat's limit on reasoning tokens, if it has one.
 	BudgetField string
 }

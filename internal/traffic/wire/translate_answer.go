@@ -62,7 +62,9 @@ type chatCallID struct {
 // The pieces are valid until the next call.
 func (a *chatAnswer) relay(event Event) (pieces []piece, step Step) {
 	a.relayed, step = a.Relay(a.relayed[:0], event)
-	a.pieces = a.pieces[:0]
+	if a.pieces = a.pieces[:0]; a.readPlain() {
+		return a.pieces, step
+	}
 	for raw := range bytes.SplitAfterSeq(a.relayed, []byte("\n\n")) { // a hold gives up several
 		if data := parseSSE(raw).Data; bytes.HasPrefix(data, []byte("{")) && a.answer.failure == nil {
 			pieces = a.read(data, "delta")
@@ -70,6 +72,31 @@ func (a *chatAnswer) relay(event Event) (pieces []piece, step Step) {
 	}
 	step.Last = step.Last || a.answer.failure != nil
 	return pieces, step
+}
+
+// readPlain spares the usual chunk, of a little text or reasoning, a second reading.
+func (a *chatAnswer) readPlain() bool {
+	choices := a.answer.chunk.choices
+	if len(choices) != 1 || a.model == "" || !bytes.HasPrefix(a.relayed, []byte("data: {")) || bytes.IndexByte(a.relayed, '\n') != len(a.relayed)-2 {
+		return false
+	}
+	part := &choices[0]
+	p, escaped := piece{kind: textPiece}, part.text
+	if len(escaped) == 0 && !a.leg.unasked.reasoning {
+		p.kind, escaped = reasoningPiece, part.reasoning
+	} else if len(part.reasoning) > 0 {
+		return false
+	}
+	if len(escaped) == 0 || part.calls != nil || part.extra != "" || len(part.finish) > 0 {
+		return false
+	}
+	text := `"` + string(escaped) + `"`
+	if !gjson.Valid(text) {
+		return false
+	}
+	p.text = text[1 : len(text)-1]
+	a.pieces = append(a.pieces, p)
+	return true
 }
 
 // readReply is relay for an answer that did not stream.
