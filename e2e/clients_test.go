@@ -78,6 +78,7 @@ func startClientRig(t *testing.T) *clientRig {
 	o.Env = []string{"MUSTER_CONFIG=" + file}
 	g.url = o.Serve().URL
 	o.AwaitServing(serving)
+	o.AwaitKinds()
 	var key struct{ Token string }
 	o.JSON(&key, "token", "create", "app", "--scope", "infer")
 	g.key = key.Token

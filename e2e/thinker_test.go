@@ -16,6 +16,7 @@ func TestEveryKindOutlivesLlamaServer(t *testing.T) {
 	})
 	t.Run("SIGKILL of 1 of 3 under 60 streams", func(t *testing.T) {
 		o, server, _ := servePool(t, 3, append(testkit.LlamaThinkerCommand(t), "-np", "40", "-c", "20480", "--threads-http", "64"))
+		o.AwaitKinds()
 		everyKind.Outlive(t, server.URL, 60, func() {
 			// A quick engine may have written all its answers before the router has
 			// read them, and then a kill cuts none.

@@ -41,14 +41,28 @@ def anthropic_at(url: str) -> anthropic.Anthropic:
     return anthropic.Anthropic(base_url=url, api_key="none", max_retries=0)
 
 
+def choices(url: str, prompt: str, headers: dict[str, str]) -> list[object]:
+    """Does without the SDK's helper, which fails if llama.cpp begins the second choice first."""
+    said = ["", ""]
+    # vLLM refuses several choices at temperature 0, and this model's text is the same at any.
+    for chunk in openai_at(url).chat.completions.create(
+        model="thinker", messages=[{"role": "user", "content": prompt}], max_tokens=TOKENS, n=2, temperature=1, stream=True, extra_body=THINK, extra_headers=headers
+    ):
+        for choice in chunk.choices:
+            delta = choice.delta
+            said[choice.index] += (getattr(delta, "reasoning", "") or getattr(delta, "reasoning_content", "")) + (delta.content or "") + (choice.finish_reason or "")
+    return [*said]
+
+
 def chat(url: str, kind: str, prompt: str, headers: dict[str, str]) -> list[object]:
+    if kind == "choices":
+        return choices(url, prompt, headers)
     tools = [{"type": "function", "function": {"name": TOOL, "parameters": CITY}}]
     members: dict[str, dict[str, object]] = {
         "hidden": {"include_reasoning": False},
         "calls": {"tools": tools},
         "forced": {"tools": tools, "tool_choice": "required"},
         "object": {"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": ANSWER}}},
-        "choices": {"n": 2, "temperature": 1},  # vLLM refuses them at 0, and this model's text is the same at any
     }
     with openai_at(url).chat.completions.stream(
         model="thinker",
@@ -60,11 +74,9 @@ def chat(url: str, kind: str, prompt: str, headers: dict[str, str]) -> list[obje
         extra_headers=headers,
     ) as stream:
         reply = stream.get_final_completion()
-    seen: list[object] = []
-    for choice in sorted(reply.choices, key=lambda choice: choice.index):
-        message = choice.message
-        seen += [getattr(message, "reasoning", "") or getattr(message, "reasoning_content", ""), message.content or "", choice.finish_reason]
-        seen += [call.function.name + call.function.arguments for call in message.tool_calls or [] if call.type == "function"]
+    message = reply.choices[0].message
+    seen: list[object] = [getattr(message, "reasoning", "") or getattr(message, "reasoning_content", ""), message.content or "", reply.choices[0].finish_reason]
+    seen += [call.function.name + call.function.arguments for call in message.tool_calls or [] if call.type == "function"]
     assert reply.usage
     details = reply.usage.completion_tokens_details
     return [*seen, reply.usage.prompt_tokens, reply.usage.completion_tokens, details and details.reasoning_tokens]

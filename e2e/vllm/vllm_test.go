@@ -34,6 +34,7 @@ func TestOnRealVLLM(t *testing.T) {
 	g.Env = testkit.VLLMEnv(t)
 	g.server = g.Serve(slices.Concat([]string{"--keep-replicas", "--alias", "*", "--replicas", "2", "--"}, command)...)
 	g.awaitBoth(t)
+	g.AwaitKinds()
 
 	// The order matters: the first needs replicas that have served nobody, and the last two end some.
 	t.Run("a first logprobs or schema request harms nothing", g.firstUses)

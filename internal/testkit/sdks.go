@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/tidwall/gjson"
 )
 
 // An SDKKind is one kind of the thinker's answers in one protocol, as e2e/clients/kinds.py names them.
@@ -110,6 +112,7 @@ func (s SDKs) CutEach(t *testing.T, engineURL string, cuts ...int) {
 	o := NewOperator(t)
 	server := o.Serve(flags...)
 	o.AwaitServing(fronts)
+	o.AwaitKinds()
 	jobs := s.jobs(server.URL, append([]int{0}, cuts...)...)
 	answers := s.run(t, jobs, 4, nil)
 	s.wantAlike(t, jobs, answers, answers)
@@ -170,4 +173,15 @@ func (f *front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, strings.Join(events[:max(min(cut, len(events)-ending), 0)], ""))
 	_ = http.NewResponseController(w).Flush()
 	panic(http.ErrAbortHandler)
+}
+
+// AwaitKinds waits until the probe has decided every kind of answer, in each pool
+// that continues chat. On a slow machine, replicas serve before that.
+func (o *Operator) AwaitKinds() {
+	o.t.Helper()
+	Eventually(o.t, "every kind of answer to be probed", func() bool {
+		return !slices.ContainsFunc(gjson.Get(o.Run("--json", "status"), "pools.#.continuation").Array(), func(proof gjson.Result) bool {
+			return proof.Get("chat").Bool() && !proof.Get("choices").Exists()
+		})
+	})
 }

@@ -19,7 +19,7 @@ type provedEngine struct {
 	proof wire.Continuation
 }
 
-func (e provedEngine) ProbeContinuation(context.Context) (wire.Continuation, error) {
+func (e provedEngine) ProbeContinuation(context.Context, wire.Continuation, time.Duration) (wire.Continuation, error) {
 	return e.proof, nil
 }
 
