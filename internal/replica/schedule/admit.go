@@ -34,7 +34,7 @@ func (s *Scheduler) admit() {
 	for _, r := range s.replicas {
 		if r.routable && !r.peers.othersAdmit {
 			// Past the widest share it is wide enough for any prompt.
-			if r.gap = fullShare*r.cache.limit() - s.used(now, r); r.gap >= widestShare*r.cache.limit() || !s.keeping {
+			if r.gap = fullShare*r.cache.limit() - s.used(now, r); r.gap >= widestShare*r.cache.limit() || !s.guards(r) {
 				r.gap = math.Inf(1)
 			}
 			s.gaps = append(s.gaps, r)

@@ -100,6 +100,7 @@ func (s *Scheduler) estimates() estimates {
 		"endsWithPrefill": s.endsWithPrefill.numbers(),
 		"decodeTime":      s.decodeTime.numbers(),
 		"visitBytes":      s.visitBytes.numbers(),
+		"colds":           append(s.colds.took.numbers(), s.colds.bytes.numbers()...),
 		"duty":            numbers(&s.duty.share),
 		"hits":            slices.Concat(numbers(&s.hits.prompt, &s.hits.cached), s.hits.recentPrompt.numbers(), s.hits.recentCached.numbers()),
 	}
@@ -173,7 +174,6 @@ func (s *Scheduler) Import(now time.Duration, learned Learned, name func(Replica
 			s.importReplica(at, r, &learned.Replicas[i])
 		}
 	}
-	s.averageRooms()
 	s.untilPlan = 0
 	s.plan(at)
 }

@@ -46,6 +46,12 @@ func (o offer) home(v *visit) bool {
 	return 2*o.sent > v.bytes && float64(o.cached) >= homeShare*float64(o.sent)
 }
 
+// guards reports whether a replica's room limits what it is sent. A cache that
+// cannot hold half a prompt is no cache, and says nothing of what can run.
+func (s *Scheduler) guards(r *replica) bool {
+	return s.keeping && 2*r.cache.tokens*s.bytesPerToken() > s.visitBytes.value
+}
+
 // keeps reports whether a visit's place may not be taken.
 func (s *Scheduler) keeps(now float64, v *visit) bool {
 	return v.running || !v.left && s.pauses[v.kind()].returning && now-v.ended < s.keep
@@ -86,7 +92,7 @@ func (s *Scheduler) appraise(now float64, v *visit, r *replica) (o offer) {
 			used, within = depth, o.cached
 		}
 	}
-	if o.spare = math.Inf(1); s.keeping && r.cache.tokens > 0 {
+	if o.spare = math.Inf(1); s.guards(r) {
 		o.spare = fullShare*room - used - min(float64(v.bytes-within)*v.tokensPerByte, widestShare*room)
 	}
 	return o

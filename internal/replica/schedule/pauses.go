@@ -113,7 +113,7 @@ func (s *Scheduler) plan(now float64) {
 	s.untilPlan = visits / visitsPerPlan
 
 	soon := pauseClass(max(soonSeconds, soonColds*s.coldTime()))
-	// A cache that cannot hold half a prompt is no cache.
+	s.averageRooms()
 	works := s.config.Policy == Work && (s.room == 0 || s.sessionsFit() > 0.5)
 	s.keeping, s.longestKeep = false, min(max(s.sessionsFit(), fewestColds), mostColds)*s.coldTime()
 	for kind := range s.pauses {

@@ -61,7 +61,7 @@ func (s *Scheduler) scoreOffer(t *Ticket, r *replica, o offer) score {
 		got.cost += s.decodeTime.value / max(r.load, 1) * (r.load + 1) / r.weight
 	}
 	// Leaving a long prompt's cache to be in time would make several others late.
-	if o.home(v) && v.turns >= settledTurns && s.coldTime() > s.cost.latency() {
+	if o.home(v) && v.turns >= settledTurns {
 		got.tier = 0
 	}
 	return got

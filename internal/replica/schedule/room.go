@@ -54,7 +54,7 @@ func (s *Scheduler) SetRoom(id ReplicaID, tokens int) {
 func (s *Scheduler) averageRooms() {
 	var sum, known float64
 	for _, r := range s.replicas {
-		if r.cache.tokens > 0 {
+		if r.cache.tokens > 0 && (r.routable || s.routable == 0) {
 			sum, known = sum+r.cache.tokens, known+1
 		}
 	}
@@ -81,6 +81,17 @@ func (s *Scheduler) judgeRoom(t *Ticket, cached float64) {
 	s.averageRooms()
 }
 
+// colds is what prompts took that were surely not cached. It shows a miss without
+// the cost model, which unnoticed misses would teach that all time is latency.
+type colds struct{ took, bytes average }
+
+// asSlow reports whether a prompt that was nearly all sent before took about as long as a new one.
+func (c *colds) asSlow(o offer, bytes int, took float64) bool {
+	const plain = 0.5 // seconds, beyond a busy host's noise
+	ratio := float64(bytes) / max(c.bytes.value, 1)
+	return c.took.count > 0 && 10*(o.sent-o.certain) > 8*bytes && took > max(plain, 0.75*c.took.value*ratio*max(ratio, 1))
+}
+
 // timeHit tells from a prefill's time how many bytes of a visit were cached, and
 // whether that is exact enough to learn costs from.
 func (s *Scheduler) timeHit(t *Ticket, took float64) (cached float64, exact bool) {
@@ -88,10 +99,15 @@ func (s *Scheduler) timeHit(t *Ticket, took float64) (cached float64, exact bool
 	o := t.offer
 	cold := s.cost.seconds(sizeOf(t.Prompt.Bytes, float64(o.certain))) * t.on.pace.slowness
 	warm := s.cost.seconds(sizeOf(t.Prompt.Bytes, float64(o.sent))) * t.on.pace.slowness
-	if !s.cost.known() || cold-warm < cold/3+2*s.cost.latency() {
-		return float64(o.cached), true // too small a difference to see
+	if 4*o.sent < t.Prompt.Bytes {
+		s.colds.took.add(took)
+		s.colds.bytes.add(float64(t.Prompt.Bytes))
 	}
 	switch lost := (took - s.cost.latency() - warm) / (cold - warm); {
+	case s.colds.asSlow(o, t.Prompt.Bytes, took):
+		cached, exact = float64(o.certain), true
+	case !s.cost.known() || cold-warm < cold/3+2*s.cost.latency():
+		return float64(o.cached), true // too small a difference to see
 	case lost < near:
 		cached, exact = float64(o.sent), o.cached == o.sent
 	case lost > 1-near:

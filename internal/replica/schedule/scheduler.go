@@ -58,6 +58,7 @@ type Scheduler struct {
 	untilPlan   int
 	visitBytes  average // of the visits that were followed
 	room        float64 // the mean of those that are known
+	colds       colds
 	duty        duty
 	hits        hits
 	lastChat    float64

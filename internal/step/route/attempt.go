@@ -47,6 +47,7 @@ func (x *exchange) attempt(lease *pool.Lease, resumed bool) (o outcome) {
 		}
 		lease.Release(pool.Result{Ending: o.ending, Evidence: o.evidence, Kinds: kinds, Usage: schedule.Usage{
 			InputTokens: o.usage.InputTokens, CachedTokens: o.usage.CachedTokens, OutputTokens: o.usage.OutputTokens,
+			CalledTool: kinds&wire.ToolCalls != 0,
 		}})
 	}()
 	if x.call.Request().Stream {
