@@ -199,7 +199,7 @@ func (c onCall) readsTheLastHours() {
 		c.t.Fatal(err)
 	}
 	defer s.Close()
-	earlier := telemetry.Point{Time: time.Now().Add(-5 * time.Hour).Truncate(time.Minute), Demand: 3, Capacity: 10}
+	earlier := telemetry.Point{Time: time.Now().Add(-5 * time.Hour).Truncate(time.Minute), Demand: 3}
 	if err := s.AddHistory(c.t.Context(), store.DefaultPool, "an earlier muster", time.Now(), []store.Minute{{Start: earlier.Time, Figures: store.Encode(earlier)}}, nil); err != nil {
 		c.t.Fatal(err)
 	}

@@ -118,7 +118,9 @@ func Points(minutes []store.Minute) (points []Point) {
 		sum := &points[len(points)-1]
 		sum.Demand, sum.Capacity = sum.Demand+at.Demand, max(sum.Capacity, at.Capacity)
 		sum.Requests, sum.Met, sum.Refused, sum.Failed = sum.Requests+at.Requests, sum.Met+at.Met, sum.Refused+at.Refused, sum.Failed+at.Failed
-		sum.InputTokens, sum.CachedTokens = sum.InputTokens+at.InputTokens, sum.CachedTokens+at.CachedTokens
+		if sum.HitShare == nil {
+			sum.HitShare, sum.HitsEstimated = at.HitShare, at.HitsEstimated
+		}
 		sum.TTFT, sum.TPOT, sum.E2E = sum.TTFT.worst(at.TTFT), sum.TPOT.worst(at.TPOT), sum.E2E.worst(at.E2E)
 	}
 	return points

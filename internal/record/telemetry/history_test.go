@@ -33,7 +33,9 @@ func (k *keptHistory) AddHistory(_ context.Context, _, _ string, now time.Time, 
 func TestEachMinuteAndEachKeysUseIsSavedOnceThoughTheStoreWasAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		kept := &keptHistory{awayUntil: time.Now().Add(90 * time.Second), use: keyUse{}}
-		figures, _ := New(Options{History: kept, State: func() []PoolState { return []PoolState{{Name: "chat", Capacity: 4}} }})
+		figures, _ := New(Options{History: kept, State: func() []PoolState {
+			return []PoolState{{Name: "chat", Capacity: 4, Cache: CacheState{HitShare: new(0.25)}}}
+		}})
 		figures.SetPool("chat", slo.Target{})
 		ctx, stop := context.WithCancel(t.Context())
 		go figures.Run(ctx)
@@ -57,7 +59,7 @@ func TestEachMinuteAndEachKeysUseIsSavedOnceThoughTheStoreWasAway(t *testing.T) 
 		}
 		for i, requests := range []int64{60, 60, 30} {
 			at := points[i]
-			if at.Requests != requests || float64(at.Demand) != float64(requests)/60 || at.Capacity != 4 || at.CachedTokens != 25*requests ||
+			if at.Requests != requests || float64(at.Demand) != float64(requests)/60 || at.Capacity != 4 || *at.HitShare != 0.25 ||
 				at.TTFT.Tail.Duration().Round(time.Second) != time.Duration(i+1)*time.Second {
 				t.Errorf("minute %d is %+v", i, at)
 			}

@@ -29,9 +29,17 @@ type Live struct {
 type Point struct {
 	Time   time.Time `json:"time"`
 	Demand unit.Rate `json:"demand_per_s"`
-	// Capacity is that of the replicas that served then, or zero if it is not known.
-	Capacity unit.Rate `json:"capacity_per_s"`
+	Supply
 	Figures
+}
+
+// Supply is what the replicas had to give at some time.
+type Supply struct {
+	// Capacity is that of the replicas that served, or zero if it is not known.
+	Capacity unit.Rate `json:"capacity_per_s"`
+	// HitShare and HitsEstimated are the caches', as in the pool's status.
+	HitShare      *float64 `json:"hit_share,omitempty"`
+	HitsEstimated bool     `json:"hits_estimated,omitempty"`
 }
 
 // Figures sum up the requests that ended in some span. Latencies and lengths
@@ -50,9 +58,6 @@ type Figures struct {
 
 	MeanInputTokens  float64 `json:"mean_input_tokens"`
 	MeanOutputTokens float64 `json:"mean_output_tokens"`
-	// CachedTokens of the InputTokens were found in an engine's cache.
-	InputTokens  int64 `json:"input_tokens"`
-	CachedTokens int64 `json:"cached_tokens"`
 }
 
 // Latency is two percentiles, each within 1% of the true value.
@@ -83,19 +88,17 @@ func (w window) live(now time.Time, percent float64) Live {
 }
 
 func (s *step) point(demand unit.Rate, figures Figures) Point {
-	return Point{Time: time.Unix(s.start, 0).UTC(), Demand: demand, Capacity: s.capacity, Figures: figures}
+	return Point{Time: time.Unix(s.start, 0).UTC(), Demand: demand, Supply: s.supply, Figures: figures}
 }
 
 // tally gathers requests in a form that can be merged.
 type tally struct {
 	requests, met, refused, whole int64
-	cached                        int64
 	input, output                 mean
 	ttft, tpot, e2e               sketch
 }
 
-func (t *tally) add(r *Request, met bool) {
-	s := r.Sample
+func (t *tally) add(s slo.Sample, met bool) {
 	t.requests++
 	if met {
 		t.met++
@@ -105,7 +108,6 @@ func (t *tally) add(r *Request, met bool) {
 		t.refused++
 	case slo.Whole:
 		t.whole++
-		t.cached += int64(max(min(r.CachedTokens, s.InputTokens), 0))
 		t.input.add(s.InputTokens)
 		t.output.add(s.OutputTokens)
 		t.ttft.add(s.TTFT)
@@ -119,7 +121,6 @@ func (t *tally) merge(other *tally) {
 	t.met += other.met
 	t.refused += other.refused
 	t.whole += other.whole
-	t.cached += other.cached
 	t.input.merge(other.input)
 	t.output.merge(other.output)
 	t.ttft.merge(other.ttft)
@@ -132,7 +133,6 @@ func (t *tally) figures(percent float64) Figures {
 		Requests: t.requests, Met: t.met, Refused: t.refused, Failed: t.requests - t.whole - t.refused,
 		TTFT: t.ttft.latency(percent), TPOT: t.tpot.latency(percent), E2E: t.e2e.latency(percent),
 		MeanInputTokens: t.input.value(), MeanOutputTokens: t.output.value(),
-		InputTokens: t.input.sum, CachedTokens: t.cached,
 	}
 }
 

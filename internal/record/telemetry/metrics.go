@@ -31,6 +31,7 @@ type PoolState struct {
 	Ejections, Returns, Restarts int64
 	Replicas                     []ReplicaState
 	Cache                        CacheState
+	HitsEstimated                bool
 	// SessionsWaiting wait for room in a cache. ShortOf is "memory", "compute" or empty.
 	SessionsWaiting    int
 	LongestSessionWait time.Duration
@@ -63,7 +64,7 @@ func (t *Telemetry) states() []PoolState {
 		if p := t.pool(state.Name); p != nil {
 			p.mu.Lock()
 			p.counts.keepOnly(state.Replicas)
-			p.window.current().capacity = unit.Rate(state.Capacity)
+			p.window.current().supply = Supply{unit.Rate(state.Capacity), state.Cache.HitShare, state.HitsEstimated}
 			p.mu.Unlock()
 		}
 	}

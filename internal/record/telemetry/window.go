@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
-	"muster/internal/base/unit"
 	"muster/internal/record/store"
 )
 
@@ -37,7 +36,7 @@ type step struct {
 	met, missed [stepSeconds]int64
 	untimed     int64
 	finished    tally
-	capacity    unit.Rate
+	supply      Supply
 }
 
 func newWindow(now time.Time) window {
@@ -58,7 +57,7 @@ func (w *window) advance(now time.Time) {
 	}
 	for range behind {
 		w.keepDemand(w.current().start >= w.since)
-		w.steps = append(w.steps, &step{start: w.current().start + stepSeconds, capacity: w.current().capacity})
+		w.steps = append(w.steps, &step{start: w.current().start + stepSeconds, supply: w.current().supply})
 	}
 	w.steps = slices.Delete(w.steps, 0, max(0, len(w.steps)-historySteps-1))
 }
@@ -94,7 +93,7 @@ func (w *window) finish(r *Request, met, untimed bool) {
 		w.advance(ended)
 	}
 	s := w.current()
-	s.finished.add(r, met)
+	s.finished.add(r.Sample, met)
 	second := max(ended.Unix()-s.start, 0)
 	if !met {
 		s.missed[second]++
@@ -149,7 +148,7 @@ func (w *window) returnDemand(steps []store.Bucket) { w.unsaved = slices.Concat(
 // snapshot can be read without the lock. It copies only the step under way.
 func (w *window) snapshot(now time.Time) window {
 	w.advance(now)
-	open := &step{start: w.current().start, arrivals: w.current().arrivals, capacity: w.current().capacity}
+	open := &step{start: w.current().start, arrivals: w.current().arrivals, supply: w.current().supply}
 	open.finished.merge(&w.current().finished)
 	return window{since: w.since, steps: append(slices.Clone(w.steps[:len(w.steps)-1]), open)}
 }

@@ -193,7 +193,8 @@ func (s Status) PoolStates() []telemetry.PoolState {
 	for i, p := range s.Pools {
 		states[i] = telemetry.PoolState{
 			Late: p.Late, InsideTarget: p.InsideTarget, CanLoseOne: p.CanLoseOne, Headroom: p.Headroom,
-			Cache: cacheState(p.Cache.Cache), SessionsWaiting: p.Cache.Waiting, LongestSessionWait: p.Cache.LongestWait.Duration(), ShortOf: string(p.Cache.ShortOf),
+			HitsEstimated: p.Cache.HitsEstimated,
+			Cache:         cacheState(p.Cache.Cache), SessionsWaiting: p.Cache.Waiting, LongestSessionWait: p.Cache.LongestWait.Duration(), ShortOf: string(p.Cache.ShortOf),
 			Name: p.Name, Waiting: p.Waiting, Desired: p.Desired, Capacity: float64(p.Capacity),
 			Warnings:  len(p.Warnings) + len(s.Warnings),
 			Ejections: p.Counts.Ejections, Returns: p.Counts.Returns, Restarts: p.Counts.Restarts,

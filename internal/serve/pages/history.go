@@ -24,8 +24,6 @@ type past struct {
 	Hours, HasHours bool
 	Plots           []plot
 	Changes         []card
-	// NoCache says that the engines have reported no cached token.
-	NoCache bool
 }
 
 // timeline is points in time, oldest first, with a step between neighbours.
@@ -50,7 +48,7 @@ func (d Dashboard) pastOf(p api.Pool, record Record, u *rateUnit) past {
 			view.Plots = append(view.Plots, h.latencyPlot(p, limit))
 		}
 	}
-	if view.NoCache = !h.has(func(at telemetry.Point) bool { return at.CachedTokens > 0 }); !view.NoCache {
+	if h.has(func(at telemetry.Point) bool { return at.HitShare != nil }) {
 		view.Plots = append(view.Plots, h.cachePlot())
 	}
 	var marks []moment
@@ -150,14 +148,18 @@ func (h timeline) latencyPlot(p api.Pool, limit slo.Limit) plot {
 }
 
 func (h timeline) cachePlot() plot {
-	var input, cached int64
+	var latest float64
 	hits := h.series("found in the cache", area, func(at telemetry.Point) float64 {
-		input, cached = input+at.InputTokens, cached+at.CachedTokens
-		return float64(at.CachedTokens) / orGap(float64(at.InputTokens))
+		if at.HitShare == nil {
+			return math.NaN()
+		}
+		latest = *at.HitShare
+		return latest
 	})
 	return plot{
-		Title: "Cache hits", X: clockAxis, Y: axis{Unit: "% of prompt tokens", Scale: 100, Cap: 0.95}, Series: []series{hits},
-		Description: fmt.Sprintf("Cache hits over time. Of all the prompt tokens, %s were cached.", percent(float64(cached)/float64(max(input, 1)))),
+		Title: "Cache hits" + when(h.has(func(at telemetry.Point) bool { return at.HitsEstimated }), ", estimated"),
+		X:     clockAxis, Y: axis{Unit: "% of prompt tokens", Scale: 100, Cap: 0.95}, Series: []series{hits},
+		Description: fmt.Sprintf("Cache hits over time. At the last count, %s of the prompts' tokens were cached.", percent(latest)),
 	}
 }
 
@@ -177,7 +179,7 @@ func useTable(use []store.KeyUse) *table {
 	t := &table{Header: []string{"Key", "Share", "Requests", "Tokens in", "Of them cached", "Tokens out"}}
 	for _, u := range use {
 		share := percent(math.Round(1000*float64(u.Input+u.Output)/float64(max(all, 1))) / 1000)
-		t.Rows = append(t.Rows, []string{u.Key, share, grouped(u.Requests), grouped(u.Input), grouped(u.Cached), grouped(u.Output)})
+		t.Rows = append(t.Rows, []string{u.Key, share, grouped(u.Requests), grouped(u.Input), cmp.Or(when(u.Cached == 0, "-"), grouped(u.Cached)), grouped(u.Output)})
 	}
 	return t
 }
