@@ -133,7 +133,7 @@ func TestAPoolNamesTheKindThatItWouldLose(t *testing.T) {
 	serveKinds(t, server.URL, testkit.PlainText, testkit.ToolCalls)
 	for _, command := range []string{"status", "check"} {
 		table := strings.Join(strings.Fields(o.Run(command)), " ")
-		expectIn(t, table, "KIND CONTINUED SERVED NOTE plain text yes 1 reasoning no 1 a test answer was cut inside", "fix: start the simulator without --no-token-ids tool calls yes 1")
+		expectIn(t, table, "KIND CONTINUED SERVED NOTE plain text yes 1 reasoning no 1 the engine gives no token ids", "fix: start the simulator without --no-token-ids tool calls yes 1")
 	}
 	var status struct {
 		Pools []struct{ Kinds []pool.KindStatus }

@@ -15,8 +15,10 @@ import (
 	"time"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/testkit"
+	"muster/internal/traffic/share"
 )
 
 // stub is a router that leads until its term ends, and drains when it is let.
@@ -30,11 +32,13 @@ type stub struct {
 	mu          sync.Mutex
 	gives, told Orders
 	obeys       bool
+	load        share.Report
 }
 
 func (s *stub) Report(bool) (report Report) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	report.Load = s.load
 	for _, d := range s.told.Drains {
 		if s.obeys {
 			report.Drained = append(report.Drained, Drained{ID: d.ID, InFlight: 3})
@@ -175,6 +179,7 @@ func testDrain(t *testing.T, url string) {
 	}
 	drain := func(patience time.Duration, say func(string)) Tally {
 		order := term.NewDrain("r1", patience)
+		order.Overtime = unit.Seconds(2 * time.Hour)
 		leader.with(func() { leader.gives.Drains = []Drain{order} })
 		tally, err := term.AwaitDrained(t.Context(), order, time.Now().Add(patience), say)
 		if err != nil {
@@ -213,6 +218,12 @@ func testDrain(t *testing.T, url string) {
 	busy.with(func() { busy.obeys = false })
 	if tally = drain(-time.Hour, func(string) {}); len(tally.Unknown) > 0 || !slices.Equal(tally.Late, []string{"busy"}) {
 		t.Errorf("the third drain gives %+v", tally)
+	}
+	// One that still has an answer there is waited for through the overtime.
+	busy.with(func() { busy.load.Replicas = []share.ReplicaReport{{Name: "r1", InFlight: 1}} })
+	testkit.Eventually(t, "its load to be heard", func() bool { return leader.Peers()[0].Load.InFlightOn("r1") == 1 })
+	if tally = drain(-time.Hour, func(string) { busy.with(func() { busy.obeys = true }) }); tally.InFlight != 3 || len(tally.Late) > 0 {
+		t.Errorf("the fourth drain gives %+v", tally)
 	}
 
 	leader.stop()

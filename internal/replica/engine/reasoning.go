@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"muster/internal/traffic/wire"
 )
 
@@ -64,6 +66,8 @@ func (p *prober) proveWay(assumed *wire.Continuation) error {
 		return err
 	case len(ref.thinking) == 0:
 		return errNoReasoning
+	case assumed.Way == wire.ByIDs && !gjson.GetBytes(ref.events[ref.thinking[0]-1].Data, "choices.0.token_ids").IsArray():
+		return unproved("the engine gives no token ids")
 	case len(ref.saying) == 0 && assumed.Way != wire.ByIDs:
 		return unproved("the model did not finish reasoning about an easy question")
 	case assumed.Way == wire.ByMarkers:

@@ -10,6 +10,8 @@ import (
 // that it would otherwise cut.
 const MaxOvertime = time.Hour
 
+const overtimeReportInterval = time.Minute
+
 // DrainOvertime is how long a drain that is given timeout may go on after it. A
 // timeout that the operator set, here or for the pool, is kept to.
 func (p *Pool) DrainOvertime(timeout time.Duration) time.Duration {
@@ -46,7 +48,7 @@ func (p *Pool) workOvertime(ctx context.Context, r *replica, deadline time.Durat
 		if kept == 0 {
 			return
 		}
-		if progress != nil && (kept != shown || now-shownAt >= drainReportInterval) {
+		if progress != nil && (kept != shown || now-shownAt >= overtimeReportInterval) {
 			shown, shownAt = kept, now
 			progress(DrainProgress{Replica: r.Name, InFlight: kept, Left: deadline - now, Overtime: true})
 		}

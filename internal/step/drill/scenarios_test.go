@@ -14,8 +14,10 @@ import (
 
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
+	"muster/internal/replica/pool"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
+	"muster/internal/traffic/wire"
 )
 
 // together runs subtests at once whatever -parallel says: they mostly wait.
@@ -164,6 +166,36 @@ func TestStreamsThatCannotBeContinued(t *testing.T) {
 			g.want(Failed, "cut with no error")
 		},
 	})
+}
+
+func TestLosingAKindThatPassedItsProbeFails(t *testing.T) {
+	t.Parallel()
+	g := newRig(t, "kill")
+	g.engine.ReasoningTokens = 200
+	// The replicas that serve take no token ids, unlike the one that is probed.
+	probed := sim.Start(t, g.engine).URL
+	g.engine.NoTokenIDs = true
+	g.front = func(replica *sim.Replica) string {
+		g.probeAt[replica.URL] = probed
+		return replica.URL
+	}
+	if s := g.want(Failed, "of a kind that passed its probe: reasoning"); s.Ended > 0 || s.Problems[0].Kinds != "reasoning" {
+		t.Errorf("%+v, with %v", s.Figures, s.Problems)
+	}
+}
+
+func TestTheVerdictNamesKindsThatWouldBeLost(t *testing.T) {
+	failed := wire.Proof{Reason: "it misfits", Fix: "mend it"}
+	for want, proof := range map[string]wire.Continuation{
+		"": {Chat: true, Reasoning: wire.Proof{Reason: "the model does not reason"}, Structured: wire.Proof{Proved: true}},
+		"streams with reasoning or structured output on a failed replica would be lost, since this pool cannot continue them": {Chat: true, Reasoning: failed, Structured: failed},
+		"streams on a failed replica would be lost, since this pool cannot continue them":                                     {},
+	} {
+		proof.ToolCalls.Proved, proof.Choices.Proved = true, true
+		if got := (&Report{Kinds: pool.KindTable(proof, pool.KindCounts{})}).Loss(); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
 }
 
 // dropErrorEvents returns the address of a proxy that ends a stream where the
