@@ -10,8 +10,9 @@ import (
 	"muster/internal/replica/engine"
 )
 
-// listingWait bounds the wait for the replicas to list their adapters.
-const listingWait = time.Second
+// listingWait bounds the wait for the replicas to list their adapters. A busy
+// engine can take over a second, and a model that is not listed in time is refused.
+const listingWait = 4 * time.Second
 
 // follow keeps up with a serving replica: with its adapters at every probe, and
 // with all that it is when due, or when its adapters have changed.
