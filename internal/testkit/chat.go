@@ -139,7 +139,8 @@ func (c Chat) read(body io.Reader, a *Answer) error {
 		}
 		var chunk chatChunk
 		if err := json.Unmarshal([]byte(data), &chunk); err != nil {
-			return fmt.Errorf("%w, in the middle of %q", ErrSilentCut, data)
+			// A connection can break inside a line, which is no silent end.
+			return cmp.Or(lines.Err(), fmt.Errorf("%w, in the middle of %q", ErrSilentCut, data))
 		}
 		if chunk.Error != nil {
 			return fmt.Errorf("%w: %s", errEvent, chunk.Error)

@@ -178,11 +178,11 @@ func TestATimelineShowsEvenABriefLoss(t *testing.T) {
 
 func TestBadOptionsNameTheFix(t *testing.T) {
 	for want, options := range map[string]Options{
-		"choose among kill, hang": {Scenarios: []string{"kil"}},
-		"name it once":            {Scenarios: []string{"kill", "kill"}},
-		"cannot be negative":      {Limits: Limits{MaxFailed: -1}},
-		"such as 95%":             {Limits: Limits{MinAttainment: 9.5}},
-		"at most 1h":              {Phase: unit.Seconds(2 * time.Hour)},
+		"choose among kill, evict, hang": {Scenarios: []string{"kil"}},
+		"name it once":                   {Scenarios: []string{"kill", "kill"}},
+		"cannot be negative":             {Limits: Limits{MaxFailed: -1}},
+		"such as 95%":                    {Limits: Limits{MinAttainment: 9.5}},
+		"at most 1h":                     {Phase: unit.Seconds(2 * time.Hour)},
 	} {
 		if err := options.Check(); !invalid.Is(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
