@@ -3,11 +3,14 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -82,6 +85,35 @@ func TestThreeRestartsBehindOneLongStreamRefuseAndBreakNothing(t *testing.T) {
 	}
 }
 
+func TestARestartKeepsEachConversationAtItsCacheAndBrowsersSignedIn(t *testing.T) {
+	t.Parallel()
+	in := install(t, 3, "", nil)
+	const conversations = 12
+	homes := func() (replicas [conversations]string) {
+		var asking sync.WaitGroup
+		for i := range replicas {
+			asking.Go(func() {
+				a := testkit.Chat{URL: in.URL, Prompt: strings.Repeat(fmt.Sprint("conversation ", i, " goes on. "), 1500), Tokens: 20}.Stream(t.Context())
+				if replicas[i] = a.Replica; a.Err != nil {
+					t.Error(a.Err)
+				}
+			})
+		}
+		asking.Wait()
+		return replicas
+	}
+	jar, _ := cookiejar.New(nil)
+	browser := &http.Client{Jar: jar, Transport: &http.Transport{DisableKeepAlives: true}}
+	read(t, browser, regexp.MustCompile(`http://\S+`).FindString(in.Run("link")))
+	before := homes()
+	in.restart()
+	testkit.Eventually(t, "the first process to finish", func() bool { return len(in.processes().Earlier) == 0 })
+	if after := homes(); after != before {
+		t.Errorf("the conversations were on %v, and went to %v", before, after)
+	}
+	read(t, browser, in.AdminURL+"/api/status")
+}
+
 func TestTheOldProcessContinuesItsStreamsWhenAReplicaDiesInTheHandover(t *testing.T) {
 	t.Parallel()
 	in := install(t, 2, "", nil)
@@ -110,7 +142,7 @@ func TestTheOldProcessContinuesAStreamOnAReplicaThatTheNewOneStarted(t *testing.
 	testkit.Eventually(t, "the stream to move", func() bool {
 		long.expectOpen(t)
 		replicas := in.Replicas()
-		return simStats(t, replicas[0].URL).Held+simStats(t, replicas[1].URL).Held == 1
+		return simStats(t, replicas[0].URL).Held+simStats(t, replicas[1].URL).Held == 1 && replicas[0].InFlight+replicas[1].InFlight == 1
 	})
 	// The replica was the old process's child, and the new one still learns how it ended.
 	if log := awaitLog(t, in.Operator, "--kind health", in.replicas[0].Name+" ended"); runtime.GOOS == "linux" {

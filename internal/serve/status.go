@@ -38,9 +38,22 @@ func (s *Server) Status() api.Status {
 			facts.Rollout.Desired = desired
 		}
 		p.addRouters(&facts)
+		p.addEarlier(&facts)
 		status.Add(facts)
 	}
 	return status
+}
+
+// addEarlier counts the requests of this router's earlier processes as its own.
+func (p *servedPool) addEarlier(facts *api.PoolFacts) {
+	status, others := &facts.Pool, &facts.Others
+	for _, earlier := range p.server.kin.household.Peers(p.name) {
+		status.InFlight, status.Waiting = status.InFlight+earlier.InFlight, status.Waiting+earlier.Waiting
+		others.InFlight, others.Waiting = max(others.InFlight-earlier.InFlight, 0), max(others.Waiting-earlier.Waiting, 0)
+		for i, r := range status.Replicas {
+			status.Replicas[i].InFlight += earlier.Load.InFlightOn(r.Name)
+		}
+	}
 }
 
 // earlier lists the processes that have handed over and are still finishing.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"muster/internal/replica/engine"
+	"muster/internal/replica/schedule"
 	"muster/internal/traffic/wire"
 )
 
@@ -107,8 +108,11 @@ type lessons struct {
 	Startup, LastStart time.Duration
 	Counts             Counts
 	Served             map[string]int64
-	Schedule           []byte
+	ToldOfHits         bool
+	Schedule           schedule.Learned
 }
+
+func (p *Pool) nameLocked(id schedule.ReplicaID) string { return p.byID[id].Name }
 
 func (r *ring[T]) oldestFirst() []T {
 	at := r.added % ringSize
@@ -123,6 +127,7 @@ func (p *Pool) Learned() []byte {
 		Generation: l.generation.value(now, generationMemory), Gap: l.gap.value(now, gapMemory),
 		Prefill: l.prefill.oldestFirst(), Calls: l.calls.oldestFirst(), Width: l.width, Slots: l.slots,
 		Startup: p.startup, LastStart: p.lastStart, Counts: p.counts, Served: map[string]int64{},
+		ToldOfHits: l.toldOfHits, Schedule: p.scheduler.Export(now, p.nameLocked),
 	}
 	for _, r := range p.replicas {
 		all.Served[r.Name] = r.served
@@ -153,6 +158,8 @@ func (p *Pool) Recall(learned []byte) error {
 		l.calls.add(value)
 	}
 	l.width, l.slots, p.startup, p.lastStart, p.counts = all.Width, all.Slots, all.Startup, all.LastStart, all.Counts
+	l.toldOfHits = all.ToldOfHits
+	p.scheduler.Import(now, all.Schedule, p.nameLocked)
 	for _, r := range p.replicas {
 		r.served = all.Served[r.Name]
 	}
