@@ -55,6 +55,7 @@ func (s *settings) crowdVLLM(ctx context.Context, g *rig.Rig, folder string) err
 	} else if err = testkit.WriteThinker(dir); err != nil {
 		return err
 	}
+	g.Patience = 15 * time.Minute // for its imports, on a busy machine
 	engines, err := g.StartReplicas(ctx, vllmReplicas, vllmCommand(dir))
 	if err != nil {
 		return err

@@ -20,18 +20,16 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 )
 
-// patience bounds each wait for a process.
-const patience = 2 * time.Minute
-
 // Process is a server that a benchmark started. Its starter must end it.
 type Process struct {
 	// Address is its host and port.
 	Address string
 
-	argv   []string
-	log    string
-	cmd    *exec.Cmd
-	exited chan struct{}
+	argv     []string
+	log      string
+	patience time.Duration
+	cmd      *exec.Cmd
+	exited   chan struct{}
 }
 
 // URL is the server's base.
@@ -58,7 +56,7 @@ func freePort() (port string, err error) {
 }
 
 func (g *Rig) newProcess(port string, argv []string) *Process {
-	return &Process{Address: "127.0.0.1:" + port, argv: argv, log: filepath.Join(g.Dir, port+".log")}
+	return &Process{Address: "127.0.0.1:" + port, argv: argv, patience: g.Patience, log: filepath.Join(g.Dir, port+".log")}
 }
 
 func (p *Process) start() error {
@@ -84,7 +82,7 @@ func (p *Process) start() error {
 // Await waits until ready returns nil. It fails, with the end of the process's
 // log, if the process exits first.
 func (p *Process) Await(ctx context.Context, ready func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(p.patience); ; {
 		err := ready()
 		if err == nil {
 			return nil
@@ -146,7 +144,7 @@ func (p *Process) Kill() {
 // Stop sends SIGTERM and waits for the end, killing a process that will not go.
 func (p *Process) Stop() {
 	if p.cmd != nil && p.Signal(syscall.SIGTERM) == nil {
-		defer time.AfterFunc(patience, p.Kill).Stop()
+		defer time.AfterFunc(p.patience, p.Kill).Stop()
 		<-p.exited
 	}
 }

@@ -24,6 +24,8 @@ type Rig struct {
 	Dir string
 	// Binary is the path of muster, built on first use unless -muster gave one.
 	Binary func() (string, error)
+	// Patience bounds each wait for a process that is started from now on.
+	Patience time.Duration
 
 	missed int
 }
@@ -47,7 +49,7 @@ func run(binary string, benchmark func(context.Context, *Rig) error) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	g := &Rig{Dir: dir, Binary: sync.OnceValues(func() (string, error) {
+	g := &Rig{Dir: dir, Patience: 2 * time.Minute, Binary: sync.OnceValues(func() (string, error) {
 		if binary != "" {
 			return exec.LookPath(binary)
 		}
