@@ -174,7 +174,7 @@ func (s *Scheduler) Import(now time.Duration, learned Learned, name func(Replica
 			s.importReplica(at, r, &learned.Replicas[i])
 		}
 	}
-	s.untilPlan = 0
+	s.untilPlan, s.lastReturn = 0, at
 	s.plan(at)
 }
 

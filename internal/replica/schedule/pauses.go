@@ -17,6 +17,8 @@ const (
 	// Places are kept after a kind of turn if mostBack of its sessions are back
 	// within a minute, or within soonColds cold prefills' time if that is longer.
 	mostBack, soonSeconds, soonColds = 0.6, 60, 8
+	// sessionsGone is the seconds with no next turn after which none is expected.
+	sessionsGone = 900
 	// A cold prefill stalls every session beside it. So a place is worth keeping for
 	// as many cold prefills' time as a cache holds sessions, within these bounds.
 	fewestColds, mostColds = 3, 5
@@ -82,6 +84,7 @@ func (s *Scheduler) returns(now float64, last *visit) {
 	}
 	s.pauses[last.kind()].end(pause)
 	s.visitBytes.add(float64(last.bytes))
+	s.lastReturn = now
 }
 
 // coldTime is what a typical session's whole prompt takes to prefill.
@@ -114,7 +117,7 @@ func (s *Scheduler) plan(now float64) {
 
 	soon := pauseClass(max(soonSeconds, soonColds*s.coldTime()))
 	s.averageRooms()
-	works := s.config.Policy == Work && (s.room == 0 || s.sessionsFit() > 0.5)
+	works := s.config.Policy == Work && now-s.lastReturn < sessionsGone && (s.room == 0 || s.sessionsFit() > 0.5)
 	s.keeping, s.longestKeep = false, min(max(s.sessionsFit(), fewestColds), mostColds)*s.coldTime()
 	for kind := range s.pauses {
 		p := &s.pauses[kind]

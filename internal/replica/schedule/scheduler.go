@@ -61,6 +61,7 @@ type Scheduler struct {
 	colds       colds
 	duty        duty
 	hits        hits
+	lastReturn  float64
 	lastChat    float64
 
 	// Scratch space, kept to spare allocations.
