@@ -106,6 +106,9 @@ func detailOf(e store.Entry) detail {
 			d = rendered
 		}
 	}
+	// A notice whose words the public form withholds would say nothing.
+	withheld := func(notice string) bool { return strings.Contains(notice, "[hidden]") }
+	d.Warnings, d.Failures = slices.DeleteFunc(d.Warnings, withheld), slices.DeleteFunc(d.Failures, withheld)
 	d.Lead, d.Rest = slices.DeleteFunc(d.Lead, block.isEmpty), slices.DeleteFunc(d.Rest, block.isEmpty)
 	return d
 }

@@ -261,7 +261,7 @@ func roundStep(least float64) float64 {
 
 func clockStep(span float64) float64 {
 	const minute, hour, day = 60, 3600, 86400
-	for _, step := range []float64{minute, 2 * minute, 5 * minute, 15 * minute, 30 * minute, hour, 3 * hour, 6 * hour, 12 * hour} {
+	for _, step := range []float64{minute, 2 * minute, 5 * minute, 15 * minute, 30 * minute, hour, 2 * hour, 3 * hour, 6 * hour, 12 * hour} {
 		if span/step <= maxTicks {
 			return step
 		}

@@ -41,6 +41,13 @@ func (v *survey) drain() Step {
 	if last.ID == 0 {
 		return missing("No drain has been timed.", "muster drill")
 	}
+	// A drain with nothing in flight shows nothing of a timeout that was too short, and still stands.
+	if last.value.InFlight == 0 {
+		busy := newest(v, store.KindDrain, func(r *drain.DrainReport) bool { return r.InFlight > 0 && r.Cause != drain.CauseDrill })
+		if busy.value.TimedOut && v.drainTimeout() <= busy.value.Timeout {
+			last = busy
+		}
+	}
 	r := last.value
 	step := current(last.Entry, r.Timeout.String()+" timeout", fmt.Sprintf("the last drain took %s, with %s in flight", r.Drain, unit.Count(r.InFlight, "request")))
 	longest := v.measured.value.LongestGeneration
@@ -64,7 +71,8 @@ func (v *survey) drain() Step {
 	}
 	// Nothing overrides a flag while muster runs.
 	reason += fmt.Sprintf(" Start muster with `--drain-timeout %s`, or with none.", longer)
-	if v.now == nil || v.public || !slices.ContainsFunc(v.now.replicas, func(has api.Replica) bool { return has.Name == r.Replica }) {
+	stillDrained := func(has api.Replica) bool { return has.Name == r.Replica && has.State == pool.Drained }
+	if v.now == nil || v.public || !slices.ContainsFunc(v.now.replicas, stillDrained) {
 		return step.marked(state, reason, "muster config")
 	}
 	return step.marked(state, reason+" Until then, give each drain its own time.", fmt.Sprintf("muster drain %s --timeout %s", printable.Command([]string{r.Replica}), longer))

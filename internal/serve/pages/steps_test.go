@@ -80,6 +80,16 @@ func TestStepsAreMarkedWithTheCommandThatMendsThem(t *testing.T) {
 			l.Settings = append(l.Settings, config.Value{Key: "drain-timeout", Value: "2m"})
 			h.add(store.KindConfiguration, "", l.Since(listing(v1)))
 		}, []string{"drain stale: muster drill drain"}},
+		"a drain that timed out, then one of an idle replica": {func(h *history) {
+			h.add(store.KindDrain, "", drain.DrainReport{InFlight: 1, TimedOut: true, Timeout: seconds(60)})
+			h.add(store.KindDrain, "", drain.DrainReport{Timeout: seconds(60)})
+		}, []string{"drain failed: muster reload"}},
+		"a drain that timed out under a flag": {func(h *history) {
+			l := listing(v1)
+			l.Settings = append(l.Settings, config.Value{Key: "drain-timeout", Value: "2s", Origin: config.Origin{Source: config.FromFlag}})
+			h.add(store.KindConfiguration, "", l)
+			h.add(store.KindDrain, "", drain.DrainReport{InFlight: 1, TimedOut: true, Timeout: seconds(2)})
+		}, []string{"drain failed: muster config"}},
 		"a scale to under the sizing": {func(h *history) { scale(h, 3) }, []string{"size stale: muster scale 4"}},
 		"a failed drill":              {func(h *history) { h.add(store.KindDrill, "", drilled(false)) }, []string{"drill failed: muster drill kill"}},
 		"a drill that failed for size, and a pass of another": {func(h *history) {
