@@ -27,6 +27,7 @@ var contenders = append([]rig.Setup{{Name: rig.Muster, Flags: []string{"--target
 type settings struct {
 	only, routers, model string
 	bursts, parallel     int
+	vllmPorts            string
 	speed                float64
 	length               time.Duration
 	seed                 uint64
@@ -41,6 +42,7 @@ func main() {
 	flag.StringVar(&s.model, "model", "", "GGUF `file` for the conversations (default: a tiny random model)")
 	flag.Float64Var(&s.speed, "speed", 20, "`factor` by which the agents' time runs faster")
 	flag.DurationVar(&s.length, "length", 80*time.Second, "how long each router has the agents")
+	flag.StringVar(&s.vllmPorts, "vllm-ports", "", "`ports` on loopback of vLLM replicas that already run, with commas between (default: start two)")
 	flag.Uint64Var(&s.seed, "seed", 1, "`number` that picks the agents' sessions")
 	rig.Main(s.run)
 }

@@ -32,6 +32,23 @@ func vllmCommand(dir string) []string {
 			"--kv-cache-memory-bytes 128M --block-size 128 --num-gpu-blocks-override %d --max-model-len 20480", vllmBlocks)))
 }
 
+func (s *settings) startVLLM(ctx context.Context, g *rig.Rig) (engines rig.Replicas, err error) {
+	for port := range strings.SplitSeq(s.vllmPorts, ",") {
+		if port != "" {
+			engines = append(engines, &rig.Process{Address: "127.0.0.1:" + port})
+		}
+	}
+	if engines != nil {
+		return engines, nil
+	}
+	dir := filepath.Join(g.Dir, "thinker")
+	if err := testkit.WriteThinker(dir); err != nil {
+		return nil, err
+	}
+	g.Patience = 15 * time.Minute // for its imports, on a busy machine
+	return g.StartReplicas(ctx, vllmReplicas, vllmCommand(dir))
+}
+
 func shrunk(sessions []workload.Session) []workload.Session {
 	sessions = slices.Clone(sessions)
 	for i := range sessions {
@@ -49,14 +66,10 @@ func shrunk(sessions []workload.Session) []workload.Session {
 // counters. The routers take turns on the same replicas, each with text of its own.
 func (s *settings) crowdVLLM(ctx context.Context, g *rig.Rig, folder string) error {
 	sessions, err := readAgents(folder)
-	dir := filepath.Join(g.Dir, "thinker")
 	if err != nil {
 		return err
-	} else if err = testkit.WriteThinker(dir); err != nil {
-		return err
 	}
-	g.Patience = 15 * time.Minute // for its imports, on a busy machine
-	engines, err := g.StartReplicas(ctx, vllmReplicas, vllmCommand(dir))
+	engines, err := s.startVLLM(ctx, g)
 	if err != nil {
 		return err
 	}
@@ -70,7 +83,7 @@ func (s *settings) crowdVLLM(ctx context.Context, g *rig.Rig, folder string) err
 		return err
 	}
 	sessions = shrunk(sessions)
-	plan := load.Agents{Sessions: sessions, Seed: s.seed, Count: 2 * thatFit(sessions, vllmReplicas*room), Speed: s.speed}
+	plan := load.Agents{Sessions: sessions, Seed: s.seed, Count: 2 * thatFit(sessions, len(engines)*room), Speed: s.speed}
 	table, ours, best := rig.Table{append([]string{"Router"}, shiftColumns...)}, -1.0, -1.0
 	for _, setup := range s.agentRouters() {
 		log.Print("vLLM: ", setup.Label())
@@ -87,7 +100,7 @@ func (s *settings) crowdVLLM(ctx context.Context, g *rig.Rig, folder string) err
 			best = max(best, f.hitShare())
 		}
 	}
-	fmt.Printf("%d agents on %d replicas of %d KV tokens, with pauses %v times shorter.\n", plan.Count, vllmReplicas, room, s.speed)
+	fmt.Printf("%d agents on %d replicas of %d KV tokens, with pauses %v times shorter.\n", plan.Count, len(engines), room, s.speed)
 	if table.Print(); ours >= 0 && best >= 0 {
 		g.Judge(ours > best, "vLLM found %.0f%% of the prompt tokens cached under muster, and %.0f%% under the best peer", 100*ours, 100*best)
 	}
