@@ -34,7 +34,7 @@ func LongAnswer(id Identity, model string, kind wire.Kinds, tokens int, salt uin
 	case wire.Reasoning:
 		task, fields = "Think at length about how to tell a story in %d words, then tell it.", thinkingOn
 	case wire.ToolCalls:
-		task, fields, limit = "Call get_weather. For the city, give a description of one in %d words.", join(forceTool, quiet), 3*tokens+longTrial
+		task, fields, limit = "Call get_weather for the WEATHER of a city. In place of its name, describe it in %d words.", join(forceTool, quiet), 3*tokens+longTrial
 	case wire.Structured:
 		task = `Reply with JSON like {"answer": "..."}. The answer is a story of %d words, on one line and with no quotes.`
 		fields, limit = join(askSchema, quiet), 3*tokens+longTrial
