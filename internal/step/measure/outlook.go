@@ -14,7 +14,7 @@ import (
 )
 
 // fitRecords bounds the traffic that the costs are fitted to. The check has all of it.
-const fitRecords = 1000
+const fitRecords = 700
 
 // An outlook is what the model, held against the live traffic so far, expects at any rate.
 type outlook struct {
@@ -34,8 +34,8 @@ type outlook struct {
 // a replica that was never seen full to have more room, so that load will find out.
 func (s *Search) outlook(requests int, hopeful bool) outlook {
 	seen, index := s.observed()
-	if ended := min(len(seen)-s.inFlight, fitRecords); s.fitted == nil || ended > s.fittedOn {
-		fitted := model.Fit(slices.Concat(s.timed, seen[:min(len(seen), fitRecords)]), s.known, s.fitted)
+	if ended := len(seen) - s.inFlight; s.fitted == nil || ended > s.fittedOn {
+		fitted := model.Fit(slices.Concat(s.timed, latest(seen)), s.known, s.fitted)
 		s.fitted, s.fittedOn = &fitted, ended
 	}
 	o := outlook{replica: *s.fitted, check: s.fitted.Check(seen, s.target), target: s.target}
@@ -54,6 +54,23 @@ func (s *Search) outlook(requests int, hopeful bool) outlook {
 	}
 	o.Forecast = played.Forecast(o.traffic, s.target, o.check.Scatter, o.beyond)
 	return o
+}
+
+// latest is the last fitRecords of seen, after the earlier ones that were still in
+// flight then, which only load the replica.
+func latest(seen []model.Observation) []model.Observation {
+	from := max(len(seen)-fitRecords, 0)
+	if from == 0 {
+		return seen
+	}
+	lead := slices.IndexFunc(seen[:from+1], func(o model.Observation) bool { return o.At+o.E2E >= seen[from].At })
+	lead = max(lead, from-fitRecords)
+	window := slices.Clone(seen[lead:])
+	window[0].Found = 0
+	for i := range from - lead {
+		untimed(&window[i])
+	}
+	return window
 }
 
 // unchecked is the limit that the fitted costs alone give, where the checked model gives limit.
@@ -78,13 +95,13 @@ func enough(share, steepness, standardError float64) int {
 // only a sample is known; the check's count of misses; a share of how far apart
 // the check and the costs are; and what a short run may hide of a poor fit.
 func (o outlook) standardError(requests int, steepness, apart float64) float64 {
-	const elasticity, distrust, luck, misfit = 1.15, 0.2, 0.4, 10
+	const elasticity, distrust, luck, misfit = 1.15, 0.2, 0.65, 4
 	steepness = max(steepness, 1)
 	misses := o.check.Doubt
 	if o.beyondMisses > 0 { // they count as far as they have moved the limit
 		misses = max(misses, min(apart*steepness, 1)/math.Sqrt(float64(o.beyondMisses+1)))
 	}
-	short := math.Hypot(luck, misfit*o.replica.Error) / math.Sqrt(float64(requests+1))
+	short := math.Hypot(luck, misfit*o.check.Scatter) / math.Sqrt(float64(requests+1))
 	var sum float64
 	for _, part := range []float64{elasticity * o.lengthsError, misses / steepness, distrust * apart, short} {
 		sum += part * part

@@ -185,7 +185,7 @@ func (s *Search) check() {
 		count := min(max(s.left(1)/blocksLeft, int(c.rate*s.service.Seconds()), 1), s.left(1))
 		until := min(s.clock+max((end-s.clock)/time.Duration(blocksLeft), s.service), end)
 		b := s.load(PhaseSearch, push*c.rate, count, until, c.ceiling)
-		c.offCourse = b.crowded || s.calm(b) || s.misses(s.records[b.from:b.to]) > max(4, int(3*c.share*float64(b.to-b.from)))
+		c.offCourse = b.crowded || s.calm(b) || s.outgrown(b) || s.misses(s.records[b.from:b.to]) > max(4, int(3*c.share*float64(b.to-b.from)))
 		push = s.push(push, b)
 		s.tell(b, c.limit)
 	}

@@ -3,6 +3,8 @@ package measure
 import (
 	"slices"
 	"time"
+
+	"muster/internal/step/measure/model"
 )
 
 // wantedMisses is about how many it takes to check the model by.
@@ -90,6 +92,11 @@ func (s *Search) push(last float64, b *stretch) float64 {
 		return 1
 	}
 	return min(last*(1+growth*min(2*float64(b.to-b.from)/float64(s.inFlight+1), 1)), most)
+}
+
+// outgrown reports that a replica which was never seen full has held as much as the model has room for.
+func (s *Search) outgrown(b *stretch) bool {
+	return s.fitted.SlotsSource == model.AtLeast && slices.ContainsFunc(s.records[b.from:b.to], func(r Record) bool { return r.Found >= s.fitted.Slots })
 }
 
 // calm reports whether the load is plainly below the limit: it has been held

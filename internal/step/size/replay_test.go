@@ -14,6 +14,7 @@ import (
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
 	"muster/internal/step/measure"
+	"muster/internal/step/measure/model"
 	"muster/internal/traffic/workload"
 )
 
@@ -152,5 +153,19 @@ func TestAPoorFitIsNoReasonForFewerReplicas(t *testing.T) {
 	}
 	if s := after(Fit{Error: 0.05, Anchored: true}, true); len(s.Warnings) > 0 {
 		t.Errorf("with a good fit: %q", s.Warnings)
+	}
+}
+
+func TestTheReplayUsesTheStoredModel(t *testing.T) {
+	engine, target := slowCPU(), slo.Target{TTFT: 2 * time.Second}
+	m := measurementOf(engine, workload.FixedMix(150, 12), target)
+	m.Curve, m.Engine.Slots = nil, 0 // nothing else tells of the slots
+	m.Model = &model.Replica{
+		Costs:      model.Costs{Base: engine.BaseMs, Token: engine.TokenMs, Compute: engine.ComputeMs, Context: engine.ContextMs},
+		StepTokens: engine.StepTokens, Slots: engine.MaxSequences, KVTokens: engine.KVTokens, Error: 0.03,
+	}
+	s := sized(t, Options{DemandFile: arrivalsFile(t, m, 2*float64(m.Rate), 1), Measurement: m})
+	if fit := s.Replay.Fit; fit.Slots != engine.MaxSequences || fit.Error != 0.03 || !fit.Anchored || fit.Slowdown < 1 || fit.Slowdown > 1.15 {
+		t.Errorf("got the fit %+v", fit)
 	}
 }

@@ -16,6 +16,8 @@ const (
 	// takes to hold tailRequests, but not under leastTail of the target.
 	tailRequests = 10
 	leastTail    = 0.3
+	// nearTail is the share of that edge from which timings show their scatter.
+	nearTail = 0.7
 	// tailBlur softens that edge, so that a near miss counts for something.
 	tailBlur     = 0.1
 	mostScatter  = 0.25
@@ -77,24 +79,28 @@ func (r Replica) Check(seen []Observation, target slo.Target) Check {
 	h, limits, c := newHistory(seen), newLimits(target), Check{Slowdown: 1}
 	r.Slowdown = 1
 	var judged []int
-	var live, ratios []float64
+	var live, models []float64
 	for i, t := range h.replay(r.player()) {
 		played, got := limits.strain(seen[i].Request, t), limits.strain(seen[i].Request, seen[i].Timing)
 		switch {
 		case got > 1 && got > surprise*played && played < 1:
 			c.Surprises = append(c.Surprises, i)
 		case got > 1 || seen[i].Ended:
-			if judged, live = append(judged, i), append(live, got); max(got, played) > leastTail {
-				ratios = append(ratios, math.Log(got/played))
-			}
+			judged, live, models = append(judged, i), append(live, got), append(models, played)
 		}
 	}
 	if len(judged) == 0 {
 		c.Doubt = 1
 		return c
 	}
-	c.Scatter = min(deviation(ratios), mostScatter)
 	level := min(max(slices.Sorted(slices.Values(live))[max(len(live)-tailRequests, 0)], leastTail), 1)
+	var ratios []float64
+	for i := range live {
+		if max(live[i], models[i]) > nearTail*level {
+			ratios = append(ratios, math.Log(live[i]/models[i]))
+		}
+	}
+	c.Scatter = min(deviation(ratios), mostScatter)
 	liveEdge, playedEdge := newEdge(tailBlur), newEdge(math.Hypot(tailBlur, c.Scatter))
 	var liveTail, apart float64
 	for i := range live {

@@ -1,0 +1,89 @@
+package model
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"muster/internal/base/slo"
+	"muster/internal/replica/sim"
+)
+
+var gpu = Replica{
+	Costs:      Costs{Base: 6.6, Token: 0.01, Compute: 0.0255, Sequence: 0.05, Context: 4e-5, Chunk: 1, ChunkContext: 2e-6, ChunkSquare: 4e-7},
+	StepTokens: 2048, Slots: 12, KVTokens: 400_000,
+}
+
+func varied(count int, rate float64) []Request {
+	random := rand.New(rand.NewPCG(1, 1))
+	like := make([]Request, count)
+	for i := range like {
+		like[i] = Request{Input: 1 + random.IntN(6000), Output: 1 + random.IntN(200)}
+	}
+	requests := Traffic(like, count, random)
+	for i := range requests {
+		requests[i].At /= rate
+	}
+	return requests
+}
+
+func observe(r Replica, requests []Request) (seen []Observation) {
+	for i, t := range r.Play(requests) {
+		seen = append(seen, Observation{Request: requests[i], Timing: t, Began: true, Ended: true})
+	}
+	return seen
+}
+
+// What a measurement fits, size replays on the simulator, so the two must not drift apart.
+func TestPlayKeepsTimeWithTheSimulator(t *testing.T) {
+	requests := varied(300, 6)
+	batcher, want := sim.NewBatcher(gpu.Sim(512)), make([]Timing, len(requests))
+	for now, next := 0.0, 0; next < len(requests) || !batcher.Idle(); {
+		if batcher.Idle() {
+			now = max(now, requests[next].At)
+		}
+		for ; next < len(requests) && requests[next].At <= now; next++ {
+			batcher.Add(&sim.Sequence{InputTokens: requests[next].Input, OutputTokens: requests[next].Output, Owner: int64(next)})
+		}
+		took, events := batcher.Step()
+		now += took.Seconds() * 1000
+		for _, event := range events {
+			i := event.Sequence.Owner
+			if want[i].E2E = now - requests[i].At; event.First {
+				want[i].TTFT = want[i].E2E
+			}
+		}
+	}
+	for i, got := range gpu.Play(requests) {
+		if math.Abs(got.TTFT-want[i].TTFT) > 0.1 || math.Abs(got.E2E-want[i].E2E) > 0.1 {
+			t.Fatalf("request %d, %+v: got %+v, and the simulator %+v", i, requests[i], got, want[i])
+		}
+	}
+}
+
+func TestAFitFindsTheSlotsAndPredictsOtherRequests(t *testing.T) {
+	cpu := Replica{Costs: Costs{Base: 20, Token: 0.1, Sequence: 8, Context: 1e-3, Latency: 5}, StepTokens: 2048, Slots: 3, KVTokens: 400_000}
+	for rate, truth := range map[float64]Replica{6: gpu, 0.3: cpu} {
+		fitted := Fit(observe(truth, varied(200, rate)), Known{}, nil)
+		if fitted.Slots != truth.Slots || fitted.SlotsSource != Measured {
+			t.Errorf("found %s, of %d slots", fitted.Holds(), truth.Slots)
+		}
+		other := []Request{{Input: 4000, Output: 400}, {Input: 500, Output: 500}}
+		got, want := fitted.Play(other)[1], truth.Play(other)[1]
+		if math.Abs(got.TTFT/want.TTFT-1) > 0.05 || math.Abs(got.E2E/want.E2E-1) > 0.05 {
+			t.Errorf("%+v predicts %+v, want %+v", fitted, got, want)
+		}
+	}
+}
+
+func TestACheckFindsHowMuchSlowerTheLiveReplicaIs(t *testing.T) {
+	for _, slowdown := range []float64{0.9, 1, 1.2} {
+		live := gpu
+		live.Slowdown = slowdown
+		check := gpu.Check(observe(live, varied(1000, 4)), slo.Target{TPOT: 20 * time.Millisecond})
+		if math.Abs(check.Slowdown/slowdown-1) > 0.03 {
+			t.Errorf("a replica %g times as slow: got %+v", slowdown, check)
+		}
+	}
+}
