@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"strings"
+	"regexp"
 	"time"
 
 	"muster/internal/base/slo"
@@ -58,9 +58,10 @@ func main() {
 	seeds := flag.Int("seeds", 200, "searches for each row")
 	first := flag.Uint64("first-seed", 1, "seed of each row's first search")
 	trace := flag.String("trace", "", "trace `file` for the step model's lengths (default: log-normal lengths)")
-	only := flag.String("only", "", "run only the cases whose name holds this `text`")
+	var only regexp.Regexp
+	flag.TextVar(&only, "only", regexp.MustCompile(""), "run only the cases whose name matches this `pattern`")
 	truthRequests := flag.Int("truth-requests", 400_000, "requests in each run of the bisection that finds a truth")
-	requests := flag.Int("requests", 0, "run only the rows with a budget of this many requests")
+	longSeeds := flag.Int("long-seeds", 0, "searches for each row of 5,000 requests or 10 minutes (default: -seeds)")
 	flag.Parse()
 
 	mix := known.Conversation()
@@ -71,21 +72,21 @@ func main() {
 		}
 		mix = workload.TraceMix(t)
 	}
-	fmt.Printf("Simulated; %d seeds a row; step model on %s\n", *seeds, mix)
-	fmt.Printf("%-20s %-14s %9s %6s %7s %6s %6s %6s\n", "case", "budget", "truth/s", "above", "median", "p5", "least", "most")
+	fmt.Printf("Simulated; step model on %s\n", mix)
+	fmt.Printf("%-20s %-14s %5s %9s %6s %7s %6s %6s %6s\n", "case", "budget", "seeds", "truth/s", "above", "median", "p5", "least", "most")
 	passed := true
 	for _, t := range trials(mix) {
-		if !strings.Contains(t.Name, *only) {
+		if !only.MatchString(t.Name) {
 			continue
 		}
 		// A first answer only brackets the bisection, which is far cheaper near the truth.
 		guess := answer(t.Case, long.budget, 0)
 		truth := t.Truth(0.8*guess, 1.6*guess, *truthRequests)
 		for _, b := range t.bars {
-			if *requests != 0 && b.budget.Requests != *requests {
-				continue
-			}
 			shares := make([]float64, *seeds)
+			if *longSeeds > 0 && (b.budget == long.budget || b.budget.Time >= 10*time.Minute) {
+				shares = make([]float64, *longSeeds)
+			}
 			for i := range shares {
 				shares[i] = answer(t.Case, b.budget, *first+uint64(i)) / truth
 			}
@@ -123,7 +124,7 @@ func report(name string, b bar, truth float64, shares []float64) bool {
 	if b.budget.Requests > 0 {
 		budget = fmt.Sprint(b.budget.Requests, " requests")
 	}
-	fmt.Printf("%-20s %-14s %9.5g %5.1f%% %7.3f %6.3f %6.3f %6.3f%s\n", name, budget, truth, 100*above, median, low5,
+	fmt.Printf("%-20s %-14s %5d %9.5g %5.1f%% %7.3f %6.3f %6.3f %6.3f%s\n", name, budget, len(shares), truth, 100*above, median, low5,
 		slo.Percentile(shares, 0), slo.Percentile(shares, 100), verdict)
 	return passed
 }
