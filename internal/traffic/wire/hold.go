@@ -165,6 +165,7 @@ func (t *transcript) Kept() int { return t.kept + len(t.promptIDs) + t.answer.si
 // Forget implements Stream. Each hold ends at its next event.
 func (t *transcript) Forget() {
 	t.answer.lost, t.promptIDs = "the router had no room to keep it", nil
+	t.answer.said, t.answer.size = nil, 0
 	for i := range t.strands {
 		s := &t.strands[i]
 		t.kept -= len(s.ids)

@@ -76,7 +76,7 @@ func (t *transcript) continueChoice(engine Engine, meter Meter, index int) (Body
 		before, r.spent = 0, t.answer.Outputs/t.answer.choices()
 	}
 	unchecked := asked.shape.field != "" && t.answer.saidBy(index).start() != 0 && !t.strand(index).replayed
-	r.ungoverned = unchecked && !engine.KeepsGrammar
+	r.ungoverned = unchecked && (!engine.KeepsGrammar || asked.untemplated)
 	body, unasked := t.dialect.resume(engine, r.prefix)
 	t.beginLeg(engine.Continuation, unasked)
 	l := &t.leg
