@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"muster/internal/testkit"
 )
@@ -15,15 +17,14 @@ func TestEveryKindOutlivesLlamaServer(t *testing.T) {
 		everyKind.CutEach(t, testkit.StartLlamaThinker(t).URL, 6, 43, 60)
 	})
 	t.Run("SIGKILL of 1 of 3 under 60 streams", func(t *testing.T) {
-		o, server, _ := servePool(t, 3, append(testkit.LlamaThinkerCommand(t), "-np", "40", "-c", "20480", "--threads-http", "64"))
+		o, server, _ := servePool(t, 3, append(testkit.LlamaThinkerCommand(t), "-np", "20", "-c", "10240", "--threads-http", "64"), "--policy", "round-robin")
 		o.AwaitKinds()
 		everyKind.Outlive(t, server.URL, 60, func() {
-			// A quick engine may have written all its answers before the router has
-			// read them, and then a kill cuts none.
+			// This engine is quicker than its clients. Slowed down, it is in the middle of many answers.
 			testkit.Eventually(t, "a kill to cut a stream", func() bool {
-				victim := o.AwaitReplicas("the streams to flow", func(all []testkit.Replica) bool {
-					return len(all) == 3 && all[0].InFlight >= 5 && all[0].State == "serving"
-				})[0]
+				victim := o.AwaitServing(3)[0]
+				throttle(t, victim.PID)
+				o.AwaitReplicas("streams to gather on it", func(all []testkit.Replica) bool { return all[0].InFlight >= 20 })
 				send(t, syscall.SIGKILL, victim.PID)
 				awaitRestart(o, victim)
 				return counts(o).Continuations > 0
@@ -31,4 +32,26 @@ func TestEveryKindOutlivesLlamaServer(t *testing.T) {
 		})
 		t.Logf("%+v", counts(o))
 	})
+}
+
+// throttle lets a process run a twentieth of the time, until the test ends or it does.
+func throttle(t *testing.T, pid int) {
+	var running sync.WaitGroup
+	running.Go(func() {
+		for t.Context().Err() == nil && syscall.Kill(pid, syscall.SIGSTOP) == nil {
+			time.Sleep(190 * time.Millisecond)
+			_ = syscall.Kill(pid, syscall.SIGCONT) // it may have been killed
+			time.Sleep(10 * time.Millisecond)
+		}
+	})
+	t.Cleanup(running.Wait)
+}
+
+// Ollama cannot be handed this model's open reasoning, so a greedy answer is asked for again.
+func TestOllamasOwnClientOutlivesACut(t *testing.T) {
+	sdks := testkit.SDKs{Script: everyKind.Script, MayReplay: true}
+	for _, kind := range []string{"reasoning", "calls", "object"} {
+		sdks.Kinds = append(sdks.Kinds, testkit.SDKKind{Protocol: "ollama_chat", Kind: kind})
+	}
+	sdks.CutEach(t, testkit.StartOllamaThinker(t).URL, 6, 60)
 }

@@ -95,6 +95,34 @@ func StartOllama(t testing.TB, env ...string) *Process {
 	return p
 }
 
+// thinkingTemplate is the thinker's for Ollama, which finds the marks of reasoning
+// and of calls in it. It leaves the last assistant message open, in its thinking if it has no text.
+const thinkingTemplate = `{{- if .Tools }}<|im_start|>system
+{{ range .Tools }}{{ .Function.Name }}{{ end }}<|im_end|>
+{{ end }}{{- range $i, $m := .Messages }}{{- $last := eq (len (slice $.Messages $i)) 1 }}<|im_start|>{{ .Role }}
+{{ if eq .Role "assistant" }}{{ if and $last .Thinking (not .Content) }}<think>
+{{ .Thinking }}{{ else }}<think>
+{{ .Thinking }}
+</think>
+
+{{ end }}{{ end }}{{ .Content }}{{ if .ToolCalls }}<tool_call>
+{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}{{ end }}
+</tool_call>{{ end }}{{ if not (and $last (eq .Role "assistant")) }}<|im_end|>
+{{ if $last }}<|im_start|>assistant
+{{ if and $.IsThinkSet (not $.Think) }}<think>
+
+</think>
+
+{{ end }}{{ end }}{{ end }}{{- end }}`
+
+// StartOllamaThinker is StartOllama with Thinker too, as "thinker".
+func StartOllamaThinker(t testing.TB) *Process {
+	t.Helper()
+	p := StartOllama(t)
+	AddOllamaModel(t, p, "thinker", filepath.Join(Thinker(t), "thinker.gguf"), thinkingTemplate)
+	return p
+}
+
 // AddOllamaModel imports a GGUF file. With no template, Ollama picks one.
 func AddOllamaModel(t testing.TB, ollama *Process, name, path, template string) {
 	t.Helper()

@@ -103,7 +103,7 @@ func (s SDKs) CutEach(t *testing.T, engineURL string, cuts ...int) {
 	t.Helper()
 	const fronts = 12 // which share the blame, so that some always serve
 	f := &front{engine: engineURL, client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
-	flags := []string{"--policy", "round-robin"}
+	flags := []string{"--policy", "round-robin", "--model", "thinker"}
 	for range fronts {
 		server := httptest.NewServer(f)
 		t.Cleanup(func() { server.CloseClientConnections(); server.Close() })

@@ -8,7 +8,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -164,29 +163,8 @@ func TestEveryKindIsProvedOnRealLlamaServer(t *testing.T) {
 	}
 }
 
-// thinkingTemplate is the thinker's for Ollama, which finds the marks of reasoning
-// and of calls in it. It leaves the last assistant message open, in its thinking if it has no text.
-const thinkingTemplate = `{{- if .Tools }}<|im_start|>system
-{{ range .Tools }}{{ .Function.Name }}{{ end }}<|im_end|>
-{{ end }}{{- range $i, $m := .Messages }}{{- $last := eq (len (slice $.Messages $i)) 1 }}<|im_start|>{{ .Role }}
-{{ if eq .Role "assistant" }}{{ if and $last .Thinking (not .Content) }}<think>
-{{ .Thinking }}{{ else }}<think>
-{{ .Thinking }}
-</think>
-
-{{ end }}{{ end }}{{ .Content }}{{ if .ToolCalls }}<tool_call>
-{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}{{ end }}
-</tool_call>{{ end }}{{ if not (and $last (eq .Role "assistant")) }}<|im_end|>
-{{ if $last }}<|im_start|>assistant
-{{ if and $.IsThinkSet (not $.Think) }}<think>
-
-</think>
-
-{{ end }}{{ end }}{{ end }}{{- end }}`
-
 func TestAThinkingModelKeepsTextOnRealOllama(t *testing.T) {
-	ollama := testkit.StartOllama(t)
-	testkit.AddOllamaModel(t, ollama, "thinker", filepath.Join(testkit.Thinker(t), "thinker.gguf"), thinkingTemplate)
+	ollama := testkit.StartOllamaThinker(t)
 	got, err := clientFor(t, ollama.URL, Options{Model: "thinker"}).ProbeContinuation(t.Context(), wire.Continuation{}, 0)
 	// The parser of a template does not learn that thinking is open, and gives the rest of it as text.
 	if err != nil || !got.OllamaChat || got.Proved() != wire.AllKinds&^wire.Reasoning || got.Reasoning.Fix == "" || got.ToolCalls.Reason+got.Structured.Reason != "" {
