@@ -116,3 +116,27 @@ func TestACommandThatFailsInAHandoverIsRolledBackAndTheServerStays(t *testing.T)
 		t.Errorf("after the stop, the server is still announced, or failed: %v", in.Wait())
 	}
 }
+
+func TestAReloadMendsAStartThatIsStuckOnASetting(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	file := filepath.Join(dir, "muster.yaml")
+	putFile(t, file, fmt.Sprintf("replica: http://127.0.0.1:%d\n", testkit.FreePort(t)))
+	o := testkit.NewOperator(t)
+	server := o.Serve("--config", file)
+	putFile(t, file, fmt.Sprintf("replica: %s\nmax-body: 1MiB\n", testkit.StartSim(t).URL))
+	expectIn(t, o.Run("reload"), "max-body, replica.", "Handed over")
+	if a := ask(t, testkit.Chat{URL: server.URL}); a.Err != nil {
+		t.Error(a.Err)
+	}
+	server.Stop()
+}
+
+func TestRequestsThatWaitInTheOldProcessAreNotStarved(t *testing.T) {
+	t.Parallel()
+	in := install(t, 2, "concurrency: 2", nil)
+	traffic := testkit.KeepStreaming(t, 12, testkit.Chat{URL: in.URL, Tokens: 40})
+	in.restart()
+	testkit.Eventually(t, "the first process to finish", func() bool { return len(in.processes().Earlier) == 0 })
+	traffic.StopWhole()
+}

@@ -39,6 +39,7 @@ func (a *app) serve(ctx context.Context, s *serve.Server) error {
 	if err := s.Start(ctx); err != nil {
 		return err
 	}
+	s.AllowHandover()
 	// A stop during the start is a stop like any other.
 	if err := s.AwaitReady(ctx); ctx.Err() != nil {
 		return s.Wait(ctx)

@@ -50,7 +50,7 @@ func (s *Server) estate(asked *change.Change, began time.Time, whole bool) *esta
 		e.Pools[p.name] = left
 	}
 	for _, c := range s.desk.All() {
-		if view := c.View(); view.Done {
+		if view := c.View(); view.Done && isOwn(c) || c.Action == "" {
 			e.Changes = append(e.Changes, view)
 		}
 	}

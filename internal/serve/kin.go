@@ -124,7 +124,7 @@ func newKin(family *handover.Family[message], handed handover.Files, stop, cutSh
 		k.household.Add(elder.PID)
 	}
 	if family.Generation() == 0 {
-		k.household.Take()
+		k.household.Take(func() {})
 	}
 	return k
 }
@@ -195,6 +195,7 @@ func (s *Server) hear(e event) {
 		k.server.Store(int64(e.From.Generation))
 		k.outcome = fmt.Errorf("the process that served (pid %d) has ended without being stopped; the replicas still run, for the next `muster serve` to adopt", e.From.PID)
 		s.releasePorts(m.Serving)
+		clear(k.sent)
 	}
 	if e.Gone || m.Prepare != nil || m.Go != nil || m.Ready || m.Failed != nil || m.Serving != nil {
 		switch e.From.Generation - k.family.Generation() {

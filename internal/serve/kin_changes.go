@@ -41,6 +41,9 @@ type shownState struct {
 	done       bool
 }
 
+// isOwn reports whether this process carries a change out, or did to its end.
+func isOwn(c *change.Change) bool { return c.Action != "" && !c.Passed() && !c.HandedOn() }
+
 // forward has the process that serves carry a change out.
 func (s *Server) forward(c *change.Change) {
 	s.kin.family.TellOne(int(s.kin.server.Load()), message{Change: &passedChange{Change: c, View: c.View()}})
@@ -87,7 +90,7 @@ func (s *Server) relayChanges() {
 	for _, c := range s.desk.All() {
 		view := c.View()
 		last, known := k.sent[view.ID]
-		if now := (shownState{lines: view.Next, done: view.Done}); c.Action != "" && !c.Passed() && (!known || now != last) {
+		if now := (shownState{lines: view.Next, done: view.Done}); isOwn(c) && (!known || now != last) {
 			k.sent[view.ID] = now
 			k.family.Tell(message{Shown: &shownChange{view}})
 		}

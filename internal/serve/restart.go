@@ -62,7 +62,7 @@ func (s *Server) handOver(ctx context.Context, c *change.Change, binary handover
 	return pid, err
 }
 
-// awaitStarted keeps a handover out of the start, and out of the steps of `up`.
+// awaitStarted keeps a handover out of the steps of `up`.
 func (s *Server) awaitStarted(ctx context.Context, c *change.Change) error {
 	select {
 	case <-s.started:
@@ -249,7 +249,7 @@ func (s *Server) reconsider() {
 
 func (s *Server) hasOpenChanges() bool {
 	for _, c := range s.desk.All() {
-		if c.Action != "" && !c.Passed() && !c.View().Done {
+		if isOwn(c) && !c.View().Done {
 			return true
 		}
 	}

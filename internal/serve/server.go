@@ -77,8 +77,9 @@ type Server struct {
 	unrenewed atomic.Pointer[string]
 	// serves is closed once Start has set the pools.
 	serves chan struct{}
-	// started is closed once the start, with any steps of `up`, is over.
-	started chan struct{}
+	// started is closed by AllowHandover.
+	started   chan struct{}
+	startOnce sync.Once
 	// settling is held while the set of pools or their settings change.
 	settling sync.Mutex
 	pools    atomic.Pointer[[]*servedPool]
@@ -259,11 +260,11 @@ func (s *Server) serveAdmin() (err error) {
 }
 
 // AwaitReady returns once every pool is at strength, or says why one will not
-// get there.
+// get there. After a handover, that is for the next process to see to.
 func (s *Server) AwaitReady(ctx context.Context) error {
 	pools := s.allPools()
 	for _, p := range pools {
-		if err := p.awaitReady(ctx); err != nil {
+		if err := p.awaitReady(ctx); err != nil && s.kin.is(leading) {
 			if len(pools) > 1 {
 				err = fmt.Errorf("pool %s: %w", p.name, err)
 			}
@@ -273,10 +274,13 @@ func (s *Server) AwaitReady(ctx context.Context) error {
 	return nil
 }
 
+// AllowHandover says that the caller has no steps of its own left to take. Wait implies it.
+func (s *Server) AllowHandover() { s.startOnce.Do(func() { close(s.started) }) }
+
 // Wait returns nil when ctx ends or this process has handed over and finished, or
-// else the failure that ends it sooner. Call it once.
+// else the failure that ends it sooner.
 func (s *Server) Wait(ctx context.Context) error {
-	close(s.started)
+	s.AllowHandover()
 	select {
 	case <-s.kin.retired:
 		return nil

@@ -178,12 +178,13 @@ func (s *Server) takeLead() {
 	if s.kin.household.IsHead() {
 		return
 	}
-	for _, p := range s.allPools() {
-		if custodian, keeps := p.fleet.(fleet.Custodian); keeps {
-			custodian.Take(s.running)
+	s.kin.household.Take(func() {
+		for _, p := range s.allPools() {
+			if custodian, keeps := p.fleet.(fleet.Custodian); keeps {
+				custodian.Take(s.running)
+			}
 		}
-	}
-	s.kin.household.Take()
+	})
 }
 
 // awaitFirstReplicas is for a process that leads before it is warm: its predecessor has died, or

@@ -74,9 +74,7 @@ func (s *housed) runAsHead(ctx context.Context, t *tenure, r *relay) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(t.ctx, func() { cancel(errHandedOver) })()
-	r.calls.Lock() // This waits out a Follow of the last head's orders.
-	r.followed = nil
-	r.calls.Unlock()
+	defer r.forgetOrders()
 	return s.ownSeat().Run(ctx, r)
 }
 
@@ -172,10 +170,14 @@ func (r *relay) Orders(inCompany bool) Orders {
 	return r.Router.Orders(inCompany)
 }
 
-func (r *relay) Lead(term Term, previous Predecessor) {
+func (r *relay) forgetOrders() {
 	r.calls.Lock()
+	defer r.calls.Unlock()
 	r.followed = nil
-	r.calls.Unlock()
+}
+
+func (r *relay) Lead(term Term, previous Predecessor) {
+	r.forgetOrders()
 	r.leading.Store(true)
 	defer r.leading.Store(false)
 	r.Router.Lead(housedTerm{term, r.seat, r.seat.home.present()}, previous)
@@ -199,6 +201,8 @@ const housePace = beatEvery / 2
 
 func (r *relay) beat(ctx context.Context) {
 	s, pool := r.seat, r.seat.opt.Pool
+	s.home.obeying.RLock()
+	defer s.home.obeying.RUnlock()
 	r.calls.Lock()
 	defer r.calls.Unlock()
 	word := Word{Pool: pool, Pools: s.home.pools(), Revision: s.revision.Load()}

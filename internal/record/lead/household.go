@@ -22,6 +22,9 @@ type Household struct {
 	send  func(Word)
 	pools func() []string
 
+	// obeying is held for reading while a pool may be following the head.
+	obeying sync.RWMutex
+
 	mu sync.Mutex
 	// tenure is nil unless this process is the head.
 	tenure *tenure
@@ -105,8 +108,12 @@ func (h *Household) Hear(pid int, word Word) {
 
 func processName(pid int) string { return fmt.Sprintf("process %d", pid) }
 
-// Take makes this process the head. No other may be.
-func (h *Household) Take() {
+// Take makes this process the head, which no other may be. It calls prepare after
+// the last of the earlier head's orders has been followed, and before any seat runs.
+func (h *Household) Take(prepare func()) {
+	h.obeying.Lock()
+	defer h.obeying.Unlock()
+	prepare()
 	h.change(func() {
 		h.tenure = &tenure{}
 		h.tenure.ctx, h.tenure.end = context.WithCancelCause(context.Background())
