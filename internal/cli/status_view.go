@@ -24,19 +24,23 @@ func (a *app) writeStatus(w io.Writer, status api.Status) {
 		}
 		fmt.Fprintf(w, "%s at %s: %d serving (%d wanted), %d in flight, %d waiting\n",
 			a.colors.bold("Pool "+printable.Line(p.Name)), printable.Line(status.ListenURL), p.Serving, p.Desired, p.InFlight, p.Waiting)
-		a.table(w, nil, poolRows(p, status.Changes))
+		rows := poolRows(p, status.Changes)
+		for _, row := range rows {
+			row[1] = a.pastable(row[1], p.Name)
+		}
+		a.table(w, nil, rows)
 		a.writeKinds(w, p.Kinds)
 		if replicas := status.Only(p.Name).Replicas; len(replicas) > 0 {
 			fmt.Fprintln(w)
 			a.table(w, []string{"NAME", "STATE", "IN-FLIGHT", "SERVED", "PID", "URL", "NOTE"}, replicaRows(replicas, p))
 		}
 		a.writeRouters(w, p.Routers)
-		a.writeWarnings(w, p.Warnings)
+		a.writeWarnings(w, p.Warnings, p.Name)
 	}
 	for _, p := range status.Earlier {
 		fmt.Fprintf(w, "Process %d (%s) has handed over to %d, and is finishing %s.\n", p.PID, printable.Line(p.Version), status.PID, unit.Count(p.InFlight, "request"))
 	}
-	a.writeWarnings(w, status.Warnings)
+	a.writeWarnings(w, status.Warnings, "")
 }
 
 func (a *app) writeKinds(w io.Writer, kinds []pool.KindStatus) {
@@ -46,9 +50,9 @@ func (a *app) writeKinds(w io.Writer, kinds []pool.KindStatus) {
 	}
 }
 
-func (a *app) writeWarnings(w io.Writer, warnings []string) {
+func (a *app) writeWarnings(w io.Writer, warnings []string, pool string) {
 	for _, warning := range warnings {
-		fmt.Fprintln(w, a.colors.warn("warning:"), printable.Line(warning))
+		fmt.Fprintln(w, a.colors.warn("warning:"), printable.Line(a.pastable(warning, pool)))
 	}
 }
 
@@ -86,7 +90,7 @@ func poolRows(p api.Pool, changes []change.View) [][]string {
 func targetLine(p api.Pool) string {
 	switch {
 	case p.Target.IsZero():
-		return "none; give --target, or run muster measure"
+		return "none; give --target, or measure a replica"
 	case p.InsideTarget == nil:
 		return fmt.Sprintf("%s: %s", p.Target, p.Attainment())
 	case *p.InsideTarget:

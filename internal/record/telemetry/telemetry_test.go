@@ -101,7 +101,7 @@ func TestSuspensionLeavesAGapNotZeros(t *testing.T) {
 	w := newWindow(began)
 	w.arrive(began)
 	woke := began.Add(time.Hour)
-	if got := w.takeDemand(woke, false); !cmp.Equal(got, []store.Bucket{{began, 1}}) {
+	if got := w.takeDemand(woke, false); !cmp.Equal(got, []store.Bucket{{Start: began, Arrivals: 1}}) {
 		t.Errorf("got %v", got)
 	}
 	if _, known := w.rate(woke, time.Minute); known {
