@@ -10,7 +10,7 @@ const (
 	lookAhead = 32
 	// A line is long once its first has waited for longColds cold prefills' time.
 	// Then the widest gaps are saved for its first savedFor tickets, and each that
-	// is let in earns passShare of a pass for one that is still in time.
+	// is let in earns passShare of a pass for one that is still in time, or at ease a whole one.
 	longColds, savedFor   = 9, 3
 	passShare, mostPasses = 1.0 / 3, 3
 )
@@ -89,7 +89,7 @@ func (s *Scheduler) admitFrom(l *lane) bool {
 		r, widest := s.gapFor(t)
 		if r != nil {
 			s.bind(t, r)
-			widest, s.passes = r, min(s.passes+passShare, mostPasses)
+			widest, s.passes = r, min(s.passes+passShare+(1-passShare)*s.ease(), mostPasses)
 		}
 		if r != nil || now-t.place > longColds*s.coldTime() && i < savedFor {
 			s.gaps = slices.DeleteFunc(s.gaps, func(gap *replica) bool { return gap == widest })

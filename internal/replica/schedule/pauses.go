@@ -28,6 +28,8 @@ const (
 	// Likewise for how many sessions wait for each replica. Those are late whatever
 	// is done, so what counts then is to keep the others' hits.
 	fewWaiting, manyWaiting = 0.4, 1.25
+	// At ease, the bounds on duty are this much higher, and those on waiting this many times more.
+	easedDuty, easedWaiting = 0.2, 2
 )
 
 func pauseClass(seconds float64) int {
@@ -169,7 +171,17 @@ func (s *Scheduler) setKeep(now float64) {
 		return
 	}
 	waiting := float64(s.line.count+s.peers.waiting) / float64(max(s.routable, 1))
-	s.keep *= max(ramp(s.spend(now, 0), idleDuty, busyDuty), ramp(waiting, fewWaiting, manyWaiting))
+	ease := s.ease()
+	s.keep *= max(ramp(s.spend(now, 0)-ease*easedDuty, idleDuty, busyDuty), ramp(waiting/(1+ease*easedWaiting), fewWaiting, manyWaiting))
+}
+
+// ease is 1 where a typical cold prefill is well inside the target, so that a miss
+// costs little and a wait much, and 0 where it is not or there is no target.
+func (s *Scheduler) ease() float64 {
+	if budget := s.budget(); budget > 0 {
+		return 1 - ramp(s.coldTime()/budget, 0.55, 0.7)
+	}
+	return 0
 }
 
 // ramp rises from 0 to 1 as x goes from low to high.
