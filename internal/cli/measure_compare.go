@@ -47,7 +47,7 @@ func newShowMeasurementCommand(app *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return app.print(found[0], func(w io.Writer) { app.showMeasurement(w, found[0]) })
+			return app.print(found[0].Brief(), func(w io.Writer) { app.showMeasurement(w, found[0]) })
 		},
 	}
 }

@@ -1,44 +1,35 @@
 package cli
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"muster/internal/base/invalid"
-	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/replica/fleet"
 	"muster/internal/replica/fleet/child"
 	"muster/internal/step/measure"
-	"muster/internal/traffic/workload"
 )
 
 // measureFlags are the flags that `measure` shares with `up`.
 type measureFlags struct {
-	set *pflag.FlagSet
-
-	target                    string
-	percentile                float64
-	trace                     string
-	inputTokens, outputTokens int
-	lengths                   workload.Pairs
-	prefixShare               float64
-	maxRequests               int
-	embeddings, confirm       bool
-	budget, startTimeout      unit.Seconds
-	samples, model            string
-	read                      *workload.ReadOptions
-	key                       *config.KeySource
-	tls                       config.ClientTLS
-	gpus                      child.GPUs
-	ports                     fleet.Ports
+	trafficFlags
+	maxRequests int
+	confirm     bool
+	// needsRecord makes a history with no traffic an error.
+	needsRecord          bool
+	budget, startTimeout unit.Seconds
+	samples, model       string
+	key                  *config.KeySource
+	tls                  config.ClientTLS
+	gpus                 child.GPUs
+	ports                fleet.Ports
 }
 
 // addMeasureFlags registers them on cmd. Call it before app.serveFlags, and
@@ -46,10 +37,11 @@ type measureFlags struct {
 func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 	set := cmd.Flags()
 	set.SortFlags = false
-	f := &measureFlags{set: set, budget: unit.Seconds(measure.DefaultBudget)}
+	f := &measureFlags{trafficFlags: trafficFlags{set: set}, budget: unit.Seconds(measure.DefaultBudget)}
 	set.StringVar(&f.target, "target", "", "latency `limits`, such as ttft=2s,tpot=80ms or e2e=10s (default: the latest measurement's)")
 	set.Float64Var(&f.percentile, "percentile", 0, "`percent` of requests that must meet the target (default: the target's, else 99)")
-	set.StringVar(&f.trace, "trace", "", "`file` of token counts or real request bodies to draw the traffic from")
+	set.StringVar(&f.trace, "trace", "", "`file` of token counts, sessions or real request bodies to draw the traffic from")
+	set.StringVar(&f.builtIn, "workload", "", "`name` of a built-in workload, with no trace: agent is coding agents' sessions")
 	set.IntVar(&f.inputTokens, "input-tokens", 0, "`number` of tokens in each prompt, with no trace (default: 512, or what fits)")
 	set.IntVar(&f.outputTokens, "output-tokens", 0, "`number` of tokens in each answer, with no trace (default: 128, or what fits)")
 	set.Var(&f.lengths, "lengths", "`pairs` of prompt and answer tokens to draw from, such as 512/128,40/300, with no trace")
@@ -74,7 +66,7 @@ func addMeasureFlags(cmd *cobra.Command) *measureFlags {
 }
 
 // job is the measurement of a URL or a command. It lacks only its Store.
-func (f *measureFlags) job(a *app, url string, command []string) (job measure.Job, err error) {
+func (f *measureFlags) job(ctx context.Context, a *app, url string, command []string) (job measure.Job, err error) {
 	job = measure.Job{
 		Command: command, Dir: a.dir, GPUs: f.gpus, Ports: f.ports, StartTimeout: f.startTimeout.Duration(),
 		Pool: a.poolName(), Actor: a.actor(), Why: a.why,
@@ -92,12 +84,12 @@ func (f *measureFlags) job(a *app, url string, command []string) (job measure.Jo
 	if job.Engine.TLS, err = f.tls.Load(); err != nil {
 		return job, err
 	}
-	job.Options, err = f.options(a)
+	job.Options, err = f.options(ctx, a)
 	return job, err
 }
 
 // options checks the flags, and reads the trace.
-func (f *measureFlags) options(a *app) (options measure.Options, err error) {
+func (f *measureFlags) options(ctx context.Context, a *app) (options measure.Options, err error) {
 	options = measure.Options{Budget: f.budget, MaxRequests: f.maxRequests, Confirm: f.confirm, Samples: f.samples != ""}
 	if f.budget == 0 {
 		return options, invalid.Errorf("--budget is zero; give the search some time, such as --budget 5m")
@@ -108,58 +100,13 @@ func (f *measureFlags) options(a *app) (options measure.Options, err error) {
 	if err := f.checkSamples(); err != nil {
 		return options, err
 	}
-	options.Mix, err = f.mix(a)
+	traffic, err := f.traffic(ctx, a)
+	options.Mix, options.BuiltIn = traffic.Mix, traffic.BuiltIn
+	if err == nil && f.needsRecord && traffic.IsZero() {
+		err = invalid.Errorf("pool %s has no record of traffic in the last %s; `muster serve` saves it once a minute, so until it has, give --trace or --workload agent",
+			a.poolName(), unit.Seconds(f.history))
+	}
 	return options, err
-}
-
-func (f *measureFlags) parseTarget() (target slo.Target, err error) {
-	if f.set.Changed("target") {
-		if target, err = slo.ParseTarget(f.target); err != nil {
-			return target, invalid.Errorf("%w", err)
-		}
-	}
-	if f.set.Changed("percentile") {
-		if err := slo.CheckPercentile(f.percentile); err != nil {
-			return target, invalid.Errorf("--percentile %g: %w", f.percentile, err)
-		}
-		target.Percentile = f.percentile
-	}
-	return target, nil
-}
-
-func (f *measureFlags) mix(a *app) (workload.Mix, error) {
-	mix := workload.FixedMix(f.inputTokens, f.outputTokens)
-	switch {
-	case f.set.Changed("input-tokens") && f.inputTokens < 1, f.set.Changed("output-tokens") && f.outputTokens < 1:
-		return mix, invalid.Errorf("--input-tokens and --output-tokens are each at least 1")
-	case f.trace != "" && !mix.IsZero():
-		return mix, invalid.Errorf("the trace gives the lengths; give --trace or --input-tokens and --output-tokens, not both")
-	case f.embeddings && f.outputTokens > 0:
-		return mix, invalid.Errorf("embeddings have no output tokens; leave out --output-tokens")
-	case f.lengths != nil && (f.trace != "" || !mix.IsZero()):
-		return mix, invalid.Errorf("--lengths gives the lengths; leave out --trace, --input-tokens and --output-tokens")
-	case f.prefixShare > 1, f.prefixShare > 0 && f.lengths == nil:
-		return mix, invalid.Errorf("--prefix-share is a share up to 100%%, and goes with --lengths")
-	case f.lengths != nil:
-		mix = workload.ListedMix(f.lengths, f.prefixShare)
-	case f.trace != "":
-		read := *f.read
-		if f.embeddings {
-			read.Route = cmp.Or(read.Route, "embeddings")
-		}
-		trace, err := workload.ReadTrace(f.trace, read)
-		if err != nil {
-			return mix, err
-		}
-		for _, note := range trace.Notes {
-			a.progress("%s: %s", trace.Name, note)
-		}
-		mix = workload.TraceMix(trace)
-	}
-	if f.embeddings && !mix.Bodies {
-		mix.Path = workload.EmbeddingsPath
-	}
-	return mix, nil
 }
 
 // checkSamples finds out before a long run that its samples cannot be written.

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"muster/internal/base/printable"
@@ -13,7 +14,9 @@ import (
 // showMeasurement writes the whole report: the plot, the curve and the findings.
 func (a *app) showMeasurement(w io.Writer, m *measure.Measurement) {
 	fmt.Fprintln(w)
-	plotCurve(w, m)
+	if m.SessionLimit == nil { // For sessions, the rate is not one of the curve's.
+		plotCurve(w, m)
+	}
 	a.showCurve(w, m)
 	a.showFindings(w, m)
 }
@@ -36,6 +39,10 @@ func (a *app) showFindings(w io.Writer, m *measure.Measurement) {
 		{"idle", idle},
 		{"prefill", fmt.Sprintf("%.0f tokens/s", m.PrefillPerS)},
 		{"longest generation", m.LongestGeneration.String()},
+	}
+	if m.SessionLimit != nil {
+		rows[2] = []string{"live check", fmt.Sprintf("a few sessions with no pauses reach %s, standard error %.0f%%", m.Fitted, 100*m.FitError)}
+		rows = slices.Insert(rows, 2, []string{"sessions", m.SessionFacts()})
 	}
 	if m.Model != nil {
 		rows = append(rows, []string{"capacity", m.Model.Holds()}, []string{"model", m.Model.Verdict()})

@@ -19,17 +19,22 @@ import (
 
 func newSizeCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "size (--peak RATE | --demand FILE | --history TIME | --peak-concurrent N)",
+		Use:   "size (--peak RATE | --demand FILE | --history TIME | --peak-sessions N | --peak-concurrent N)",
 		Short: "Work out how many replicas the peak needs",
 		Long: `size divides the peak by what one replica carries, rounds up and adds the
 spare. It uses the latest measurement of what the pool runs, unless
 --per-replica gives the rate. It changes no serving pool: muster reload applies it.
 
 Given a trace, it checks the sum by replaying it on simulated replicas. Given a
-day of demand or more, it says whether autoscaling would pay.`,
+day of demand or more, it says whether autoscaling would pay.
+
+Given another target or workload than was measured, it answers from the
+measurement's model. Such a what-if is simulated, and is never recorded.`,
 		Example: `  muster size --peak 120/min --per-replica 40/min
   muster size --demand access.log.gz --window 5m --zones 3 --growth 20% --cost 2.50
-  muster size --history 7d`,
+  muster size --history 7d
+  muster size --peak-sessions 40
+  muster size --peak 120/min --target ttft=1s,tpot=50ms`,
 		Args: namedArgs(),
 	}
 	cmd.Flags().SortFlags = false
@@ -37,7 +42,16 @@ day of demand or more, it says whether autoscaling would pay.`,
 	cmd.Flags().IntVar(&options.Concurrency, "concurrency", 0, "`number` of requests that one replica holds, for --peak-concurrent (default: as measured)")
 	cmd.Flags().Int64Var(&options.MeasurementEntry, "measurement", 0, "`id` of the measurement's entry (default: the latest of what the pool runs)")
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "show the sum, and leave the thread as it is")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	whatIf := addWhatIfFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		// Only a flag asks what if. The target and the workload in muster.yaml are for measuring.
+		whatIf.bySessions = options.PeakSessions > 0
+		if options.Target, err = whatIf.parseTarget(); err != nil {
+			return err
+		}
+		if options.Traffic, err = whatIf.traffic(cmd.Context(), app); err != nil {
+			return err
+		}
 		pool, err := app.followFile(cmd)
 		if err != nil {
 			return err
@@ -60,7 +74,7 @@ day of demand or more, it says whether autoscaling would pay.`,
 		if err != nil {
 			return err
 		}
-		if serves && !options.DryRun {
+		if serves && sizing.Entry != 0 {
 			_ = serve.NoteLook(cmd.Context(), thread, app.poolName(), sizing.Entry) // If this fails, the server soon marks it.
 			defer app.progress("The serving pool is unchanged; `muster reload` applies a sizing, and `muster scale %d` sets this count.", sizing.Replicas)
 		}
@@ -120,6 +134,7 @@ func sizeFlags(cmd *cobra.Command) *size.Options {
 	flags.Var(optionalRate{&o.Peak}, "peak", "peak `rate` to size for, such as 120/min")
 	flags.StringVar(&o.DemandFile, "demand", "", "`file` of request times or rates: a trace, an access log, CSV, or a Prometheus reply")
 	flags.Var(positiveTime{&o.History}, "history", "size from muster's own record of the last `time`, such as 7d")
+	flags.IntVar(&o.PeakSessions, "peak-sessions", 0, "peak `number` of open sessions to size for, such as agents at work")
 	flags.IntVar(&o.PeakConcurrent, "peak-concurrent", 0, "peak `number` of requests in flight to size for")
 	flags.Var(positiveTime{&o.Window}, "window", "`time` over which the peak is averaged (default 60s)")
 	flags.Var(optionalRate{&o.PerReplica}, "per-replica", "`rate` that one replica carries (default: as measured)")

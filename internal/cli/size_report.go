@@ -3,7 +3,9 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"muster/internal/base/printable"
@@ -16,6 +18,9 @@ func (a *app) writeSizing(w io.Writer, s *size.Sizing) {
 	if s.Demand != nil {
 		a.writeDemand(w, s.Demand, s.PerReplica)
 	}
+	if s.WhatIf != "" {
+		fmt.Fprintf(w, "What if (simulated): %s.\n", printable.Line(s.WhatIf))
+	}
 	fmt.Fprintln(w, a.colors.bold(s.Sum+"."))
 	basis := "with a replica's capacity as you gave it"
 	if m := s.Measurement; m != nil {
@@ -24,11 +29,19 @@ func (a *app) writeSizing(w io.Writer, s *size.Sizing) {
 	recorded := "Not recorded."
 	if s.Entry != 0 {
 		recorded = fmt.Sprintf("Recorded as entry %d.", s.Entry)
+	} else if s.WhatIf != "" {
+		recorded = "A what-if is not recorded, so no pool acts on it."
 	}
 	fmt.Fprintf(w, "Sized on %s, %s. %s\n", s.Date.Format(time.DateOnly), basis, recorded)
 	writeHeadroom(w, s)
 	if s.Replay != nil {
 		writeReplay(w, s.Replay)
+	}
+	if r := s.SessionReplay; r != nil {
+		fmt.Fprintf(w, "\nReplay (simulated) of the sessions in a closed loop:\n  %s\n", strings.Join(r.Findings(), "\n  "))
+	}
+	if len(s.Targets) > 0 {
+		a.plotTargets(w, s)
 	}
 	if s.Autoscaling != nil {
 		a.writeAutoscaling(w, s)
@@ -102,6 +115,26 @@ func writeReplay(w io.Writer, r *size.Replay) {
 		matched = "and still do not match the measured rate"
 	}
 	fmt.Fprintf(w, "  the fit's error is %s of median latency; steps then take %.2f times as long, %s\n", size.Percent(r.Fit.Error), r.Fit.Slowdown, matched)
+}
+
+// plotTargets draws a bar for the replicas that each target takes.
+func (a *app) plotTargets(w io.Writer, s *size.Sizing) {
+	const widest = 24
+	most := max(slices.MaxFunc(s.Targets, func(a, b size.TargetPoint) int { return a.Replicas - b.Replicas }).Replicas, widest)
+	header := []string{"TARGET", "REPLICAS"}
+	if s.Cost > 0 {
+		header = append(header, "A MONTH")
+	}
+	var rows [][]string
+	for _, p := range s.Targets {
+		row := []string{p.Target.String(), "-", "-"}
+		if p.Replicas > 0 {
+			row[1], row[2] = fmt.Sprint(strings.Repeat("█", max(p.Replicas*widest/most, 1)), " ", p.Replicas), fmt.Sprintf("%.0f", p.MonthlyCost)
+		}
+		rows = append(rows, append(row[:len(header)], p.Note()))
+	}
+	fmt.Fprintln(w, "\nOther targets (simulated):")
+	a.table(w, header, rows)
 }
 
 func (a *app) writeAutoscaling(w io.Writer, s *size.Sizing) {

@@ -21,6 +21,7 @@ import (
 	"muster/internal/step/drill/check"
 	"muster/internal/step/measure"
 	"muster/internal/step/size"
+	"muster/internal/traffic/workload"
 )
 
 func newUpCommand(app *app) *cobra.Command {
@@ -30,6 +31,7 @@ func newUpCommand(app *app) *cobra.Command {
 		Long: `Runs the five steps in order and keeps serving. It takes the flags of measure,
 size and serve. Its drill kills one replica and rolls a deploy, without asking.`,
 		Example: `  muster up --peak 120/min --target ttft=2s,tpot=80ms -- llama-server -m model.gguf --port {port}
+  muster up --peak-sessions 40 --target ttft=20s,tpot=100ms -- vllm serve MODEL --port {port}
   muster up --demand access.log --target ttft=1s --gpus 0,1,2,3 -- vllm serve MODEL --port {port}`,
 		Args: onlyCommandTail,
 	}
@@ -75,6 +77,7 @@ func (a *app) up(cmd *cobra.Command, flags *upFlags, command []string) error {
 		audience := &upAudience{app: a, flags: flags.measure, w: a.narration()}
 		result, err := procedure.Run(ctx, s, job, audience)
 		if result.Measurement != nil {
+			result.Measurement = result.Measurement.Brief()
 			err = errors.Join(err, a.print(result, func(w io.Writer) { a.showBeside(w, result) }))
 		}
 		switch {
@@ -123,7 +126,16 @@ func (a *app) upJob(cmd *cobra.Command, flags *upFlags, resolve func() (*config.
 		Pool: pool.Name, Original: cfg.Original, CountChosen: pool.Given("replicas") || pool.Given("gpus"),
 		By: a.asker(),
 	}
-	job.Measure, err = flags.measure.job(a, url, pool.Command)
+	traffic := flags.measure
+	if traffic.bySessions = flags.size.PeakSessions > 0; !traffic.given() {
+		if traffic.history = flags.size.History; traffic.bySessions {
+			traffic.builtIn = workload.AgentName
+		}
+	}
+	job.Measure, err = traffic.job(cmd.Context(), a, url, pool.Command)
+	if err == nil && traffic.bySessions && !job.Measure.Traffic().OfSessions() {
+		err = invalid.Errorf("--peak-sessions needs a workload of sessions; give --trace with a file of them, or no workload for the built-in one")
+	}
 	flags.size.Policy = pool.Policy
 	a.signSizing(flags.size)
 	job.Size = *flags.size

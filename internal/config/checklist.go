@@ -17,8 +17,8 @@ const ChecklistKey = "checklist"
 // none of them runs a command, opens a file or a port, or names an address or
 // a secret. A key that is added to the table is refused until it is listed here.
 var checklistKeys = []string{
-	"target", "percentile", "budget", "input-tokens", "output-tokens", "lengths", "prefix-share", "embeddings",
-	"peak", "spare", "zones", "growth",
+	"target", "percentile", "budget", "input-tokens", "output-tokens", "lengths", "prefix-share", "embeddings", "workload",
+	"peak", "peak-sessions", "spare", "zones", "growth",
 	"drill-max-failed", "drill-max-gap", "drill-max-detection", "drill-max-recovery", "drill-min-attainment",
 }
 

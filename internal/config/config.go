@@ -123,7 +123,8 @@ type Procedure struct {
 	Zones                     int
 	Growth                    float64 // 0.2 for 20%
 	Budget                    time.Duration
-	Trace                     string
+	Trace, Workload           string
+	PeakSessions              int
 	InputTokens, OutputTokens int
 	Lengths                   workload.Pairs
 	PrefixShare               float64

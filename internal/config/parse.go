@@ -17,6 +17,7 @@ import (
 	"muster/internal/replica/fleet"
 	"muster/internal/step/size/autoscale"
 	"muster/internal/traffic/wire"
+	"muster/internal/traffic/workload"
 )
 
 var (
@@ -40,6 +41,13 @@ func isPort(text string) bool {
 }
 
 func parseAny(text string) (string, error) { return text, nil }
+
+func parseWorkload(text string) (string, error) {
+	if text != workload.AgentName {
+		return "", fmt.Errorf("%q is not a built-in workload; write agent, or name a file with trace", text)
+	}
+	return text, nil
+}
 
 func parsePrivilegedField(text string) (string, error) {
 	if known := wire.PrivilegedFields(); text != "*" && !slices.Contains(known, text) {

@@ -212,6 +212,8 @@ func (p *Pool) check() error {
 		o.apart("lengths", "trace", "a trace has its own lengths"),
 		o.apart("lengths", "input-tokens", "each gives the lengths"),
 		o.apart("lengths", "output-tokens", "each gives the lengths"),
+		o.apart("workload", "trace", "each gives the traffic"),
+		o.apart("peak", "peak-sessions", "each gives the peak"),
 		o.needs("prefix-share", "lengths"),
 		o.together("replica-cert", "replica-key"),
 		o.together("start-command", "stop-command"),

@@ -26,7 +26,14 @@ func (b *basis) scalesToZero() bool {
 func (p *servedPool) newScaler() (*autoscale.Loop, error) {
 	return autoscale.New(autoscale.Options{
 		Name: p.name, Pool: scaled{autoscale.Live(p.pool, p.rollout), p}, Record: p.recordIfLeading,
-		Settings: func() autoscale.Settings { return p.basis.Load().scaling(p.rollout) },
+		Settings: func() autoscale.Settings {
+			b := p.basis.Load()
+			settings := b.scaling(p.rollout)
+			if !b.settings.Given("per-replica") { // The operator's own rate is in the operator's own requests.
+				settings.Weight = b.measurement.Weight(p.shape.Recent())
+			}
+			return settings
+		},
 	})
 }
 

@@ -195,7 +195,7 @@ func (p *servedPool) traffic() load.Options {
 		options.Model = identity.Model
 	}
 	if m := p.basis.Load().measurement; m != nil {
-		options.Mix = m.Mix
+		options.Mix = m.WarmMix()
 	}
 	return options
 }

@@ -98,7 +98,7 @@ func (p *servedPool) warnings(rolling drain.Status, live telemetry.Live) (found 
 	found = append(found, b.unused(rolling.Desired)...)
 	if z := b.sizing; z != nil {
 		if peak := p.outgrown.Load(); peak != nil && !b.settings.Autoscale.Enabled() {
-			warn("demand", "demand has reached %v, and sizing #%d carries %v without its spare; run `muster size --history 1d`", *peak, z.Entry, z.Capacity())
+			warn("demand", "demand has reached %v, and sizing #%d carries %v without its spare; run `muster size --history 1d`", z.InItsTerms(*peak), z.Entry, z.InItsTerms(z.Capacity()))
 		}
 		if advice := z.AutoscaleWarning(); advice != "" && b.settings.Autoscale.Enabled() {
 			warn("autoscale", "%s", advice)
@@ -114,8 +114,8 @@ func (p *servedPool) warnings(rolling drain.Status, live telemetry.Live) (found 
 // compareDemand holds the stored demand curve against the sizing.
 func (p *servedPool) compareDemand(ctx context.Context) {
 	var passed *unit.Rate
-	if z := p.basis.Load().sizing; z != nil {
-		peak, outgrown, err := z.Outgrown(ctx, p.server.store, p.name, time.Now().Add(-demandMemory))
+	if b := p.basis.Load(); b.sizing != nil {
+		peak, outgrown, err := b.sizing.Outgrown(ctx, p.server.store, b.measurement, p.name, time.Now().Add(-demandMemory))
 		if err != nil {
 			return // what was known stands until the store can be read again
 		}

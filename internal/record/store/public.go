@@ -95,7 +95,8 @@ var publicFields = func() map[string]rule {
 			rules[field] = r
 		}
 	}
-	add(word, `measurement.confidence measurement.binding measurement.engine.kind
+	add(word, `measurement.session_limit.binds measurement.session_limit.idle_misses.limit sizing.session_replay.idle_misses.limit
+		measurement.confidence measurement.binding measurement.engine.kind
 		sizing.measurement.label sizing.autoscaling.verdict
 		configuration.settings.key configuration.settings.source configuration.changes.key
 		drain.cause change.action change.drains.cause deploy.action deploy.result deploy.canary.verdict deploy.drains.cause
@@ -108,7 +109,8 @@ var publicFields = func() map[string]rule {
 		configuration.settings.pool configuration.changes.pool token.token.name token.token.pool`)
 	add(baseName, `measurement.engine.model measurement.workload.trace sizing.demand.source`)
 	add(versionID, `measurement.version deploy.from.id deploy.to.id`)
-	add(amounts, `measurement.target sizing.measurement.target drill.target`)
+	add(amounts, `measurement.target sizing.measurement.target drill.target
+		sizing.targets.target sizing.session_replay.idle_misses.reachable measurement.session_limit.idle_misses.reachable`)
 	add(ifLike(`[\w.+-]{1,40}`), `measurement.engine.version`)
 	add(ifLike(`/v1/[a-z/]+`), `measurement.workload.path`)
 	add(settingValue, `configuration.settings.value configuration.changes.from configuration.changes.to`)

@@ -55,12 +55,7 @@ func (s *Store) AddShape(ctx context.Context, pool string, minutes []shape.Minut
 func (t Thread) Shape(ctx context.Context, pool string, from, to time.Time) (shape.Record, error) {
 	record := shape.Record{Pool: pool}
 	var err error
-	record.Minutes, err = collect(ctx, t.db, func(rows *sql.Rows) (m shape.Minute, err error) {
-		var at, open int64
-		err = rows.Scan(&at, &m.Requests, &m.InputTokens, &m.SharedTokens, &m.OutputTokens, &open)
-		m.Start, m.SessionTime = fromMicros(at), time.Duration(open)*time.Microsecond
-		return m, err
-	}, "SELECT at, requests, input, shared, output, session_time FROM work WHERE pool = $1 AND at >= $2 AND at < $3 ORDER BY at", pool, toMicros(from), toMicros(to))
+	record.Minutes, err = t.Work(ctx, pool, from, to)
 	if err == nil {
 		record.Runs, err = collect(ctx, t.db, scanRun, `SELECT writer, place, turns FROM (
 			SELECT at, writer, place, turns, SUM(size) OVER (ORDER BY at DESC, place DESC, writer) - size AS later
@@ -71,6 +66,16 @@ func (t Thread) Shape(ctx context.Context, pool string, from, to time.Time) (sha
 	}
 	slices.Reverse(record.Runs)
 	return record, nil
+}
+
+// Work returns only the totals that Shape does.
+func (t Thread) Work(ctx context.Context, pool string, from, to time.Time) ([]shape.Minute, error) {
+	return collect(ctx, t.db, func(rows *sql.Rows) (m shape.Minute, err error) {
+		var at, open int64
+		err = rows.Scan(&at, &m.Requests, &m.InputTokens, &m.SharedTokens, &m.OutputTokens, &open)
+		m.Start, m.SessionTime = fromMicros(at), time.Duration(open)*time.Microsecond
+		return m, err
+	}, "SELECT at, requests, input, shared, output, session_time FROM work WHERE pool = $1 AND at >= $2 AND at < $3 ORDER BY at", pool, toMicros(from), toMicros(to))
 }
 
 func scanRun(rows *sql.Rows) (run shape.Run, err error) {

@@ -66,8 +66,9 @@ type Outage struct {
 type Played struct {
 	// Sample has no Outcome if the run ended first.
 	slo.Sample
-	// Agent is -1 for a chat.
+	// Agent is -1 for a chat, which has no Turn.
 	Agent int
+	Turn  *workload.Turn
 	// Wait is the time until it was last given to a replica, or until the run ended.
 	Wait         time.Duration
 	CachedTokens int

@@ -166,6 +166,9 @@ func (r *sessionRun) nextChat(chats []ReplayRequest) {
 
 func (r *sessionRun) send(p *player) {
 	p.open, p.played = true, Played{Agent: p.agent}
+	if p.agent >= 0 {
+		p.played.Turn = &p.turns[0]
+	}
 	r.Router.Submit(r.now, &p.ticket)
 }
 

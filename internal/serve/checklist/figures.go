@@ -59,6 +59,8 @@ func (a Artifacts) sized() []figure {
 		peak, replicas = s.Peak.String(), fmt.Sprintf("%d (%d + %d spare)", s.Replicas, s.Base, s.Spare)
 		if s.PeakConcurrent > 0 {
 			peak = fmt.Sprintf("%d in flight", s.PeakConcurrent)
+		} else if s.PeakSessions > 0 {
+			peak = s.InItsTerms(s.Peak)
 		}
 	}
 	return []figure{{"peak", peak}, {"replicas", replicas}}

@@ -52,6 +52,13 @@ func (a Artifacts) file() string {
 
 func writeWorkload(out *strings.Builder, m *measure.Measurement) {
 	mix := m.Mix
+	if len(mix.Sessions) > 0 {
+		if mix.Trace != workload.AgentName {
+			out.WriteString("# The original had sessions of its own. Give --trace with yours, or keep the built-in ones.\n")
+		}
+		fmt.Fprintf(out, "workload: %s\n", workload.AgentName)
+		return
+	}
 	if mix.Embeddings() {
 		out.WriteString("embeddings: true\n")
 	}

@@ -32,6 +32,7 @@ func measurementDetail(m *measure.Measurement) detail {
 	}
 	d.Rest = []block{
 		facts("Found",
+			fact{"Sessions at once", when(m.SessionLimit != nil, fmt.Sprintf("%d; %s", m.Sessions, m.SessionFacts()))},
 			fact{"Rate to plan with", fmt.Sprintf("%s (%s)", m.Rate, m.Label())},
 			fact{"Fitted limit", when(m.Fitted > 0, fmt.Sprintf("%s ± %s", m.Fitted, percent(m.FitError)))},
 			fact{"Rate at saturation", ifSet(m.Saturation)},

@@ -16,16 +16,19 @@ func sizingDetail(s *size.Sizing) detail {
 	if s.Demand != nil && len(s.Demand.Curve.Rates) > 0 {
 		d.Lead = append(d.Lead, block{Plots: []plot{demandPlot(s)}})
 	}
+	if len(s.Targets) > 0 {
+		d.Lead = append(d.Lead, block{Plots: targetPlots(s)})
+	}
 	var waiting string
 	if s.ChanceOfWaiting != nil {
 		waiting = size.Percent(*s.ChanceOfWaiting) + " of requests at the peak with every spare lost (estimated)"
 	}
 	d.Rest = []block{facts("",
-		fact{"Carries with no spare", ifSet(s.Capacity())},
+		fact{"Carries with no spare", when(s.Capacity() > 0, s.InItsTerms(s.Capacity()))},
 		fact{"Would wait in the router", waiting},
 		fact{"Chance of enough replicas", when(s.Availability > 0, fmt.Sprintf("%s, if each is up %s of the time", size.Percent(s.ChanceOfEnough), size.Percent(s.Availability)))},
 		fact{"Cost", when(s.Cost > 0, fmt.Sprintf("%.2f a month, at %g a replica-hour", s.MonthlyCost, s.Cost))})}
-	d.Rest = append(append(d.Rest, demandBlocks(s.Demand, cmp.Or(s.PerReplica, s.Peak))...), replayBlock(s.Replay), autoscalingBlock(s.Autoscaling))
+	d.Rest = append(append(d.Rest, demandBlocks(s.Demand, cmp.Or(s.PerReplica, s.Peak))...), replayBlock(s.Replay), sessionsBlock(s.SessionReplay), targetsBlock(s), autoscalingBlock(s.Autoscaling))
 	return d
 }
 
@@ -35,6 +38,9 @@ func sizingSum(s *size.Sizing) []term {
 	if s.PeakConcurrent > 0 {
 		load, each, loadMeans = strconv.Itoa(s.PeakConcurrent), strconv.Itoa(s.Concurrency), "requests in flight at the peak"
 		quotient = float64(s.PeakConcurrent) * (1 + s.Growth) / float64(s.Concurrency)
+	} else if s.PeakSessions > 0 {
+		load, each, loadMeans = strconv.Itoa(s.PeakSessions), strconv.Itoa(s.Sessions), "sessions open at the peak"
+		quotient = float64(s.PeakSessions) * (1 + s.Growth) / float64(s.Sessions)
 	} else if s.Demand != nil {
 		loadMeans += fmt.Sprintf(" in %s, over %s", s.Demand.Source, s.Demand.Window)
 	}
@@ -49,6 +55,8 @@ func sizingSum(s *size.Sizing) []term {
 	baseMeans := "to carry the peak"
 	if s.Replay != nil && s.Replay.Used {
 		baseMeans += fmt.Sprintf(" by replay (simulated), in place of the sum's %d", s.Replay.PlainBase)
+	} else if r := s.SessionReplay; r != nil && r.Base != r.PlainBase {
+		baseMeans += fmt.Sprintf(" by replay (simulated), in place of the sum's %d", r.PlainBase)
 	} else if math.Abs(quotient-float64(s.Base)) > 1e-6 {
 		baseMeans += fmt.Sprintf(", rounded up from %s", fraction(quotient))
 	}
@@ -124,6 +132,50 @@ func replayBlock(r *size.Replay) block {
 			when(r.Base == 0, fmt.Sprintf("none up to %d", r.MostTried)),
 			fmt.Sprintf("%s: %s met the target", unit.Count(r.Base, "replica"), size.Percent(r.Attainment)))},
 		fact{"Error of the simulator's fit", size.Percent(r.Fit.Error)})
+}
+
+func sessionsBlock(r *size.SessionReplay) block {
+	if r == nil {
+		return block{}
+	}
+	played := facts("Sessions played in a closed loop (simulated)")
+	for _, finding := range r.Findings() {
+		played.Facts = append(played.Facts, fact{"Found", finding})
+	}
+	return played
+}
+
+// targetPlots draws the replicas, and the cost if it is known, against the target.
+func targetPlots(s *size.Sizing) []plot {
+	draw := func(title string, y axis, value func(size.TargetPoint) float64) plot {
+		line := series{Name: y.Unit, Mark: mainLine}
+		for _, p := range s.Targets {
+			if p.Replicas > 0 {
+				line.Points = append(line.Points, point{p.Factor, value(p)})
+			}
+		}
+		return plot{
+			Title: title + " against the target (simulated)", X: axis{Unit: "times the target's limits", Scale: 1}, Y: y, Series: []series{line},
+			Rules:       []rule{{Name: "as sized", At: 1, Upright: true}},
+			Description: title + " for targets from a quarter to four times the limits. The table of other targets has the figures.",
+		}
+	}
+	plots := []plot{draw("Replicas", axis{Unit: "replicas", Scale: 1, Whole: true}, func(p size.TargetPoint) float64 { return float64(p.Replicas) })}
+	if s.Cost > 0 {
+		plots = append(plots, draw("Cost", axis{Unit: "a month", Scale: 1}, func(p size.TargetPoint) float64 { return p.MonthlyCost }))
+	}
+	return plots
+}
+
+func targetsBlock(s *size.Sizing) block {
+	if len(s.Targets) == 0 {
+		return block{}
+	}
+	others := &table{Header: []string{"Target", "Replicas", "Cost a month", "Note"}}
+	for _, p := range s.Targets {
+		others.Rows = append(others.Rows, []string{p.Target.String(), ifSet(p.Replicas), when(p.MonthlyCost > 0, fmt.Sprintf("%.2f", p.MonthlyCost)), p.Note()})
+	}
+	return block{Title: "Other targets (simulated)", Table: others}
 }
 
 func autoscalingBlock(a *size.Autoscaling) block {

@@ -149,6 +149,8 @@ func (v *survey) size() Step {
 	peak, again := s.Peak.InUnitOf(cmp.Or(s.PerReplica, s.Peak)), "muster size --peak "+s.Peak.Exact()
 	if s.PeakConcurrent > 0 {
 		peak, again = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprintf("muster size --peak-concurrent %d", s.PeakConcurrent)
+	} else if s.PeakSessions > 0 {
+		peak, again = s.InItsTerms(s.Peak), fmt.Sprintf("muster size --peak-sessions %d", s.PeakSessions)
 	}
 	step := current(last.Entry, unit.Count(s.Replicas, "replica"), fmt.Sprintf("%d for a peak of %s, and %d spare", s.Base, peak, s.Spare))
 	// The sizing's own choices go with the command, which would otherwise drop them.
@@ -158,7 +160,8 @@ func (v *survey) size() Step {
 	seen, at, err := v.thread.PeakDemand(v.ctx, v.pool, last.Time, sizingWindow(s).Duration())
 	v.err = errors.Join(v.err, err)
 	switch {
-	case s.Capacity() > 0 && unit.Rate(seen) > max(s.Capacity(), s.PlannedPeak()):
+	// Arrivals alone say nothing of sessions, or of weighed requests. The pool's warnings speak for those.
+	case s.PeakSessions == 0 && s.Weight == 0 && s.Capacity() > 0 && unit.Rate(seen) > max(s.Capacity(), s.PlannedPeak()):
 		return step.marked(Stale,
 			fmt.Sprintf("Demand has grown: it reached %s on %s, past the %s that the pool carries without its spares.", unit.Rate(seen).InUnitOf(s.Capacity()), date(at), s.Capacity()),
 			"muster size --peak "+unit.Rate(seen).String()+choices+when(v.measured.ID == 0, " --per-replica "+s.PerReplica.Exact()))

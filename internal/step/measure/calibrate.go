@@ -26,8 +26,7 @@ const (
 // context of that many tokens, or of any size if it is zero.
 func fitMix(mix workload.Mix, context int) (_ workload.Mix, warnings []string, _ error) {
 	context = cmp.Or(context, math.MaxInt32)
-	// A prompt can come out a little longer than it was built to be, and a short one relatively more.
-	room := context - max(context/25, min(int(2*math.Sqrt(float64(context))), context/8))
+	room := roomIn(context)
 	if mix.Trace != "" {
 		for _, note := range mix.Notes {
 			warnings = append(warnings, "in the trace, "+note)
@@ -51,6 +50,13 @@ func fitMix(mix workload.Mix, context int) (_ workload.Mix, warnings []string, _
 			mix, context)
 	}
 	return mix, nil, nil
+}
+
+// roomIn is the most tokens to ask of a context, or of any if it is zero. A prompt can
+// come out a little longer than it was built to be, and a short one relatively more.
+func roomIn(context int) int {
+	context = cmp.Or(context, math.MaxInt32)
+	return context - max(context/25, min(int(2*math.Sqrt(float64(context))), context/8))
 }
 
 // calibrator learns how a server counts tokens and how fast it reads them, from

@@ -3,7 +3,6 @@ package measure
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"time"
 
 	"muster/internal/base/secret"
@@ -30,7 +29,7 @@ type Row struct {
 
 // Compare says how after differs from before.
 func Compare(before, after *Measurement) Comparison {
-	c := Comparison{Before: before, After: after, Change: float64(after.Rate/before.Rate) - 1}
+	c := Comparison{Before: before.Brief(), After: after.Brief(), Change: float64(after.Rate/before.Rate) - 1}
 	words := func(name string, of func(*Measurement) string) {
 		c.Rows = append(c.Rows, Row{Name: name, Before: cmp.Or(of(before), "-"), After: cmp.Or(of(after), "-")})
 	}
@@ -53,6 +52,9 @@ func Compare(before, after *Measurement) Comparison {
 	words("confidence", (*Measurement).Label)
 	words("binds", func(m *Measurement) string { return string(m.Binding) })
 	figure("rate", func(m *Measurement) float64 { return float64(m.Rate) }, rate)
+	if before.SessionLimit != nil || after.SessionLimit != nil {
+		figure("sessions", func(m *Measurement) float64 { return float64(m.Sessions) }, count)
+	}
 	figure("concurrency", func(m *Measurement) float64 { return float64(m.Concurrency) }, count)
 	figure("prefill tokens/s", func(m *Measurement) float64 { return m.PrefillPerS }, count)
 	figure("idle ttft", func(m *Measurement) float64 { return float64(m.Idle.TTFT.Median) }, span)
@@ -66,10 +68,10 @@ func Compare(before, after *Measurement) Comparison {
 // by their margins.
 func (c Comparison) verdict() string {
 	before, after := c.Before, c.After
-	noise := max(2*math.Hypot(before.FitError, after.FitError), leastMargin)
-	change := float64(after.Fitted/before.Fitted) - 1
-	verdict := fmt.Sprintf("The fitted limit moved by %+.0f%%, from %s to %s, which is ", 100*change, before.Fitted, after.Fitted)
-	if math.Abs(math.Log1p(change)) > noise {
+	was, wasError := before.limitAndError()
+	now, nowError := after.limitAndError()
+	verdict := fmt.Sprintf("The fitted limit moved by %+.0f%%, from %s to %s, which is ", 100*float64(now/was-1), was, now)
+	if toldApart(was, now, wasError, nowError) {
 		verdict += "more than the noise of the two runs."
 	} else {
 		verdict += "within the noise of the two runs."

@@ -28,6 +28,8 @@ const (
 	Confirmed Confidence = "confirmed"
 	// Partial comes from a search that was cut short. Nothing uses it unasked.
 	Partial Confidence = "partial"
+	// Supposed comes from the model alone, for what was not measured. It is never stored.
+	Supposed Confidence = "what-if"
 )
 
 // Measurement is the artifact of the measure step, and the data of its entry.
@@ -46,6 +48,11 @@ type Measurement struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Confirmations are the fresh runs, in order.
 	Confirmations []Confirmation `json:"confirmations,omitempty"`
+
+	// Sessions is how many one replica carries at once, for a workload of sessions.
+	// Rate is then that of their turns.
+	Sessions     int           `json:"sessions,omitempty"`
+	SessionLimit *SessionLimit `json:"session_limit,omitempty"`
 
 	// Fitted is the best guess at the true limit, which Rate stays below by a
 	// margin. FitError is its relative standard error.
@@ -123,9 +130,16 @@ func (p Point) Of(limit slo.Limit) Spread {
 	}
 }
 
+// Brief is the measurement without its sample of sessions, which only the thread needs.
+func (m *Measurement) Brief() *Measurement {
+	brief := *m
+	brief.Mix.Sessions = nil
+	return &brief
+}
+
 // Label is the confidence, and whether the replica was simulated.
 func (m *Measurement) Label() string {
-	if m.Simulated {
+	if m.Simulated || m.Confidence == Supposed {
 		return string(m.Confidence) + ", simulated"
 	}
 	return string(m.Confidence)
@@ -140,6 +154,9 @@ func (m *Measurement) Goal() string {
 
 // Summary is the measurement in one sentence.
 func (m *Measurement) Summary() string {
+	if m.SessionLimit != nil {
+		return m.sessionSummary()
+	}
 	atLeast, binds := "at least ", ""
 	if m.Binding != "" {
 		atLeast, binds = "", "; "+m.Binding.sentence()

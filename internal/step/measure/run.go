@@ -39,6 +39,8 @@ type Options struct {
 	Target slo.Target `json:"target"`
 	// Mix is the traffic. Lengths left at zero get defaults that fit the engine.
 	Mix workload.Mix `json:"workload"`
+	// BuiltIn names a built-in workload, which replaces Mix.
+	BuiltIn string `json:"built_in,omitempty"`
 	// Budget bounds the run from when the engine is ready. Zero means DefaultBudget.
 	Budget unit.Seconds `json:"budget_s,omitempty"`
 	// MaxRequests also bounds the search. Zero means enough to settle the answer.
@@ -58,11 +60,20 @@ func (o Options) Check() error {
 		return invalid.Errorf("a budget of %s is too short to measure anything; give --budget at least %s", o.Budget, leastBudget)
 	case o.MaxRequests != 0 && (o.MaxRequests < leastRequests || o.MaxRequests > maxRequests):
 		return invalid.Errorf("--max-requests is %d; give a number from %d to %d", o.MaxRequests, leastRequests, maxRequests)
+	case o.BuiltIn != "" && o.BuiltIn != workload.AgentName:
+		return invalid.Errorf("there is no built-in workload %q; give --workload agent, or --trace with a file", o.BuiltIn)
+	case o.Mix.Embeddings() && o.Traffic().OfSessions():
+		return invalid.Errorf("sessions are conversations, so they cannot be sent as embeddings; give --input-tokens, or a trace of single requests")
+	case o.Confirm && o.Traffic().OfSessions():
+		return invalid.Errorf("--confirm proves a rate of single requests, not a count of sessions; leave it out")
 	case o.Mix.Embeddings() && o.Target.E2E == 0:
 		return invalid.Errorf("embeddings come in one piece, so their target is e2e; write it like --target e2e=200ms")
 	}
 	return o.Mix.Check()
 }
+
+// Traffic is the workload that the options give.
+func (o Options) Traffic() Traffic { return Traffic{Mix: o.Mix, BuiltIn: o.BuiltIn} }
 
 // Job is one measurement: its options, its subject, and where the result goes.
 type Job struct {
@@ -115,20 +126,27 @@ func Run(ctx context.Context, job Job) (*Report, error) {
 		return nil, err
 	}
 	report, err := job.startAndMeasure(ctx)
-	if report == nil || job.Store == nil {
-		return report, err
+	if report == nil {
+		return nil, err
+	}
+	return report, errors.Join(err, job.keep(ctx, &report.Measurement))
+}
+
+// keep appends a measurement, even if ctx has ended, and sets its Entry.
+func (j *Job) keep(ctx context.Context, m *Measurement) error {
+	if j.Store == nil {
+		return nil
 	}
 	saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	entry, appendErr := job.Store.Append(saving, store.Entry{
-		Time: report.Date, Pool: job.Pool, Kind: store.KindMeasurement, Actor: job.Actor, Why: job.Why,
-		Summary: report.Summary(), Data: store.Encode(report.Measurement),
+	entry, err := j.Store.Append(saving, store.Entry{
+		Time: m.Date, Pool: j.Pool, Kind: store.KindMeasurement, Actor: j.Actor, Why: j.Why, Summary: m.Summary(), Data: store.Encode(m),
 	})
-	if appendErr != nil {
-		return report, errors.Join(err, fmt.Errorf("keep the measurement in the thread: %w", appendErr))
+	if err != nil {
+		return fmt.Errorf("keep the measurement in the thread: %w", err)
 	}
-	report.Entry = entry.ID
-	return report, err
+	m.Entry = entry.ID
+	return nil
 }
 
 func (j *Job) inheritTarget(ctx context.Context) error {
@@ -212,8 +230,39 @@ func (j *Job) measure(ctx context.Context, url string) (*Report, error) {
 	if j.URL == "" {
 		s.result.StartUp = unit.Seconds(s.began.Sub(started))
 	}
+	if j.Traffic().OfSessions() {
+		return s.searchSessions(ctx)
+	}
 	if err := s.prepare(ctx); err != nil {
 		return nil, err
 	}
 	return s.search(ctx)
+}
+
+// searchSessions learns the replica's costs from the sessions' turns, sent with no
+// pause, and then plays the sessions on the model, pauses and all.
+func (s *session) searchSessions(ctx context.Context) (_ *Report, err error) {
+	job := *s.Job
+	var warnings []string
+	if job.Mix, warnings, err = s.Traffic().fitSessions(s.result.Engine.ContextLength); err != nil {
+		return nil, err
+	}
+	s.Job = &job
+	if err := s.prepare(ctx); err != nil {
+		return nil, err
+	}
+	s.result.Mix, s.result.Warnings = s.result.checkMix(), append(warnings, s.result.Warnings...)
+	report, err := s.search(ctx)
+	switch {
+	case err != nil:
+	case report.Model == nil:
+		report.Warnings = append(report.Warnings, "too few turns ended to fit a model, so there is no count of sessions; raise --budget")
+	default:
+		s.say("playing the sessions on the model, with their pauses")
+		if report.countSessions(ctx); ctx.Err() != nil {
+			report.Confidence = Partial
+			return report, errInterrupted{context.Cause(ctx)}
+		}
+	}
+	return report, err
 }

@@ -75,7 +75,7 @@ func (m *Measurement) Lengths() (input, output float64) {
 			requests, input, output = requests+weight, input+weight*p.InputTokens, output+weight*p.OutputTokens
 		}
 	}
-	if requests == 0 {
+	if requests == 0 || len(m.Mix.Sessions) > 0 { // A live check sees only a few sessions.
 		return float64(m.Mix.InputTokens), float64(m.Mix.OutputTokens)
 	}
 	return input / requests, output / requests

@@ -85,7 +85,7 @@ func (s *Sizing) judgeAutoscaling(o *Options) {
 // effectiveRate is what one replica carries of the demand as it was recorded:
 // less than PerReplica after growth, or when a replay set the base.
 func (s *Sizing) effectiveRate() float64 {
-	if s.Replay != nil && s.Replay.Used {
+	if s.Replay != nil && s.Replay.Used || s.SessionReplay != nil {
 		return float64(s.Peak) / float64(s.Base)
 	}
 	return float64(s.PerReplica) / (1 + s.Growth)

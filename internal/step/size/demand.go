@@ -1,14 +1,12 @@
 package size
 
 import (
-	"context"
 	"math"
 	"slices"
 	"time"
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
-	"muster/internal/record/store"
 	"muster/internal/step/size/sizing"
 	"muster/internal/traffic/workload"
 )
@@ -117,53 +115,4 @@ func plot(d *workload.Demand, window time.Duration) Plot {
 		p.Rates = append(p.Rates, highest)
 	}
 	return p
-}
-
-// Past is the part of a store that holds the demand curve.
-type Past interface {
-	Demand(ctx context.Context, pool string, from, to time.Time) ([]store.Bucket, error)
-}
-
-// History is the demand that a pool's routers have seen since a time.
-func History(ctx context.Context, past Past, pool string, since time.Time) (*workload.Demand, error) {
-	buckets, err := past.Demand(ctx, pool, since, time.Time{})
-	if err != nil {
-		return nil, err
-	}
-	if len(buckets) == 0 {
-		return nil, invalid.Errorf("pool %s has no history of demand since %s; `muster serve` records it, so until it has, give --peak or --demand",
-			pool, since.UTC().Format(time.DateTime))
-	}
-	samples := make([]workload.Sample, len(buckets))
-	for i, b := range buckets {
-		samples[i] = workload.Sample{At: b.Start.Sub(buckets[0].Start), Rate: float64(b.Arrivals) / store.DemandStep.Seconds()}
-	}
-	d := workload.NewSeries("history", buckets[0].Start.UTC(), store.DemandStep, samples)
-	d.Format = "muster's own"
-	return d, nil
-}
-
-// Outgrown returns the highest demand since a time, and whether the sizing's
-// base no longer carries it. The window is the sizing's own. Nothing before the
-// sizing was made counts.
-func (s *Sizing) Outgrown(ctx context.Context, past Past, pool string, since time.Time) (peak unit.Rate, outgrown bool, err error) {
-	if since.Before(s.Date) {
-		since = s.Date
-	}
-	d, err := History(ctx, past, pool, since)
-	if err != nil {
-		if invalid.Is(err) {
-			err = nil // no history
-		}
-		return 0, false, err
-	}
-	window := DefaultWindow
-	if s.Demand != nil {
-		window = s.Demand.Window.Duration()
-	}
-	if d.Observed() < window {
-		return 0, false, nil
-	}
-	peak = unit.Rate(d.Peak(window).Rate)
-	return peak, s.PerReplica > 0 && sizing.Needed(float64(peak), float64(s.PerReplica)) > s.Base, nil
 }

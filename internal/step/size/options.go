@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"os"
 	"time"
 
 	"muster/internal/base/invalid"
+	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/record/store"
 	"muster/internal/replica/schedule"
@@ -16,6 +18,9 @@ import (
 
 // DefaultWindow is the time over which a peak is averaged unless the operator says otherwise.
 const DefaultWindow = time.Minute
+
+// mostSessions bounds --peak-sessions.
+const mostSessions = 10_000_000
 
 // Options is what the operator asks of the size step. Messages name each field
 // by its flag.
@@ -33,6 +38,7 @@ type Options struct {
 	// muster's own record.
 	Peak           unit.Rate
 	PeakConcurrent int
+	PeakSessions   int
 	DemandFile     string
 	History        time.Duration
 
@@ -47,6 +53,10 @@ type Options struct {
 	// Measurement, or else MeasurementEntry, replaces the pool's latest.
 	Measurement      *measure.Measurement
 	MeasurementEntry int64
+
+	// Target and Traffic, where they differ from the measurement's, make the sizing a what-if.
+	Target  slo.Target
+	Traffic measure.Traffic
 
 	// Spare has no default here: zero is no spare.
 	Spare  int
@@ -65,6 +75,10 @@ type Options struct {
 	StartUp, Drain time.Duration
 
 	demand *workload.Demand
+	// From the history: whether its demand is open sessions, its requests' mean weight, and warnings.
+	bySessions bool
+	weight     float64
+	doubts     []string
 }
 
 // Prepare refuses bad options and reads the demand file, so that `up` can fail
@@ -76,6 +90,9 @@ func (o *Options) Prepare(ctx context.Context) (err error) {
 	if err := o.checkHeadroom(); err != nil {
 		return err
 	}
+	if info, err := os.Stat(o.DemandFile); err == nil && !info.IsDir() && workload.HoldsSessions(o.DemandFile) {
+		return invalid.Errorf("%s holds sessions, which share no clock and so show no peak; give it to `muster measure --trace FILE`, and size with --peak-sessions N", o.DemandFile)
+	}
 	if o.DemandFile != "" && o.demand == nil {
 		o.demand, err = workload.ReadDemand(ctx, o.DemandFile, *cmp.Or(o.Read, &workload.ReadOptions{}))
 	}
@@ -84,23 +101,29 @@ func (o *Options) Prepare(ctx context.Context) (err error) {
 
 func (o *Options) checkDemand() error {
 	given := 0
-	for _, set := range []bool{o.Peak != 0, o.PeakConcurrent != 0, o.DemandFile != "", o.History != 0} {
+	for _, set := range []bool{o.Peak != 0, o.PeakConcurrent != 0, o.PeakSessions != 0, o.DemandFile != "", o.History != 0} {
 		if set {
 			given++
 		}
 	}
 	switch {
 	case given == 0:
-		return invalid.Errorf("there is no demand to size for; give --peak 120/min, --demand FILE, --history 7d or --peak-concurrent 50")
+		return invalid.Errorf("there is no demand to size for; give --peak 120/min, --demand FILE, --history 7d, --peak-sessions 40 or --peak-concurrent 50")
 	case given > 1:
-		return invalid.Errorf("--peak, --demand, --history and --peak-concurrent each give the demand; keep one")
+		return invalid.Errorf("--peak, --demand, --history, --peak-sessions and --peak-concurrent each give the demand; keep one")
 	case o.PeakConcurrent < 0:
 		return invalid.Errorf("--peak-concurrent is the most requests in flight, so it must be above zero, not %d", o.PeakConcurrent)
+	case o.PeakSessions < 0 || o.PeakSessions > mostSessions:
+		return invalid.Errorf("--peak-sessions is the most sessions open at once, from 1 to %d, not %d", mostSessions, o.PeakSessions)
+	case o.PeakSessions > 0 && (o.PerReplica != 0 || o.Concurrency != 0):
+		return invalid.Errorf("--peak-sessions takes what a replica carries from a measurement of sessions; leave out --per-replica and --concurrency")
+	case o.asksWhatIf() && (o.PerReplica != 0 || o.PeakConcurrent != 0):
+		return invalid.Errorf("another target or workload is worked out from the measurement's model, as a rate or as sessions; leave out --per-replica and --peak-concurrent")
 	case o.Window != 0 && o.DemandFile == "" && o.History == 0:
 		return invalid.Errorf("--window finds the peak in --demand or --history; leave it out when you give the peak")
 	case o.Window != 0 && o.Window < time.Second:
 		return invalid.Errorf("--window %s is too short to show a rate; give at least 1s", o.Window)
-	case o.UseReplay && (o.NoReplay || o.DemandFile == ""):
+	case o.UseReplay && (o.NoReplay || o.DemandFile == "" && o.PeakSessions == 0):
 		return invalid.Errorf("--use-replay needs --demand with a trace of requests and their lengths, and cannot go with --no-replay")
 	case o.PerReplica != 0 && o.MeasurementEntry != 0:
 		return invalid.Errorf("--per-replica and --measurement each give a replica's rate; keep one")
@@ -108,6 +131,8 @@ func (o *Options) checkDemand() error {
 		return nil
 	}
 }
+
+func (o *Options) asksWhatIf() bool { return o.Target != slo.Target{} || !o.Traffic.IsZero() }
 
 func (o *Options) checkHeadroom() error {
 	switch {

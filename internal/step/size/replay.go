@@ -10,7 +10,6 @@ import (
 	"muster/internal/base/unit"
 	"muster/internal/replica/schedule"
 	"muster/internal/replica/sim"
-	"muster/internal/step/measure"
 	"muster/internal/traffic/workload"
 )
 
@@ -40,6 +39,9 @@ type Replay struct {
 
 func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 	m := o.Measurement
+	if s.PeakSessions > 0 && !o.NoReplay {
+		return s.replaySessions(ctx, o)
+	}
 	if o.demand == nil || m == nil || o.NoReplay {
 		return nil
 	}
@@ -61,24 +63,13 @@ func (s *Sizing) checkByReplay(ctx context.Context, o *Options) error {
 	if err != nil {
 		return err
 	}
-	p := player{model: model, requests: replayRequests(trace.Requests), speed: 1 + s.Growth, config: routing(m, o.Policy), noCache: noCache(m)}
+	p := player{model: model, requests: replayRequests(trace.Requests), speed: 1 + s.Growth, config: m.Routing(o.Policy), noCache: noCache(m)}
 	if s.Replay, err = p.search(ctx, s.Base); err != nil {
 		return err
 	}
 	s.Replay.Fit, s.Replay.Duration = fit, unit.Seconds(trace.Duration())
 	s.doubtFit(m.Mix, trace)
 	return s.heedReplay(o.UseReplay)
-}
-
-// routing sets the scheduler up as `serve` would from that measurement, but does
-// not tell it the engine's slots: with them, a fitted replica can get by with
-// one fewer than the engine needs.
-func routing(m *measure.Measurement, policy schedule.Policy) schedule.Config {
-	c := schedule.Config{Policy: policy, Target: m.Target, PrefillPerS: m.PrefillPerS, ConcurrencyMeasured: true}
-	if m.Binding != "" { // If nothing missed, the engine can hold more than was seen.
-		c.Concurrency = m.Concurrency
-	}
-	return c
 }
 
 func (s *Sizing) heedReplay(use bool) error {

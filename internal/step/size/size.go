@@ -16,7 +16,7 @@ import (
 	"muster/internal/step/size/sizing"
 )
 
-// Size works out the pool's size and appends it to the thread.
+// Size works out the pool's size and appends it to the thread, unless it is a what-if.
 func Size(ctx context.Context, thread *store.Store, o Options) (*Sizing, error) {
 	o.Pool = cmp.Or(o.Pool, store.DefaultPool)
 	if err := o.Prepare(ctx); err != nil {
@@ -25,14 +25,16 @@ func Size(ctx context.Context, thread *store.Store, o Options) (*Sizing, error) 
 	if err := o.findMeasurement(ctx, thread); err != nil {
 		return nil, err
 	}
+	if err := o.suppose(ctx); err != nil {
+		return nil, err
+	}
 	if o.History > 0 {
-		var err error
-		if o.demand, err = History(ctx, thread, o.Pool, time.Now().Add(-o.History)); err != nil {
+		if err := o.takeHistory(ctx, thread); err != nil {
 			return nil, err
 		}
 	}
 	s, err := work(ctx, &o)
-	if err != nil || o.DryRun {
+	if err != nil || o.DryRun || s.WhatIf != "" {
 		return s, err
 	}
 	if err := Record(ctx, thread, o, s); err != nil {
@@ -60,6 +62,9 @@ func (o *Options) findMeasurement(ctx context.Context, thread *store.Store) (err
 	if o.PeakConcurrent > 0 {
 		given, fix = o.Concurrency > 0, "--concurrency 8"
 	}
+	if o.PeakSessions > 0 || o.asksWhatIf() {
+		fix = ""
+	}
 	switch {
 	case given && !o.UseReplay:
 		o.Measurement = nil
@@ -85,11 +90,29 @@ func (o *Options) noMeasurement(ctx context.Context, thread *store.Store, fix st
 	if o.UseReplay {
 		return invalid.Errorf("--use-replay needs a measurement to fit the simulator to, and pool %s has none; run `muster measure --target LIMITS -- COMMAND` first", o.Pool)
 	}
+	if fix == "" {
+		return invalid.Errorf("pool %s has no whole measurement; run `muster measure --target LIMITS -- COMMAND` first, with --workload agent or --trace for sessions", o.Pool)
+	}
 	if partial, err := thread.Latest(ctx, o.Pool, store.KindMeasurement); err == nil {
 		return invalid.Errorf("pool %s has only a partial measurement; run `muster measure --target LIMITS -- COMMAND` to its end, use that one with --measurement %d, or give %s",
 			o.Pool, partial.ID, fix)
 	}
 	return invalid.Errorf("pool %s has no measurement; run `muster measure --target LIMITS -- COMMAND` first, or give what one replica carries, as in %s", o.Pool, fix)
+}
+
+// suppose replaces the measurement by what its model says of the target and the traffic that were asked about.
+func (o *Options) suppose(ctx context.Context) (err error) {
+	if !o.asksWhatIf() {
+		return nil
+	}
+	measured, asked := o.Measurement.Target, o.Target
+	if asked.IsZero() {
+		asked = measured
+	}
+	if asked.Percentile = cmp.Or(o.Target.Percentile, measured.Percentile); asked.String() != measured.String() || !o.Traffic.IsZero() {
+		o.Measurement, err = o.Measurement.WhatIf(ctx, asked, o.Traffic)
+	}
+	return err
 }
 
 // work does everything but read and write the thread.
@@ -102,9 +125,20 @@ func work(ctx context.Context, o *Options) (*Sizing, error) {
 			return nil, invalid.Errorf("the measurement in entry %d found no rate; measure again, or give --per-replica", m.Entry)
 		}
 		s.doubtMeasurement(m)
+		if m.Confidence == measure.Supposed {
+			s.WhatIf = fmt.Sprintf("%s, with %s", m.Goal(), m.Mix)
+		}
+	}
+	if s.Warnings = append(s.Warnings, o.doubts...); o.weight != 1 {
+		s.Weight = o.weight
 	}
 	if o.demand != nil {
 		if err := s.takeDemand(o.demand, cmp.Or(o.Window, DefaultWindow)); err != nil {
+			return nil, err
+		}
+	}
+	if o.PeakSessions > 0 || o.bySessions {
+		if err := s.takeSessions(o); err != nil {
 			return nil, err
 		}
 	}
@@ -121,6 +155,9 @@ func work(ctx context.Context, o *Options) (*Sizing, error) {
 	if o.demand != nil {
 		s.judgeAutoscaling(o)
 	}
+	if err := s.plotTargets(ctx, o); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -132,7 +169,7 @@ func (s *Sizing) doubtMeasurement(m *measure.Measurement) {
 	if m.Confidence == measure.Partial {
 		s.warn("the measurement was cut short, so its rate is rough")
 	}
-	if m.Binding == "" {
+	if m.Binding == "" && m.SessionLimit == nil {
 		s.warn("the measurement never reached a replica's limit, so fewer replicas may do; measure with a longer --budget")
 	}
 }
@@ -150,6 +187,10 @@ func (s *Sizing) divide(o *Options) error {
 		demandText, eachText = fmt.Sprintf("%d in flight", s.PeakConcurrent), fmt.Sprint(s.Concurrency)
 		s.Peak = s.PerReplica * unit.Rate(demand/each)
 	}
+	if s.PeakSessions > 0 {
+		demand, each = float64(s.PeakSessions), float64(s.Sessions)
+		demandText, eachText = unit.Count(s.PeakSessions, "session"), fmt.Sprint(s.Sessions)
+	}
 	s.Sum = "A peak of " + demandText
 	if s.Growth > 0 {
 		demand *= 1 + s.Growth
@@ -162,25 +203,32 @@ func (s *Sizing) divide(o *Options) error {
 	return nil
 }
 
-// addHeadroom takes the largest of the counts that the spares, the zones and
+// withHeadroom takes the largest of the counts that the spares, the zones and
 // the chance each call for, since one idle replica serves all three.
-func (s *Sizing) addHeadroom(o *Options) error {
-	s.Replicas, s.SpareAsked = s.Base+o.Spare, o.Spare
-	reason := ""
-	if s.Zones = o.Zones; s.Zones > 1 {
-		if n := sizing.SurvivingZone(s.Base, s.Zones); n >= s.Replicas {
-			s.Replicas, reason = n, fmt.Sprintf(" to survive the loss of one of %d zones", s.Zones)
+func (s *Sizing) withHeadroom(base int, o *Options) (replicas int, reason string) {
+	replicas = base + o.Spare
+	if r := s.SessionReplay; r != nil && r.Covered > r.Base+o.Spare {
+		replicas, reason = base+r.Covered-r.Base, " to cover a lost replica's cold sessions"
+	}
+	if o.Zones > 1 {
+		if n := sizing.SurvivingZone(base, o.Zones); n >= replicas {
+			replicas, reason = n, fmt.Sprintf(" to survive the loss of one of %d zones", o.Zones)
 		}
 	}
 	if o.MinChance > 0 {
-		n := sizing.TotalForChance(s.Base, o.Availability, o.MinChance)
-		if n >= sizing.MaxReplicas {
-			return invalid.Errorf("at an availability of %s, no pool has enough replicas %s of the time", Percent(o.Availability), Percent(o.MinChance))
-		}
-		if n > s.Replicas {
-			s.Replicas, reason = n, fmt.Sprintf(" to have enough %s of the time", Percent(o.MinChance))
+		if n := sizing.TotalForChance(base, o.Availability, o.MinChance); n > replicas {
+			replicas, reason = n, fmt.Sprintf(" to have enough %s of the time", Percent(o.MinChance))
 		}
 	}
+	return replicas, reason
+}
+
+func (s *Sizing) addHeadroom(o *Options) error {
+	replicas, reason := s.withHeadroom(s.Base, o)
+	if o.MinChance > 0 && replicas >= sizing.MaxReplicas {
+		return invalid.Errorf("at an availability of %s, no pool has enough replicas %s of the time", Percent(o.Availability), Percent(o.MinChance))
+	}
+	s.Replicas, s.SpareAsked, s.Zones = replicas, o.Spare, o.Zones
 	s.Spare = s.Replicas - s.Base
 	if s.Spare == 0 {
 		s.Sum += ", with no spare: " + unit.Count(s.Replicas, "replica")
@@ -201,7 +249,7 @@ func (s *Sizing) addHeadroom(o *Options) error {
 // estimateWaiting treats each replica as its measured concurrency in slots,
 // which is where the router starts to hold requests back.
 func (s *Sizing) estimateWaiting(m *measure.Measurement) {
-	if m == nil || len(m.Curve) == 0 || m.Concurrency == 0 || s.PeakConcurrent > 0 {
+	if m == nil || len(m.Curve) == 0 || m.Concurrency == 0 || s.PeakConcurrent > 0 || m.SessionLimit != nil {
 		return
 	}
 	distance := func(p measure.Point) float64 { return math.Abs(float64(p.Rate - m.Rate)) }

@@ -145,7 +145,7 @@ func TestHistoryGivesThePeakAndShowsItOutgrown(t *testing.T) {
 	}
 	for i, arrivals := range []int64{30, 31} {
 		add(now.Add(time.Duration(i+1)*time.Hour), arrivals)
-		peak, outgrown, err := s.Outgrown(t.Context(), thread, store.DefaultPool, time.Time{})
+		peak, outgrown, err := s.Outgrown(t.Context(), thread, nil, store.DefaultPool, time.Time{})
 		if err != nil || outgrown != (arrivals > 30) || math.Abs(float64(peak)-float64(arrivals)/10) > 1e-9 {
 			t.Errorf("at %d a step: got %s, %t, %v", arrivals, peak, outgrown, err)
 		}

@@ -4,6 +4,7 @@ package size
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"muster/internal/base/slo"
@@ -36,6 +37,14 @@ type Sizing struct {
 	// PeakConcurrent and Concurrency are set for a sizing by requests in flight.
 	PeakConcurrent int `json:"peak_concurrent,omitempty"`
 	Concurrency    int `json:"concurrency,omitempty"`
+	// PeakSessions and Sessions, which is one replica's, are set for a sizing by sessions.
+	PeakSessions int `json:"peak_sessions,omitempty"`
+	Sessions     int `json:"sessions,omitempty"`
+	// Weight is how many measured requests one of the history's counted as, if that is not one.
+	Weight float64 `json:"weight,omitempty"`
+	// WhatIf describes the target and the traffic of a sizing for others than were
+	// measured. Such a one is simulated, and is never recorded.
+	WhatIf string `json:"what_if,omitempty"`
 	// Measurement is nil if the operator gave a replica's capacity.
 	Measurement *Basis `json:"measurement,omitempty"`
 
@@ -56,6 +65,10 @@ type Sizing struct {
 	Replay      *Replay      `json:"replay,omitempty"`
 	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
 
+	SessionReplay *SessionReplay `json:"session_replay,omitempty"`
+	// Targets is the pool against the target, tightest first. It needs a measurement's model.
+	Targets []TargetPoint `json:"targets,omitempty"`
+
 	// Warnings are reasons to doubt the count.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -74,7 +87,20 @@ func (s *Sizing) PlannedPeak() unit.Rate { return s.Peak * unit.Rate(1+s.Growth)
 
 // Capacity is the demand that the pool carries with every spare lost, or zero
 // if a replica's rate is not known.
-func (s *Sizing) Capacity() unit.Rate { return s.PerReplica * unit.Rate(s.Base) }
+func (s *Sizing) Capacity() unit.Rate {
+	if s.SessionReplay != nil {
+		return s.PlannedPeak()
+	}
+	return s.PerReplica * unit.Rate(s.Base)
+}
+
+// InItsTerms writes a demand as the sizing counts it: as sessions, or as a rate.
+func (s *Sizing) InItsTerms(demand unit.Rate) string {
+	if s.PeakSessions > 0 {
+		return unit.Count(int(math.Round(float64(demand/s.Peak)*float64(s.PeakSessions))), "session")
+	}
+	return demand.String()
+}
 
 // Summary is the sizing in one sentence.
 func (s *Sizing) Summary() string {

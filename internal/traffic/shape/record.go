@@ -111,6 +111,32 @@ func (r Record) Sessions() *workload.Sessions {
 	return &workload.Sessions{Name: r.name(), Sessions: sessions, Notes: r.notes()}
 }
 
+// OfAgents reports whether the traffic is mostly long sessions, which need memory more than work.
+func (r Record) OfAgents() bool {
+	const longPrompt, fewTurns = 8192, 20
+	var all, inSessions, turns int
+	for _, run := range r.Runs {
+		for _, t := range run.Turns {
+			if all += t.InputTokens; t.Continues && t.InputTokens >= longPrompt {
+				inSessions, turns = inSessions+t.InputTokens, turns+1
+			}
+		}
+	}
+	return turns >= fewTurns && 3*inSessions >= 2*all
+}
+
+// Mix is the traffic to measure with: sessions for agents, and otherwise single requests.
+// It is zero if no turn was kept.
+func (r Record) Mix() workload.Mix {
+	if r.OfAgents() {
+		return workload.SessionMix(r.Sessions())
+	}
+	if trace := r.Trace(); len(trace.Requests) > 0 {
+		return workload.TraceMix(trace)
+	}
+	return workload.Mix{}
+}
+
 // PeakSessions is the most that were open at once, as a mean over the window.
 func (r Record) PeakSessions(window time.Duration) (peak float64) {
 	window = max(window.Truncate(time.Minute), time.Minute)

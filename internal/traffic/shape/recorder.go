@@ -17,7 +17,8 @@ const (
 	saveEvery        = time.Minute
 	saveTimeout      = 5 * time.Second
 	// mostUnsaved bounds the minutes that wait for a store that fails.
-	mostUnsaved = 60
+	mostUnsaved   = 60
+	recentMinutes = 5
 	// bytesPerToken stands in for the count of an engine that gives none.
 	bytesPerToken = 4
 )
@@ -49,6 +50,7 @@ type Recorder struct {
 	pending []Answer
 	blocks  int    // of pending
 	rest    Minute // of the answers that found no room in pending
+	recent  [recentMinutes]Minute
 
 	// The rest belongs to Run.
 	kin     kinship
@@ -71,7 +73,7 @@ func (r *Recorder) Record(a Answer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.pending) == mostPendingTurns || r.blocks+len(a.Blocks) > mostPending {
-		r.rest.add(Minute{Requests: 1, InputTokens: int64(a.InputTokens), OutputTokens: int64(a.OutputTokens)})
+		r.rest.Add(Minute{Requests: 1, InputTokens: int64(a.InputTokens), OutputTokens: int64(a.OutputTokens)})
 		return
 	}
 	a.Blocks = slices.Clone(a.Blocks)
@@ -105,15 +107,38 @@ func (r *Recorder) read(now time.Time) {
 		r.hour, r.inHour = hour, 0
 	}
 	for _, a := range answers {
-		sum.add(r.relate(a))
+		sum.Add(r.relate(a))
 	}
 	if sum.Requests == 0 {
 		return
 	}
+	r.addRecent(now.Truncate(time.Minute), sum)
 	if start, n := now.Truncate(time.Minute), len(r.minutes); n == 0 || !r.minutes[n-1].Start.Equal(start) {
 		r.minutes = append(r.minutes[max(n-mostUnsaved, 0):], Minute{Start: start})
 	}
-	r.minutes[len(r.minutes)-1].add(sum)
+	r.minutes[len(r.minutes)-1].Add(sum)
+}
+
+func (r *Recorder) addRecent(start time.Time, sum Minute) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	slot := &r.recent[start.Unix()/60%recentMinutes]
+	if !slot.Start.Equal(start) {
+		*slot = Minute{Start: start}
+	}
+	slot.Add(sum)
+}
+
+// Recent adds up the answers of the last few minutes. It is safe for concurrent use.
+func (r *Recorder) Recent() (sum Minute) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, m := range r.recent {
+		if time.Since(m.Start) < recentMinutes*time.Minute {
+			sum.Add(m)
+		}
+	}
+	return sum
 }
 
 // relate finds an answer's place among the earlier ones, and keeps it if there is room.
@@ -141,7 +166,8 @@ func (r *Recorder) relate(a Answer) Minute {
 	return Minute{Requests: 1, InputTokens: int64(a.InputTokens), SharedTokens: int64(turn.SharedTokens), OutputTokens: int64(a.OutputTokens), SessionTime: open}
 }
 
-func (m *Minute) add(more Minute) {
+// Add adds the totals of more.
+func (m *Minute) Add(more Minute) {
 	m.Requests += more.Requests
 	m.InputTokens += more.InputTokens
 	m.SharedTokens += more.SharedTokens

@@ -6,6 +6,8 @@ package shape
 import (
 	"encoding/json"
 	"time"
+
+	"muster/internal/traffic/workload"
 )
 
 const (
@@ -13,7 +15,7 @@ const (
 	// first of each hour, so that the sessions among them stay whole.
 	TurnsPerHour = 6000
 	// LongestPause is the most of a pause for which a session counts as open.
-	LongestPause = 5 * time.Minute
+	LongestPause = workload.LongestPause
 )
 
 // Minute adds up all the whole answers that ended in one minute, however many.

@@ -51,6 +51,8 @@ type Mix struct {
 	Dialect Dialect `json:"dialect,omitzero"`
 	// Notes say which of the trace's rows were left out, and why.
 	Notes []string `json:"notes,omitempty"`
+	// Sessions is set for traffic in which each turn waits for the answer to the last.
+	Sessions Packed `json:"sessions,omitempty"`
 
 	// The whole trace, in a mix that has not been through storage.
 	requests    []Request

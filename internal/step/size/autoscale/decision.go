@@ -23,6 +23,8 @@ type Decision struct {
 	// nil if that was not known.
 	Rate   *unit.Rate   `json:"rate_per_s"`
 	Window unit.Seconds `json:"window_s"`
+	// Weight is how many measured requests each counted as, if that is not one.
+	Weight float64 `json:"weight,omitempty"`
 	// Planned is the highest demand of the last Hold, with any rise expected
 	// within a StartUp.
 	Planned unit.Rate `json:"planned_per_s"`
@@ -52,6 +54,8 @@ func (d Decision) sum() string {
 		sum = "demand is not known yet"
 	case d.Planned == 0:
 		sum = fmt.Sprintf("no request in %s", d.Hold)
+	case d.Weight != 0:
+		sum += fmt.Sprintf("; by its work and memory, a request now counts as %s of those measured", unit.Number(d.Weight))
 	}
 	if d.Parked > 0 {
 		sum += fmt.Sprintf(", beside %d drained by hand", d.Parked)

@@ -157,7 +157,8 @@ func (l *Loop) step(ctx context.Context, woken bool) time.Duration {
 func (l *Loop) decide(settings Settings, policy sizing.Policy, state State) Decision {
 	seen := sizing.Observation{Replicas: max(state.Replicas-state.Parked, 0), Waiting: state.Waiting > 0 || state.Behind}
 	seen.Rate, seen.Known = l.meter.rate(time.Now(), policy.Window())
-	arrivals := seen.Rate
+	arrivals, weight := seen.Rate, cmp.Or(settings.Weight, 1)
+	seen.Rate *= weight
 	if offered := float64(settings.PerReplica) * l.backlog(state, policy.Window()); offered > seen.Rate {
 		seen.Rate, l.offered = offered, offered
 	}
@@ -171,6 +172,9 @@ func (l *Loop) decide(settings Settings, policy sizing.Policy, state State) Deci
 	}
 	if seen.Known {
 		d.Rate = new(unit.Rate(arrivals))
+	}
+	if weight != 1 {
+		d.Weight = weight
 	}
 	d.Backlog = l.offered > 0 && wanted.Demand == l.offered
 	d.Sum = d.sum()

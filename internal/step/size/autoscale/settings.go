@@ -19,7 +19,9 @@ type Settings struct {
 	Fixed bool
 	// PerReplica is the operator's figure, else the measurement's.
 	PerReplica unit.Rate
-	Spare      int
+	// Weight is how many of those requests one of the present traffic counts as. Zero means one.
+	Weight float64
+	Spare  int
 	// StartUp is the measurement's start-up time, if it has one. A longer one seen
 	// live replaces it.
 	StartUp time.Duration
