@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"muster/internal/serve"
 )
 
 // demoDefaults describe a small pool whose requests are short, so that a 20 s
@@ -48,7 +50,9 @@ and takes up's flags too.`,
 				}
 			}
 		}
-		fmt.Fprint(app.narration(), "The replicas are simulated: each paces made-up text as an 8B model on one H100 would, with 8 slots.\n\n")
+		if !serve.TakesOver() {
+			fmt.Fprint(app.narration(), "The replicas are simulated: each paces made-up text as an 8B model on one H100 would, with 8 slots.\n\n")
+		}
 		return app.up(cmd, flags, []string{self, "sim", "--port", "{port}", "--slots", "8"})
 	}
 	return cmd

@@ -68,7 +68,7 @@ func (s *Server) awaitStarted(ctx context.Context, c *change.Change) error {
 	case <-s.started:
 		return nil
 	default:
-		c.Say("waiting for muster's start to end")
+		c.Say("waiting for the five steps to end")
 	}
 	select {
 	case <-s.started:
