@@ -95,3 +95,33 @@ func TestHundredsOfWaitingSessionsHarmNothingElse(t *testing.T) {
 		}
 	})
 }
+
+func TestAnswersBesideColdPrefillsDoNotMakeAReplicaSlow(t *testing.T) {
+	inRig(t, Settings{}, []string{"a", "b"}, func(g *rig) {
+		cold := g.acquire(Request{Pin: "b", Stream: true, Prompt: schedule.Prompt{Bytes: 400 << 10}})
+		g.pass(4 * time.Second)
+		cold.FirstToken()
+		end(cold, Whole)
+		slowFor := func(d time.Duration) {
+			for until := time.Now().Add(d); time.Now().Before(until) && len(g.eventsOf(EventEjected)) == 0; {
+				for name, pace := range map[string]time.Duration{"a": 10 * time.Millisecond, "b": 125 * time.Millisecond} {
+					if g.replica(name).State == Serving {
+						l := g.streamOn(name)
+						g.pass(4 * pace)
+						l.Progress()
+						l.Release(Result{Ending: Whole, Usage: schedule.Usage{OutputTokens: 5}})
+					}
+				}
+			}
+		}
+		slowFor(20 * time.Second) // as while five sessions move in
+		g.pass(20 * time.Second)
+		if ejected := g.eventsOf(EventEjected); len(ejected) > 0 {
+			t.Fatalf("ejected: %+v", ejected)
+		}
+		slowFor(5 * time.Second)
+		if ejected := g.eventsOf(EventEjected); len(ejected) != 1 || ejected[0].Replica != "b" {
+			t.Errorf("a replica that stays slow was not ejected: %+v", ejected)
+		}
+	})
+}

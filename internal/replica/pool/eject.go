@@ -33,6 +33,11 @@ const (
 	paceMemory    = time.Minute
 	paceMinTokens = 4
 	paceMaxPrompt = 32 // prompt tokens for each one of output
+	// A long prefill slows every answer beside it, whichever router sent it, and a
+	// cache is filled by several in a row. Slow answers must go on for longer than that.
+	longPrefillBytes = 32 << 10
+	prefillsInARow   = 8
+	maxSlowTime      = 2 * time.Minute
 )
 
 // record is what a replica's requests have shown of it. Guarded by Pool.mu.
@@ -216,6 +221,7 @@ func (p *Pool) judgeSpeedLocked(now time.Duration) {
 			r.slowSince = 0
 		}
 	}
+	lasting := min(prefillsInARow*p.learned.longPrefill.value(now, gapMemory), maxSlowTime)
 	for _, r := range paced {
 		// The lower median: of two replicas, the slow one is held against the other.
 		peers := slo.Percentile(usual[r.Version], 50)
@@ -225,7 +231,7 @@ func (p *Pool) judgeSpeedLocked(now time.Duration) {
 			r.slowSince = 0
 		case r.slowSince == 0:
 			r.slowSince = now
-		case now-r.slowSince >= slowTime:
+		case now-r.slowSince >= slowTime && (lasting == 0 || r.pacedAt-r.slowSince >= lasting):
 			p.suspectLocked(now, r, fmt.Sprintf("its last %d answers took at least %v a token, against %v on its peers",
 				paceSamples, unit.Seconds(best), unit.Seconds(peers)))
 		}

@@ -159,6 +159,8 @@ func (p *Pool) patientPrefillLocked() float64 {
 // make the next cold one look like a hang.
 func (p *Pool) learnPrefillLocked(l *Lease, into *ring[float64], readBy time.Duration) {
 	if bytes, took := l.ticket.UncachedBytes(), readBy-l.started; bytes >= minPrefillBytes && took > 0 {
-		into.add(float64(bytes) / took.Seconds())
+		if into.add(float64(bytes) / took.Seconds()); bytes >= longPrefillBytes {
+			p.learned.longPrefill.add(readBy, gapMemory, took)
+		}
 	}
 }

@@ -16,6 +16,8 @@ const (
 type learned struct {
 	generation recentMax
 	gap        recentMax
+	// longPrefill is the time to the first output after longPrefillBytes that were not cached.
+	longPrefill recentMax
 	// prefill holds uncached prompt bytes per second of TTFT. Queueing lowers a value and
 	// a cache that muster does not know of raises it, so only a low quantile is used.
 	prefill ring[float64]
