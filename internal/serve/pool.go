@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"muster/internal/base/printable"
 	"muster/internal/base/unit"
 	"muster/internal/config"
 	"muster/internal/record/change"
@@ -175,7 +176,7 @@ func (p *servedPool) say(line string) {
 
 func (p *servedPool) named(line string) string {
 	if len(p.server.given.Load().Pools) > 1 {
-		return p.name + ": " + line
+		return p.name + ": " + printable.WithFlag(line, "--pool", p.name)
 	}
 	return line
 }
