@@ -11,7 +11,11 @@ import (
 func TestASlowModelServesWhileItsLastKindsAreTested(t *testing.T) {
 	inRig(t, Settings{}, nil, func(g *rig) {
 		for _, name := range abc {
-			g.add(name, "", func(b *behaviour) { b.kindsTake = time.Minute })
+			g.add(name, "", func(b *behaviour) { b.kindsTake, b.down = time.Minute, true })
+		}
+		g.pass(10 * time.Minute) // as a large model loads
+		for _, name := range abc {
+			g.engines[name].set(func(b *behaviour) { b.down = false })
 		}
 		g.pass(kindsPatience + 2*time.Second)
 		for _, name := range abc {
@@ -19,7 +23,7 @@ func TestASlowModelServesWhileItsLastKindsAreTested(t *testing.T) {
 				t.Errorf("%s begins with %+v", name, g.replica(name).Continuation)
 			}
 		}
-		g.pass(2 * time.Minute)
+		g.pass(time.Minute + probeTimeout)
 		probes := 0
 		for _, name := range abc {
 			if probes += g.engines[name].get().proofsTaken; g.replica(name).Continuation.Proved() != wire.ToolCalls|wire.Reasoning {
@@ -55,4 +59,14 @@ func TestTheTableOfKindsTellsALossFromAnAbsence(t *testing.T) {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
+}
+
+func TestARequestThatIsPinnedOnlyAtFirstCanMove(t *testing.T) {
+	inRig(t, Settings{}, abc, func(g *rig) {
+		request := Request{Pin: "b", PinsFirst: true}
+		first := g.acquire(request)
+		if request.Previous = end(first, Failed); first.Name() != "b" || g.acquire(request).Name() == "b" {
+			t.Errorf("it began on %s, or stayed there", first.Name())
+		}
+	})
 }

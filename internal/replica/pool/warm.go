@@ -166,6 +166,7 @@ func (p *Pool) retryProof(ctx context.Context, r *replica) {
 		}
 		p.unlock()
 		if !due {
+			wait = probeTimeout / 2 // Only failures lengthen it.
 			continue
 		}
 		result, err := p.probeContinuation(ctx, r, proof, 0)

@@ -60,7 +60,7 @@ func (t *trial) loadKinds(victim string) {
 			}
 		})
 		if kind == wire.ToolCalls { // The router holds a call until it is whole, so its client sees no start.
-			defer time.AfterFunc(t.seen.usual().TTFT+lookEvery, begin).Stop()
+			defer time.AfterFunc(min(t.seen.usual().E2E, longStreamTime/4), begin).Stop()
 		}
 	}
 	for _, beginning := range begun {
