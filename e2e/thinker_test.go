@@ -50,7 +50,7 @@ func throttle(t *testing.T, pid int) {
 // Ollama cannot be handed this model's open reasoning, so a greedy answer is asked for again.
 func TestOllamasOwnClientOutlivesACut(t *testing.T) {
 	sdks := testkit.SDKs{Script: everyKind.Script, MayReplay: true}
-	for _, kind := range []string{"reasoning", "calls", "object"} {
+	for _, kind := range []string{"reasoning", "call", "object"} { // it ends this model's answer at its first call
 		sdks.Kinds = append(sdks.Kinds, testkit.SDKKind{Protocol: "ollama_chat", Kind: kind})
 	}
 	sdks.CutEach(t, testkit.StartOllamaThinker(t).URL, 6, 60)

@@ -21,7 +21,7 @@ TOOL, TOKENS = "get_weather", 200
 THINK: dict[str, object] = {"chat_template_kwargs": {"enable_thinking": True}}
 CITY: dict[str, object] = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": False}
 ANSWER: dict[str, object] = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"], "additionalProperties": False}
-PROMPTS = {"calls": "TWICE", "forced": "WEATHER"}
+PROMPTS = {"call": "WEATHER", "calls": "TWICE", "forced": "WEATHER"}
 
 
 class Job(TypedDict):
@@ -118,7 +118,7 @@ def ollama_chat(url: str, kind: str, prompt: str, headers: dict[str, str]) -> li
         ollama.Client(url, headers=headers, verify=False).chat(
             "thinker",
             [{"role": "user", "content": prompt}],
-            tools=[{"type": "function", "function": {"name": TOOL, "parameters": CITY}}] if kind == "calls" else None,
+            tools=[{"type": "function", "function": {"name": TOOL, "parameters": CITY}}] if kind == "call" else None,
             format=ANSWER if kind == "object" else None,
             options={"temperature": 0, "num_predict": TOKENS},
             stream=True,

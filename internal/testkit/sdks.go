@@ -37,7 +37,7 @@ func EverySDKKind() []SDKKind {
 
 // telling is a part of each kind's answer that shows the thinker to have written that kind.
 var telling = map[string]string{
-	"reasoning": "Okay A An", "hidden": "Hello Be", "choices": "Hello Be", "calls": "Rome Sand", "forced": "Paris Apple", "object": `{\"answer\": \"yes`,
+	"reasoning": "Okay A An", "hidden": "Hello Be", "choices": "Hello Be", "call": "Paris Apple", "calls": "Rome Sand", "forced": "Paris Apple", "object": `{\"answer\": \"yes`,
 }
 
 type kindJob struct {
