@@ -66,7 +66,7 @@ func (m *Measurement) WhatIf(ctx context.Context, target slo.Target, traffic Tra
 
 // reaches refuses a question that lies far outside what was measured.
 func (m *Measurement) reaches(other *Measurement) error {
-	const fix = "run `muster measure` with that target and workload"
+	const fix = "run `muster measure --target LIMITS -- COMMAND` with that target and workload"
 	switch {
 	case m.Model == nil:
 		return invalid.Errorf("measurement #%d has no model of the replica, so it answers only for its own target and workload; %s", m.Entry, fix)

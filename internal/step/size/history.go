@@ -111,7 +111,7 @@ func (o *Options) takeHistory(ctx context.Context, thread *store.Store) error {
 			case !invalid.Is(err):
 				return err
 			}
-			o.doubts = append(o.doubts, "the pool serves agents' sessions, which the measurement cannot speak for, so this count is rough; run `muster measure --history 7d`, and size again")
+			o.doubts = append(o.doubts, "the pool serves agents' sessions, which the measurement cannot speak for, so this count is rough; run `muster measure --history 7d --replica NAME`, and size again")
 		}
 	}
 	if o.demand, o.weight = h.weighed(o.Measurement); o.weight != 1 {

@@ -91,7 +91,7 @@ func (o *Options) Prepare(ctx context.Context) (err error) {
 		return err
 	}
 	if info, err := os.Stat(o.DemandFile); err == nil && !info.IsDir() && workload.HoldsSessions(o.DemandFile) {
-		return invalid.Errorf("%s holds sessions, which share no clock and so show no peak; give it to `muster measure --trace FILE`, and size with --peak-sessions N", o.DemandFile)
+		return invalid.Errorf("%s holds sessions, which share no clock and so show no peak; give it to `muster measure --trace FILE -- COMMAND`, and size with --peak-sessions N", o.DemandFile)
 	}
 	if o.DemandFile != "" && o.demand == nil {
 		o.demand, err = workload.ReadDemand(ctx, o.DemandFile, *cmp.Or(o.Read, &workload.ReadOptions{}))
