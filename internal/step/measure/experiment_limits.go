@@ -74,9 +74,7 @@ func (e *experiment) room() string {
 		return ""
 	}
 	count := min(mostPrompts, int(requestShare*float64(e.budget.Requests)), e.left(probeShare)/2, int(allowed/(filler.took+e.warm)))
-	if reported := e.known.KVTokens; reported > count*filler.tokens {
-		return "" // no miss is to be expected
-	} else if reported > 0 {
+	if reported := e.known.KVTokens; reported > 0 {
 		count = min(count, 2*reported/filler.tokens+2)
 	}
 	fillers := make([]Probe, count)
@@ -97,18 +95,34 @@ func (e *experiment) room() string {
 		}
 		e.notes[i] = untimed
 		held := e.heldShare(i, filler)
+		if held <= 0.5 && n > 0 && e.probes[i].cached == 0 && e.stalled(fillers[n-1], filler) {
+			held = 1
+		}
 		if held > 0.5 {
 			e.known.Cache += filler.tokens
 			continue
 		}
-		// An engine that keeps one prompt a slot has been shown its slots, not its room.
-		if hits := count - 1 - n; hits == 0 || hits == e.known.Slots && e.known.Cache < e.known.KVTokens {
+		hits := count - 1 - n
+		if hits == 0 {
 			return ""
 		}
 		e.known.Cache, e.known.CacheFull = e.known.Cache+int(held*float64(filler.tokens)), true
+		if hits == e.known.Slots && e.known.Cache < e.known.KVTokens {
+			// It keeps one prompt in each slot, and that may be longer than these.
+			e.known.Cache = max(e.known.Cache, min(hits*e.engine.ContextLength, e.known.KVTokens))
+		}
 		return fmt.Sprintf("the cache holds %d tokens", e.known.Cache)
 	}
 	return fmt.Sprintf("the cache holds at least %d tokens", e.known.Cache)
+}
+
+// stalled reports that an older prompt is still cached, so that the slowness of a newer one was no miss.
+func (e *experiment) stalled(older Probe, filler rung) bool {
+	i, whole := e.alone(older, filler.took)
+	if whole {
+		e.notes[i] = untimed
+	}
+	return whole && e.heldShare(i, filler) > 0.5
 }
 
 // heldShare is how much of a prompt that was sent again came from the cache.

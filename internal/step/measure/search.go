@@ -41,7 +41,7 @@ type Step struct {
 	Phase    Phase
 	Rate     float64
 	InFlight int
-	// Requests and Misses are the stretch's own.
+	// Requests and Misses count those whose fate has become known since the last Step.
 	Requests, Misses int
 	// Estimate is the fitted limit so far, or zero.
 	Estimate float64
@@ -83,6 +83,8 @@ type Search struct {
 	// fitted is the latest fit, made when fittedOn requests had ended.
 	fitted   *model.Replica
 	fittedOn int
+	// toldKnown and toldMissed are the sums of what was reported.
+	toldKnown, toldMissed int
 }
 
 // NewSearch prepares a search.
@@ -217,10 +219,16 @@ func (s *Search) load(phase Phase, rate float64, count int, until time.Duration,
 
 func (s *Search) tell(b *stretch, estimate float64) {
 	if s.report != nil {
-		s.report(Step{
-			Phase: b.phase, Rate: b.rate, InFlight: s.inFlight,
-			Requests: b.to - b.from, Misses: s.misses(s.records[b.from:b.to]), Estimate: estimate,
-		})
+		var known, missed int
+		for i := range s.records {
+			if miss, ok := s.verdict(&s.records[i]); miss {
+				known, missed = known+1, missed+1
+			} else if ok {
+				known++
+			}
+		}
+		s.report(Step{Phase: b.phase, Rate: b.rate, InFlight: s.inFlight, Requests: known - s.toldKnown, Misses: missed - s.toldMissed, Estimate: estimate})
+		s.toldKnown, s.toldMissed = known, missed
 	}
 }
 
