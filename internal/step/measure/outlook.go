@@ -180,6 +180,14 @@ func (s *Search) lengths(seen []model.Observation, index []int) (like []model.Re
 		}
 		return mix, 0
 	}
+	// Answers that were given up are mostly long ones, so the rest would flatter the replica.
+	pace, usual := percentile(s.records, slo.TPOT, 50).Duration(), int(stat.Mean(outputs, nil))
+	for n, o := range seen {
+		if r := s.records[index[n]]; r.cutOff > 0 && pace > 0 {
+			o.Output = min(int(r.cutOff/pace)+usual, cmp.Or(r.asked.Output, math.MaxInt))
+			like = append(like, o.Request)
+		}
+	}
 	for _, values := range [][]float64{inputs, outputs} {
 		mean, deviation := stat.PopMeanStdDev(values, nil)
 		relativeError = max(relativeError, deviation/mean/math.Sqrt(count))

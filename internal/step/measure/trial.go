@@ -74,6 +74,8 @@ type Record struct {
 	cached int
 	// later is how many requests arrived while it was open.
 	later int
+	// cutOff is how long it had been writing when it was given up.
+	cutOff time.Duration
 }
 
 // stretch is a span of load at one rate.
@@ -227,6 +229,9 @@ func (t *trial) abandon() {
 		r := &t.records[i]
 		if !r.open {
 			continue
+		}
+		if r.TTFT > 0 {
+			r.cutOff = t.clock - r.At - r.TTFT
 		}
 		if t.overdue(r) {
 			r.Outcome, r.E2E = slo.TimedOut, t.clock-r.At

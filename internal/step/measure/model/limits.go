@@ -30,18 +30,24 @@ func (f *fitter) limits(known Known) limits {
 		if o.Began {
 			l.longestInput, inFlight = max(l.longestInput, o.Input), max(inFlight, o.Found+1)
 		}
-		if o.streamed() {
+		if o.streamed() && o.E2E > o.TTFT {
 			// The client may see one answer begin just before it sees the last one end.
 			changes = append(changes, change{o.At + o.TTFT, 1, o.Input + o.Output}, change{o.At + o.E2E - o.TPOT(o.Request)/2, -1, -o.Input - o.Output})
 		}
 	}
 	slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
-	var running, tokens, most int
-	for _, c := range changes {
-		running, tokens = running+c.running, tokens+c.tokens
-		most, l.mostHeld = max(most, running), max(l.mostHeld, tokens)
+	var running, tokens int
+	spent := []float64{0} // the time at each count running
+	for i, c := range changes {
+		if i > 0 {
+			spent[running] += c.at - changes[i-1].at
+		}
+		if running, tokens = running+c.running, tokens+c.tokens; running == len(spent) {
+			spent = append(spent, 0)
+		}
+		l.mostHeld = max(l.mostHeld, tokens)
 	}
-	if most > 0 {
+	if most := mostRunning(spent); most > 0 {
 		l.slots = []int{most, max(most-1, 1), max(most-2, 1), max(most, known.Slots), most}
 		return l
 	}
@@ -52,6 +58,19 @@ func (f *fitter) limits(known Known) limits {
 	}
 	l.slots = append(l.slots, 1)
 	return l
+}
+
+// mostRunning is the highest count, unless time piles up just below it. That is
+// a full replica, and the moments above it come from a client that read late.
+func mostRunning(spent []float64) int {
+	const late, rare = 2, 0.05
+	top, above := len(spent)-1, 0.0
+	for n := top - 1; n >= max(top-late, 1); n-- {
+		if above += spent[n+1]; above < rare*spent[n] && spent[n] > spent[n-1] {
+			return n
+		}
+	}
+	return top
 }
 
 // first is a replica with those costs and the likeliest limits. What the cache

@@ -87,3 +87,15 @@ func TestACheckFindsHowMuchSlowerTheLiveReplicaIs(t *testing.T) {
 		}
 	}
 }
+
+func TestAClientThatReadsLateAddsNoSlot(t *testing.T) {
+	truth := gpu
+	truth.Slots = 4
+	seen := observe(truth, varied(200, 5))
+	for i := 10; i < len(seen); i += 40 {
+		seen[i].E2E += 100
+	}
+	if fitted := Fit(seen, Known{}, nil); fitted.Slots != 4 {
+		t.Errorf("found %s", fitted.Holds())
+	}
+}
