@@ -84,7 +84,7 @@ func (c *client) call(w work) error {
 	if _, err := io.Copy(&c.body, response.Body); err != nil {
 		return err
 	}
-	if response.StatusCode != http.StatusOK || bytes.Count(c.body.Bytes(), []byte(`"content"`)) < w.units {
+	if response.StatusCode != http.StatusOK || bytes.Count(c.body.Bytes(), []byte(`"finish_reason"`)) < w.units {
 		return fmt.Errorf("%s: %.200s", response.Status, c.body.Bytes())
 	}
 	return nil

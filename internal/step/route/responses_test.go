@@ -86,7 +86,8 @@ func TestToolCallsAndReasoningOverChat(t *testing.T) {
 	g.post(responsesPath, turnBody("sim", `"input":"x","text":{"format":{"type":"json_schema","name":"n","schema":{}}}`))
 	wantJSON(t, heard(), "response_format", `{"type":"json_schema","json_schema":{"name":"n","schema":{}}}`)
 
-	t.Run("a cut makes the SDK raise", func(t *testing.T) {
+	t.Run("a cut that is not continued makes the SDK raise", func(t *testing.T) {
+		g := storingRig(t, pool.Options{Settings: pool.Settings{NoContinuation: true}}, stage.urls...)
 		stage.next(cutAfter(3, 0))
 		client := openai.NewClient(option.WithBaseURL(g.url+"/v1"), option.WithAPIKey("none"), option.WithHTTPClient(g.client))
 		stream := client.Responses.NewStreaming(t.Context(), responses.ResponseNewParams{
