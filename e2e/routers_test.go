@@ -151,7 +151,8 @@ func TestSeveralRouters(t *testing.T) {
 	t.Parallel()
 	postgres := testkit.StartPostgres(t)
 	for name, test := range map[string]func(*testing.T, string){
-		"act as one": routersActAsOne,
+		"act as one":           routersActAsOne,
+		"share their sessions": routersShareTheirSessions,
 		"wait for a silent one, and not one that left": routersWaitForTheSilent,
 		"finish the deploy of a killed leader":         routersFinishADeploy,
 		"take the lead from a frozen leader":           routersDeposeTheFrozen,

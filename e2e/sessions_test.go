@@ -18,14 +18,20 @@ import (
 	"muster/internal/traffic/workload"
 )
 
-// Twice the agents that the caches hold work through two replicas, each sending its
-// next turn at once. Taken in order of arrival, every turn would find its session evicted.
-func TestCrowdedSessionsKeepTheirCachesAndAllGetTurns(t *testing.T) {
-	const agents, kvTokens, warmUp, counted = 16, 36_000, 60, 200
+// longSession has prompts of about 8,000 tokens.
+func longSession() workload.Session {
 	session := workload.Session{BlockTokens: 16}
 	for blocks := 480; blocks < 560; blocks++ {
 		session.Turns = append(session.Turns, workload.Turn{Pause: 20 * time.Millisecond, InputTokens: 16 * blocks, OutputTokens: 2, Blocks: []workload.BlockRun{{Count: blocks}}})
 	}
+	return session
+}
+
+// Twice the agents that the caches hold work through two replicas, each sending its
+// next turn at once. Taken in order of arrival, every turn would find its session evicted.
+func TestCrowdedSessionsKeepTheirCachesAndAllGetTurns(t *testing.T) {
+	const agents, kvTokens, warmUp, counted = 16, 36_000, 60, 200
+	session := longSession()
 	o := testkit.NewOperator(t)
 	server := o.Serve(slices.Concat([]string{"--replicas", "2", "--"}, testkit.SimCommand(t, "--kv-tokens", fmt.Sprint(kvTokens), "--speed", "2"))...)
 	o.AwaitServing(2)
@@ -78,4 +84,21 @@ func TestCrowdedSessionsKeepTheirCachesAndAllGetTurns(t *testing.T) {
 	if sessions := record.Sessions().Sessions; err != nil || len(sessions) < agents || len(sessions) > agents+turns/len(session.Turns)+2 || len(record.Trace().Requests) < turns {
 		t.Errorf("%d turns of %d agents are recorded as %d requests in %d sessions (%v)", turns, agents, len(record.Trace().Requests), len(sessions), err)
 	}
+}
+
+func routersShareTheirSessions(t *testing.T, store string) {
+	routers := serveRouters(t, store, 2, startSims(t, 2, "--kv-tokens", "36000", "--speed", "2"))
+	sender := load.New(load.Options{URL: routers[0].server.URL, Model: "sim"})
+	defer sender.Close()
+	ctx, stop := context.WithCancel(t.Context())
+	var playing sync.WaitGroup
+	defer playing.Wait()
+	defer stop()
+	playing.Go(func() {
+		sender.Play(ctx, load.Agents{Sessions: []workload.Session{longSession()}, Count: 16}, func(load.Turn) {})
+	})
+	testkit.Eventually(t, "the router that has no client to know the other's sessions", func() bool {
+		cache := gjson.Get(routers[1].Run("--json", "status"), "pools.0.cache")
+		return cache.Get("sessions_resident").Int() >= 4 && cache.Get("sessions_waiting").Int() > 0 && cache.Get("short_of").Str == "memory"
+	})
 }
