@@ -9,6 +9,8 @@ const (
 	// A ledger remembers visits until remembered times the room has been used since,
 	// so that a hit can show a cache to be larger than was thought.
 	remembered, maxVisits = 4, 512
+	// Until sessions are seen it is kept short, since every long prompt walks it.
+	watchedVisits = 96
 	// fullShare is how much of the room is given out. Sessions grow into the rest.
 	fullShare = 0.96
 	// widestShare is the most room that one prompt has to wait for.
@@ -145,14 +147,17 @@ func (s *Scheduler) depart(now float64, v *visit) {
 func (s *Scheduler) refresh(now float64, v *visit, at int) {
 	c := &v.on.cache
 	c.visits, v.from = slices.Insert(c.visits, at, v), 0
-	depth, horizon := 0.0, remembered*c.limit()
+	depth, horizon, most := 0.0, remembered*c.limit(), watchedVisits
+	if s.keeping {
+		most = maxVisits
+	}
 	for i, x := range slices.Backward(c.visits) {
 		if x != v && x.running && !v.running {
 			v.from = max(v.from, v.sharedWith(x))
 		} else if x != v {
 			x.from = max(x.from, x.sharedWith(v))
 		}
-		if x != v && !x.running && (x.from == x.bytes || depth > horizon || i == 0 && len(c.visits) > maxVisits) {
+		if x != v && !x.running && (x.from == x.bytes || depth > horizon || i == 0 && len(c.visits) > most) {
 			s.drop(now, c, i)
 		} else {
 			depth += x.after + x.owned()

@@ -78,15 +78,19 @@ var checkpointBlocks = func() []int {
 
 // sharedKeys counts the leading keys that two prompts have in common.
 func sharedKeys(a, b []uint32) int {
-	if a[0] != b[0] {
-		return 0
-	}
 	return sort.Search(min(len(a), len(b)), func(i int) bool { return a[i] != b[i] })
 }
 
 // sharedWith is how many of v's bytes another prompt has too. One that has all
 // v's checkpoints is taken to have the few bytes after the last.
 func (v *visit) sharedWith(other *visit) int {
+	if v.keys[0] != other.keys[0] {
+		return 0
+	}
+	return v.sharedStart(other)
+}
+
+func (v *visit) sharedStart(other *visit) int {
 	n := sharedKeys(v.keys, other.keys)
 	if n == len(v.keys) {
 		return min(v.bytes, other.bytes)
