@@ -22,7 +22,8 @@ func (s *Scheduler) place(t *Ticket) *replica {
 		home := o.home(v)
 		fits := home || o.spare >= 0 && (free || !s.othersWait())
 		allowed, hasRoom = true, hasRoom || fits
-		if !home && !(fits || free) || !home && !r.open && !(t.urgent() && (t.Resumed || !r.full)) {
+		ready := r.open || t.Resumed || t.Retry && !r.full
+		if !home && (!ready || !fits && !free) {
 			continue
 		}
 		got := s.scoreOffer(t, r, o)
