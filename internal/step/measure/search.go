@@ -104,7 +104,7 @@ func (s *Search) Run() error {
 		return err
 	}
 	if s.subject.Err() != nil {
-		return nil //nolint:nilerr // as in idle
+		return nil
 	}
 	s.experiment()
 	s.check()
