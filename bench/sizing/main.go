@@ -4,9 +4,11 @@
 //	go run ./bench/sizing traces FOLDER   the public traces' peaks, and the autoscaling bars
 //	go run ./bench/sizing rows            10 million rows: time, memory and growth
 //	go run ./bench/sizing live            a pool sized by replay, under its trace, with a spare killed
+//	go run ./bench/sizing agents FOLDER   pools sized for the public agent sessions, against the smallest that hold
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,9 +28,10 @@ func main() {
 	trace := flag.String("trace", "", "for live: a trace `file`, of which the first -length is sent (default: generated bursts)")
 	var live liveOptions
 	flag.DurationVar(&live.length, "length", defaultLength, "for live: how long the trace is")
-	flag.DurationVar(&live.budget, "budget", defaultBudget, "for live: how long to measure")
+	flag.DurationVar(&live.budget, "budget", defaultBudget, "for live and agents: how long to measure")
+	measured := flag.String("measured", "", "for agents: a state `folder` that has the measurement already")
 	rig.Main(func(ctx context.Context, g *rig.Rig) (err error) {
-		b := &bench{Rig: g}
+		b := &bench{Rig: g, measured: *measured}
 		var part func() error
 		switch {
 		case flag.Arg(0) == "traces" && flag.NArg() == 2:
@@ -37,8 +40,10 @@ func main() {
 			part = func() error { return b.rows(ctx, *rows) }
 		case flag.Arg(0) == "live" && flag.NArg() == 1:
 			part = func() error { return b.live(ctx, *trace, live) }
+		case flag.Arg(0) == "agents" && flag.NArg() == 2:
+			part = func() error { return b.agents(ctx, flag.Arg(1), live) }
 		default:
-			return errors.New("usage: sizing [flags] (traces FOLDER | rows | live)")
+			return errors.New("usage: sizing [flags] (traces FOLDER | rows | live | agents FOLDER)")
 		}
 		if b.binary, err = g.Binary(); err != nil {
 			return err
@@ -50,10 +55,10 @@ func main() {
 // bench runs the real binary in one state folder.
 type bench struct {
 	*rig.Rig
-	binary string
+	binary, measured string
 }
 
-func (b *bench) state() string { return filepath.Join(b.Dir, "state") }
+func (b *bench) state() string { return cmp.Or(b.measured, filepath.Join(b.Dir, "state")) }
 
 // ask runs a muster command to its end, and decodes what it prints.
 func ask[T any](ctx context.Context, b *bench, args ...string) (result T, _ *os.ProcessState, _ error) {

@@ -41,6 +41,8 @@ func AgentSessions(context int) *Sessions {
 		systemTokens       = 14_000
 		// A turn in a hundred writes its history anew, and keeps only the system prompt.
 		rewrites, toolCalls = 0.01, 0.88
+		// Past a long history, a turn in fifty replaces it with a summary.
+		longHistory, summaries, summarized = 150_000, 0.02, 30_000
 	)
 	scale := 1.0
 	if context > 0 {
@@ -58,6 +60,8 @@ func AgentSessions(context int) *Sessions {
 			s.Turns = append(s.Turns, t)
 			if shared = t.InputTokens; random.Float64() < rewrites {
 				shared = s.SystemTokens
+			} else if t.InputTokens > tokens(longHistory) && random.Float64() < summaries {
+				shared, t.InputTokens = s.SystemTokens, tokens(summarized)
 			}
 			t.InputTokens += tokens(agentGrowth.at(random.Float64()))
 			t.Pause = time.Duration(agentPause.at(random.Float64()) * float64(time.Second))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -30,7 +31,7 @@ type sessionJSON struct {
 	Timestamp    float64         `json:"timestamp"`
 	InputLength  *float64        `json:"input_length"`
 	OutputLength *float64        `json:"output_length"`
-	HashIDs      []uint64        `json:"hash_ids"`
+	HashIDs      []hashID        `json:"hash_ids"`
 }
 
 // turnJSON is a request, or a subagent with requests of its own. Times are in seconds.
@@ -42,11 +43,22 @@ type turnJSON struct {
 	Out       *float64   `json:"out"`
 	ThinkTime *float64   `json:"think_time"`
 	APITime   float64    `json:"api_time"`
-	HashIDs   []uint64   `json:"hash_ids"`
-	HashRuns  [][]uint64 `json:"hash_runs"`
+	HashIDs   []hashID   `json:"hash_ids"`
+	HashRuns  [][]hashID `json:"hash_runs"`
 
 	DurationMs float64    `json:"duration_ms"`
 	Requests   []turnJSON `json:"requests"`
+}
+
+// hashID also reads 12.0, which is how a data frame saves 12.
+type hashID uint64
+
+func (id *hashID) UnmarshalJSON(text []byte) error {
+	n, err := strconv.ParseUint(strings.TrimSuffix(string(text), ".0"), 10, 64)
+	if *id = hashID(n); err != nil {
+		return fmt.Errorf("%.24s in its hash_ids or hash_runs is not a whole number", text)
+	}
+	return nil
 }
 
 func (r *sessionReader) add(object *sessionJSON) error {
@@ -116,11 +128,11 @@ func (r *sessionReader) fill(t *Turn, request *turnJSON) error {
 		if len(run) != 2 || run[1] == 0 || run[1] > MaxTokens {
 			return fmt.Errorf("%v in its hash_runs is not a first id and a count", run)
 		}
-		t.Blocks = append(t.Blocks, BlockRun{First: run[0], Count: int(run[1])})
+		t.Blocks = append(t.Blocks, BlockRun{First: uint64(run[0]), Count: int(run[1])})
 	}
 	for i := 0; i < len(request.HashIDs) && request.HashRuns == nil; i++ {
 		if i == 0 || request.HashIDs[i] != request.HashIDs[i-1]+1 {
-			t.Blocks = append(t.Blocks, BlockRun{First: request.HashIDs[i]})
+			t.Blocks = append(t.Blocks, BlockRun{First: uint64(request.HashIDs[i])})
 		}
 		t.Blocks[len(t.Blocks)-1].Count++
 	}

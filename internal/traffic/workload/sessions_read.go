@@ -65,6 +65,10 @@ func HoldsSessions(path string) bool {
 		return false
 	}
 	head, _ := io.ReadAll(io.LimitReader(text, 64<<10)) // what cannot be read is reported by the reader
+	// A comment or a Markdown fence does not make it another kind of file. The reader names those.
+	for bytes.IndexAny(head, "#/`") == 0 {
+		_, head, _ = bytes.Cut(head, []byte("\n"))
+	}
 	head = bytes.TrimLeft(head, "[ \t\r\n")
 	return bytes.HasPrefix(head, []byte("{")) && gjson.GetBytes(head, "requests").IsArray()
 }

@@ -18,7 +18,7 @@ const (
 {"t":0,"type":"n","in":200,"stop":"tool_use","out":5,"api_time":2,"think_time":0,"hash_runs":[[1,3]]},
 {"t":9,"type":"subagent","duration_ms":7000,"requests":[{"t":0,"type":"s","in":64,"out":1,"hash_runs":[[9,1]]}]},
 {"t":12,"type":"s","in":260,"out":6.0,"hash_runs":[[1,2],[4,2]]}]}`
-	otherSession = `{"id":7,"requests":[{"in":0,"out":0},{"in":70,"out":2,"think_time":1.5,"hash_ids":[1]}]}`
+	otherSession = `{"id":7,"requests":[{"in":0,"out":0},{"in":70,"out":2,"think_time":1.5,"hash_ids":[1.0]}]}`
 )
 
 func saveSessions(t *testing.T, files map[string]string) (folder string) {

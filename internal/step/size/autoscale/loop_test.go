@@ -161,7 +161,7 @@ func TestHoldsStillDuringAnotherChange(t *testing.T) {
 
 func TestHoldsStillWithoutData(t *testing.T) {
 	withRig(t, 5, func(r *rig) {
-		r.with(func() { r.loop.opt.Demand = func(context.Context, time.Duration) (float64, bool) { return 0, false } })
+		r.with(func() { r.loop.meter.started = time.Now().Add(2 * time.Hour) }) // so that no window is ever whole
 		r.send(0, time.Hour)
 		r.wantScaled()
 	})
@@ -253,4 +253,15 @@ func TestRefusesToStartWithoutARate(t *testing.T) {
 	if !invalid.Is(err) || !strings.Contains(err.Error(), "--per-replica") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestHeavierRequestsCountForMore(t *testing.T) {
+	withRig(t, 2, func(r *rig) {
+		r.send(1, time.Minute)
+		r.wantScaled()
+		r.with(func() { r.settings.Weight = 12 })
+		r.send(1, time.Minute)
+		r.wantScaled(4)
+		r.wantEntries("counts as 12 of those measured")
+	})
 }
