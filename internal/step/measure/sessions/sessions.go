@@ -99,9 +99,8 @@ func (p *Player) Play(ctx context.Context, sessions, replicas, lost int) (o Outc
 	for id := range lost {
 		replay.Outages = append(replay.Outages, sim.Outage{Replica: id, From: Stretch})
 	}
-	allowed := p.Allowance * max(target.MissShare()-p.Idle.Share, leastLeft*target.MissShare())
 	enough, runs := min(int(float64(p.Misses)/target.MissShare()), mostTurns), 0.0
-	for ; o.Turns < enough && runs < mostRuns && !o.plain(allowed) && ctx.Err() == nil; runs++ {
+	for ; o.Turns < enough && runs < mostRuns && !o.plain(p.allowed(o)) && ctx.Err() == nil; runs++ {
 		replay.Seed = p.Seed<<16 + uint64(runs)
 		result := replay.Run(p.Sessions)
 		for _, turn := range result.Turns {
@@ -111,15 +110,20 @@ func (p *Player) Play(ctx context.Context, sessions, replicas, lost int) (o Outc
 		o.PerS, o.HitShare = o.PerS+summary.WholePerS, o.HitShare+summary.HitShare
 	}
 	o.PerS, o.HitShare = o.PerS/max(runs, 1), o.HitShare/max(runs, 1)
-	o.Held = o.Turns > 0 && float64(o.Misses) <= allowed*float64(o.Turns)
+	o.Held = o.Turns > 0 && float64(o.Misses) <= p.allowed(o)
 	return o
 }
 
-// plain reports a count of misses too far from the allowed share to be luck, though misses come in clumps.
+// allowed is how many misses load may have caused.
+func (p *Player) allowed(o Outcome) float64 {
+	all := p.Config.Target.MissShare() * float64(o.Turns+o.Hopeless)
+	return p.Allowance * max(all-float64(o.Hopeless), leastLeft*all)
+}
+
+// plain reports a count of misses too far from those allowed to be luck, though misses come in clumps.
 func (o Outcome) plain(allowed float64) bool {
 	const deviations, clump = 3, 4
-	expected := allowed * float64(o.Turns)
-	return math.Abs(float64(o.Misses)-expected) > deviations*math.Sqrt(clump*max(expected, float64(o.Misses), 1))
+	return math.Abs(float64(o.Misses)-allowed) > deviations*math.Sqrt(clump*max(allowed, float64(o.Misses), 1))
 }
 
 func (p *Player) judge(o *Outcome, turn sim.Played) {
