@@ -54,8 +54,7 @@ func (r *SessionReplay) Findings() []string {
 func (s *Sizing) takeSessions(o *Options) error {
 	m := o.Measurement
 	if m.SessionLimit == nil {
-		return invalid.Errorf("measurement #%d has no count of sessions; run `muster measure --workload agent -- COMMAND`, or give --trace your own sessions. "+
-			"With either flag, size gives a simulated what-if", m.Entry)
+		return invalid.Errorf("measurement #%d has no count of sessions; run `muster measure --workload agent -- COMMAND`, or give it --trace with sessions of your own", m.Entry)
 	}
 	if idle := m.SessionLimit.Idle; idle.Share > mostHopeless {
 		return invalid.Errorf("no pool comes near the target %s: %s", m.Goal(), idle.Sentence())
