@@ -108,9 +108,11 @@ func (m *Measurement) Routing(policy schedule.Policy) schedule.Config {
 
 // SessionLoad is the measurement's sessions on its Model. For a margin, the model
 // is slowed by its own error, and a count may use only most of the misses allowed.
+// Memory has a margin of its own, since misses rise like a cliff where it runs out.
 func (m *Measurement) SessionLoad(policy schedule.Policy) sessions.Load {
-	const mostSlowing, allowance, misses = 0.25, 0.85, 100
+	const mostSlowing, allowance, misses, room = 0.25, 0.85, 100, 0.92
 	r := *m.Model
+	r.KVTokens = int(room * float64(r.KVTokens))
 	return sessions.Load{
 		Replica: r.Sim(sessions.BlockTokens).Scale(1 + min(r.Error, mostSlowing)), NoCache: r.NoCache,
 		Latency: func(tokens int) time.Duration {

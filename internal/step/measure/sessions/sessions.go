@@ -90,7 +90,7 @@ func (o Outcome) Overall() float64 {
 // as the judged stretch begins and never come back. It repeats that with other
 // sessions until the verdict is plain, or it has played enough.
 func (p *Player) Play(ctx context.Context, sessions, replicas, lost int) (o Outcome) {
-	const mostRuns, mostTurns = 2000, 100_000
+	const leastRuns, mostRuns, mostTurns = 4, 2000, 100_000
 	target := p.Config.Target
 	replay := sim.SessionReplay{
 		Replicas: slices.Repeat([]sim.Model{p.Replica}, replicas), Config: p.Config,
@@ -99,8 +99,13 @@ func (p *Player) Play(ctx context.Context, sessions, replicas, lost int) (o Outc
 	for id := range lost {
 		replay.Outages = append(replay.Outages, sim.Outage{Replica: id, From: Stretch})
 	}
-	enough, runs := min(int(float64(p.Misses)/target.MissShare()), mostTurns), 0.0
-	for ; o.Turns < enough && runs < mostRuns && !o.plain(p.allowed(o)) && ctx.Err() == nil; runs++ {
+	enough, runs := int(float64(p.Misses)/target.MissShare()), 0.0
+	for ; runs < mostRuns && o.Turns < mostTurns && ctx.Err() == nil; runs++ {
+		// A pool near the end of its memory does well until several long sessions meet, so few runs prove nothing.
+		allowed := p.allowed(o)
+		if (o.Turns >= enough || o.plain(allowed)) && (runs >= leastRuns || float64(o.Misses) > allowed && runs > 1) {
+			break
+		}
 		replay.Seed = p.Seed<<16 + uint64(runs)
 		result := replay.Run(p.Sessions)
 		for _, turn := range result.Turns {
