@@ -134,7 +134,8 @@ func (s *Sizing) Outgrown(ctx context.Context, past Past, m *measure.Measurement
 	if s.Measurement == nil {
 		m = nil // The operator's own rate is in the operator's own requests.
 	}
-	d, window := (*workload.Demand)(nil), DefaultWindow
+	var d *workload.Demand
+	window := DefaultWindow
 	if s.PeakSessions > 0 {
 		d, window = h.sessions(s.Peak/unit.Rate(s.PeakSessions)), sessionWindow
 	} else {

@@ -84,8 +84,8 @@ func serveAgents(t *testing.T, thread *store.Store, from time.Time, agents, shar
 			minute.SessionTime = time.Duration(n) * time.Minute
 		}
 		minutes = append(minutes, minute)
-		for step := range time.Minute / store.DemandStep {
-			if err := thread.AddDemand(t.Context(), store.DefaultPool, store.Bucket{Start: at.Add(step * store.DemandStep), Arrivals: n / 6}); err != nil {
+		for into := time.Duration(0); into < time.Minute; into += store.DemandStep {
+			if err := thread.AddDemand(t.Context(), store.DefaultPool, store.Bucket{Start: at.Add(into), Arrivals: n / 6}); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -77,7 +77,7 @@ func (p *Player) alone() Idle {
 // roundUp keeps two digits.
 func roundUp(d time.Duration) time.Duration {
 	step := time.Duration(math.Pow10(max(int(math.Log10(float64(d)))-1, 0)))
-	return (d/step + 1) * step
+	return d.Truncate(step) + step
 }
 
 // Alone is how a request fares on an idle replica whose cache holds the start of its prompt.
