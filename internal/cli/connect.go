@@ -66,7 +66,11 @@ func (a *app) openStore(ctx context.Context) (*store.Store, error) {
 
 // openStoreAt opens a store, with the state folder's keys to its secrets if it has none beside it.
 func (a *app) openStoreAt(ctx context.Context, location string) (*store.Store, error) {
-	s, err := store.Open(ctx, location)
+	open := store.Open
+	if _, err := api.Find(a.dir); err == nil { // The server may be older than this binary.
+		open = store.OpenBeside
+	}
+	s, err := open(ctx, location)
 	if err == nil && store.IsPostgres(location) {
 		s.KeepKeysIn(a.dir)
 	}

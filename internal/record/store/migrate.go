@@ -11,8 +11,9 @@ import (
 var ErrNewer = errors.New("it was written by a newer muster")
 
 // migrations[i] takes a store from format i to format i+1, in SQL that both
-// databases accept. A released migration is never edited. Times are
-// microseconds since the Unix epoch.
+// databases accept. A released migration is never edited. It only adds tables and
+// indexes, because the muster before it goes on reading and writing, during a restart
+// and after one that failed. Times are microseconds since the Unix epoch.
 var migrations = [][]string{{
 	// A public_ column is NULL where the public form equals the full one.
 	`CREATE TABLE entries (
@@ -146,6 +147,19 @@ var (
 // migrate brings the store to the last format in one transaction. It writes
 // nothing to a store that is current or newer.
 func (s *Store) migrate(ctx context.Context, steps [][]string) error {
+	return s.advance(ctx, steps, true)
+}
+
+// extend is migrate, except that the store keeps the number of its format, so that
+// the muster which wrote it can still open it.
+func (s *Store) extend(ctx context.Context, steps [][]string) error {
+	return s.advance(ctx, steps, false)
+}
+
+// SettleFormat ends what OpenBeside began. An older muster can then no longer open the store.
+func (s *Store) SettleFormat(ctx context.Context) error { return s.migrate(ctx, migrations) }
+
+func (s *Store) advance(ctx context.Context, steps [][]string, settle bool) error {
 	version, err := s.format(ctx, s.db, len(steps))
 	if err != nil || version == len(steps) {
 		return err
@@ -159,20 +173,45 @@ func (s *Store) migrate(ctx context.Context, steps [][]string) error {
 		if err != nil || version == len(steps) {
 			return err
 		}
-		for i, step := range steps[version:] {
-			for _, statement := range step {
-				if _, err := tx.ExecContext(ctx, statement); err != nil {
-					return fmt.Errorf("migrate to format %d: %w", version+i+1, err)
-				}
-			}
+		// The table extended says which format's tables the store has, while that is past its number.
+		var extended int
+		if _, err := tx.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS extended (format BIGINT NOT NULL)"); err != nil {
+			return err
 		}
-		if version == 1 && !IsPostgres(s.location) {
-			if err := padResponses(ctx, tx); err != nil {
-				return fmt.Errorf("rewrite the stored responses: %w", err)
+		if err := tx.QueryRowContext(ctx, "SELECT COALESCE(MAX(format), 0) FROM extended").Scan(&extended); err != nil {
+			return err
+		}
+		if err := s.runSteps(ctx, tx, steps, max(version, extended)); err != nil {
+			return err
+		}
+		if !settle && version > 0 {
+			_, err := tx.ExecContext(ctx, "INSERT INTO extended SELECT CAST($1 AS BIGINT) WHERE NOT EXISTS (SELECT 1 FROM extended WHERE format = $1)", len(steps))
+			return err
+		}
+		if extended <= len(steps) {
+			if _, err := tx.ExecContext(ctx, "DROP TABLE extended"); err != nil {
+				return err
 			}
 		}
 		return s.dialect.setVersion(ctx, tx, len(steps))
 	})
+}
+
+// runSteps runs those that come after the format from.
+func (s *Store) runSteps(ctx context.Context, tx *sql.Tx, steps [][]string, from int) error {
+	for i := from; i < len(steps); i++ {
+		for _, statement := range steps[i] {
+			if _, err := tx.ExecContext(ctx, statement); err != nil {
+				return fmt.Errorf("migrate to format %d: %w", i+1, err)
+			}
+		}
+	}
+	if from == 1 && !IsPostgres(s.location) {
+		if err := padResponses(ctx, tx); err != nil {
+			return fmt.Errorf("rewrite the stored responses: %w", err)
+		}
+	}
+	return nil
 }
 
 // format returns the store's format version, unless it is past the known one.

@@ -59,15 +59,28 @@ func IsPostgres(location string) bool {
 // migrating it as needed. A store from a newer muster is refused with ErrNewer
 // and left untouched.
 func Open(ctx context.Context, location string) (*Store, error) {
-	open := openFolder
-	if IsPostgres(location) {
-		open = openPostgres
-	}
-	s, err := open(location)
+	s, err := connect(location)
 	if err != nil {
 		return nil, err
 	}
 	return s.ready(ctx)
+}
+
+// OpenBeside is Open for a store that a running server uses. That may be an older
+// muster, which can still open the store afterwards, until Open or SettleFormat.
+func OpenBeside(ctx context.Context, location string) (*Store, error) {
+	s, err := connect(location)
+	if err != nil {
+		return nil, err
+	}
+	return s.unless(s.extend(ctx, migrations))
+}
+
+func connect(location string) (*Store, error) {
+	if IsPostgres(location) {
+		return openPostgres(location)
+	}
+	return openFolder(location)
 }
 
 func newStore(db *sql.DB, d dialect, location string) *Store {
@@ -76,7 +89,11 @@ func newStore(db *sql.DB, d dialect, location string) *Store {
 
 // ready migrates the store, and closes it if that fails.
 func (s *Store) ready(ctx context.Context) (*Store, error) {
-	err := s.migrate(ctx, migrations)
+	return s.unless(s.migrate(ctx, migrations))
+}
+
+// unless returns the store, or closes it and explains why it could not be migrated.
+func (s *Store) unless(err error) (*Store, error) {
 	if IsDamaged(err) {
 		err = fmt.Errorf("%w (%w); `muster restore FILE` puts a backup in its place", ErrDamaged, err)
 	} else if fix := postgresFix(err); fix != "" {

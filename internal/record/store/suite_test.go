@@ -353,8 +353,16 @@ func testMigrations(t *testing.T, newPlace place) {
 		t.Fatal("a bad migration passed")
 	}
 	next := append(slices.Clone(migrations), []string{"CREATE TABLE later (x BIGINT)"})
-	check(t, s.migrate(ctx, next)) // fails if the bad one left its table
+	later := append(slices.Clone(next), []string{"CREATE TABLE latest (x BIGINT)"})
+	for _, steps := range [][][]string{next, next, later} { // These fail if the bad one left its table, or a step runs twice.
+		check(t, s.extend(ctx, steps))
+		older := open(t, location)
+		wantWhole(t, older, 1)
+		check(t, older.Close())
+	}
 	check(t, s.migrate(ctx, next))
+	check(t, s.migrate(ctx, next))
+	check(t, s.migrate(ctx, later))
 	wantWhole(t, s, 1)
 	check(t, s.Close())
 
