@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -39,10 +40,24 @@ type port struct {
 // key names the port among the files that are handed over. One whose address has changed is not found there.
 func (p port) key() string { return p.name + " " + p.address }
 
-func openPort(flag, address string, pair config.KeyPair, handed handover.Files) (p port, err error) {
-	p.name, p.address, p.pair = flag, address, pair
-	if p.tls, err = pair.Load(); err != nil {
-		return p, err
+// openPorts lets a new address overlap only with those that are given up, so that
+// a handover accepts no pair of addresses that a start would refuse.
+func (s *Server) openPorts(cfg *config.Config) error {
+	s.inference = port{name: "listen", address: cfg.Listen, pair: cfg.TLS}
+	s.adminPort = port{name: "admin", address: cfg.Admin, pair: cfg.AdminTLS}
+	givenUp := maps.Clone(s.kin.handed)
+	delete(givenUp, s.inference.key())
+	delete(givenUp, s.adminPort.key())
+	beside := slices.Collect(maps.Values(givenUp))
+	if err := s.inference.open(s.kin.handed, beside); err != nil {
+		return err
+	}
+	return s.adminPort.open(s.kin.handed, beside)
+}
+
+func (p *port) open(handed handover.Files, beside []*os.File) (err error) {
+	if p.tls, err = p.pair.Load(); err != nil {
+		return err
 	}
 	if p.tls != nil {
 		first, shown := &p.tls.Certificates[0], new(atomic.Pointer[tls.Certificate])
@@ -59,9 +74,9 @@ func openPort(flag, address string, pair config.KeyPair, handed handover.Files) 
 		defer socket.Close()
 		p.socket, err = handover.Inherit(socket)
 	} else {
-		p.socket, err = listen(flag, address, slices.Collect(maps.Values(handed)))
+		p.socket, err = listen(p.name, p.address, beside)
 	}
-	return p, err
+	return err
 }
 
 func (p port) url() string { return api.LocalURL(p.socket.Addr(), p.tls != nil) }

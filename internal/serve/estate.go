@@ -6,6 +6,7 @@ import (
 
 	"muster/internal/config"
 	"muster/internal/record/change"
+	"muster/internal/record/store"
 	"muster/internal/replica/pool"
 	"muster/internal/step/route/keys"
 )
@@ -24,6 +25,8 @@ type estate struct {
 	Visits       keys.Visits           `json:"visits"`
 	Reloaded     *string               `json:"reloaded,omitempty"`
 	Pools        map[string]poolEstate `json:"pools"`
+	// Head tells the store that is in use from any other. It comes only with Prepare.
+	Head store.Head `json:"head"`
 	// Changes are the others that are remembered.
 	Changes []change.View `json:"changes,omitempty"`
 }
@@ -41,6 +44,9 @@ func (s *Server) estate(asked *change.Change, began time.Time, whole bool) *esta
 		PID: os.Getpid(), Version: s.opt.Version, Asked: passedChange{asked, asked.View(), asked.Filed}, Began: began,
 		Settings: s.Config().InForce(), SyntheticKey: s.guard.SyntheticKey(), Visits: s.guard.Visits(), Reloaded: s.reloaded.Load(),
 		Pools: map[string]poolEstate{},
+	}
+	if !whole {
+		e.Head = s.threadHead()
 	}
 	for _, p := range s.allPools() {
 		left := poolEstate{Serving: p.pool.Serving(), Proved: p.pool.Proved()}

@@ -92,7 +92,15 @@ type kin struct {
 	handed    handover.Files
 	// stop and cutShort do what the first and the second signal do.
 	stop, cutShort context.CancelFunc
-	role           atomic.Int32
+	// hurry ends with the second signal.
+	hurry context.Context
+	// predecessor is the pid of the process that started this one. Its generation may be
+	// another's too, one that failed and is still finishing requests.
+	predecessor int
+	role        atomic.Int32
+	// passing is held while the lead is on its way to an heir, and guards closing, after which it stays here.
+	passing sync.Mutex
+	closing bool
 	// turning is held while the role changes.
 	turning sync.Mutex
 	// retired is closed when this process has finished its requests.
@@ -113,8 +121,9 @@ type kin struct {
 	shown, sent map[string]shownState
 }
 
-func newKin(family *handover.Family[message], handed handover.Files, stop, cutShort context.CancelFunc, pools func() []string) *kin {
+func newKin(hurry context.Context, family *handover.Family[message], handed handover.Files, stop, cutShort context.CancelFunc, pools func() []string) *kin {
 	k := &kin{
+		hurry: hurry, predecessor: family.Predecessor(),
 		family: family, handed: handed, stop: stop, cutShort: cutShort, retired: make(chan struct{}), caughtUp: make(chan struct{}),
 		fromHeir: make(chan event, 8), fromPredecessor: make(chan event, 8), shown: map[string]shownState{}, sent: map[string]shownState{},
 	}
@@ -132,6 +141,15 @@ func newKin(family *handover.Family[message], handed handover.Files, stop, cutSh
 func (k *kin) is(roles ...role) bool { return slices.Contains(roles, role(k.role.Load())) }
 
 func (k *kin) become(r role) { k.role.Store(int32(r)) }
+
+// keepLead waits until the lead has reached an heir or come back, and lets it go to none after that.
+// A stop that fell in between would find no process to stop the replicas, and closing the
+// desk does not wait for a change that came through the store.
+func (k *kin) keepLead() {
+	k.passing.Lock()
+	defer k.passing.Unlock()
+	k.closing = true
+}
 
 // lastOutcome is how the last process that served has ended, once this one is alone.
 func (k *kin) lastOutcome() error {
@@ -198,10 +216,10 @@ func (s *Server) hear(e event) {
 		clear(k.sent)
 	}
 	if e.Gone || m.Prepare != nil || m.Go != nil || m.Ready || m.Failed != nil || m.Serving != nil {
-		switch e.From.Generation - k.family.Generation() {
-		case 1:
+		switch {
+		case e.From.Generation == k.family.Generation()+1:
 			offerEvent(k.fromHeir, e)
-		case -1:
+		case e.From.PID == k.predecessor && k.predecessor != 0:
 			offerEvent(k.fromPredecessor, e)
 		}
 	}

@@ -21,11 +21,7 @@ func (s *Server) sweepResponses() {
 	ticker := time.NewTicker(sweepInterval)
 	defer ticker.Stop()
 	for failing := false; ; {
-		limits := map[string]store.ResponseLimits{}
-		for _, p := range s.allPools() {
-			limits[p.name] = responseLimits(p.basis.Load().settings)
-		}
-		err := s.store.SweepResponses(s.running, time.Now(), limits)
+		err := s.sweepOnce()
 		if err != nil && !failing && s.running.Err() == nil {
 			s.opt.Warn(err.Error())
 		}
@@ -36,4 +32,17 @@ func (s *Server) sweepResponses() {
 			return
 		}
 	}
+}
+
+// sweepOnce leaves it to the process that serves, since another's limits are not in force: they
+// are no longer, or may never be.
+func (s *Server) sweepOnce() error {
+	if !s.kin.household.IsHead() {
+		return nil
+	}
+	limits := map[string]store.ResponseLimits{}
+	for _, p := range s.allPools() {
+		limits[p.name] = responseLimits(p.basis.Load().settings)
+	}
+	return s.store.SweepResponses(s.running, time.Now(), limits)
 }

@@ -99,12 +99,18 @@ func (s *Server) raiseHeir(ctx context.Context, c *change.Change, binary handove
 		return 0, err
 	}
 
+	k.passing.Lock()
+	defer k.passing.Unlock()
+	if k.closing {
+		heir.Kill()
+		return 0, drain.ErrStopping
+	}
 	if c.Filed { // Its term cannot end while it is open here.
 		c.Pass()
 	}
 	s.yield()
 	k.family.TellOne(heir.Generation, message{Go: s.estate(c, began, true)})
-	if err := s.awaitHeir(context.Background(), heir, func(m *message) bool { return m.Serving != nil }); err != nil {
+	if err := s.awaitHeir(k.hurry, heir, func(m *message) bool { return m.Serving != nil }); err != nil {
 		k.turning.Lock()
 		defer k.turning.Unlock()
 		s.takeOver(nil)
@@ -162,7 +168,9 @@ func (s *Server) awaitHeir(ctx context.Context, heir *handover.Heir, wanted func
 				return nil
 			}
 		case <-ctx.Done():
-			err = context.Cause(ctx)
+			if err = context.Cause(ctx); s.kin.hurry.Err() != nil {
+				err = drain.ErrStopping
+			}
 		case <-ticker.C:
 			if !greeted && s.kin.family.HasSpoken(heir.PID) {
 				greeted = true

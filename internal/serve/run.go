@@ -44,7 +44,7 @@ func Run(ctx, hurry context.Context, opt Options, use func(context.Context, *Ser
 	hurry, cutShort := context.WithCancel(hurry)
 	defer cutShort()
 	s := newServer(ctx, opt, family.Generation() > 0)
-	s.kin = newKin(family, handed, stop, cutShort, s.poolNames)
+	s.kin = newKin(hurry, family, handed, stop, cutShort, s.poolNames)
 	defer context.AfterFunc(ctx, s.passOnStop)()
 	defer context.AfterFunc(hurry, s.passOnHurry)()
 

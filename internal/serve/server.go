@@ -121,7 +121,7 @@ func (s *Server) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.store, err = store.Open(ctx, cfg.StoreLocation()); err != nil {
+	if err = s.openStore(ctx, cfg); err != nil {
 		return err
 	}
 	s.store.KeepKeysIn(cfg.Dir)
@@ -133,10 +133,7 @@ func (s *Server) open(ctx context.Context) error {
 		return err
 	}
 	// The guard comes first, so that an address that it refuses is never bound.
-	if s.inference, err = openPort("listen", cfg.Listen, cfg.TLS, s.kin.handed); err != nil {
-		return err
-	}
-	if s.adminPort, err = openPort("admin", cfg.Admin, cfg.AdminTLS, s.kin.handed); err != nil {
+	if err = s.openPorts(cfg); err != nil {
 		return err
 	}
 	s.telemetry, err = telemetry.New(telemetry.Options{

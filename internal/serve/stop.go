@@ -38,6 +38,7 @@ func (s *Server) close(asked, hurry context.Context) error {
 	if asked.Err() != nil {
 		s.passOnStop()
 	}
+	s.kin.keepLead()
 	// First, or a deploy would take the end of its context for an abort.
 	for _, p := range s.allPools() {
 		p.rollout.Interrupt()

@@ -87,6 +87,7 @@ func succeed(ctx context.Context, s *Server) error {
 		s.background.Go(func() { _ = p.awaitReady(s.running) })
 	}
 	s.background.Go(func() { s.dropOtherPools(e) })
+	s.background.Go(s.settleFormat)
 	return s.Wait(ctx)
 }
 

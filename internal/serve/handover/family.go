@@ -59,13 +59,14 @@ type link struct {
 
 // Family is this process's links to the others. Its owner must work off Events, and Close it.
 type Family[M any] struct {
-	generation int
-	program    program
-	supervisor supervisor
-	events     chan Event[M]
-	closing    chan struct{}
-	readers    sync.WaitGroup
-	writers    sync.WaitGroup
+	generation  int
+	predecessor int
+	program     program
+	supervisor  supervisor
+	events      chan Event[M]
+	closing     chan struct{}
+	readers     sync.WaitGroup
+	writers     sync.WaitGroup
 
 	mu    sync.Mutex
 	links []*link
@@ -85,6 +86,9 @@ func (f *Family[M]) Events() <-chan Event[M] { return f.events }
 
 // Generation is zero for the process that the operator started.
 func (f *Family[M]) Generation() int { return f.generation }
+
+// Predecessor is the pid of the process that started this one, or zero.
+func (f *Family[M]) Predecessor() int { return f.predecessor }
 
 // Relatives lists those that may hold requests, oldest first.
 func (f *Family[M]) Relatives() (relatives []Relative) {

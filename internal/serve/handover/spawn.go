@@ -96,7 +96,7 @@ func (f *Family[M]) inherit(end *os.File) (Files, error) {
 		closeAll(p.files)
 		return nil, errors.Join(err, conn.Close())
 	}
-	f.generation, f.program.path = o.From.Generation+1, o.Path
+	f.generation, f.predecessor, f.program.path = o.From.Generation+1, o.From.PID, o.Path
 	f.program.rename(o.Name)
 	_ = unix.Dup2(int(p.files[0].Fd()), unix.Stderr) // Both are open.
 	closeAll(p.files[:1])
