@@ -55,15 +55,16 @@ func (e quirkyEngine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		text = e.extend(text, request.Messages[1].Content, request.Continue)
 	}
-	if tokens := len(quirkyToken.FindAllString(text, -1)); !request.Stream {
+	tokens := len(quirkyToken.FindAllString(text, -1))
+	if !request.Stream {
 		fmt.Fprintf(w, `{"usage":{"prompt_tokens":%d}}`, map[bool]int{false: tokens}[e.noUsage])
 		return
 	}
-	for range request.MaxTokens {
+	for i := range request.MaxTokens {
 		piece := fmt.Sprint(" w", crc32.ChecksumIEEE([]byte(text))%1000)
 		if e.repeats {
 			piece = " w"
-		} else if len(quirkyToken.FindAllString(text, -1))%5 == 4 {
+		} else if (tokens+i)%5 == 4 {
 			piece = "\n"
 		}
 		text += piece
