@@ -54,7 +54,7 @@ type exchange struct {
 	// client has been sent some of it.
 	stream    wire.Stream
 	streaming bool
-	// kept is the memory that is set aside for what the stream keeps, or -1 once there was none.
+	// kept is the memory that is set aside for what the stream keeps.
 	kept int
 	// head and reply are the latest replica's response, while it is held back.
 	head  head

@@ -23,21 +23,23 @@ func (a *attempt) keepHeldAlive(now time.Time) {
 }
 
 // keepWithinMemory counts what the stream keeps against the router's memory. If
-// there is none left, the answer flows on and can no longer be continued.
+// there is none left, the answer flows on and can no longer be continued. What
+// its protocol needs in any case, as for the last event of a Response, still counts.
 func (x *exchange) keepWithinMemory() {
 	need := x.stream.Kept()
-	if need <= x.kept || x.kept < 0 {
+	if need <= x.kept {
 		return
 	}
 	more, memory := need+need/4+1<<smallestClass-x.kept, &x.router.memory
 	if x.kept += more; memory.used.Add(int64(more)) > memory.limit {
 		x.stream.Forget()
 		x.keepNothing()
-		x.kept = -1
+		x.kept = x.stream.Kept()
+		memory.used.Add(int64(x.kept))
 	}
 }
 
 func (x *exchange) keepNothing() {
-	x.router.memory.used.Add(-int64(max(x.kept, 0)))
+	x.router.memory.used.Add(-int64(x.kept))
 	x.kept = 0
 }

@@ -42,6 +42,11 @@ type terms struct {
 	endsWithOutput, endsWithInput bool
 }
 
+// losesGrammar reports whether the rest of an object must be asked for without its grammar.
+func (asked terms) losesGrammar(proof Continuation) bool {
+	return !proof.KeepsGrammar || asked.untemplated
+}
+
 // unspoken is the dialect of a route on which nothing is continued, and says why.
 type unspoken struct {
 	dialect
@@ -148,6 +153,9 @@ func (t *transcript) CanContinue(proof Continuation) error {
 // maxInvalid is how often the rest of an object is sampled before muster gives up.
 const maxInvalid = 3
 
+// afresh is the way of a choice that has only reasoning, of which the client has seen nothing.
+const afresh Way = "afresh"
+
 // way returns how a choice is handed to an engine. The zero Way is as text.
 func (t *transcript) way(proof Continuation, asked terms, index int) (Way, error) {
 	said, s := t.answer.saidBy(index), t.strand(index)
@@ -159,6 +167,8 @@ func (t *transcript) way(proof Continuation, asked terms, index int) (Way, error
 	}
 	way, err := t.provedWay(proof, asked, said, s)
 	switch {
+	case err != nil && t.leg.unasked.reasoning && len(said.text) == 0:
+		return afresh, nil
 	case s.diverged:
 		return "", fmt.Errorf("%w; asked again, the engine wrote another answer", cmp.Or(err, ErrOnlyByReplay))
 	case (err != nil || s.replayed) && asked.repeatable:
@@ -190,9 +200,9 @@ func (t *transcript) provedWay(proof Continuation, asked terms, said *saying, s 
 		return "", err
 	}
 	switch {
-	case s.idsIgnored:
+	case s.idsIgnored && reasons && start == 0:
 		return "", errors.New("the engine ignored the token ids that it was handed")
-	case proof.Way == ByIDs && t.promptIDs != nil && s.sentIDs > 0:
+	case proof.Way == ByIDs && t.promptIDs != nil && s.sentIDs > 0 && !s.idsIgnored:
 		return ByIDs, nil
 	case !reasons:
 		return "", nil

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"github.com/tidwall/gjson"
@@ -64,7 +65,10 @@ func (t *transcript) holds(part *choice) bool {
 
 func (t *transcript) canCheck() bool {
 	if t.checker == nil {
-		t.checker = newChecker(t.dialect.terms(t.leg.proof).shape)
+		asked := t.dialect.terms(t.leg.proof)
+		if t.checker = newChecker(asked.shape); t.checker.formats && asked.losesGrammar(t.leg.proof) {
+			t.checker.able = false
+		}
 	}
 	return t.checker.able
 }
@@ -83,7 +87,7 @@ func (t *transcript) hold(part *choice, event []byte, textPath string) (over boo
 		h.last = growth{path: g.path, call: g.call}
 	}
 	h.size, t.kept = h.size+size, t.kept+size
-	return len(part.finish) > 0 || h.size > maxHeldBytes
+	return len(part.finish) > 0 || h.size > maxHeldBytes || t.answer.lost != ""
 }
 
 func growthOf(part *choice, textPath string) (g growth, added []byte) {
@@ -146,7 +150,7 @@ func (t *transcript) release(index int, finished bool) (events [][]byte, ok bool
 	h := s.held
 	s.held, t.kept = hold{never: true}, t.kept-h.size
 	if t.leg.unchecked {
-		if !finished || !t.checker.accepts(unescape(append(bytes.Clone(t.answer.saidBy(index).text), h.text...))) {
+		if !finished || t.answer.lost != "" || !t.checker.accepts(unescape(append(bytes.Clone(t.answer.saidBy(index).text), h.text...))) {
 			s.invalid++
 			t.leg.dropped = true
 			return nil, false
@@ -154,7 +158,7 @@ func (t *transcript) release(index int, finished bool) (events [][]byte, ok bool
 		t.leg.unchecked = false
 	}
 	if h.seal(); !finished {
-		t.answer.lost = "the router had no room to hold it"
+		t.answer.lost = cmp.Or(t.answer.lost, "the router had no room to hold it")
 	}
 	return h.events, true
 }
@@ -170,8 +174,5 @@ func (t *transcript) Forget() {
 		s := &t.strands[i]
 		t.kept -= len(s.ids)
 		s.ids, s.sentIDs = nil, 0
-		if len(s.held.events) > 0 || t.leg.unchecked {
-			s.held.size, t.kept = s.held.size+maxHeldBytes, t.kept+maxHeldBytes
-		}
 	}
 }

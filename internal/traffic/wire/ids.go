@@ -37,14 +37,14 @@ func countIDs(list []byte) int { return bytes.Count(list, []byte(",")) + 1 }
 // of its last part, each after a comma. An engine's ids can be ahead of its text: it
 // holds back what may become a stop string or a marker, and one event may hold both
 // a word and the start of a call. Owed is the rest of a token of which the client
-// has only the start.
-func align(v vocabulary, ids []byte, delivered string) (aligned []byte, owed string, err error) {
+// has only the start. Earlier is the reasoning, if the last part is the text after it.
+func align(v vocabulary, ids []byte, earlier, delivered string, stops []string) (aligned []byte, owed string, err error) {
 	raw, err := v.spell(ids)
-	if err != nil || strings.HasSuffix(raw, delivered) {
+	if err != nil || len(stops) == 0 && strings.HasSuffix(raw, delivered) {
 		return ids, "", err
 	}
 	const enough = 32 // bytes, where a parser has left something out of the middle
-	at := strings.LastIndex(raw, delivered)
+	at := locate(raw, earlier, delivered)
 	if at < 0 {
 		delivered = delivered[max(len(delivered)-enough, 0):]
 		if at = strings.LastIndex(raw, delivered); at < 0 {
@@ -52,6 +52,9 @@ func align(v vocabulary, ids []byte, delivered string) (aligned []byte, owed str
 		}
 	}
 	wanted, longer := raw[:at+len(delivered)], raw
+	if wanted == raw {
+		return ids, "", nil
+	}
 	aligned = ids
 	sort.Search(len(ids), func(n int) bool { // for the fewest ids that spell all of it
 		fewer := ids[:max(bytes.LastIndexByte(ids[:n+1], ','), 0)]
@@ -65,11 +68,32 @@ func align(v vocabulary, ids []byte, delivered string) (aligned []byte, owed str
 		aligned, longer = fewer, text
 		return true
 	})
-	if owed = longer[len(wanted):]; err != nil || !strings.ContainsAny(owed, "<[{|`\ufffd") {
+	if owed = longer[len(wanted):]; err != nil || !strings.ContainsAny(owed, "<[{|`\ufffd") && newSeam(owed, owed, stops).tail == "" {
 		return aligned, owed, err
 	}
-	aligned, err = v.tokens(wanted) // since the rest may be a marker, or half a character
+	aligned, err = v.tokens(wanted) // since the rest may be a marker, half a character, or the start of a stop string
 	return aligned, "", err
+}
+
+// locate finds a part in all that the model wrote. A short one may come again in what
+// is held back, so its place is the first that follows the earlier part and a marker.
+// Failing that it is the last, or -1.
+func locate(raw, earlier, part string) int {
+	if from := strings.Index(raw, earlier); from >= 0 {
+		from += len(earlier)
+		for at := from; at < len(raw); at++ {
+			n := strings.Index(raw[at:], part)
+			if n < 0 {
+				break
+			}
+			at += n
+			between := strings.TrimSpace(raw[from:at])
+			if between == "" && earlier == "" && !strings.HasPrefix(part, "<") || strings.HasSuffix(between, ">") || strings.HasSuffix(between, "]") {
+				return at
+			}
+		}
+	}
+	return strings.LastIndex(raw, part)
 }
 
 // A vocabulary is the tokenizer of an engine that takes ids.

@@ -35,11 +35,11 @@ func TestIDsThatAreAheadOfTheTextAreTakenBack(t *testing.T) {
 		"words held back for a stop":   {",0,1,2,4,4", "so ri", ",0,1,2", "ver"},
 		"a token that starts a marker": {",0,1,5", "so a", ",6", ""},
 	} {
-		if got, owed, err := align(v, []byte(c.ids), c.delivered); string(got) != c.want || owed != c.owed || err != nil {
+		if got, owed, err := align(v, []byte(c.ids), "", c.delivered, nil); string(got) != c.want || owed != c.owed || err != nil {
 			t.Errorf("%s: got %s, owing %q (%v)", name, got, owed, err)
 		}
 	}
-	if _, _, err := align(v, []byte(",0,1"), "other"); err == nil {
+	if _, _, err := align(v, []byte(",0,1"), "", "other", nil); err == nil {
 		t.Error("ids that spell another text passed")
 	}
 }

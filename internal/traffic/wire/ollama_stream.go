@@ -81,6 +81,7 @@ func readOllamaLine(line gjson.Result) (part choice) {
 	}
 	part.text = escapedText([]byte(text.Raw))
 	part.reasoning, part.field = []byte(inside(holder.Get("thinking"))), "thinking"
+	part.logprobs = line.Get("logprobs").IsArray()
 	if calls := holder.Get("tool_calls"); calls.Get("0").Exists() {
 		part.calls = []byte(calls.Raw)
 	}

@@ -76,7 +76,7 @@ func (t *transcript) continueChoice(engine Engine, meter Meter, index int) (Body
 		before, r.spent = 0, t.answer.Outputs/t.answer.choices()
 	}
 	unchecked := asked.shape.field != "" && t.answer.saidBy(index).start() != 0 && !t.strand(index).replayed
-	r.ungoverned = unchecked && (!engine.KeepsGrammar || asked.untemplated)
+	r.ungoverned = unchecked && asked.losesGrammar(engine.Continuation)
 	body, unasked := t.dialect.resume(engine, r.prefix)
 	t.beginLeg(engine.Continuation, unasked)
 	l := &t.leg
@@ -103,17 +103,21 @@ func (t *transcript) resumption(engine Engine, meter Meter, asked terms, index i
 		s.replayed = true
 		r.seam, r.thinking, r.answering = seam{repeat: text}, seam{repeat: reasoning}, said.start() != 0 && !said.reopened
 		return r, nil
+	case way == afresh:
+		t.answer.size -= len(said.reasoning)
+		*said, *s = saying{}, strand{idsIgnored: s.idsIgnored}
+		return r, nil
 	case way == ByIDs:
-		open, joint := text, &r.seam
+		earlier, open, joint := reasoning, text, &r.seam
 		if said.reasons {
-			open, joint = reasoning, &r.thinking
+			earlier, open, joint = "", reasoning, &r.thinking
 		}
 		*joint = newSeam(open, open, asked.stops)
 		model := asked.model
 		if engine.Model != "" {
 			model = engine.Model
 		}
-		ids, owed, err := align(vocabulary{meter, model}, s.ids[:s.sentIDs], open)
+		ids, owed, err := align(vocabulary{meter, model}, s.ids[:s.sentIDs], earlier, open, asked.stops)
 		if err != nil {
 			return r, err
 		}
