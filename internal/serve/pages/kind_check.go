@@ -1,7 +1,6 @@
 package pages
 
 import (
-	"muster/internal/replica/pool"
 	"muster/internal/step/drill/check"
 )
 
@@ -16,7 +15,7 @@ func checkDetail(r *check.Report) detail {
 	}
 	blocks := []block{{Table: t}}
 	if len(r.Kinds) > 0 {
-		blocks = append(blocks, block{Table: &table{Header: []string{"Kind of answer", "Continued", "Served", "Note"}, Rows: pool.KindRows(r.Kinds)}})
+		blocks = append(blocks, block{Table: kindTable(r.Kinds)})
 	}
 	return detail{Badges: []badge{verdictBadge(r.Passed)}, Failures: failures, Rest: blocks}
 }

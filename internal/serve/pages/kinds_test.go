@@ -1,0 +1,21 @@
+package pages
+
+import (
+	"strings"
+	"testing"
+
+	"muster/internal/replica/pool"
+)
+
+func TestTheDashboardSaysWhichKindsOfAnswerAreContinued(t *testing.T) {
+	d := dashboard(4, 1.6)
+	d.Pools[0].Kinds = nil
+	if page := words(string(must(Render(d, operator)))); strings.Contains(page, "Kind of answer") {
+		t.Errorf("a pool with no kinds shows their table: %s", page)
+	}
+	d.Pools[0].Kinds = []pool.KindStatus{
+		{Kind: "plain text", Continued: true, Served: 12},
+		{Kind: "reasoning", Lost: true, Served: 40, Reason: "the engine gives no token ids", Fix: "upgrade it"},
+	}
+	wantAll(t, words(string(must(Render(d, operator)))), "plain text yes 12", "reasoning no 40 the engine gives no token ids", "fix: upgrade it")
+}
