@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"encoding"
 	"reflect"
 	"regexp"
 	"strings"
@@ -23,8 +24,14 @@ const markup = "\"'><xss a=1>&lt;[link](javascript:x) **bold** `code` | cell\n# 
 
 // plant puts text in every string of a value, with one element in each list.
 func plant[T any](text string) (value T) {
+	inside := map[reflect.Type]int{} // so that a type that holds itself comes to an end
 	var fill func(v reflect.Value)
 	fill = func(v reflect.Value) {
+		if kind := v.Kind(); (kind == reflect.Pointer || kind == reflect.Slice) && inside[v.Type()] > 0 {
+			return
+		}
+		inside[v.Type()]++
+		defer func() { inside[v.Type()]-- }()
 		switch v.Kind() {
 		case reflect.String:
 			v.SetString(text)
@@ -32,7 +39,7 @@ func plant[T any](text string) (value T) {
 			v.Set(reflect.New(v.Type().Elem()))
 			fill(v.Elem())
 		case reflect.Slice:
-			if v.Type().Elem().Kind() != reflect.Uint8 {
+			if _, packed := v.Interface().(encoding.TextMarshaler); !packed && v.Type().Elem().Kind() != reflect.Uint8 {
 				v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 				fill(v.Index(0))
 			}
