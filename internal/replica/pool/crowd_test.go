@@ -64,6 +64,13 @@ func (c *crowd) work(ctx context.Context, agent uint64, stream bool) {
 }
 
 func TestHundredsOfWaitingSessionsHarmNothingElse(t *testing.T) {
+	t.Run("after the pool has seen sessions", func(t *testing.T) { rush(t, 8, 11*time.Minute) })
+	// Nothing tells the first turns from other long prompts, and the engines take nine minutes over them.
+	t.Run("at a router that has just started", func(t *testing.T) { rush(t, 0, 20*time.Minute) })
+}
+
+// rush sends 400 agents at once, but for a few that come early.
+func rush(t *testing.T, early uint64, length time.Duration) {
 	inRig(t, Settings{Schedule: schedule.Config{Policy: schedule.Work}}, nil, func(g *rig) {
 		for _, name := range abc {
 			g.add(name, "", func(b *behaviour) { b.identity.KVTokens = 430_000 })
@@ -74,11 +81,11 @@ func TestHundredsOfWaitingSessionsHarmNothingElse(t *testing.T) {
 		var agents sync.WaitGroup
 		for i := range uint64(400) {
 			agents.Go(func() { c.work(ctx, i, i%4 != 3) })
-			if i < 8 { // so that the pool has seen sessions before the rush
+			if i < early {
 				g.pass(10 * time.Second)
 			}
 		}
-		g.pass(11 * time.Minute)
+		g.pass(length)
 		if s := g.Status(); s.Caches.Waiting < 300 || s.Caches.ShortOf != schedule.ShortOfMemory || s.Serving != 3 || s.Counts.Ejections > 0 {
 			t.Errorf("the pool has %+v, with %d serving after %+v", s.Caches, s.Serving, s.Counts)
 		}

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -13,6 +14,8 @@ const (
 	// is let in earns passShare of a pass for one that is still in time, or at ease a whole one.
 	longColds, savedFor   = 9, 3
 	passShare, mostPasses = 1.0 / 3, 3
+	// stalledQuanta is for how many quanta a lane may stand still before its first is let in anyway.
+	stalledQuanta = 1.5
 )
 
 // admit gives the gaps in the caches to the tickets in the line.
@@ -81,13 +84,26 @@ func (s *Scheduler) letPass() {
 // admitFrom binds the first of a lane's tickets that fits anywhere. A later one
 // may pass, but not into the gap that is being saved for one that has waited long.
 func (s *Scheduler) admitFrom(l *lane) bool {
-	now := s.view.now
-	for i, t := range l.tickets[:min(len(l.tickets), lookAhead)] {
+	now, tried := s.view.now, 0
+	roomiest := slices.MaxFunc(s.gaps, func(a, b *replica) int { return cmp.Compare(a.gap, b.gap) })
+	for i, t := range l.tickets {
+		// Those that are tied to other replicas must not hide the rest from an idle one.
+		if tried == lookAhead {
+			break
+		} else if t.allows(roomiest) {
+			tried++
+		}
 		if t.gaveWay && i > 0 && now-seconds(t.submitted) < 2*s.longestKeep {
 			continue
 		}
 		r, widest := s.gapFor(t)
+		if r == nil && i == 0 && widest != nil && !widest.full && s.stalled(l) {
+			r, s.lastForced = widest, now
+		}
 		if r != nil {
+			if i == 0 {
+				l.moved = now
+			}
 			s.bind(t, r)
 			widest, s.passes = r, min(s.passes+passShare+(1-passShare)*s.ease(), mostPasses)
 		}
@@ -99,6 +115,12 @@ func (s *Scheduler) admitFrom(l *lane) bool {
 		}
 	}
 	return false
+}
+
+// stalled reports whether a lane's first must be let in though it evicts a kept
+// place. Only sessions give way, so other traffic could keep the caches full for ever.
+func (s *Scheduler) stalled(l *lane) bool {
+	return s.view.now-max(l.tickets[0].began, l.moved, s.lastForced) > stalledQuanta*max(s.quantum(), soonSeconds)
 }
 
 // gapFor returns the replica that can take a ticket from the line now, or else

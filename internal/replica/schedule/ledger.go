@@ -7,9 +7,10 @@ import (
 
 const (
 	// A ledger remembers visits until remembered times the room has been used since,
-	// so that a hit can show a cache to be larger than was thought.
+	// so that a hit can show a cache to be larger than was thought. One whose next turn
+	// may come soon is remembered anyway, or a pool that thrashes would never see a session.
 	remembered, maxVisits = 4, 512
-	// Until sessions are seen it is kept short, since every long prompt walks it.
+	// Until sessions are seen it keeps few idle ones, since every long prompt walks it.
 	watchedVisits = 96
 	// fullShare is how much of the room is given out. Sessions grow into the rest.
 	fullShare = 0.96
@@ -157,7 +158,8 @@ func (s *Scheduler) refresh(now float64, v *visit, at int) {
 		} else if x != v {
 			x.from = max(x.from, x.sharedWith(v))
 		}
-		if x != v && !x.running && (x.from == x.bytes || depth > horizon || i == 0 && len(c.visits) > most) {
+		longGone := depth > horizon && (x.answered || now-x.ended > soonSeconds)
+		if x != v && !x.running && (x.from == x.bytes || longGone || i == 0 && c.idle() > most) {
 			s.drop(now, c, i)
 		} else {
 			depth += x.after + x.owned()

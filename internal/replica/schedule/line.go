@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -15,9 +17,9 @@ func (s *Scheduler) join(now float64, t *Ticket) {
 	if last := s.sessions.before(t.visit); last != nil && t.visit.follows && !t.Retry {
 		last.left = true
 	}
-	if held, ok := s.heldPlaces[t.visit.tail]; ok && now < held.until {
-		t.place = min(t.place, held.place)
-		delete(s.heldPlaces, t.visit.tail)
+	if held, ok := s.heldPlaces[t.turnKey()]; ok && now < held.until {
+		t.began, t.place = held.began, min(t.place, held.place)
+		delete(s.heldPlaces, t.turnKey())
 	}
 	t.lacksRoom, s.lineExpires = true, min(s.lineExpires, s.memoryDeadline(t))
 	s.line.add(now, t)
@@ -28,16 +30,32 @@ func (s *Scheduler) join(now float64, t *Ticket) {
 }
 
 // heldPlace is the place in the line of a turn that was refused or given up.
-type heldPlace struct{ place, until float64 }
+type heldPlace struct{ began, place, until float64 }
+
+// turnKey is the same each time that a caller sends one turn.
+type turnKey struct {
+	caller string
+	tail   uint64
+}
+
+func (t *Ticket) turnKey() turnKey { return turnKey{t.Caller, t.visit.tail} }
 
 // holdPlace lets a turn that comes again soon go on from where it was, so that
 // a client with little patience does not starve.
 func (s *Scheduler) holdPlace(t *Ticket) {
 	const life, most = 60, 4096
+	now := s.view.now
 	if len(s.heldPlaces) >= most {
-		clear(s.heldPlaces)
+		// The half that have waited least go, so a flood of refusals costs no older turn its place.
+		maps.DeleteFunc(s.heldPlaces, func(_ turnKey, p heldPlace) bool { return p.until <= now })
+		byAge := slices.SortedFunc(maps.Keys(s.heldPlaces), func(a, b turnKey) int {
+			return cmp.Compare(s.heldPlaces[a].began, s.heldPlaces[b].began)
+		})
+		for _, key := range byAge[min(len(byAge), most/2):] {
+			delete(s.heldPlaces, key)
+		}
 	}
-	s.heldPlaces[t.visit.tail] = heldPlace{t.place, s.view.now + life}
+	s.heldPlaces[t.turnKey()] = heldPlace{t.began, t.place, now + life}
 }
 
 // memoryDeadline is when a ticket in the line is refused.

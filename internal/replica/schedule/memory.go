@@ -72,7 +72,9 @@ func (s *Scheduler) Memory(now time.Duration) Memory {
 		m.Resident, m.Replicas = m.Resident+part.Resident, append(m.Replicas, part)
 	}
 	if s.line.count > 0 {
-		m.Short, m.LongestWait = ShortOfMemory, now-s.line.oldest()
+		if m.LongestWait = now - s.line.oldest(); s.routable > 0 {
+			m.Short = ShortOfMemory
+		}
 	} else if s.queue.count > 0 && now-s.queue.oldest() > duration(s.horizon()/2) {
 		m.Short = ShortOfCompute
 	}

@@ -25,6 +25,8 @@ type lane struct {
 	served float64
 	// lastTurn is when it was last given any, or began to wait.
 	lastTurn float64
+	// moved is when, in the line for memory, its first ticket was last let in.
+	moved float64
 	// changes counts the tickets that came or went since the triage at planned.
 	changes int
 	planned float64

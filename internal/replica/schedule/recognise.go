@@ -13,8 +13,9 @@ type turn struct {
 	slight bool
 	// gaveWay says that its session has had its turn in the cache.
 	gaveWay bool
-	// place orders the line: it is when the ticket began to wait, less any head start.
-	place float64
+	// began is when the turn began to wait. place orders its caller's line: it is
+	// that less any head start, which gives it no claim on other callers' places.
+	began, place float64
 	// offer is that of the replica that it is bound to.
 	offer offer
 }
@@ -22,7 +23,7 @@ type turn struct {
 // recognise finds a ticket's session, and reports whether it must join the line for memory.
 func (s *Scheduler) recognise(now float64, t *Ticket) (waits bool) {
 	v := s.describe(t)
-	if t.turn = (turn{visit: v, place: now}); v == nil {
+	if t.turn = (turn{visit: v, began: now, place: now}); v == nil {
 		return false
 	}
 	last := s.sessions.before(v)
@@ -47,9 +48,9 @@ func (s *Scheduler) recognise(now float64, t *Ticket) (waits bool) {
 	if last != nil && last.on.routable && t.allows(last.on) {
 		t.home, best = last.on, s.appraise(now, v, last.on)
 	}
-	fits := false
+	fits, none := false, false
 	if !best.home(v) || v.turns < settledTurns {
-		fits = s.lookAround(now, t, &best)
+		fits, none = s.lookAround(now, t, &best)
 	}
 	t.size = sizeOf(v.bytes, float64(best.cached))
 	switch {
@@ -61,7 +62,7 @@ func (s *Scheduler) recognise(now float64, t *Ticket) (waits bool) {
 		}
 		return t.gaveWay
 	default:
-		return !fits || s.othersWait()
+		return !none && (!fits || s.othersWait())
 	}
 }
 
@@ -74,8 +75,8 @@ const (
 
 // lookAround finds the replica with most of a ticket's prompt, and reports
 // whether any has room for it. With none to go to, it is not memory that is short.
-func (s *Scheduler) lookAround(now float64, t *Ticket, best *offer) (fits bool) {
-	none := true
+func (s *Scheduler) lookAround(now float64, t *Ticket, best *offer) (fits, none bool) {
+	none = true
 	for _, r := range s.replicas {
 		if !r.routable || !t.allows(r) {
 			continue
@@ -87,5 +88,5 @@ func (s *Scheduler) lookAround(now float64, t *Ticket, best *offer) (fits bool) 
 			t.elsewhere = max(t.elsewhere, o.cached)
 		}
 	}
-	return fits || none
+	return fits, none
 }

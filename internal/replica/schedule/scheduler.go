@@ -28,7 +28,7 @@ type Scheduler struct {
 	slots []*replica
 	// queue is those that wait for a replica's time, and line those that wait for its memory.
 	queue, line queue
-	heldPlaces  map[uint64]heldPlace
+	heldPlaces  map[turnKey]heldPlace
 	lineExpires time.Duration // no ticket in the line is refused before this
 	routable    int
 	index       prefixIndex
@@ -63,6 +63,7 @@ type Scheduler struct {
 	hits        hits
 	lastReturn  float64
 	lastChat    float64
+	lastForced  float64 // when a ticket was last let in with no gap for it
 
 	// Scratch space, kept to spare allocations.
 	view            outlook
@@ -78,7 +79,7 @@ func New(config Config) *Scheduler {
 	s := &Scheduler{
 		byID: map[ReplicaID]*replica{}, slots: []*replica{nil},
 		queue: queue{byKey: map[laneKey]*lane{}}, lastSubmit: math.Inf(-1),
-		line: queue{byKey: map[laneKey]*lane{}}, heldPlaces: map[uint64]heldPlace{}, lastChat: math.Inf(-1),
+		line: queue{byKey: map[laneKey]*lane{}}, heldPlaces: map[turnKey]heldPlace{}, lastChat: math.Inf(-1),
 		sessions: sessions{byMark: map[uint32]*visit{}, byHint: map[uint64]*visit{}},
 	}
 	s.Configure(config)

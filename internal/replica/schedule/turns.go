@@ -16,8 +16,11 @@ func (s *Scheduler) owesTurn(now float64, t *Ticket) bool {
 	if other := s.peers.line; other.waiting && (!first.waiting || other.priority > first.priority || other.priority == first.priority && other.wait > first.wait) {
 		first = other
 	}
-	if !first.waiting || t.urgent() || now-t.home.cache.yieldedAt < s.coldTime()+s.decodeTime.value {
+	if !first.waiting || first.own != nil && !first.own.allows(t.home) || t.urgent() || now-t.home.cache.yieldedAt < s.coldTime()+s.decodeTime.value {
 		return false
+	}
+	if own := first.own; own != nil && own.Caller == t.Caller && own.Priority == t.Priority {
+		first.wait = now - own.place
 	}
 	stay, quantum := now-t.visit.since, s.quantum()
 	// Turns get shorter as the wait nears its bound.
@@ -29,9 +32,9 @@ func (s *Scheduler) owesTurn(now float64, t *Ticket) bool {
 		return s.starves(now, first.priority, first.wait) && stay > quantum*haste
 	}
 	// A caller with the larger share gives way sooner, and one with the smaller not at all.
-	if first.caller != t.Caller && first.own {
+	if first.own != nil && first.own.Caller != t.Caller {
 		mine := s.held(now, func(v *visit) bool { return v.caller == t.Caller })
-		if theirs := s.held(now, func(v *visit) bool { return v.caller == first.caller }); mine <= theirs {
+		if theirs := s.held(now, func(v *visit) bool { return v.caller == first.own.Caller }); mine <= theirs {
 			return false
 		} else if mine > theirs+2*t.visit.tokens() {
 			quantum /= 4
@@ -54,7 +57,7 @@ func (s *Scheduler) nextInLine(now float64) *lane {
 		top = max(top, l.priority)
 	}
 	for _, l := range s.line.lanes {
-		if l.lastTurn = now; l.priority < top && s.starves(now, l.priority, now-l.tickets[0].place) {
+		if l.lastTurn = now; l.priority < top && s.starves(now, l.priority, now-l.tickets[0].began) {
 			l.lastTurn = math.Inf(-1)
 		}
 	}
@@ -63,10 +66,10 @@ func (s *Scheduler) nextInLine(now float64) *lane {
 
 // lineHead is the ticket that is next in a router's line.
 type lineHead struct {
-	waiting, own bool
-	wait         float64
-	caller       string
-	priority     int
+	waiting  bool
+	own      *Ticket // if it waits at this router
+	wait     float64
+	priority int
 }
 
 func (s *Scheduler) firstInLine(now float64) lineHead {
@@ -78,7 +81,7 @@ func (s *Scheduler) firstInLine(now float64) lineHead {
 		return lineHead{}
 	}
 	t := l.tickets[0]
-	return lineHead{waiting: true, own: true, wait: now - t.place, caller: t.Caller, priority: t.Priority}
+	return lineHead{waiting: true, own: t, wait: now - t.began, priority: t.Priority}
 }
 
 // held is the tokens that are kept for some of the sessions that this router sent.
