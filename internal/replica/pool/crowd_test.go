@@ -64,16 +64,18 @@ func (c *crowd) work(ctx context.Context, agent uint64, stream bool) {
 }
 
 func TestHundredsOfWaitingSessionsHarmNothingElse(t *testing.T) {
-	t.Run("after the pool has seen sessions", func(t *testing.T) { rush(t, 8, 11*time.Minute) })
+	t.Run("after the pool has seen sessions", func(t *testing.T) { rush(t, 430_000, 8, 11*time.Minute) })
 	// Nothing tells the first turns from other long prompts, and the engines take nine minutes over them.
-	t.Run("at a router that has just started", func(t *testing.T) { rush(t, 0, 20*time.Minute) })
+	t.Run("at a router that has just started", func(t *testing.T) { rush(t, 430_000, 0, 20*time.Minute) })
+	t.Run("that is told no room", func(t *testing.T) { rush(t, 0, 0, 35*time.Minute) })
+	t.Run("that is told far too much", func(t *testing.T) { rush(t, 43_000_000, 0, 35*time.Minute) })
 }
 
 // rush sends 400 agents at once, but for a few that come early.
-func rush(t *testing.T, early uint64, length time.Duration) {
+func rush(t *testing.T, reportedRoom int, early uint64, length time.Duration) {
 	inRig(t, Settings{Schedule: schedule.Config{Policy: schedule.Work}}, nil, func(g *rig) {
 		for _, name := range abc {
-			g.add(name, "", func(b *behaviour) { b.identity.KVTokens = 430_000 })
+			g.add(name, "", func(b *behaviour) { b.identity.KVTokens = reportedRoom })
 		}
 		g.pass(3 * time.Second)
 		c := &crowd{rig: g, cached: map[string][]uint64{}, free: map[string]time.Time{}, refused: map[Reason]int{}, longest: map[bool]time.Duration{}}

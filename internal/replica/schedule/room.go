@@ -66,16 +66,22 @@ func (o offer) telling(v *visit) bool { return 2*(o.sent-o.certain) > v.bytes }
 
 // judgeRoom learns from how many bytes of a bound ticket's prompt were cached.
 func (s *Scheduler) judgeRoom(t *Ticket, cached float64) {
-	const whole = 0.9
+	const whole, far = 0.9, 8
 	o, v := t.offer, t.visit
 	if v.on == nil || !o.telling(v) {
 		return
 	}
 	own := float64(o.sent - o.certain)
 	got := min(max(cached-float64(o.certain), 0), own)
-	if depth := o.depth + got*v.tokensPerByte; got >= whole*own {
+	depth, sure := o.depth+got*v.tokensPerByte, max(v.on.cache.proven, v.tokens())
+	switch {
+	case got >= whole*own:
 		v.on.cache.hit(depth)
-	} else {
+	case o.cached > o.certain && depth > far*sure:
+		// A pool that thrashes misses only at the depth of its queues, which says little
+		// of where the cache ends. So the room is sought halfway to what is sure.
+		v.on.cache.miss(math.Sqrt(depth * sure))
+	default:
 		v.on.cache.miss(depth)
 	}
 	s.averageRooms()
