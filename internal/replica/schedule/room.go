@@ -91,9 +91,17 @@ func (s *Scheduler) judgeRoom(t *Ticket, cached float64) {
 // the cost model, which unnoticed misses would teach that all time is latency.
 type colds struct{ took, bytes average }
 
+// plain is the seconds from which a prefill is beyond a busy host's noise.
+const plain = 0.5
+
+// nearlyAsSlow reports whether a prefill took too long to prove a hit, whatever the cost model says.
+func (c *colds) nearlyAsSlow(o offer, bytes int, took float64) bool {
+	ratio := float64(bytes) / max(c.bytes.value, 1)
+	return c.took.count > 0 && 10*o.sent > 9*bytes && took > max(plain, 0.5*c.took.value*ratio)
+}
+
 // asSlow reports whether a prompt that was nearly all sent before took about as long as a new one.
 func (c *colds) asSlow(o offer, bytes int, took float64) bool {
-	const plain = 0.5 // seconds, beyond a busy host's noise
 	ratio := float64(bytes) / max(c.bytes.value, 1)
 	return c.took.count > 0 && 10*(o.sent-o.certain) > 8*bytes && took > max(plain, 0.75*c.took.value*ratio*max(ratio, 1))
 }
@@ -114,6 +122,8 @@ func (s *Scheduler) timeHit(t *Ticket, took float64) (cached float64, exact bool
 		cached, exact = float64(o.certain), true
 	case !s.cost.known() || cold-warm < cold/3+2*s.cost.latency():
 		return float64(o.cached), true // too small a difference to see
+	case lost < near && !s.reportsCache && s.colds.nearlyAsSlow(o, t.Prompt.Bytes, took):
+		return float64(o.cached), false
 	case lost < near:
 		cached, exact = float64(o.sent), o.cached == o.sent
 	case lost > 1-near:
