@@ -60,8 +60,9 @@ func (s *Scheduler) admit() {
 // that no longer can. Once the line is long, that is done for only a share of the gaps.
 func (s *Scheduler) letPass() {
 	now, first := s.view.now, s.firstInLine(s.view.now)
-	rationed := max(first.wait, s.peers.line.wait) > longColds*s.coldTime()
-	if s.budget() == 0 || rationed && s.passes < 1 || first.wait > seconds(MaxMemoryWait)*0.9 {
+	wait := now - first.own.place
+	rationed := max(wait, s.peers.line.wait) > longColds*s.coldTime()
+	if s.budget() == 0 || rationed && s.passes < 1 || wait > seconds(MaxMemoryWait)*0.9 {
 		return
 	}
 	for _, l := range s.line.lanes {
