@@ -12,6 +12,7 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/printable"
+	"muster/internal/base/secret"
 	"muster/internal/step/measure"
 )
 
@@ -81,7 +82,9 @@ func (a *app) showRanking(w io.Writer, r *measure.Ranking) {
 		if m.SessionLimit != nil {
 			carries = fmt.Sprintf("%d sessions", m.Sessions)
 		}
-		if i > 0 {
+		if c.Short != "" {
+			against = c.Short
+		} else if i > 0 {
 			against = fmt.Sprintf("%+.0f%%", 100*float64(c.PerGPU/best.PerGPU-1)) + map[bool]string{true: ", within the error"}[c.Tied]
 		}
 		rows = append(rows, []string{
@@ -97,4 +100,7 @@ func (a *app) showRanking(w io.Writer, r *measure.Ranking) {
 	best := r.Candidates[0].Measurement
 	fmt.Fprintf(w, "All were held to %s (%s). `muster measure show %d` has the winner's report and warnings. To roll it out:\n\n  %s\n",
 		best.Goal(), best.Label(), best.Entry, strings.Replace(r.Deploy, "muster deploy", strings.Trim(a.pastable("`muster deploy`", a.poolName()), "`"), 1))
+	if strings.Contains(r.Deploy, secret.Masked) {
+		fmt.Fprintf(w, "\nPut the secret back in place of %s first.\n", secret.Masked)
+	}
 }

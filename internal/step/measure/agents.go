@@ -109,16 +109,24 @@ func (m *Measurement) Routing(policy schedule.Policy) schedule.Config {
 // SessionLoad is the measurement's sessions on its Model. For a margin, the model
 // is slowed by its own error, and a count may use only most of the misses allowed.
 // Memory has a margin of its own, since misses rise like a cliff where it runs out.
+// Where the live check found a limit that the model lacks, that limit stands.
 func (m *Measurement) SessionLoad(policy schedule.Policy) sessions.Load {
 	const mostSlowing, allowance, misses, room = 0.25, 0.85, 100, 0.92
 	r := *m.Model
+	if r.CachePerSlot { // A short session leaves the rest of its slot unused.
+		r.KVTokens = min(r.KVTokens, r.Slots*(m.Mix.InputTokens+m.Mix.OutputTokens))
+	}
 	r.KVTokens = int(room * float64(r.KVTokens))
+	var mostPerS float64
+	if m.Binding == Errors || m.Binding != "" && r.Overruled {
+		mostPerS = float64(m.checkedRate())
+	}
 	return sessions.Load{
 		Replica: r.Sim(sessions.BlockTokens).Scale(1 + min(r.Error, mostSlowing)), NoCache: r.NoCache,
 		Latency: func(tokens int) time.Duration {
 			return seconds(max(r.Latency+r.LatencyPerToken*float64(tokens), 0) / 1000)
 		},
-		Sessions: m.Mix.Sessions, Config: m.Routing(policy), Allowance: allowance, Misses: misses,
+		Sessions: m.Mix.Sessions, Config: m.Routing(policy), MostPerS: mostPerS, Allowance: allowance, Misses: misses,
 	}
 }
 
@@ -136,7 +144,7 @@ func (m *Measurement) countSessions(ctx context.Context) {
 		TurnRate: unit.Rate(significant(outcome.PerS/float64(max(count, 1)), 3)), Idle: p.Idle, CheckedRate: m.checkedRate(),
 	}
 	m.Sessions, m.SessionLimit, m.Rate = count, limit, limit.TurnRate*unit.Rate(max(count, 1))
-	m.Warnings = append(m.Warnings, m.SessionDoubts()...)
+	m.Warnings = append(m.Warnings, m.sessionDoubts()...)
 }
 
 func (m *Measurement) checkedRate() unit.Rate {
@@ -146,14 +154,18 @@ func (m *Measurement) checkedRate() unit.Rate {
 	return m.Rate
 }
 
-// SessionDoubts are the warnings that go with the count of sessions.
-func (m *Measurement) SessionDoubts() (doubts []string) {
+// sessionDoubts are the warnings that go with the count of sessions.
+func (m *Measurement) sessionDoubts() (doubts []string) {
 	limit := m.SessionLimit
 	if text := limit.Idle.Sentence(); text != "" {
 		doubts = append(doubts, text)
 	}
 	if m.Sessions == 0 {
 		doubts = append(doubts, "even one session misses the target on a replica of its own; loosen --target, or give the engine more KV cache")
+	}
+	if !m.Believable() {
+		doubts = append(doubts, fmt.Sprintf("the count of sessions comes from a model that is typically %.0f%% off, so it may be too high; "+
+			"measure again with a longer --budget, on a machine that does nothing else", 100*m.Model.Error))
 	}
 	if limit.Binds == sessions.Memory && m.Model.KVSource == model.AtLeast {
 		doubts = append(doubts, fmt.Sprintf("the engine does not report its KV cache and was not seen full, so the count assumes only the %d tokens that it held; "+
@@ -165,6 +177,10 @@ func (m *Measurement) SessionDoubts() (doubts []string) {
 	}
 	return doubts
 }
+
+// Uncounted reports a measurement of sessions that ended before they were counted.
+// Its rate is of turns with no pauses, which says nothing of how many sessions fit.
+func (m *Measurement) Uncounted() bool { return len(m.Mix.Sessions) > 0 && m.SessionLimit == nil }
 
 func (m *Measurement) sessionSummary() string {
 	limit, except := m.SessionLimit, ""

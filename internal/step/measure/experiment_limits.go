@@ -107,7 +107,7 @@ func (e *experiment) room() string {
 			return ""
 		}
 		e.known.Cache, e.known.CacheFull = e.known.Cache+int(held*float64(filler.tokens)), true
-		if hits == e.known.Slots && e.known.Cache < e.known.KVTokens {
+		if e.known.CachePerSlot = hits == e.known.Slots; e.known.CachePerSlot && e.known.Cache < e.known.KVTokens {
 			// It keeps one prompt in each slot, and that may be longer than these.
 			e.known.Cache = max(e.known.Cache, min(hits*e.engine.ContextLength, e.known.KVTokens))
 		}

@@ -137,10 +137,13 @@ func (m *Measurement) Brief() *Measurement {
 	return &brief
 }
 
-// Label is the confidence, and whether the replica was simulated.
+// Label is the confidence, and whether the replica, or else its count of sessions, was simulated.
 func (m *Measurement) Label() string {
 	if m.Simulated || m.Confidence == Supposed {
 		return string(m.Confidence) + ", simulated"
+	}
+	if m.SessionLimit != nil {
+		return string(m.Confidence) + ", sessions simulated"
 	}
 	return string(m.Confidence)
 }

@@ -42,6 +42,8 @@ type Candidate struct {
 	Tied        bool         `json:"within_error"`
 	Measurement *Measurement `json:"measurement,omitempty"`
 	Failure     string       `json:"failure,omitempty"`
+	// Short says why it ranks below those that did the whole job, whatever its rate.
+	Short string `json:"falls_short,omitempty"`
 }
 
 // Vary gives each command once for each value in a list such as "--max-num-seqs=64,128".
@@ -145,8 +147,10 @@ func Rank(ctx context.Context, job Job, commands [][]string) (*Ranking, error) {
 			errs = append(errs, job.keep(ctx, c.Measurement))
 		}
 	}
-	if r.Deploy == "" {
+	if len(r.Candidates) == 0 || r.Candidates[0].Measurement == nil {
 		errs = append(errs, errors.New("no command gave a rate"))
+	} else if r.Deploy == "" {
+		errs = append(errs, errors.New("no command holds the target; loosen --target"))
 	}
 	return r, errors.Join(errs...)
 }
@@ -203,14 +207,46 @@ func toldApart(a, b unit.Rate, errorA, errorB float64) bool {
 	return math.Abs(math.Log(float64(a/b))) > max(2*math.Hypot(errorA, errorB), leastMargin)
 }
 
+// shortfall says why a rate flatters m beside the other candidates', or is empty.
+func (r *Ranking) shortfall(m *Measurement) string {
+	const alike = 0.98
+	if m.SessionLimit != nil && m.Sessions == 0 {
+		return "misses the target with even one session"
+	}
+	for _, c := range r.Candidates {
+		switch o := c.Measurement; {
+		case o == nil:
+		case m.Engine.ContextLength < cmp.Or(o.Engine.ContextLength, math.MaxInt) && m.Engine.ContextLength > 0 &&
+			float64(m.Mix.InputTokens+m.Mix.OutputTokens) < alike*float64(o.Mix.InputTokens+o.Mix.OutputTokens):
+			return "had its traffic cut to a shorter context"
+		case m.SessionLimit != nil && m.SessionLimit.Idle.Breaks && o.Sessions > 0 && o.Engine.ContextLength == m.Engine.ContextLength &&
+			(!o.SessionLimit.Idle.Breaks || m.SessionLimit.Idle.Share > o.SessionLimit.Idle.Share+m.Target.MissShare()):
+			return fmt.Sprintf("misses the target in %.2g%% of turns even alone", 100*m.SessionLimit.Idle.Share)
+		}
+	}
+	return ""
+}
+
+// class is 0 for a candidate that did the whole job, 1 if it fell short, and 2 if it gave no rate.
+func (c Candidate) class() int {
+	switch {
+	case c.Measurement == nil:
+		return 2
+	case c.Short != "":
+		return 1
+	default:
+		return 0
+	}
+}
+
 func (r *Ranking) rank() {
 	for i := range r.Candidates {
 		if c := &r.Candidates[i]; c.Measurement != nil {
 			c.PerGPU, c.Error = c.Measurement.limitAndError()
-			c.PerGPU /= unit.Rate(c.GPUs)
+			c.PerGPU, c.Short = c.PerGPU/unit.Rate(c.GPUs), r.shortfall(c.Measurement)
 		}
 	}
-	slices.SortStableFunc(r.Candidates, func(a, b Candidate) int { return cmp.Compare(b.PerGPU, a.PerGPU) })
+	slices.SortStableFunc(r.Candidates, func(a, b Candidate) int { return cmp.Or(a.class()-b.class(), cmp.Compare(b.PerGPU, a.PerGPU)) })
 	if len(r.Candidates) == 0 || r.Candidates[0].Measurement == nil {
 		r.Verdict = "No command gave a rate."
 		return
@@ -218,24 +254,29 @@ func (r *Ranking) rank() {
 	best := r.Candidates[0]
 	var tied []string
 	var caveats string
-	for i := 1; i < len(r.Candidates) && r.Candidates[i].Measurement != nil; i++ {
+	for i := 0; i < len(r.Candidates) && r.Candidates[i].Measurement != nil; i++ {
 		c := &r.Candidates[i]
-		if c.Tied = !toldApart(best.PerGPU, c.PerGPU, best.Error, c.Error); c.Tied {
+		if c.Tied = i > 0 && c.Short == "" && !toldApart(best.PerGPU, c.PerGPU, best.Error, c.Error); c.Tied {
 			tied = append(tied, c.Differs)
 		}
-		if m := c.Measurement; m.Mix.String() != best.Measurement.Mix.String() {
-			caveats += fmt.Sprintf(" The traffic of %s was cut to another context, so it does not compare alike.", c.Differs)
-		} else if m.Binding == "" && m.SessionLimit == nil {
+		if m := c.Measurement; c.Short != "" {
+			caveats += fmt.Sprintf(" %s %s.", c.Differs, c.Short)
+		} else if i > 0 && m.Binding == "" && m.SessionLimit == nil {
 			caveats += fmt.Sprintf(" %s never reached its limit, so it may carry more.", c.Differs)
 		}
 	}
 	switch r.Verdict = best.Differs + " carries the most for each GPU"; {
+	case best.Short != "":
+		r.Verdict = "No command carries this traffic within the target." + caveats
+		return
 	case len(tied) > 0:
 		r.Verdict += ", but is within the error of " + strings.Join(tied, ", and of ") + "; a longer --budget may tell them apart."
-	case len(r.Candidates) > 1 && r.Candidates[1].Measurement != nil:
-		r.Verdict += fmt.Sprintf(": %.0f%% more than the next, which is beyond the error.", 100*float64(best.PerGPU/r.Candidates[1].PerGPU-1))
-	default:
+	case len(r.Candidates) == 1 || r.Candidates[1].Measurement == nil:
 		r.Verdict = "Only " + best.Differs + " gave a rate."
+	case r.Candidates[1].Short != "":
+		r.Verdict = best.Differs + " is the best, since the others fall short."
+	default:
+		r.Verdict += fmt.Sprintf(": %.0f%% more than the next, which is beyond the error.", 100*float64(best.PerGPU/r.Candidates[1].PerGPU-1))
 	}
 	r.Verdict, r.Deploy = r.Verdict+caveats, "muster deploy -- "+secret.ShowCommand(best.Command)
 }

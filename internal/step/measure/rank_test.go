@@ -7,6 +7,9 @@ import (
 
 	"muster/internal/base/invalid"
 	"muster/internal/base/unit"
+	"muster/internal/step/measure/model"
+	"muster/internal/step/measure/sessions"
+	"muster/internal/traffic/workload"
 )
 
 func TestVarySetsAFlagHoweverItIsSpelt(t *testing.T) {
@@ -46,5 +49,33 @@ func TestRankingIsForEachGPUAndKnowsItsError(t *testing.T) {
 	if !slices.Equal(perGPU, []unit.Rate{10, 9.5, 6, 0}) || !slices.Equal(tied, []bool{false, true, false, false}) ||
 		r.Deploy != "muster deploy -- e" || !strings.Contains(r.Verdict, "within the error of e --tensor-parallel-size 2;") {
 		t.Errorf("got %v, %v, %q and %q", perGPU, tied, r.Verdict, r.Deploy)
+	}
+}
+
+func TestAnEasierJobDoesNotWinARanking(t *testing.T) {
+	agents := func(count, context, input int, hopeless float64) *Measurement {
+		m := &Measurement{
+			Rate: unit.Rate(max(count, 1)), Sessions: count, Model: &model.Replica{}, Mix: workload.FixedMix(input, 100),
+			SessionLimit: &SessionLimit{Idle: sessions.Idle{Share: hopeless, Breaks: hopeless > 0}},
+		}
+		m.Engine.ContextLength = context
+		return m
+	}
+	for cause, easier := range map[string]*Measurement{
+		"shorter context":  agents(40, 8192, 4000, 0),
+		"20% of turns":     agents(9, 131_072, 70_000, 0.2),
+		"even one session": agents(0, 131_072, 70_000, 0),
+	} {
+		r := Ranking{Candidates: []Candidate{
+			{Command: []string{"easier"}, GPUs: 1, Measurement: easier},
+			{Command: []string{"whole"}, GPUs: 2, Measurement: agents(1, 131_072, 70_000, 0)},
+		}}
+		if r.rank(); r.Deploy != "muster deploy -- whole" || !strings.Contains(r.Verdict, cause) {
+			t.Errorf("%s: got %q and %q", cause, r.Verdict, r.Deploy)
+		}
+	}
+	r := Ranking{Candidates: []Candidate{{GPUs: 1, Measurement: agents(0, 8192, 4000, 0)}}}
+	if r.rank(); r.Deploy != "" {
+		t.Errorf("a command that carries no session is offered: %q", r.Verdict)
 	}
 }

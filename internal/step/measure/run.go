@@ -256,12 +256,15 @@ func (s *session) searchSessions(ctx context.Context) (_ *Report, err error) {
 	switch {
 	case err != nil:
 	case report.Model == nil:
-		report.Warnings = append(report.Warnings, "too few turns ended to fit a model, so there is no count of sessions; raise --budget")
+		return nil, s.tooShort()
 	default:
 		s.say("playing the sessions on the model, with their pauses")
 		if report.countSessions(ctx); ctx.Err() != nil {
 			report.Confidence = Partial
 			return report, errInterrupted{context.Cause(ctx)}
+		}
+		if report.Uncounted() {
+			return nil, invalid.Errorf("by its model, this replica ends no turn of these sessions in half an hour; measure a faster one, or shorter sessions")
 		}
 	}
 	return report, err

@@ -64,7 +64,6 @@ func (s *Sizing) takeSessions(o *Options) error {
 		s.PeakSessions = int(math.Ceil(float64(s.Peak/m.SessionLimit.TurnRate) - 1e-6))
 	}
 	s.Peak = m.SessionLimit.TurnRate * unit.Rate(s.PeakSessions)
-	s.Warnings = append(s.Warnings, m.SessionDoubts()...)
 	return nil
 }
 

@@ -124,6 +124,12 @@ func work(ctx context.Context, o *Options) (*Sizing, error) {
 		if m.Rate <= 0 {
 			return nil, invalid.Errorf("the measurement in entry %d found no rate; measure again, or give --per-replica", m.Entry)
 		}
+		if m.Uncounted() {
+			return nil, invalid.Errorf("measurement #%d ended before it counted its sessions, and its rate is of turns with no pauses; measure again", m.Entry)
+		}
+		if m.SessionLimit != nil && o.PeakConcurrent > 0 && o.Concurrency == 0 {
+			return nil, invalid.Errorf("measurement #%d is of sessions, which hold memory between their requests too; give --peak-sessions in place of --peak-concurrent", m.Entry)
+		}
 		s.doubtMeasurement(m)
 		if m.Confidence == measure.Supposed {
 			s.WhatIf = fmt.Sprintf("%s, with %s", m.Goal(), m.Mix)
@@ -166,6 +172,10 @@ func (s *Sizing) warn(format string, a ...any) {
 }
 
 func (s *Sizing) doubtMeasurement(m *measure.Measurement) {
+	// These rates are the model's, and no live run at them has borne them out.
+	if m.SessionLimit != nil || m.Confidence == measure.Supposed {
+		s.Warnings = append(s.Warnings, m.Warnings...)
+	}
 	if m.Confidence == measure.Partial {
 		s.warn("the measurement was cut short, so its rate is rough")
 	}

@@ -23,6 +23,8 @@ type Observation struct {
 
 // Known is what is known of a replica before a fit. Zero means unknown.
 type Known struct {
+	// CachePerSlot says that the cache kept as many prompts as there are slots.
+	CachePerSlot bool
 	// Slots and KVTokens are the engine's word.
 	Slots, KVTokens int
 	// Cache is how many tokens of prompts were found still cached, and CacheFull

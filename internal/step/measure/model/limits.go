@@ -76,7 +76,7 @@ func mostRunning(spent []float64) int {
 // first is a replica with those costs and the likeliest limits. What the cache
 // was seen to keep outranks the engine's word, which leaves out any offloading.
 func (l limits) first(costs Costs, stepTokens int) Replica {
-	r := Replica{Costs: costs, StepTokens: stepTokens, Slots: l.slots[0], NoCache: l.NoCache, LongestPrompt: l.longestInput, Slowdown: 1, mostHeld: l.mostHeld}
+	r := Replica{Costs: costs, StepTokens: stepTokens, Slots: l.slots[0], NoCache: l.NoCache, CachePerSlot: l.CachePerSlot, LongestPrompt: l.longestInput, Slowdown: 1, mostHeld: l.mostHeld}
 	switch {
 	case l.CacheFull:
 		r.KVTokens, r.KVSource = l.Cache, Measured

@@ -25,6 +25,8 @@ type Replica struct {
 	KVSource Source `json:"kv_source"`
 	// NoCache says that a prompt which was sent twice was read twice.
 	NoCache bool `json:"no_cache,omitempty"`
+	// CachePerSlot says that it keeps one prompt in each slot, however short they are.
+	CachePerSlot bool `json:"cache_per_slot,omitempty"`
 	// LongestPrompt is the longest that was timed. Costs beyond it are a guess.
 	LongestPrompt int `json:"longest_prompt"`
 
@@ -81,6 +83,8 @@ func (r Replica) Holds() string {
 	text := r.SlotsSource.qualify(unit.Count(r.Slots, "slot")) + ", " + r.KVSource.qualify(unit.Count(r.KVTokens, "KV token"))
 	if r.NoCache {
 		text += ", no prefix cache"
+	} else if r.CachePerSlot {
+		text += ", one cached prompt in each slot"
 	}
 	return text
 }

@@ -35,6 +35,8 @@ type Load struct {
 	NoCache  bool
 	Sessions []workload.Session
 	Config   schedule.Config
+	// MostPerS, unless it is zero, is the most turns in a second that a replica with several sessions is believed to take.
+	MostPerS float64
 	// Allowance is the part of the target's misses that a count may use up. The rest is margin.
 	Allowance float64
 	// Misses sets the runs' length: the turns among which the target allows this many.
@@ -115,7 +117,9 @@ func (p *Player) Play(ctx context.Context, sessions, replicas, lost int) (o Outc
 		o.PerS, o.HitShare = o.PerS+summary.WholePerS, o.HitShare+summary.HitShare
 	}
 	o.PerS, o.HitShare = o.PerS/max(runs, 1), o.HitShare/max(runs, 1)
-	o.Held = o.Turns > 0 && float64(o.Misses) <= p.allowed(o)
+	left := replicas - lost
+	tooFast := p.MostPerS > 0 && sessions > left && o.PerS > p.MostPerS*float64(left)
+	o.Held = o.Turns > 0 && float64(o.Misses) <= p.allowed(o) && !tooFast
 	return o
 }
 
