@@ -98,6 +98,8 @@ type continuationQuirks struct {
 	hidesReasoning bool
 	// restartsGrammar is set if a grammar is known to ignore what the answer has begun with.
 	restartsGrammar bool
+	// hangsIfLeft is set if closing a stream early can stop the engine for good.
+	hangsIfLeft bool
 	// textFix and reasoningFix say what an operator can change where that probe fails.
 	textFix, reasoningFix string
 }

@@ -30,6 +30,7 @@ func init() {
 			noCompletions: "Ollama wraps a completion's prompt in the chat template",
 			ways:          []wire.Way{wire.ByFields}, thinkingOff: `"reasoning_effort":"none"`,
 			textFix:      "give the model a TEMPLATE that leaves a last assistant message open, in a Modelfile",
+			hangsIfLeft:  true,
 			reasoningFix: "turn thinking off, or serve the model with llama.cpp: Ollama takes thinking back only with some of its built-in parsers",
 		},
 		routes: wire.Routes{Responses: true, Messages: true, NeverIncomplete: true, Summarizes: true, PlainReasoning: true},

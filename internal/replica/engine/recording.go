@@ -58,12 +58,13 @@ func (p *prober) read(body wire.Body, take func(wire.Event) bool) error {
 		return verdict(err)
 	}
 	defer response.Body.Close()
-	events := 0
+	events, wanted := 0, true
 	for event, err := range wire.Events(response.Body, wire.SSE) {
 		if err != nil {
 			return fmt.Errorf("POST %s: read the stream: %w", wire.ChatPath, err)
 		}
-		if events++; !take(event) || events > 4*longTrial { // or else it ignores max_tokens
+		wanted = wanted && take(event)
+		if events++; !wanted && !p.quirks().hangsIfLeft || events > 4*longTrial { // or else it ignores max_tokens
 			break
 		}
 	}
