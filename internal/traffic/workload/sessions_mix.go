@@ -152,7 +152,7 @@ func FitSessions(sessions []Session, context int) []Session {
 	return fitted
 }
 
-// sample returns whole sessions with about that many turns at most, drawn evenly
+// sample returns sessions with about that many turns, and never over twice as many, drawn evenly
 // by the length of their first prompts, since cold starts weigh most.
 func sample(sessions []Session, turns int) []Session {
 	total := CountTurns(sessions...)
@@ -164,7 +164,32 @@ func sample(sessions []Session, turns int) []Session {
 	kept := make([]Session, max(len(sorted)*turns/total, 1))
 	for i := range kept {
 		kept[i] = sorted[(2*i+1)*len(sorted)/(2*len(kept))]
-		kept[i].Turns = kept[i].Turns[:min(len(kept[i].Turns), turns)]
+	}
+	// The draw may hit on the longest sessions, which are then cut.
+	for most := turns; most == turns || most > 0 && CountTurns(kept...) > 2*turns; most /= 2 {
+		for i := range kept {
+			left := most
+			kept[i].Turns = firstTurns(kept[i].Turns, &left)
+		}
+	}
+	return kept
+}
+
+// firstTurns copies turns, with their subagents', until none is left to take.
+func firstTurns(turns []Turn, left *int) (kept []Turn) {
+	for _, t := range turns {
+		if *left == 0 {
+			break
+		}
+		*left--
+		subagents := t.Subagents
+		t.Subagents = nil
+		for _, sub := range subagents {
+			if sub = firstTurns(sub, left); len(sub) > 0 {
+				t.Subagents = append(t.Subagents, sub)
+			}
+		}
+		kept = append(kept, t)
 	}
 	return kept
 }
