@@ -90,7 +90,7 @@ func (p *Pool) settings() []setting {
 		{"concurrency", count(&p.Concurrency, 0, 1<<20), "", 0, "`number` of requests on one replica past which others wait, or 0 for no cap (default: as measured, else no cap)"},
 		{"max-queue", count(&p.MaxQueue, 1, 1<<24), "1024", 0, "`number` of requests that may wait in the router"},
 		{"max-queue-bytes", size(&p.MaxQueueBytes), "256MiB", 0, "total `size` of the bodies that may wait"},
-		{"max-wait", duration(&p.MaxWait), "30s", 0, "longest `time` that a request waits for a replica"},
+		{"max-wait", duration(&p.MaxWait), "30s", 0, "longest `time` that a request waits for a replica; a session waits longer for memory"},
 		{"drain-timeout", duration(&p.DrainTimeout), "", 0, "`time` that a drain waits for requests in flight (default: twice the longest generation, at least 60s)"},
 		{"stall-timeout", duration(&p.StallTimeout), "", 0, "`time` with no token after which a replica's requests move (default: learned, at least 5s)"},
 		{"continuation", onOff(&p.Continuation), "on", 0, "whether a cut stream carries on at another replica: `on|off`"},

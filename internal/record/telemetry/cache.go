@@ -13,7 +13,7 @@ type CacheState struct {
 }
 
 func (s series) caches(p PoolState) {
-	s.gauge("sessions_resident", "Sessions whose place in a cache is being kept, whichever router sent them.", float64(p.Cache.Resident))
+	s.gauge("sessions_resident", "Sessions that are cached and were active in the last five minutes, whichever router sent them.", float64(p.Cache.Resident))
 	s.gauge("sessions_waiting", "Sessions that wait for room in a cache, at any router.", float64(p.SessionsWaiting))
 	s.gauge("session_wait_seconds", "How long the first session that waits in this router has waited.", p.LongestSessionWait.Seconds())
 	for _, resource := range []string{"memory", "compute"} {

@@ -48,6 +48,9 @@ func (x *exchange) keepWaiting() {
 		return
 	}
 	k.armed, k.beat, k.headless = true, stream.AppendKeepAlive(nil), !x.committed() && !k.opened
+	if own := x.route.KeepAlive; own != nil {
+		k.beat = append(own(x.request.Header), k.beat...)
+	}
 	due := x.router.options.Limits.KeepAlive
 	if k.headless {
 		due -= time.Since(x.record.Arrived)

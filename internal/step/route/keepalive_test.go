@@ -168,12 +168,13 @@ func TestAfterKeepAlivesAReplyInOnePieceIsALineOrAnError(t *testing.T) {
 	}
 }
 
-func TestCodexIsToldOfAnOverflowAfterKeepAlives(t *testing.T) {
+func TestCodexIsKeptAliveByEventsAndThenToldOfAnOverflow(t *testing.T) {
 	stage, gate := newStage(t, 1, fast), make(chan struct{})
 	g := startRouter(t, oneSlot(t, stage), eager)
 	stage.always(gated(gate, answerWith(400, `{"error":{"code":"context_length_exceeded","message":"This model's maximum context length is 10 tokens. However, you requested 20 tokens"}}`)))
 	response := g.open(http.MethodPost, "/v1/responses", `{"model":"sim","stream":true,"input":"hi"}`, "Originator", "codex_cli_rs")
 	defer response.Body.Close()
+	readUntil(t, response, "event: keepalive\ndata: {\"type\":\"keepalive\"}\n\n")
 	close(gate)
 	if got := readReply(response, ""); !strings.Contains(got.body, "event: response.failed") || !strings.Contains(got.body, "context_length_exceeded") {
 		t.Error(got.body)

@@ -31,6 +31,9 @@ type Endpoint struct {
 	// StreamRefusal, if set, returns the events for a client that would not act on
 	// an error's status, or nil.
 	StreamRefusal func(*Error, http.Header) []byte
+	// KeepAlive, if set, returns an event for a client that would not count the
+	// protocol's own keep-alive, or nil.
+	KeepAlive func(http.Header) []byte
 
 	overflow func(o Overflow, useful int) string
 }
@@ -42,7 +45,7 @@ var Endpoints = map[string]*Endpoint{
 	"/v1/completions": {Protocol: Completions, Bare: Llama},
 	"/v1/embeddings":  {Protocol: Embeddings, Bare: Pooling},
 
-	ResponsesPath:               {Protocol: Responses, Stored: true, RefusedLate: true, NeedsCue: true, AgentsModel: isCodexModel, StreamRefusal: cueCodex},
+	ResponsesPath:               {Protocol: Responses, Stored: true, RefusedLate: true, NeedsCue: true, AgentsModel: isCodexModel, StreamRefusal: cueCodex, KeepAlive: keepCodexAlive},
 	"/v1/messages":              {Protocol: Messages, RefusedLate: true, NeedsCue: true, AgentsModel: isClaudeModel, overflow: promptTooLong},
 	"/v1/messages/count_tokens": {Protocol: CountTokens, AgentsModel: isClaudeModel},
 
@@ -86,4 +89,17 @@ func isClaudeModel(name string) bool { return strings.HasPrefix(name, "claude-")
 
 func isCodexModel(name string) bool {
 	return strings.HasPrefix(name, "codex-") || strings.HasPrefix(name, "gpt-") && !strings.HasPrefix(name, "gpt-oss")
+}
+
+func fromCodex(header http.Header) bool {
+	return strings.HasPrefix(strings.ToLower(header.Get("Originator")), "codex")
+}
+
+// keepCodexAlive gives Codex an event, since a comment does not reset its idle timer.
+// It skips a type that it does not know, where the SDKs' stream helpers would raise.
+func keepCodexAlive(header http.Header) []byte {
+	if !fromCodex(header) {
+		return nil
+	}
+	return appendOwnEvent(nil, "keepalive", "")
 }

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"strings"
 )
 
 // OverflowCode is OpenAI's word for a request that does not fit the context.
@@ -91,7 +90,7 @@ func promptTooLong(o Overflow, useful int) string {
 // cueCodex returns a whole stream that only fails. Codex takes a status as final,
 // and compacts only after a stream that fails with the code.
 func cueCodex(e *Error, header http.Header) []byte {
-	if e.Code != OverflowCode || !strings.HasPrefix(strings.ToLower(header.Get("Originator")), "codex") {
+	if e.Code != OverflowCode || !fromCodex(header) {
 		return nil
 	}
 	return appendOwnEvent(nil, "response.failed", `,"sequence_number":0,"response":{"object":"response","status":"failed","output":[],"error":{"code":%s,"message":%s}}`,
