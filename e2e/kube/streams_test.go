@@ -68,10 +68,14 @@ func testAPIServerRestart(t *testing.T, cluster *kubetest.Cluster) {
 	}
 	r.StartAPIServer(t)
 	o.awaitPool("the warning to clear", func(s api.Pool) bool { return len(s.Warnings) == 0 })
-	// The controllers may take long to come back, so this asks nothing of them.
-	r.Call(t, http.MethodDelete, r.core("pods/"+o.awaitServing(2)[0].Name), "", nil)
-	r.edit(`{"replicas":1}`)
-	o.awaitPool("the watches to work again", func(s api.Pool) bool { return s.Desired == 1 })
-	o.awaitReplicas("the deleted Pod to go", func(replicas []api.Replica) bool { return len(replicas) == 1 })
+	// The controllers may take long to come back, so this asks nothing of them. It
+	// raises the count: at a lower one, a controller that had missed the deletion could end the other Pod.
+	deleted := o.awaitServing(2)[0].Name
+	r.Call(t, http.MethodDelete, r.core("pods/"+deleted), "", nil)
+	r.edit(`{"replicas":3}`)
+	o.awaitPool("the watches to work again", func(s api.Pool) bool { return s.Desired == 3 })
+	o.awaitReplicas("the deleted Pod to go", func(replicas []api.Replica) bool {
+		return !slices.ContainsFunc(replicas, func(r api.Replica) bool { return r.Name == deleted })
+	})
 	traffic.StopWhole()
 }
