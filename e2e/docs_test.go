@@ -123,7 +123,7 @@ func TestTheCommandsInTheReadmeRun(t *testing.T) {
 	t.Parallel()
 	standIns := strings.NewReplacer(
 		"go run ./cmd/muster", "muster", // the tests have built it already
-		"go install", "go list",
+		"go install", "GOFLAGS= go list", // the race detector, if it is asked for there, needs cgo
 		"scripts/test", "test -x scripts/test", // which is running this test
 		"llama-server -m model.gguf", "muster sim",
 	)
