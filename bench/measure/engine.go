@@ -13,6 +13,19 @@ import (
 	"muster/internal/testkit"
 )
 
+// The default engines compute on one core, and leave the other to their HTTP server
+// and the sender. Their models are large enough for a step to take as long as on a
+// GPU. With steps of a millisecond, it is those two that would be measured.
+const vllmModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+var (
+	llamaModel  = testkit.ModelOptions{Layers: 8, Width: 512}
+	vllmCommand = []string{
+		"env", "VLLM_NO_USAGE_STATS=1", "VLLM_HOST_IP=127.0.0.1", "GLOO_SOCKET_IFNAME=lo", "VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1",
+		"vllm", "serve", vllmModel, "--host", "127.0.0.1", "--port", "{port}", "--enforce-eager", "--max-num-seqs", "16", "--kv-cache-memory-bytes", "1G",
+	}
+)
+
 // realEngine is a child process that has generated a token.
 type realEngine struct {
 	*child.One
@@ -37,11 +50,11 @@ func startEngine(ctx context.Context, command []string) (*realEngine, error) {
 
 func (e *realEngine) start(ctx context.Context, command []string) (err error) {
 	if len(command) == 0 {
-		model := filepath.Join(e.dir, "tiny.gguf")
-		if err := testkit.WriteTinyModel(model, testkit.ModelOptions{Layers: 4}); err != nil {
+		model := filepath.Join(e.dir, "random.gguf")
+		if err := testkit.WriteTinyModel(model, llamaModel); err != nil {
 			return err
 		}
-		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1", "-np", "4", "-c", "4096", "--threads-http", "64", "--cache-ram", "0"}
+		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1"}
 	}
 	if e.One, err = child.StartOne(ctx, e.dir, command, child.OneOptions{}); err != nil {
 		return err

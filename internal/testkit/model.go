@@ -22,6 +22,8 @@ type ModelOptions struct {
 	Ragged bool
 	// Layers makes it slower, for a test that needs long streams; default 2.
 	Layers int
+	// Width makes its steps as long as a real model's; default 128. It is a multiple of 64.
+	Width int
 	// Embedding marks it as a model for embeddings, with mean pooling.
 	Embedding bool
 }
@@ -46,9 +48,7 @@ var writeSharedModel = sync.OnceValues(func() (string, error) {
 })
 
 const (
-	modelWidth   = 128
-	modelHeads   = 2
-	modelHidden  = 256
+	headWidth    = 64
 	modelContext = 8192
 )
 
@@ -61,7 +61,7 @@ const chatTemplate = `{% for message in messages %}` +
 // back to the tokens that it produced. It never ends a turn by itself; a
 // logit_bias on token 2 makes it.
 func WriteTinyModel(path string, options ModelOptions) error {
-	layers := cmp.Or(options.Layers, 2)
+	layers, width := cmp.Or(options.Layers, 2), cmp.Or(options.Width, 128)
 	vocabulary := tinyVocabulary(options.Ragged)
 
 	var g gguf
@@ -69,19 +69,19 @@ func WriteTinyModel(path string, options ModelOptions) error {
 	g.setString("general.name", "tiny")
 	g.setCount("general.file_type", 0) // all float32
 	g.setCount("llama.context_length", modelContext)
-	g.setCount("llama.embedding_length", modelWidth)
+	g.setCount("llama.embedding_length", width)
 	g.setCount("llama.block_count", layers)
-	g.setCount("llama.feed_forward_length", modelHidden)
-	g.setCount("llama.attention.head_count", modelHeads)
-	g.setCount("llama.attention.head_count_kv", modelHeads)
-	g.setCount("llama.rope.dimension_count", modelWidth/modelHeads)
+	g.setCount("llama.feed_forward_length", 2*width)
+	g.setCount("llama.attention.head_count", width/headWidth)
+	g.setCount("llama.attention.head_count_kv", width/headWidth)
+	g.setCount("llama.rope.dimension_count", headWidth)
 	g.setCount("llama.vocab_size", len(vocabulary))
 	g.set("llama.attention.layer_norm_rms_epsilon", ggufFloat32, appendFloat(nil, 1e-5))
 	if options.Embedding {
 		g.setCount("llama.pooling_type", 1)
 	}
 	addTokenizer(&g, vocabulary)
-	addWeights(&g, vocabulary, layers, rand.New(rand.NewPCG(options.Seed, 1)))
+	addWeights(&g, vocabulary, layers, width, rand.New(rand.NewPCG(options.Seed, 1)))
 
 	if err := os.WriteFile(path, g.bytes(), 0o644); err != nil {
 		return fmt.Errorf("write the tiny model: %w", err)
@@ -173,7 +173,7 @@ func addTokenizer(g *gguf, vocabulary []token) {
 	g.setString("tokenizer.chat_template", chatTemplate)
 }
 
-func addWeights(g *gguf, vocabulary []token, layers int, rng *rand.Rand) {
+func addWeights(g *gguf, vocabulary []token, layers, width int, rng *rand.Rand) {
 	// Each row turns an input of unit size into an output of about gain(row).
 	matrix := func(name string, rows, columns int, gain func(row int) float64) {
 		values := make([]float32, rows*columns)
@@ -183,23 +183,23 @@ func addWeights(g *gguf, vocabulary []token, layers int, rng *rand.Rand) {
 		g.addTensor(name+".weight", values, columns, rows)
 	}
 	even := func(gain float64) func(int) float64 { return func(int) float64 { return gain } }
-	norm := func(name string) { g.addTensor(name+".weight", slices.Repeat([]float32{1}, modelWidth), modelWidth) }
+	norm := func(name string) { g.addTensor(name+".weight", slices.Repeat([]float32{1}, width), width) }
 
-	matrix("token_embd", len(vocabulary), modelWidth, even(math.Sqrt(modelWidth)))
+	matrix("token_embd", len(vocabulary), width, even(math.Sqrt(float64(width))))
 	norm("output_norm")
-	matrix("output", len(vocabulary), modelWidth, func(row int) float64 { return 4 * vocabulary[row].voice })
+	matrix("output", len(vocabulary), width, func(row int) float64 { return 4 * vocabulary[row].voice })
 	for layer := range layers {
 		block := fmt.Sprintf("blk.%d.", layer)
 		norm(block + "attn_norm")
 		// Sharp attention makes each word depend on the whole text before it,
 		// so that a wrong continuation does not look right by chance.
-		matrix(block+"attn_q", modelWidth, modelWidth, even(1.6))
-		matrix(block+"attn_k", modelWidth, modelWidth, even(1.6))
-		matrix(block+"attn_v", modelWidth, modelWidth, even(1))
-		matrix(block+"attn_output", modelWidth, modelWidth, even(1.2))
+		matrix(block+"attn_q", width, width, even(1.6))
+		matrix(block+"attn_k", width, width, even(1.6))
+		matrix(block+"attn_v", width, width, even(1))
+		matrix(block+"attn_output", width, width, even(1.2))
 		norm(block + "ffn_norm")
-		matrix(block+"ffn_gate", modelHidden, modelWidth, even(1))
-		matrix(block+"ffn_up", modelHidden, modelWidth, even(1))
-		matrix(block+"ffn_down", modelWidth, modelHidden, even(1))
+		matrix(block+"ffn_gate", 2*width, width, even(1))
+		matrix(block+"ffn_up", 2*width, width, even(1))
+		matrix(block+"ffn_down", width, 2*width, even(1))
 	}
 }

@@ -19,6 +19,7 @@ const (
 	beyondShare  = 0.02 // for prompts longer than that
 	batchShare   = 0.12
 	roomShare    = 0.10
+	betweenShare = 0.04
 )
 
 const (
@@ -67,7 +68,7 @@ func (s *Search) experiment() {
 		idleTTFT: percentile(s.records, slo.TTFT, 50).Duration(), idleTPOT: percentile(s.records, slo.TPOT, 50).Duration(),
 	}
 	s.known = model.Known{Slots: s.engine.Slots, KVTokens: s.engine.KVTokens}
-	for _, part := range []func() string{e.prompts, e.cache, e.disturbance, e.batch, e.room} {
+	for _, part := range []func() string{e.prompts, e.cache, e.disturbance, e.batch, e.room, e.between} {
 		if s.hurried() || !s.within(probeShare) {
 			break
 		}
@@ -189,6 +190,33 @@ func (e *experiment) prompts() string {
 	}
 	longest := e.rungs[len(e.rungs)-1]
 	return fmt.Sprintf("a prompt of %d tokens takes %s", longest.tokens, unit.Seconds(longest.took))
+}
+
+// between times the lengths between the rungs, and the rungs again. One timing of
+// each would leave the shape of the costs to the luck of a few moments. It goes
+// down and up in turn, since llama.cpp charges a prompt for putting the last one away.
+func (e *experiment) between() string {
+	const requestShare = 0.03
+	passes := []float64{0.5, 1, 0.75} // how far each is from one rung to the next
+	until, most := e.clock+e.share(betweenShare), len(e.probes)+int(requestShare*float64(e.budget.Requests))
+	for pass, part := range passes {
+		middle := func(low, high float64) float64 { return low * math.Pow(high/low, part) }
+		for n := 1; n < len(e.rungs) && len(e.probes) < most; n++ {
+			upper := n
+			if pass%2 == 0 {
+				upper = len(e.rungs) - n
+			}
+			low, high := e.rungs[upper-1], e.rungs[upper]
+			took := seconds(middle(low.took.Seconds(), high.took.Seconds())) + shortAnswer*e.idleTPOT
+			if e.clock+time.Duration(len(passes)-pass+1)*took > until { // the others get their share too
+				continue
+			}
+			if _, whole := e.alone(e.fresh(int(middle(float64(low.Input), float64(high.Input))), shortAnswer), took); !whole {
+				return ""
+			}
+		}
+	}
+	return ""
 }
 
 // cache sends the longest prompt again, and then with more on its end, as an agent's next turn is.

@@ -41,9 +41,11 @@ const (
 	outlier = 0.08
 	// pull draws a cost to zero where the timings say nothing of it.
 	pull = 1e-5
+	// The lone probes' weight as a share of the workload's: in a first descent, and in the end.
+	leadingShare, loneShare = 1, 0.1
 )
 
-// Terms points to each of the costs, the latency first.
+// Terms points to each of the costs, the latency first and that for each token last.
 func (c *Costs) Terms() []*float64 {
 	return []*float64{&c.Latency, &c.Base, &c.Token, &c.Compute, &c.Sequence, &c.Context, &c.Chunk, &c.ChunkContext, &c.ChunkSquare, &c.LatencyPerToken}
 }
@@ -80,8 +82,8 @@ type fitter struct {
 	units Costs
 	// blur is a difference in time that is too small to mind.
 	blur float64
-	// weights has one element for each timing that is compared.
-	weights []float64
+	// compared has one element for each timing that is compared.
+	compared []comparison
 }
 
 // Fit finds the replica that, sent the same requests at the same times, gives
@@ -90,11 +92,11 @@ type fitter struct {
 func Fit(seen []Observation, known Known, before *Replica) Replica {
 	f := &fitter{history: newHistory(seen)}
 	f.setUnits()
-	f.setWeights()
+	f.setComparisons(loneShare)
 	limits := f.limits(known)
 	var starts []Replica
 	if before != nil {
-		starts = []Replica{limits.first(before.Costs, before.StepTokens)}
+		starts = []Replica{f.resize(limits.first(before.Costs, before.StepTokens))}
 	}
 	// No descent finds its way from a GPU, which reads a short prompt for free, to a CPU, which does not.
 	if u := f.units; before == nil || before.Error > outlier {
@@ -105,6 +107,10 @@ func Fit(seen []Observation, known Known, before *Replica) Replica {
 	}
 	best, least := starts[0], math.Inf(1)
 	for _, r := range starts {
+		// A descent hardly moves between costs that the workload cannot tell apart, so the probes lead it there first.
+		f.setComparisons(leadingShare)
+		r = f.descend(r)
+		f.setComparisons(loneShare)
 		r = f.descend(r)
 		if chosen := f.choose(r, limits); chosen != r {
 			r = f.descend(chosen)
@@ -146,70 +152,4 @@ func (f *fitter) setUnits() {
 	if cached { // only then can it be told from the cost of reading
 		f.units.LatencyPerToken = read / 30
 	}
-}
-
-// setWeights lets the workload outvote the probes as it comes in. Where the
-// formula cannot suit both, it is at the workload that it must be right.
-func (f *fitter) setWeights() {
-	const probesShare, leastWeight = 0.25, 0.02
-	var probes float64
-	for _, o := range f.seen {
-		if o.Probe {
-			probes++
-		}
-	}
-	for _, o := range f.seen {
-		weight := 1.0
-		if o.Probe {
-			weight = min(max(probesShare*(float64(len(f.seen))-probes)/probes, leastWeight), 1)
-		}
-		if o.Began {
-			f.weights = append(f.weights, weight)
-		}
-		if o.streamed() {
-			f.weights = append(f.weights, weight)
-		}
-	}
-}
-
-func (o *Observation) streamed() bool { return o.Ended && o.Output > 1 && !o.OnePiece }
-
-// differences appends, for each timing, about the logarithm of the model's over the live one.
-func (f *fitter) differences(r Replica, into []float64) []float64 {
-	p := r.player()
-	p.smooth = true
-	differ := func(played, live float64) float64 { return (played - live) / ((max(played, 0)+live)/2 + f.blur) }
-	for i, t := range f.replay(p) {
-		o := &f.seen[i]
-		if o.Began {
-			into = append(into, differ(t.TTFT, o.TTFT))
-		}
-		if o.streamed() {
-			into = append(into, differ(t.E2E-t.TTFT, o.E2E-o.TTFT))
-		}
-	}
-	return into
-}
-
-func (f *fitter) loss(r Replica) float64 {
-	return f.lossOf(r, f.differences(r, make([]float64, 0, 2*len(f.seen))))
-}
-
-// huber grows only in proportion beyond outlier, so that a stall is not taken for a cost.
-func huber(difference float64) float64 {
-	near := min(math.Abs(difference), outlier)
-	return near * (2*math.Abs(difference) - near)
-}
-
-func (f *fitter) lossOf(r Replica, differences []float64) (loss float64) {
-	for j, d := range differences {
-		loss += f.weights[j] * huber(d)
-	}
-	units := f.units.Terms()
-	for i, cost := range r.Terms() {
-		if *units[i] > 0 {
-			loss += pull * (*cost / *units[i]) * (*cost / *units[i])
-		}
-	}
-	return loss
 }

@@ -99,3 +99,59 @@ func TestAClientThatReadsLateAddsNoSlot(t *testing.T) {
 		t.Errorf("found %s", fitted.Holds())
 	}
 }
+
+var cpuBound = Replica{
+	Costs:      Costs{Base: 3, Token: 0.6, Sequence: 2, Context: 0.02, ChunkContext: 1e-3, ChunkSquare: 5e-4, Latency: 5},
+	StepTokens: 2048, Slots: 4, KVTokens: 400_000,
+}
+
+// measured is lone probes on one replica, and then a workload on another.
+func measured(probed, loaded Replica, like ...Request) []Observation {
+	probes := []Request{like[0]} // sent while idle, and no probe
+	for _, input := range []int{32, 64, 128, 256, 512, 1024, 1600} {
+		probes = append(probes, Request{Input: input, Output: 12})
+	}
+	probes = append(probes, Request{Input: 1600, Cached: 1600, Output: 12}, Request{Input: 1700, Cached: 1600, Output: 12})
+	for i := range probes {
+		probes[i].At = float64(i-len(probes)) * 10_000
+	}
+	seen := observe(probed, probes)
+	for i := range seen {
+		seen[i].Probe = i > 0
+	}
+	requests := Traffic(like, 400, rand.New(rand.NewPCG(1, 1)))
+	for i := range requests {
+		requests[i].At /= 1.5
+	}
+	return append(seen, observe(loaded, requests)...)
+}
+
+// fitAsSearchDoes fits the probes and a few requests, and goes on from there.
+func fitAsSearchDoes(seen []Observation) Replica {
+	first := Fit(seen[:10], Known{Slots: 4}, nil)
+	return Fit(seen, Known{Slots: 4}, &first)
+}
+
+func predictsLike(t *testing.T, fitted, truth Replica, within float64, requests ...Request) {
+	t.Helper()
+	for _, r := range requests {
+		got, want := fitted.Play([]Request{r})[0], truth.Play([]Request{r})[0]
+		if math.Abs(got.TTFT/want.TTFT-1) > within || math.Abs(got.TPOT(r)/want.TPOT(r)-1) > within {
+			t.Errorf("%+v: %+v predicts %+v, want %+v", r, fitted.Costs, got, want)
+		}
+	}
+}
+
+// llama.cpp is slower where it restores a few tokens of the chat template from its cache.
+func TestACostThatTheWorkloadBarelyUsesIsHeldToItsProbe(t *testing.T) {
+	odd := cpuBound
+	odd.ChunkContext *= 50
+	seen := measured(cpuBound, odd, Request{Input: 128, Output: 32}, Request{Input: 128, Cached: 6, Output: 32})
+	predictsLike(t, fitAsSearchDoes(seen), cpuBound, 0.25, Request{Input: 1500, Cached: 1200, Output: 32})
+}
+
+func TestAMachineThatSlowsAfterTheProbesKeepsTheProportionsOfItsCosts(t *testing.T) {
+	slower := cpuBound
+	slower.Slowdown = 1.3
+	predictsLike(t, fitAsSearchDoes(measured(cpuBound, slower, Request{Input: 128, Output: 32})), slower, 0.05, Request{Input: 400, Output: 50}, Request{Input: 1000, Output: 200})
+}
