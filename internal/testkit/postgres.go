@@ -22,6 +22,7 @@ type Postgres struct {
 	port     int
 	stores   int
 	server   *exec.Cmd
+	guard    *atExit
 }
 
 // StartPostgres creates a database cluster and starts its server.
@@ -74,6 +75,11 @@ func (p *Postgres) Start(t testing.TB) {
 	if err := p.server.Start(); err != nil {
 		t.Fatalf("start PostgreSQL: %v", err)
 	}
+	var err error
+	// On SIGQUIT it ends its own children, which are in other process groups.
+	if p.guard, err = newAtExit(`kill -s QUIT "$1"`, strconv.Itoa(p.server.Process.Pid)); err != nil {
+		t.Fatal(err)
+	}
 	Eventually(t, "PostgreSQL to answer", func() bool { return p.exec(t.Context(), "SELECT 1") == nil })
 }
 
@@ -83,7 +89,8 @@ func (p *Postgres) Stop() {
 		_ = p.server.Process.Signal(syscall.SIGINT) // it may have ended already
 		_ = p.server.Wait()
 	}
-	p.server = nil
+	p.guard.cancel()
+	p.server, p.guard = nil, nil
 }
 
 // NewStore returns the URL of an empty store, in a schema of its own.

@@ -110,3 +110,24 @@ func TestNothingOutlivesAKilledTestBinary(t *testing.T) {
 		return gone(pid) && os.IsNotExist(err)
 	})
 }
+
+func TestPostgresEndsWithAKilledTestBinary(t *testing.T) {
+	postgresBin(t)
+	if os.Getenv("TESTKIT_VICTIM") != "" {
+		p := StartPostgres(t)
+		fmt.Printf("started %d %s\n", p.server.Process.Pid, p.dir)
+		t.Fatal("PostgreSQL ended first:", p.server.Wait())
+	}
+	victim := Start(t, []string{os.Args[0], "-test.run=^" + t.Name() + "$"}, "TESTKIT_VICTIM=1")
+	var pid int
+	var dir string
+	Eventually(t, "the victim to start PostgreSQL", func() bool {
+		_, err := fmt.Sscanf(victim.Output(), "started %d %s\n", &pid, &dir)
+		return err == nil
+	})
+	defer os.RemoveAll(dir)
+	if err := victim.Signal(syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	Eventually(t, "PostgreSQL to end", func() bool { return gone(pid) })
+}
