@@ -13,19 +13,6 @@ import (
 	"muster/internal/testkit"
 )
 
-// The default engines compute on one core, and leave the other to their HTTP server
-// and the sender. Their models are large enough for a step to take as long as on a
-// GPU. With steps of a millisecond, it is those two that would be measured.
-const vllmModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-var (
-	llamaModel  = testkit.ModelOptions{Layers: 8, Width: 512}
-	vllmCommand = []string{
-		"env", "VLLM_NO_USAGE_STATS=1", "VLLM_HOST_IP=127.0.0.1", "GLOO_SOCKET_IFNAME=lo", "VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1",
-		"vllm", "serve", vllmModel, "--host", "127.0.0.1", "--port", "{port}", "--enforce-eager", "--max-num-seqs", "16", "--kv-cache-memory-bytes", "1G",
-	}
-)
-
 // realEngine is a child process that has generated a token.
 type realEngine struct {
 	*child.One
@@ -34,13 +21,14 @@ type realEngine struct {
 	dir string
 }
 
-func startEngine(ctx context.Context, command []string) (*realEngine, error) {
+// startEngine runs llama-server on such a model, if there is no command.
+func startEngine(ctx context.Context, command []string, weights testkit.ModelOptions) (*realEngine, error) {
 	dir, err := os.MkdirTemp("", "muster-bench-")
 	if err != nil {
 		return nil, err
 	}
 	e := &realEngine{dir: dir}
-	if err := e.start(ctx, command); err != nil {
+	if err := e.start(ctx, command, weights); err != nil {
 		e.close()
 		return nil, err
 	}
@@ -48,10 +36,10 @@ func startEngine(ctx context.Context, command []string) (*realEngine, error) {
 	return e, nil
 }
 
-func (e *realEngine) start(ctx context.Context, command []string) (err error) {
+func (e *realEngine) start(ctx context.Context, command []string, weights testkit.ModelOptions) (err error) {
 	if len(command) == 0 {
 		model := filepath.Join(e.dir, "random.gguf")
-		if err := testkit.WriteTinyModel(model, llamaModel); err != nil {
+		if err := testkit.WriteTinyModel(model, weights); err != nil {
 			return err
 		}
 		command = []string{"llama-server", "-m", model, "--port", "{port}", "-t", "1"}

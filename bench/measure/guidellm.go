@@ -17,6 +17,7 @@ import (
 
 	"muster/internal/base/printable"
 	"muster/internal/base/slo"
+	"muster/internal/testkit"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
 )
@@ -32,7 +33,8 @@ func guideLLM(ctx context.Context, args []string) error {
 	input, output := flags.Int("words", 100, "in each prompt"), flags.Int("output-tokens", 32, "in each answer")
 	_ = flags.Parse(args) // it exits on an error
 
-	e, err := startEngine(ctx, flags.Args())
+	// The quicker the engine, the more of its timings are the tools' own.
+	e, err := startEngine(ctx, flags.Args(), testkit.ModelOptions{Layers: 4})
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ const usage = `usage: go run ./bench/measure CHECK [flags] [-- ENGINE COMMAND]
   real      the model's predictions, and fresh runs at 1 and 1.4 times the answer, on a real engine
   guidellm  TTFT and inter-token times at one rate, against GuideLLM's
 
-CHECK -h lists its flags. With no command, llama-server runs a random model of 21 million weights.`
+CHECK -h lists its flags. With no command, llama-server runs a random model.`
 
 func main() {
 	checks := map[string]func(context.Context, []string) error{"slots": slots, "real": onRealEngine, "guidellm": guideLLM}

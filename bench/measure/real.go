@@ -11,6 +11,7 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/base/unit"
 	"muster/internal/step/measure"
+	"muster/internal/testkit"
 	"muster/internal/traffic/load"
 	"muster/internal/traffic/workload"
 )
@@ -18,14 +19,27 @@ import (
 // tooMuch times the answer must miss the target.
 const tooMuch = 1.4
 
+// The default engines compute on one core, and leave the other to their HTTP server
+// and the sender. Their models are large enough for a step to take as long as on a
+// GPU. With steps of a millisecond, it is those two that would be measured.
+const vllmModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+var (
+	llamaModel  = testkit.ModelOptions{Layers: 8, Width: 512}
+	vllmCommand = []string{
+		"env", "VLLM_NO_USAGE_STATS=1", "VLLM_HOST_IP=127.0.0.1", "GLOO_SOCKET_IFNAME=lo", "VLLM_CPU_OMP_THREADS_BIND=nobind", "OMP_NUM_THREADS=1",
+		"vllm", "serve", vllmModel, "--host", "127.0.0.1", "--port", "{port}", "--enforce-eager", "--max-num-seqs", "16", "--kv-cache-memory-bytes", "1G",
+	}
+)
+
 // onRealEngine measures an engine, and holds the answer and the model against fresh traffic.
 func onRealEngine(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("real", flag.ExitOnError)
 	var target slo.Target
 	flags.TextVar(&target, "target", slo.Target{TTFT: 2 * time.Second, TPOT: 150 * time.Millisecond}, "latency limits")
 	budget := flags.Duration("budget", 10*time.Minute, "for the measurement")
-	each := flags.Duration("each", time.Minute, "of traffic for each prediction")
-	fresh := flags.Duration("fresh", 3*time.Minute, "of traffic at the answer; the run above it takes half as long")
+	each := flags.Duration("each", 80*time.Second, "of traffic for each prediction")
+	fresh := flags.Duration("fresh", 5*time.Minute, "of traffic at the answer; the run above it takes a quarter as long")
 	input, output := flags.Int("input-tokens", 128, "in each prompt"), flags.Int("output-tokens", 32, "in each answer")
 	vllm := flags.Bool("vllm", false, "with no command, run vLLM on the CPU in place of llama-server; it downloads "+vllmModel)
 	_ = flags.Parse(args) // it exits on an error
@@ -34,7 +48,7 @@ func onRealEngine(ctx context.Context, args []string) error {
 	if *vllm && len(command) == 0 {
 		command = vllmCommand
 	}
-	e, err := startEngine(ctx, command)
+	e, err := startEngine(ctx, command, llamaModel)
 	if err != nil {
 		return err
 	}
@@ -51,7 +65,7 @@ func onRealEngine(ctx context.Context, args []string) error {
 		return errors.New("the budget was too short to fit a model")
 	}
 	m := &report.Measurement
-	return errors.Join(predictions(ctx, e, m, *each), freshRun(ctx, e, m, 1, *fresh), freshRun(ctx, e, m, tooMuch, *fresh/2), ctx.Err())
+	return errors.Join(predictions(ctx, e, m, *each), freshRun(ctx, e, m, 1, *fresh), freshRun(ctx, e, m, tooMuch, *fresh/4), ctx.Err())
 }
 
 func freshRun(ctx context.Context, e *realEngine, m *measure.Measurement, times float64, length time.Duration) error {

@@ -18,6 +18,8 @@ const (
 	marginErrors = 2.1
 	leastMargin  = 0.07
 	mostMargin   = 0.35
+	// elasticity is about the power of a replica's speed by which its limit grows.
+	elasticity = 1.15
 	// pastHeld is how far beyond the load that was really held the model is believed.
 	pastHeld = 1.05
 	// disagreement is the ratio of two limits beyond which the check overrules the model.
@@ -92,7 +94,9 @@ func (s *Search) Estimate() (Estimate, error) {
 	apart := math.Abs(math.Log(limit / e.Unchecked))
 	e.Model.Overruled = apart > math.Log(disagreement)
 	e.Fitted, e.Error = min(limit, pastHeld*held), o.standardError(len(records), steepness, apart)
-	e.Rate = e.Fitted * (1 - min(max(1-math.Exp(-marginErrors*e.Error), leastMargin), mostMargin))
+	seen, _ := s.observed()
+	drift := elasticity * o.replica.Drift(seen)
+	e.Rate, e.Error = e.Fitted*(1-margin(e.Error, drift)), min(math.Hypot(e.Error, drift), 1)
 	if e.Floor > s.aim(5) {
 		e.Rate = min(e.Rate, held/2) // no load that was held came near to meeting the target
 	}
@@ -101,6 +105,13 @@ func (s *Search) Estimate() (Estimate, error) {
 		e.Binding = Binding(broken)
 	}
 	return e, nil
+}
+
+// margin is the share of the fitted rate that is given up. The least is for what
+// no error counts, so a replica whose speed drifts always gets more.
+func margin(standardError, drift float64) float64 {
+	steady := max(marginErrors*standardError, -math.Log(1-leastMargin))
+	return min(1-math.Exp(-math.Hypot(steady, marginErrors*drift)), mostMargin)
 }
 
 // served is the estimate of a run whose budget ended before there was anything

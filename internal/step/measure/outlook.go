@@ -95,7 +95,7 @@ func enough(share, steepness, standardError float64) int {
 // only a sample is known; the check's count of misses; a share of how far apart
 // the check and the costs are; and what a short run may hide of a poor fit.
 func (o outlook) standardError(requests int, steepness, apart float64) float64 {
-	const elasticity, distrust, luck, misfit = 1.15, 0.2, 0.65, 4
+	const distrust, luck, misfit = 0.2, 0.65, 4
 	steepness = max(steepness, 1)
 	misses := o.check.Doubt
 	if o.beyondMisses > 0 { // they count as far as they have moved the limit

@@ -155,3 +155,18 @@ func TestAMachineThatSlowsAfterTheProbesKeepsTheProportionsOfItsCosts(t *testing
 	slower.Slowdown = 1.3
 	predictsLike(t, fitAsSearchDoes(measured(cpuBound, slower, Request{Input: 128, Output: 32})), slower, 0.05, Request{Input: 400, Output: 50}, Request{Input: 1000, Output: 200})
 }
+
+func TestDriftIsHowMuchTheSpeedVariesOverARun(t *testing.T) {
+	requests := varied(1000, 2)
+	for want, slowdowns := range map[float64][]float64{0: {1.1, 1.1, 1.1, 1.1, 1.1}, 0.1: {1, 1.2, 1, 1.2, 1}} {
+		var seen []Observation
+		for part, slowdown := range slowdowns {
+			live := gpu
+			live.Slowdown = slowdown
+			seen = append(seen, observe(live, requests[200*part:200*(part+1)])...)
+		}
+		if got := gpu.Drift(seen); math.Abs(got-want) > 0.01 {
+			t.Errorf("slowdowns of %v: got a drift of %.3f, want %g", slowdowns, got, want)
+		}
+	}
+}

@@ -1,0 +1,42 @@
+package model
+
+import (
+	"math"
+
+	"gonum.org/v1/gonum/stat"
+)
+
+// Drift is how much the replica's speed varied from one part of a live run to
+// another, as a log deviation. A machine with neighbours, or one that heats up,
+// will differ as much between this run and the next. It is zero for a run so
+// short that its parts would differ by luck.
+func (r Replica) Drift(seen []Observation) float64 {
+	const parts, leastInPart = 5, 80
+	// Each part's speed is sought between these, as factors on every step.
+	slowdowns := []float64{0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25, 1.4}
+	if len(seen) < parts*leastInPart {
+		return 0
+	}
+	h := newHistory(seen)
+	var before [parts]float64
+	found := make([]float64, parts)
+	for n, slowdown := range slowdowns {
+		r.Slowdown = slowdown
+		var apart [parts]float64 // above zero where the model is the slower
+		for i, t := range h.replay(r.player()) {
+			if seen[i].Ended && t.E2E > 0 {
+				apart[i*parts/len(seen)] += min(max(math.Log(t.E2E/seen[i].E2E), -0.5), 0.5)
+			}
+		}
+		for part, now := range apart {
+			switch {
+			case n == 0 || now <= 0:
+				found[part] = math.Log(slowdown)
+			case before[part] <= 0:
+				found[part] += math.Log(slowdown/slowdowns[n-1]) * before[part] / (before[part] - now)
+			}
+		}
+		before = apart
+	}
+	return stat.StdDev(found, nil)
+}
