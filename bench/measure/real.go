@@ -39,7 +39,7 @@ func onRealEngine(ctx context.Context, args []string) error {
 	flags.TextVar(&target, "target", slo.Target{TTFT: 2 * time.Second, TPOT: 150 * time.Millisecond}, "latency limits")
 	budget := flags.Duration("budget", 10*time.Minute, "for the measurement")
 	each := flags.Duration("each", 80*time.Second, "of traffic for each prediction")
-	fresh := flags.Duration("fresh", 5*time.Minute, "of traffic at the answer; the run above it takes a quarter as long")
+	fresh := flags.Duration("fresh", 5*time.Minute, "of traffic at the answer; the run above it takes half as long")
 	input, output := flags.Int("input-tokens", 128, "in each prompt"), flags.Int("output-tokens", 32, "in each answer")
 	vllm := flags.Bool("vllm", false, "with no command, run vLLM on the CPU in place of llama-server; it downloads "+vllmModel)
 	_ = flags.Parse(args) // it exits on an error
@@ -65,7 +65,7 @@ func onRealEngine(ctx context.Context, args []string) error {
 		return errors.New("the budget was too short to fit a model")
 	}
 	m := &report.Measurement
-	return errors.Join(predictions(ctx, e, m, *each), freshRun(ctx, e, m, 1, *fresh), freshRun(ctx, e, m, tooMuch, *fresh/4), ctx.Err())
+	return errors.Join(predictions(ctx, e, m, *each), freshRun(ctx, e, m, 1, *fresh), freshRun(ctx, e, m, tooMuch, *fresh/2), ctx.Err())
 }
 
 func freshRun(ctx context.Context, e *realEngine, m *measure.Measurement, times float64, length time.Duration) error {

@@ -20,6 +20,8 @@ const (
 	mostMargin   = 0.35
 	// elasticity is about the power of a replica's speed by which its limit grows.
 	elasticity = 1.15
+	// laterDrift is how many times more a machine's speed moves between runs than within one.
+	laterDrift = 1.75
 	// pastHeld is how far beyond the load that was really held the model is believed.
 	pastHeld = 1.05
 	// disagreement is the ratio of two limits beyond which the check overrules the model.
@@ -95,7 +97,7 @@ func (s *Search) Estimate() (Estimate, error) {
 	e.Model.Overruled = apart > math.Log(disagreement)
 	e.Fitted, e.Error = min(limit, pastHeld*held), o.standardError(len(records), steepness, apart)
 	seen, _ := s.observed()
-	drift := elasticity * o.replica.Drift(seen)
+	drift := laterDrift * elasticity * o.replica.Drift(seen)
 	e.Rate, e.Error = e.Fitted*(1-margin(e.Error, drift)), min(math.Hypot(e.Error, drift), 1)
 	if e.Floor > s.aim(5) {
 		e.Rate = min(e.Rate, held/2) // no load that was held came near to meeting the target

@@ -12,6 +12,7 @@ import (
 	"muster/internal/base/slo"
 	"muster/internal/step/measure"
 	"muster/internal/testkit/known"
+	"muster/internal/traffic/workload"
 )
 
 const ms = time.Millisecond
@@ -84,6 +85,17 @@ func TestAShortRunOnALongQueueDoesNotEndFarTooLow(t *testing.T) {
 		if estimate.Rate < 0.25*saturation || estimate.Rate > 0.8*saturation {
 			t.Errorf("seed %d: found %.4f/s on a replica that serves 1/s", seed, estimate.Rate)
 		}
+	}
+}
+
+func TestAReplicaWhoseSpeedDriftsGetsAWiderMargin(t *testing.T) {
+	margin := func(share float64) float64 {
+		c := known.Drifting("", workload.FixedMix(512, 128), slo.Target{TTFT: 2 * time.Second}, share)
+		_, estimate := search(t, c.New(1), c, measure.Budget{Requests: 4000}, 1)
+		return 1 - estimate.Rate/estimate.Fitted
+	}
+	if steady, drifting := margin(0), margin(0.15); steady > 0.08 || drifting < 0.12 {
+		t.Errorf("the margin is %.3f on a steady machine, and %.3f on one that drifts", steady, drifting)
 	}
 }
 

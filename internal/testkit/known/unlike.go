@@ -40,6 +40,16 @@ func PromptsFirst(name string, mix workload.Mix, target slo.Target) Case {
 	}})
 }
 
+// Drifting is on a machine whose neighbours come and go: its steps take longer
+// by that share for 10,000 steps, and then do not for as many.
+func Drifting(name string, mix workload.Mix, target slo.Target, share float64) Case {
+	steps := 0
+	return unlikeCase(name, mix, target, unlike{slots: 16, chunkTokens: 2048, cost: func(s step, _ *rand.Rand) float64 {
+		steps++
+		return (10 + 0.5*float64(s.decoding) + 0.1*float64(s.reading)) * (1 + share*float64(steps/10_000%2))
+	}})
+}
+
 func unlikeCase(name string, mix workload.Mix, target slo.Target, kind unlike) Case {
 	return Case{Name: name, Target: target, Mix: mix, New: func(seed uint64) measure.Subject {
 		u := kind

@@ -8,10 +8,10 @@ import (
 
 // Drift is how much the replica's speed varied from one part of a live run to
 // another, as a log deviation. A machine with neighbours, or one that heats up,
-// will differ as much between this run and the next. It is zero for a run so
+// will differ still more between this run and the next. It is zero for a run so
 // short that its parts would differ by luck.
 func (r Replica) Drift(seen []Observation) float64 {
-	const parts, leastInPart = 5, 80
+	const parts, leastInPart = 6, 70
 	// Each part's speed is sought between these, as factors on every step.
 	slowdowns := []float64{0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25, 1.4}
 	if len(seen) < parts*leastInPart {
@@ -38,5 +38,6 @@ func (r Replica) Drift(seen []Observation) float64 {
 		}
 		before = apart
 	}
-	return stat.StdDev(found, nil)
+	// The first part has the ramp, where a formula that suits heavy load may be off for that reason alone.
+	return stat.StdDev(found[1:], nil)
 }

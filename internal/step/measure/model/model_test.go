@@ -157,8 +157,8 @@ func TestAMachineThatSlowsAfterTheProbesKeepsTheProportionsOfItsCosts(t *testing
 }
 
 func TestDriftIsHowMuchTheSpeedVariesOverARun(t *testing.T) {
-	requests := varied(1000, 2)
-	for want, slowdowns := range map[float64][]float64{0: {1.1, 1.1, 1.1, 1.1, 1.1}, 0.1: {1, 1.2, 1, 1.2, 1}} {
+	requests := varied(1200, 2)
+	for want, slowdowns := range map[float64][]float64{0: {0.8, 1.1, 1.1, 1.1, 1.1, 1.1}, 0.1: {1, 1, 1.2, 1, 1.2, 1}} {
 		var seen []Observation
 		for part, slowdown := range slowdowns {
 			live := gpu
