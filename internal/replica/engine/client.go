@@ -22,6 +22,7 @@ import (
 	"muster/internal/base/printable"
 	"muster/internal/base/secret"
 	"muster/internal/replica/sim"
+	"muster/internal/traffic/h1/resend"
 	"muster/internal/traffic/wire"
 )
 
@@ -86,13 +87,13 @@ func NewClient(baseURL string, options Options) *Client {
 		base:    strings.TrimSuffix(strings.TrimRight(baseURL, "/"), "/v1"),
 		options: options,
 		http: &http.Client{
-			Transport: &http.Transport{
+			Transport: resend.Transport{Transport: &http.Transport{
 				DialContext: (&net.Dialer{}).DialContext,
 				DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 					return (&tls.Dialer{Config: options.Now().TLS}).DialContext(ctx, network, address)
 				},
 				IdleConnTimeout: 3 * time.Second, // engines close theirs at 5 s
-			},
+			}},
 			// The key goes to the replica and nowhere else.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
@@ -134,8 +135,6 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) (*h
 		return nil, invalid.Errorf("%q is not a replica's URL; write it like http://127.0.0.1:8000", secret.MaskURL(c.base))
 	}
 	request.Header.Set("User-Agent", sim.ProbeAgent)
-	// This sends nothing, but lets net/http repeat a POST whose reused connection was stale.
-	request.Header["Idempotency-Key"] = nil
 	if body != nil {
 		request.Header.Set("Content-Type", contentType(body))
 	}

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"muster/internal/base/slo"
+	"muster/internal/traffic/h1/resend"
 	"muster/internal/traffic/wire"
 	"muster/internal/traffic/workload"
 )
@@ -95,7 +96,7 @@ const (
 type Sender struct {
 	options   Options
 	base      string
-	transport *http.Transport
+	transport resend.Transport
 	inFlight  atomic.Int64
 
 	mu      sync.Mutex
@@ -110,13 +111,13 @@ func New(options Options) *Sender {
 		prompts: workload.NewPrompts(options.Mix, options.Model, rand.Uint64()),
 		// No cap on connections, and no HTTP/2 with its cap on streams: either
 		// would queue requests here, unseen.
-		transport: &http.Transport{
+		transport: resend.Transport{Transport: &http.Transport{
 			DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 			TLSClientConfig:     options.TLS,
 			MaxIdleConnsPerHost: 1024,
 			IdleConnTimeout:     4 * time.Second, // engines close theirs at 5 s
 			DisableCompression:  true,
-		},
+		}},
 	}
 }
 
@@ -185,9 +186,6 @@ func (s *Sender) roundTrip(ctx context.Context, request workload.Request, x *exc
 	if s.options.Key != "" {
 		out.Header.Set("Authorization", "Bearer "+s.options.Key)
 	}
-	// llama.cpp closes connections that it said it would keep. An empty key is
-	// not sent, but lets net/http resend when a reused connection was dead.
-	out.Header["Idempotency-Key"] = nil
 
 	response, err := s.transport.RoundTrip(out)
 	if err != nil {
