@@ -20,11 +20,10 @@ import (
 // probes, and answers 500 to every other request that has a body. It lives in
 // this process, so it cannot outlast a drill.
 type spoiler struct {
-	address   string
-	engine    atomic.Pointer[url.URL]
-	server    http.Server
-	transport http.Transport
-	served    sync.WaitGroup
+	address string
+	engine  atomic.Pointer[url.URL]
+	server  http.Server
+	served  sync.WaitGroup
 }
 
 func startSpoiler(currentTLS func() *tls.Config) (*spoiler, error) {
@@ -37,11 +36,10 @@ func startSpoiler(currentTLS func() *tls.Config) (*spoiler, error) {
 		return nil, fmt.Errorf("start the relay of a bad version: %w", err)
 	}
 	s := &spoiler{address: "http://" + listener.Addr().String()}
-	s.transport.TLSClientConfig = replicaTLS
 	relay := &httputil.ReverseProxy{
 		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(s.engine.Load()) },
-		ErrorLog:     log.New(io.Discard, "", 0), // It would only tell of probes that were called off.
-		Transport:    &s.transport,
+		ErrorLog:     log.New(io.Discard, "", 0),                                            // It would only tell of probes that were called off.
+		Transport:    &http.Transport{TLSClientConfig: replicaTLS, DisableKeepAlives: true}, // An engine may close a kept one.
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusServiceUnavailable) },
 	}
 	s.server.ReadHeaderTimeout = time.Minute
@@ -70,5 +68,4 @@ func (s *spoiler) front(address string) string {
 func (s *spoiler) close() {
 	s.server.Close()
 	s.served.Wait()
-	s.transport.CloseIdleConnections()
 }
