@@ -70,7 +70,7 @@ func (f ChangeForm) Effect() string {
 	case change.Resume:
 		return "It returns to the rotation once it passes its probe."
 	}
-	return fmt.Sprintf("The pool has %s, of which %d serve. Each that is removed is drained first.", unit.Count(f.Pool.Desired, "replica"), f.Pool.Serving) +
+	return fmt.Sprintf("The pool has %s, with %d serving. Each that is removed is drained first.", unit.Count(f.Pool.Desired, "replica"), f.Pool.Serving) +
 		when(f.Pool.PerReplica > 0, fmt.Sprintf(" One carries %s, and demand is %s.", f.Pool.PerReplica, f.Pool.Live.Demand.InUnitOf(f.Pool.PerReplica)))
 }
 

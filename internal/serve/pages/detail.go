@@ -84,6 +84,21 @@ type table struct {
 	Rows   [][]string
 }
 
+// withoutEmptyColumns keeps a column that says nothing from pushing the others off a phone's screen.
+func (t *table) withoutEmptyColumns() *table {
+	kept := &table{Rows: make([][]string, len(t.Rows))}
+	for column, name := range t.Header {
+		if !slices.ContainsFunc(t.Rows, func(row []string) bool { return row[column] != "" }) {
+			continue
+		}
+		kept.Header = append(kept.Header, name)
+		for i, row := range t.Rows {
+			kept.Rows[i] = append(kept.Rows[i], row[column])
+		}
+	}
+	return kept
+}
+
 // term is one line of a sum that is written out, such as "÷", "40/min", "one replica".
 type term struct {
 	Sign, Value, Meaning string

@@ -13,7 +13,7 @@ func checkDetail(r *check.Report) detail {
 		}
 		t.Rows = append(t.Rows, []string{f.Check, string(f.Level), f.Replica, f.Detail, f.Fix})
 	}
-	blocks := []block{{Table: t}}
+	blocks := []block{{Table: t.withoutEmptyColumns()}}
 	if len(r.Kinds) > 0 {
 		blocks = append(blocks, block{Table: kindTable(r.Kinds)})
 	}

@@ -45,5 +45,6 @@ func versionText(v drain.Version) string {
 }
 
 func sideRow(name string, s drain.SideReport) []string {
-	return []string{name, strconv.Itoa(s.Requests), strconv.Itoa(s.Generated), strconv.Itoa(s.Errors), s.TTFT.String(), s.TPOT.String(), s.E2E.String()}
+	return []string{name, strconv.Itoa(s.Requests), strconv.Itoa(s.Generated), strconv.Itoa(s.Errors),
+		cmp.Or(ifSet(s.TTFT), "-"), cmp.Or(ifSet(s.TPOT), "-"), cmp.Or(ifSet(s.E2E), "-")}
 }

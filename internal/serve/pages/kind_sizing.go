@@ -156,7 +156,7 @@ func targetPlots(s *size.Sizing) []plot {
 		}
 		return plot{
 			Title: title + " against the target (simulated)", X: axis{Unit: "times the target's limits", Scale: 1}, Y: y, Series: []series{line},
-			Rules:       []rule{{Name: "as sized", At: 1, Upright: true}},
+			Rules:       []rule{{Name: "as sized", At: 1, Upright: true, Tone: good}},
 			Description: title + " for targets from a quarter to four times the limits. The table of other targets has the figures.",
 		}
 	}
@@ -175,7 +175,7 @@ func targetsBlock(s *size.Sizing) block {
 	for _, p := range s.Targets {
 		others.Rows = append(others.Rows, []string{p.Target.String(), ifSet(p.Replicas), when(p.MonthlyCost > 0, fmt.Sprintf("%.2f", p.MonthlyCost)), p.Note()})
 	}
-	return block{Title: "Other targets (simulated)", Table: others}
+	return block{Title: "Other targets (simulated)", Table: others.withoutEmptyColumns()}
 }
 
 func autoscalingBlock(a *size.Autoscaling) block {

@@ -1,6 +1,7 @@
 package pages
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 
@@ -18,4 +19,12 @@ func TestTheDashboardSaysWhichKindsOfAnswerAreContinued(t *testing.T) {
 		{Kind: "reasoning", Lost: true, Served: 40, Reason: "the engine gives no token ids", Fix: "upgrade it"},
 	}
 	wantAll(t, words(string(must(Render(d, operator)))), "plain text yes 12", "reasoning no 40 the engine gives no token ids", "fix: upgrade it")
+}
+
+func TestATableLeavesOutItsEmptyColumns(t *testing.T) {
+	full := &table{Header: []string{"Check", "Replica", "Fix"}, Rows: [][]string{{"state", "", ""}, {"routes", "", "close it"}}}
+	want := &table{Header: []string{"Check", "Fix"}, Rows: [][]string{{"state", ""}, {"routes", "close it"}}}
+	if got := full.withoutEmptyColumns(); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }

@@ -65,7 +65,7 @@ func (v *survey) drain() Step {
 		if v.configuredSince(last.ID, "drain-timeout") {
 			state = Stale
 		}
-		return step.marked(state, fmt.Sprintf("%s The pool's own timeout is %s, and this times a drain under it.", reason, own), "muster drill drain")
+		return step.marked(state, fmt.Sprintf("%s The pool's own timeout is %s. A drill shows whether that is enough.", reason, own), "muster drill drain")
 	case v.setting("drain-timeout").Source != config.FromFlag:
 		return step.marked(state, fmt.Sprintf("%s Put `drain-timeout: %s` in muster.yaml, and take it up.", reason, longer), "muster reload")
 	}
