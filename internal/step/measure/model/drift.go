@@ -14,7 +14,13 @@ func (r Replica) Drift(seen []Observation) float64 {
 	const parts, leastInPart = 6, 70
 	// Each part's speed is sought between these, as factors on every step.
 	slowdowns := []float64{0.7, 0.8, 0.9, 0.95, 1, 1.05, 1.1, 1.25, 1.4}
-	if len(seen) < parts*leastInPart {
+	var ended []int
+	for i, o := range seen {
+		if o.Ended {
+			ended = append(ended, i)
+		}
+	}
+	if len(ended) < parts*leastInPart {
 		return 0
 	}
 	h := newHistory(seen)
@@ -23,10 +29,9 @@ func (r Replica) Drift(seen []Observation) float64 {
 	for n, slowdown := range slowdowns {
 		r.Slowdown = slowdown
 		var apart [parts]float64 // above zero where the model is the slower
-		for i, t := range h.replay(r.player()) {
-			if seen[i].Ended && t.E2E > 0 {
-				apart[i*parts/len(seen)] += min(max(math.Log(t.E2E/seen[i].E2E), -0.5), 0.5)
-			}
+		timings := h.replay(r.player())
+		for place, i := range ended {
+			apart[place*parts/len(ended)] += min(max(math.Log(max(timings[i].E2E, 0)/seen[i].E2E), -0.5), 0.5)
 		}
 		for part, now := range apart {
 			switch {

@@ -70,19 +70,19 @@ func (f *fitter) differences(r Replica, into []float64) []float64 {
 		}
 		into = append(into, (played-live)/(usual+f.blur))
 	}
-	f.forgiveDrift(into)
+	f.discountProbesPace(into)
 	return into
 }
 
-// forgiveDrift takes out of the probes' differences what they have in common. The
+// discountProbesPace takes out of the probes' differences what they have in common. The
 // probes come first, and a machine may then have been cooler, or its neighbours
 // quieter. So they give the costs their proportions, and the workload their size.
-func (f *fitter) forgiveDrift(differences []float64) {
-	const mostDrift = 0.4
+func (f *fitter) discountProbesPace(differences []float64) {
+	const mostApart = 0.4
 	var sum, weight, workload float64
 	for j, c := range f.compared {
 		if c.probe {
-			sum, weight = sum+c.weight*min(max(differences[j], -mostDrift), mostDrift), weight+c.weight
+			sum, weight = sum+c.weight*min(max(differences[j], -mostApart), mostApart), weight+c.weight
 		} else {
 			workload++
 		}

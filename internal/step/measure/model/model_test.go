@@ -3,6 +3,7 @@ package model
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -165,6 +166,9 @@ func TestDriftIsHowMuchTheSpeedVariesOverARun(t *testing.T) {
 			live.Slowdown = slowdown
 			seen = append(seen, observe(live, requests[200*part:200*(part+1)])...)
 		}
+		// Requests that were still open at the end say nothing of the speed.
+		seen = append(seen, slices.Repeat([]Observation{{Request: requests[len(requests)-1], Timing: Timing{Found: 1}}}, 300)...)
+		seen[len(requests)].At, seen[len(requests)].Found = seen[len(requests)].At+1e6, 0
 		if got := gpu.Drift(seen); math.Abs(got-want) > 0.01 {
 			t.Errorf("slowdowns of %v: got a drift of %.3f, want %g", slowdowns, got, want)
 		}
