@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,7 +50,7 @@ type flooded struct {
 }
 
 func overload(ctx context.Context, g *rig.Rig, length time.Duration) error {
-	table := rig.Table{{"Body", "Offered", "Sent", "Whole", "429, queue full", "503, waited too long", "Anything else", "Peak memory", "Bound"}}
+	table := rig.Table{{"Body", "Offered", "Sent", "Whole", "429, queue full", "Refused, waited too long", "Anything else", "Peak memory", "Bound"}}
 	var results []flooded
 	for _, f := range floods {
 		log.Printf("overload: prompts of %d tokens at %.0f/s", f.promptTokens, f.rate())
@@ -117,7 +118,8 @@ func (r *flooded) count(result load.Result) {
 		r.whole++
 	case result.Status == http.StatusTooManyRequests:
 		r.full++
-	case result.Status == http.StatusServiceUnavailable && result.E2E >= schedule.DefaultMaxWait:
+	// A stream has had keep-alives by then, so its refusal is an error event under status 200.
+	case strings.Contains(result.Error, schedule.ErrWaitedTooLong.Error()) && result.E2E >= schedule.DefaultMaxWait:
 		r.late++
 	default:
 		r.other++
