@@ -119,7 +119,8 @@ func (r *flooded) count(result load.Result) {
 	case result.Status == http.StatusTooManyRequests:
 		r.full++
 	// A stream has had keep-alives by then, so its refusal is an error event under status 200.
-	case strings.Contains(result.Error, schedule.ErrWaitedTooLong.Error()) && result.E2E >= schedule.DefaultMaxWait:
+	case (result.Status == http.StatusServiceUnavailable || result.Status == http.StatusOK) &&
+		strings.Contains(result.Error, schedule.ErrWaitedTooLong.Error()) && result.E2E >= schedule.DefaultMaxWait:
 		r.late++
 	default:
 		r.other++
