@@ -96,8 +96,7 @@ func (s *Search) Estimate() (Estimate, error) {
 	apart := math.Abs(math.Log(limit / e.Unchecked))
 	e.Model.Overruled = apart > math.Log(disagreement)
 	e.Fitted, e.Error = min(limit, pastHeld*held), o.standardError(len(records), steepness, apart)
-	seen, _ := s.observed()
-	drift := laterDrift * elasticity * o.replica.Drift(seen)
+	drift := laterDrift * elasticity * o.replica.Drift(o.seen)
 	e.Rate, e.Error = e.Fitted*(1-margin(e.Error, drift)), min(math.Hypot(e.Error, drift), 1)
 	if e.Floor > s.aim(5) {
 		e.Rate = min(e.Rate, held/2) // no load that was held came near to meeting the target

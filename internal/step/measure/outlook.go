@@ -20,6 +20,7 @@ const fitRecords = 700
 type outlook struct {
 	*model.Forecast
 	replica model.Replica
+	seen    []model.Observation
 	check   model.Check
 	traffic []model.Request
 	target  slo.Target
@@ -38,7 +39,7 @@ func (s *Search) outlook(requests int, hopeful bool) outlook {
 		fitted := model.Fit(slices.Concat(s.timed, latest(seen)), s.known, s.fitted)
 		s.fitted, s.fittedOn = &fitted, ended
 	}
-	o := outlook{replica: *s.fitted, check: s.fitted.Check(seen, s.target), target: s.target}
+	o := outlook{replica: *s.fitted, seen: seen, check: s.fitted.Check(seen, s.target), target: s.target}
 	o.replica.Slowdown = o.check.Slowdown
 	surprises := make([]int, len(o.check.Surprises))
 	for i, n := range o.check.Surprises {
